@@ -23,6 +23,12 @@ test-cluster: testbed
 
 testbed: setup .venv/.test .venv/.browser release
 	tests/cluster/install.sh
+	$(MAKE) --no-print-directory build/image.tar
+
+# The image that the chart's tests run.
+IMAGE_SOURCES = $(shell find native src -type f -not -path '*/_native/*' -not -path '*/__pycache__/*')
+build/image.tar: Dockerfile .dockerignore constraints.txt pyproject.toml tests/cluster/build_image.sh $(IMAGE_SOURCES)
+	tests/cluster/build_image.sh
 
 # They mostly wait, so two halves run at once, each in a sandbox of its own.
 CLUSTER_TESTS = $(BIN)/python -m tests.cluster.sandbox $(BIN)/pytest -p no:cacheprovider
@@ -74,7 +80,7 @@ release: setup .venv/.release
 
 # For both architectures. See docs/install.md.
 image: release
-	docker buildx build --platform $(PLATFORMS) --tag $(IMAGE) $(ARGS) .
+	deploy/build-image.sh $(IMAGE) $(PLATFORMS) $(ARGS)
 
 # After a change to the chart or to kube/manifests.py. Needs helm.
 chart: setup

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Unpacks Kubernetes, Helm, etcd, containerd, Prometheus, Slurm, Julia and glibc 2.17 into .venv/testbed.
+# Unpacks Kubernetes, Helm, etcd, containerd, Prometheus, Slurm, Julia, buildah and glibc 2.17 into .venv/testbed.
 # Installed the usual way, some would start as services.
 set -euo pipefail
 KUBERNETES=1.34.3
@@ -8,7 +8,7 @@ testbed=$(dirname "$here")/../../.venv/testbed
 
 fail() { echo "make test-cluster: $1" >&2; exit 2; }
 [ "$(id -u)" = 0 ] || fail "run it as root: it makes namespaces and starts a kubelet."
-[ "$testbed/.done" -nt "$here" ] && exit 0
+[ "$testbed/.done" -nt "$here" ] && [ "$testbed/.done" -nt "$(dirname "$here")/install_builder.sh" ] && exit 0
 command -v apt-get >/dev/null || fail "it needs Debian's packages."
 command -v micromamba >/dev/null || fail "it needs micromamba on the PATH, for conda-forge's Kubernetes."
 
@@ -32,4 +32,6 @@ micromamba create --quiet --yes --prefix "$(realpath "$testbed")/conda" --overri
 micromamba create --quiet --yes --prefix "$(realpath "$testbed")/julia" --override-channels --channel conda-forge \
     julia=1.12 >/dev/null
 ln -s ../../julia/bin/julia "$testbed/conda/bin/julia"
+"$(dirname "$here")/install_builder.sh"
+"$(dirname "$here")/build_image.sh" dependencies
 touch "$testbed/.done"

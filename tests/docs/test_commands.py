@@ -21,7 +21,7 @@ from tests.lab import Lab
 
 NOT_RUN = {
     r"^make (run|test)$": "CI runs them itself, and this test is inside one",
-    r"^make image": "needs Docker and a registry",
+    r"^make image": "needs Docker or buildah, and a registry",
     r"\b(kubectl|helm|kube-scheduler) ": "needs a cluster, as in tests/cluster",
     r"^aliquot (doctor$|status|scheduler|agent|exporter -k)": "needs a cluster, as in tests/cluster",
     r"devices\.yaml": "reads what kubectl has fetched",
