@@ -178,6 +178,7 @@ static CUresult activate(struct object *context)
         TRY(take_memory(context, (32 + 2 * context->device->gpu->multiprocessors) * MIB));
         context->device->channel.seat->contexts++;
         context->ctx.active = 1;
+        reset_limits(context);
     }
     return CUDA_SUCCESS;
 }

@@ -73,6 +73,8 @@ static const struct error {
     ERROR(ERROR_INVALID_CONTEXT, "invalid context"),
     ERROR(ERROR_NO_BINARY_FOR_GPU, "no kernel image is available for execution on the device"),
     ERROR(ERROR_INVALID_PTX, "the simulator loads only PTX text and cubins"),
+    ERROR(ERROR_UNSUPPORTED_LIMIT, "the simulator has no such limit"),
+    ERROR(ERROR_FILE_NOT_FOUND, "file not found"),
     ERROR(ERROR_INVALID_HANDLE, "invalid handle"),
     ERROR(ERROR_ILLEGAL_STATE, "illegal state"),
     ERROR(ERROR_NOT_FOUND, "not found"),

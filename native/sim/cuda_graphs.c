@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#define NODE_BYTES 8192 /* of an instantiated graph. A context has room for less than a page of them. */
+
 struct step {
     CUgraphNodeType type;
     struct object *range;
@@ -120,6 +122,11 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph handle, unsigned 
     WITH(graph, handle, GRAPH);
     REQUIRE(out && flags < 16, CUDA_ERROR_INVALID_VALUE);
     struct object *exec = new_object(EXEC, context, context->device);
+    CUresult result = take_memory(exec, graph->graph.count * NODE_BYTES / PAGE_BYTES * PAGE_BYTES);
+    if (result != CUDA_SUCCESS) {
+        end_object(exec);
+        return result;
+    }
     struct step *steps = exec->owned = calloc(graph->graph.count + 1, sizeof *steps);
     for (size_t at = 0; at < graph->graph.count; at++) {
         struct object *node = ((struct object **)graph->owned)[at];

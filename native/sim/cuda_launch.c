@@ -20,6 +20,7 @@ CUresult cuModuleLoadData(CUmodule *out, const void *image)
     }
     struct object *module = new_object(MODULE, context, context->device);
     module->owned = text;
+    TRY(load_module(module));
     *out = (CUmodule)module;
     return CUDA_SUCCESS;
 }
@@ -39,6 +40,7 @@ CUresult cuModuleGetFunction(CUfunction *out, CUmodule handle, const char *name)
     struct object *function = new_object(FUNCTION, module->context, module->device);
     function->function.burns = !strncmp(name, "burn", 4);
     weigh_kernel(entry, function->function.units);
+    TRY(load_function(function, module, entry));
     *out = (CUfunction)function;
     return CUDA_SUCCESS;
 }
@@ -71,6 +73,7 @@ CUresult kernel_work(CUfunction handle, struct shape shape, void **values, void 
     uint64_t blocks = times(times(shape.gx, shape.gy), shape.gz), threads = times(times(shape.bx, shape.by), shape.bz);
     REQUIRE(blocks && threads - 1 < 1024, CUDA_ERROR_INVALID_VALUE);
     TRY(kernel_time(function, values, extra, &work->ns));
+    TRY(prepare_launch(function));
     uint64_t sms = function->device->gpu->multiprocessors, block_warps = (threads + WARP - 1) / WARP;
     uint64_t warps = block_warps * least(blocks, sms * least(SM_BLOCKS, SM_WARPS / block_warps));
     double ns = (double)work->ns, ns_per_sm = ns / (double)sms;

@@ -14,7 +14,7 @@
 #define PAGE_BYTES (2 * MIB)
 enum { DRIVER_VERSION = 13000, QUEUE_DEPTH = 1024 };
 
-enum kind { DEAD, CONTEXT, MODULE, FUNCTION, STREAM, EVENT, GRAPH, NODE, EXEC, POOL, ARRAY, PHYSICAL, RANGE };
+enum kind { DEAD, CONTEXT, MODULE, FUNCTION, STREAM, EVENT, GRAPH, NODE, EXEC, POOL, ARRAY, PHYSICAL, RANGE, LIBRARY, LIBRARY_KERNEL };
 enum source { PLAIN, POOLED, GRAPH_OWNED, MAPPED };
 
 /* Device time, and what it adds to each counter. */
@@ -62,6 +62,7 @@ struct object {
         struct { size_t count; struct work work; } exec;
         struct { uint64_t used, threshold; int destroyed; } pool;
         struct { unsigned references; } physical;
+        struct { uint64_t serial, loaded_bytes; struct object *library; } module; /* and a library's kernel */
         struct { enum source source; char *start; uint64_t size; struct object *from; int live; } range;
     };
 };
@@ -115,6 +116,12 @@ struct object *range_over(CUdeviceptr address, uint64_t size);
 struct object *range_at(CUdeviceptr address);
 void release_range(struct object *range);
 CUresult free_range(CUdeviceptr address);
+
+/* cuda_overhead.c. A module or function that can't be loaded is ended. */
+void reset_limits(struct object *context);
+CUresult load_module(struct object *module);
+CUresult load_function(struct object *function, struct object *module, const char *entry);
+CUresult prepare_launch(const struct object *function);
 
 /* cuda_pools.c */
 void shrink_pool(struct object *pool, uint64_t keep);
