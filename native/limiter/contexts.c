@@ -113,13 +113,11 @@ static CUresult create_charged(struct creation creation, const struct slice *sli
 
 static CUresult create(struct creation creation)
 {
-    if (!limiting() || DRIVER(cuDeviceGet, &(CUdevice){0}, creation.device) != CUDA_SUCCESS)
-        return call_driver(creation);
-    const struct slice *slice = slice_of(creation.device);
-    if (!slice) {
-        say("CUDA device %d is not in this job's grant. Leave CUDA_VISIBLE_DEVICES as it was set.", creation.device);
+    if (refuses_device(creation.device))
         return CUDA_ERROR_NOT_PERMITTED;
-    }
+    const struct slice *slice = limiting() ? slice_of(creation.device) : NULL;
+    if (!slice)
+        return call_driver(creation);
     lock(CONTEXTS_LOCK);
     uint64_t bytes;
     bool exists = creation.call == PRIMARY && devices[slice->index].primary;

@@ -15,20 +15,35 @@ const struct driver_call driver_calls[] = {
     {0},
 };
 
-/* A sanitizer's runtime calls dlsym before it can run instrumented code. */
-__attribute__((no_sanitize("address", "thread", "undefined"))) dlsym_function *real_dlsym(void)
+/* The dlsym or dlopen that ours stands in front of. */
+UNSANITIZED static void *next_loader_function(void **known, const char *name)
+{
+    void *found = __atomic_load_n(known, __ATOMIC_RELAXED);
+    if (found)
+        return found;
+#ifdef __x86_64__
+    found = dlvsym(RTLD_NEXT, name, "GLIBC_2.2.5");
+#else
+    found = dlvsym(RTLD_NEXT, name, "GLIBC_2.17");
+#endif
+#if !__GLIBC_PREREQ(2, 34)
+    if (!found) /* The caller has libdl.so.2, and the program doesn't. */
+        found = from_old_glibc("libdl.so.2", name);
+#endif
+    __atomic_store_n(known, found, __ATOMIC_RELAXED);
+    return found;
+}
+
+UNSANITIZED dlsym_function *real_dlsym(void)
 {
     static void *known;
-    void *found = __atomic_load_n(&known, __ATOMIC_RELAXED);
-    if (!found) {
-#ifdef __x86_64__
-        found = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
-#else
-        found = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.17");
-#endif
-        __atomic_store_n(&known, found, __ATOMIC_RELAXED);
-    }
-    return (dlsym_function *)found;
+    return (dlsym_function *)next_loader_function(&known, "dlsym");
+}
+
+UNSANITIZED dlopen_function *real_dlopen(void)
+{
+    static void *known;
+    return (dlopen_function *)next_loader_function(&known, "dlopen");
 }
 
 void *function_in(const struct driver *table, const struct driver_call *call)
@@ -44,7 +59,7 @@ bool load_driver(bool even_if_unused)
     if (loaded)
         return true;
     /* No lock of ours is held here: a library's constructor may be calling in, with the loader's lock held. */
-    void *library = dlopen("libcuda.so.1", RTLD_LAZY | (even_if_unused ? 0 : RTLD_NOLOAD));
+    void *library = real_dlopen()("libcuda.so.1", RTLD_LAZY | (even_if_unused ? 0 : RTLD_NOLOAD));
     struct driver found;
     for (const struct driver_call *call = driver_calls; library && call->symbol; call++) {
         void *function = real_dlsym()(library, call->symbol);

@@ -5,9 +5,13 @@
 #include "common.h"
 #include "cuda_abi.h"
 #include "nvml_abi.h"
+#include "old_glibc.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
+
+/* A sanitizer's runtime calls the loader before it can run instrumented code. */
+#define UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
 
 enum { MAX_SLICES = 32, UUID_TEXT = 41 };
 
@@ -35,7 +39,9 @@ extern struct driver real;
 extern const struct driver_call driver_calls[];
 #define DRIVER(name, ...) (real.name ? real.name(__VA_ARGS__) : CUDA_ERROR_NOT_SUPPORTED)
 typedef void *dlsym_function(void *, const char *);
+typedef void *dlopen_function(const char *, int);
 dlsym_function *real_dlsym(void);
+dlopen_function *real_dlopen(void);
 bool load_driver(bool even_if_unused);
 void *function_in(const struct driver *table, const struct driver_call *call);
 /* Lets this thread make calls that would otherwise break a stream capture. Pass the result back to undo it. */
@@ -82,6 +88,8 @@ __attribute__((format(printf, 1, 2))) void say(const char *format, ...);
 extern atomic_bool unmetered; /* launches can go straight to the driver */
 bool limiting(void);
 bool stepped_aside(void);
+/* True, with a message, for a GPU that exists and is not the job's. */
+bool refuses_device(CUdevice device);
 /* NULL for a device outside the grant, and for a thread with no context. */
 const struct slice *slice_of(CUdevice device);
 const struct slice *current_slice(void);

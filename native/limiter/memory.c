@@ -155,12 +155,13 @@ CUresult cuMipmappedArrayDestroy(CUmipmappedArray array)
 CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t bytes, const CUmemAllocationProp *where, unsigned long long flags)
 {
     struct tracked item = {.kind = HANDLE, .bytes = least(bytes, HUGE_BYTES), .references = 1};
-    if (limiting() && where && where->location.type == CU_MEM_LOCATION_TYPE_DEVICE) {
-        if (!(item.slice = slice_of(where->location.id)))
-            return CUDA_ERROR_INVALID_DEVICE;
-        if (!charge(item.slice, item.bytes))
-            return CUDA_ERROR_OUT_OF_MEMORY;
-    }
+    bool on_device = where && where->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+    if (on_device && refuses_device(where->location.id))
+        return CUDA_ERROR_INVALID_DEVICE;
+    if (limiting() && on_device)
+        item.slice = slice_of(where->location.id);
+    if (item.slice && !charge(item.slice, item.bytes))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     lock(POOLS_LOCK); /* so that a handle's value isn't reused between the driver's release and ours */
     CUresult result = commit(item, DRIVER(cuMemCreate, out, bytes, where, flags), out);
     unlock(POOLS_LOCK);

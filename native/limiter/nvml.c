@@ -23,7 +23,7 @@ static _Atomic(nvmlDevice_t) handles[MAX_SLICES];
 static bool load(bool even_if_unused)
 {
     static atomic_bool loaded;
-    void *library = loaded ? NULL : dlopen("libnvidia-ml.so.1", RTLD_LAZY | (even_if_unused ? 0 : RTLD_NOLOAD));
+    void *library = loaded ? NULL : real_dlopen()("libnvidia-ml.so.1", RTLD_LAZY | (even_if_unused ? 0 : RTLD_NOLOAD));
     if (library) {
         dlsym_function *find = real_dlsym();
         void *processes = find(library, "nvmlDeviceGetComputeRunningProcesses_v3");

@@ -198,7 +198,7 @@ CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *out, size_t bytes, CUmemoryPo
 CUresult cuMemPoolCreate(CUmemoryPool *out, const CUmemPoolProps *where)
 {
     bool counting = limiting(), on_device = where && where->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-    if (counting && on_device && !slice_of(where->location.id))
+    if (on_device && refuses_device(where->location.id))
         return CUDA_ERROR_INVALID_DEVICE;
     lock(POOLS_LOCK);
     CUresult result = DRIVER(cuMemPoolCreate, out, where);

@@ -7,7 +7,12 @@
 #include <string.h>
 
 enum { MAX_ORDINALS = 64 };
-enum mode { UNSTARTED, LIMITING, ASIDE };
+enum mode {
+    UNSTARTED,
+    LIMITING,
+    GUARDING, /* the job's GPUs are whole, and it can see others */
+    ASIDE,
+};
 
 atomic_bool unmetered;
 static _Atomic enum mode mode;
@@ -30,12 +35,15 @@ static void start(void)
     if (!load_driver(true) || DRIVER(cuDeviceGetCount, &count) != CUDA_SUCCESS)
         return;
     const struct slice *found[MAX_ORDINALS] = {0};
-    bool all_whole = true;
+    bool all_whole = true, all_granted = true;
     for (CUdevice device = 0; device < count && device < MAX_ORDINALS; device++) {
         size_t total = SIZE_MAX;
         DRIVER(cuDeviceTotalMem_v2, &total, device);
         found[device] = granted(device);
-        all_whole &= found[device] && found[device]->memory_bytes >= total && !is_capped(found[device]);
+        if (!found[device])
+            all_granted = false;
+        else if (found[device]->memory_bytes / MIB < total / MIB || is_capped(found[device]))
+            all_whole = false;
     }
     /* With no counters nothing can be charged, so no device can be used. */
     bool usable = all_whole || counters_open();
@@ -43,7 +51,10 @@ static void start(void)
     if (mode == UNSTARTED) {
         if (usable)
             memcpy(by_ordinal, found, sizeof found);
-        mode = all_whole ? ASIDE : LIMITING;
+        if (!all_whole)
+            mode = LIMITING;
+        else
+            mode = all_granted ? ASIDE : GUARDING;
     }
     unlock(SETUP_LOCK);
     unmetered = !grant()->capped;
@@ -61,10 +72,35 @@ bool stepped_aside(void)
     return mode == ASIDE;
 }
 
+bool refuses_device(CUdevice device)
+{
+    limiting();
+    if (mode == UNSTARTED || slice_of(device) || DRIVER(cuDeviceGet, &(CUdevice){0}, device) != CUDA_SUCCESS)
+        return false;
+    say("CUDA device %d is not in this job's grant. Leave CUDA_VISIBLE_DEVICES as it was set: the job's own GPUs are "
+        "then numbered from 0.", device);
+    return true;
+}
+
+/* A job with whole GPUs has no counters. */
+static bool may_have_whole_gpus(void)
+{
+    for (unsigned at = 0; at < grant()->count; at++)
+        if (grant()->slices[at].cores != 100)
+            return false;
+    return true;
+}
+
 CUresult cuInit(unsigned flags)
 {
     static atomic_flag said = ATOMIC_FLAG_INIT;
     const char *problem = grant()->problem, *file = "grant/grant.json";
+    if (!problem && may_have_whole_gpus()) {
+        load_driver(true);
+        CUresult result = DRIVER(cuInit, flags);
+        if (!limiting())
+            return result;
+    }
     if (!problem && !counters_open()) {
         problem = strerror(errno);
         file = "counters";
