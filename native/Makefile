@@ -6,7 +6,7 @@ LINK = $(CC) $(FLAGS) $(CFLAGS) $(WERROR) -Wl,-soname,$(@F) -Wl,-Bsymbolic -o $@
 
 SIM = sim/machine.c $(wildcard sim/*.h include/*.h)
 
-all: $(addprefix $(OUT)/, libaliquot-limiter.so libaliquot-threads.so libsim-control.so libnvidia-ml.so.1 libcuda.so.1 libdcmi.so libdcgm.so.4)
+all: $(addprefix $(OUT)/, libaliquot-limiter.so libaliquot-threads.so libsim-control.so libnvidia-ml.so.1 libcuda.so.1 libdcmi.so libdcgm.so.4 libnvperf_dcgm_host.so)
 
 $(OUT)/libaliquot-limiter.so: $(wildcard limiter/*.[ch] include/*.h) | $(OUT)
 	$(LINK)
@@ -27,6 +27,9 @@ $(OUT)/libdcmi.so: $(wildcard sim/dcmi*.c) $(SIM) | $(OUT)
 	$(LINK)
 
 $(OUT)/libdcgm.so.4: $(wildcard sim/dcgm*.c) sim/activity.c sim/engine.c $(SIM) | $(OUT)
+	$(LINK)
+
+$(OUT)/libnvperf_dcgm_host.so: sim/nvperf.c include/common.h | $(OUT)
 	$(LINK)
 
 $(OUT):

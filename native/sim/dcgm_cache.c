@@ -2,6 +2,7 @@
  * and a value is still served when nobody watches it any more. */
 #include "dcgm_sim.h"
 
+#include <dlfcn.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -187,6 +188,15 @@ void cache_pause(int paused)
     for (const struct entity *entity = (selection)->entities; entity < (selection)->entities + (selection)->entity_count; entity++) \
         for (const uint16_t *field = (selection)->fields; field < (selection)->fields + (selection)->field_count; field++)
 
+/* The profiling module finds this library on the engine's search path, and doesn't load without it. */
+static int profiling_module_loads(void)
+{
+    static void *library;
+    if (!library)
+        library = dlopen("libnvperf_dcgm_host.so", RTLD_NOW);
+    return library != NULL;
+}
+
 static int refusal(const struct selection *selection)
 {
     const char *model = NULL;
@@ -194,6 +204,8 @@ static int refusal(const struct selection *selection)
         int index = exclusive_gpu(*entity, *field);
         if (index < 0)
             continue;
+        if (!profiling_module_loads())
+            return DCGM_MODULE_NOT_LOADED;
         if (model && strcmp(model, machine->gpus[index].name))
             return DCGM_GROUP_INCOMPATIBLE;
         model = machine->gpus[index].name;

@@ -50,6 +50,14 @@ def test_profiling_gives_way_to_a_profiler_and_comes_back(ask):
     """) == [0, "paused", "in_use", 0]
 
 
+@pytest.mark.parametrize(("model", "profiled"), [("A100-80GB", "not_supported"), ("H100-80GB", 0)])
+def test_before_hopper_profiling_needs_nvperf_and_other_fields_do_not(new_lab, model, profiled):
+    lab = new_lab(model)
+    (lab.machine.libraries / "libnvperf_dcgm_host.so").unlink()
+    script = PRELUDE + "machine.set_temperature(0, 61); tell([settled(SM_ACTIVE), settled(HEAT)])"
+    assert lab.spawn([*python(script), ""]).hear() == [profiled, 61]
+
+
 def test_each_xid_is_given_once_and_fails_the_health_check(ask):
     codes, later, failures = ask("""
         read(XID, health=True)

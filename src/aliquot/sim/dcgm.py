@@ -4,6 +4,7 @@ from aliquot.model.errors import AliquotError, InputError
 from aliquot.sim.state import State
 
 DCGM_LIBRARY = "libdcgm.so.4"
+PROFILING_LIBRARY = "libnvperf_dcgm_host.so"
 
 
 class Dcgm(State):

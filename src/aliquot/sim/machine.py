@@ -6,12 +6,12 @@ from pathlib import Path
 
 from aliquot.model.errors import InputError
 from aliquot.model.native import NATIVE_DIR
-from aliquot.sim.dcgm import DCGM_LIBRARY, Dcgm
+from aliquot.sim.dcgm import DCGM_LIBRARY, PROFILING_LIBRARY, Dcgm
 from aliquot.sim.gpus import Gpus
 from aliquot.sim.models import GpuModel, NpuModel, parse_devices
 from aliquot.sim.npus import Npus
 
-_DRIVERS = ("libnvidia-ml.so.1", "libcuda.so.1", "libdcmi.so", DCGM_LIBRARY)
+_DRIVERS = ("libnvidia-ml.so.1", "libcuda.so.1", "libdcmi.so", DCGM_LIBRARY, PROFILING_LIBRARY)
 _FOLDER_VARIABLE = "ALIQUOT_SIM_DIR"
 
 
