@@ -3,15 +3,20 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-EXPORT int sim_add_npu(struct sim_machine *machine, const char *name, const unsigned die[5], int card, int chip,
-                       unsigned physical, unsigned memory_mib, unsigned ai_cores, unsigned ai_cpus, unsigned has_hbm,
-                       unsigned grouped)
+EXPORT int sim_add_npu(struct sim_machine *machine, const char *name, const char *variant, const char *product,
+                       unsigned family, const unsigned die[5], int card, int chip, unsigned physical, unsigned memory_mib,
+                       unsigned ai_cores, unsigned ai_cpus)
 {
     if (machine->npu_count == SIM_DEVICES)
         return -1;
     struct sim_npu *npu = &machine->npus[machine->npu_count++];
     snprintf(npu->name, sizeof npu->name, "%s", name);
+    snprintf(npu->variant, sizeof npu->variant, "%s", variant);
+    snprintf(npu->product, sizeof npu->product, "%s", product);
+    npu->family = family;
     memcpy(npu->die, die, sizeof npu->die);
     npu->card = card;
     npu->chip = chip;
@@ -19,8 +24,6 @@ EXPORT int sim_add_npu(struct sim_machine *machine, const char *name, const unsi
     npu->memory_mib = memory_mib;
     npu->ai_cores = ai_cores;
     npu->ai_cpus = ai_cpus;
-    npu->has_hbm = has_hbm;
-    npu->grouped = grouped;
     npu->forced_celsius = -1;
     return 0;
 }
@@ -29,6 +32,29 @@ EXPORT int sim_set_ascend_driver(struct sim_machine *machine, const char *versio
 {
     snprintf(machine->ascend_version, sizeof machine->ascend_version, "%s", version);
     machine->vnpu_mode = vnpu_mode;
+    return 0;
+}
+
+/* Makes the caller's root file system the host's, and its user the host's root. */
+EXPORT int sim_set_ascend_files(struct sim_machine *machine, const char *files)
+{
+    struct sim_ascend_host *host = &machine->ascend_host;
+    struct stat root;
+    if (strlen(files) >= sizeof host->files || stat("/", &root) != 0)
+        return -1;
+    strcpy(host->files, files);
+    host->root_device = root.st_dev;
+    host->root_inode = root.st_ino;
+    host->owner = geteuid();
+    return 0;
+}
+
+EXPORT int sim_set_ascend_host(struct sim_machine *machine, unsigned nobody_is_root, unsigned is_virtual_machine,
+                               unsigned is_smp)
+{
+    machine->ascend_host.nobody_is_root = nobody_is_root;
+    machine->ascend_host.is_virtual_machine = is_virtual_machine;
+    machine->ascend_host.is_smp = is_smp;
     return 0;
 }
 

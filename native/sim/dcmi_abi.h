@@ -8,21 +8,30 @@
 enum {
     DCMI_OK = 0,
     DCMI_BAD_ARGUMENT = -8001,
+    DCMI_NOT_PERMITTED = -8002,
     DCMI_INTERNAL = -8005,
     DCMI_BAD_DEVICE_ID = -8007,
     DCMI_NO_DEVICE = -8008,
     DCMI_IOCTL_FAILED = -8009,
     DCMI_NOT_READY = -8012,
+    DCMI_FILE_FAILED = -8014,
+    DCMI_OCCUPIED = -8020,
     DCMI_UNSUPPORTED = -8255,
 };
-enum { DCMI_VDIE = 1, DCMI_VNPU_COMMANDS = 52, DCMI_QUERY_VNPU = 0, DCMI_QUERY_TOTAL = 1, DCMI_QUERY_FREE = 2 };
+enum { DCMI_VDIE = 1, DCMI_DDIE = 2, DCMI_VNPU_COMMANDS = 52, DCMI_QUERY_VNPU = 0, DCMI_QUERY_TOTAL = 1, DCMI_QUERY_FREE = 2 };
 enum { DCMI_QUERY_ACTIVITY = 5, DCMI_ECC_OF_HBM = 2, DCMI_AI_CORE_CLOCK = 7 };
 enum { DCMI_USE_AI_CORE = 2, DCMI_USE_HBM = 6, DCMI_USE_VECTOR = 12, DCMI_USE_OVERALL = 13 };
 #define DCMI_AUTOMATIC 0xFFFFFFFFu
+#define DCMI_NO_GROUP 0xFFFFFFFFu
 
 struct chip_info {
     char type[32], name[32], version[32];
     uint32_t ai_cores;
+};
+
+struct chip_info_v2 {
+    struct chip_info basic;
+    char variant[32];
 };
 
 struct hbm_info {
@@ -46,8 +55,9 @@ struct pcie_info {
     uint8_t reserved[32];
 };
 
+/* Huawei's cluster tools declare two more counts than its driver does. */
 struct ecc_info {
-    uint32_t enabled, counts[8];
+    uint32_t enabled, counts[6];
 };
 
 struct process_info {
@@ -71,7 +81,9 @@ struct hccs_bandwidth {
 };
 
 struct resources {
-    uint64_t base[8];
+    uint64_t tokens[3];
+    uint32_t group;
+    uint8_t base_reserved[36];
     float ai_cores, vector_cores;
     uint16_t engines[8];
     uint64_t memory_mib;
@@ -86,7 +98,7 @@ struct resources {
 struct vnpu_query {
     uint32_t id, padding;
     char name[16];
-    uint32_t status, container_used, function, group;
+    uint32_t status, container_used, function, unfilled_group; /* The driver fills resources.group only. */
     uint64_t container;
     struct resources resources;
 };
@@ -119,7 +131,9 @@ _Static_assert(sizeof(struct vnpu_query) == 264 && offsetof(struct vnpu_query, r
 _Static_assert(sizeof(struct total_query) == 360 && offsetof(struct total_query, resources) == 144, "");
 _Static_assert(sizeof(struct free_query) == 224 && sizeof(struct create_in) == 104, "");
 _Static_assert(sizeof(struct create_out) == 52 && offsetof(struct vnpu_query, resources.ai_core_percent) == 172, "");
-_Static_assert(sizeof(struct pcie_info) == 64 && sizeof(struct ecc_info) == 36 && sizeof(struct process_info) == 16, "");
+_Static_assert(sizeof(struct pcie_info) == 64 && sizeof(struct ecc_info) == 28 && sizeof(struct process_info) == 16, "");
 _Static_assert(sizeof(struct pcie_bandwidth) == 88 && sizeof(struct hccs_bandwidth) == 280, "");
+_Static_assert(offsetof(struct vnpu_query, resources.group) == 72 && offsetof(struct vnpu_query, unfilled_group) == 36, "");
+_Static_assert(sizeof(struct chip_info_v2) == 132 && offsetof(struct chip_info_v2, variant) == 100, "");
 
 #endif

@@ -16,8 +16,29 @@ int find_npu(int card, int chip, int outputs_given, struct sim_npu **found);
     if (refusal != DCMI_OK)                                                                                           \
     return refusal
 
-enum family { FAMILY_310P = 1, FAMILY_910A = 2, FAMILY_910B = 4, FAMILY_910C = 8 };
-enum family family_of(const struct sim_npu *npu);
+/* Likewise, for a call that only some families answer. */
+#define WITH_FAMILY(families, card, chip, outputs_given)                                                              \
+    WITH_NPU(card, chip, outputs_given);                                                                              \
+    if (!(npu->family & (families)))                                                                                  \
+    return DCMI_UNSUPPORTED
+
+enum { NEWER_910 = FAMILY_910B | FAMILY_910C, ANY_910 = FAMILY_910A | NEWER_910 };
+
+/* An Ascend 950 answers the calls that take a card and a chip only while dcmi_v2.c is passing one on. */
+extern _Thread_local int is_v2_call;
+int speaks_only_v2(void);
+
+const char *driver_version(void);
+int has_vnpus(const struct sim_npu *npu);
+
+/* dcmi_host.c */
+int is_root(void);
+int in_container(void);
+int in_virtual_machine(void);
+/* Takes the lock on the driver's list of vNPUs, and creates the list if need be. Close `*lock` afterwards. */
+int lock_vnpu_list(int *lock);
+int list_vnpu(const struct sim_npu *npu, unsigned id, const char *template);
+int unlist_vnpu(const struct sim_npu *npu, unsigned id);
 
 struct load {
     unsigned memory_mib, percent;
@@ -25,5 +46,23 @@ struct load {
 
 /* Of one vNPU, or with 0 of the chip. The caller holds the machine's lock. */
 struct load load_of(struct sim_npu *npu, unsigned vnpu);
+
+/* Declared here for dcmi_v2.c, which passes calls on to them. */
+EXPORT int dcmi_get_device_chip_info_v2(int card, int chip, struct chip_info_v2 *info);
+EXPORT int dcmi_get_device_die_v2(int card, int chip, int kind, unsigned die[5]);
+EXPORT int dcmi_get_device_health(int card, int chip, unsigned *health);
+EXPORT int dcmi_get_device_info(int card, int chip, int command, unsigned query, void *out, unsigned *size);
+EXPORT int dcmi_get_device_hbm_info(int card, int chip, struct hbm_info *info);
+EXPORT int dcmi_get_device_utilization_rate(int card, int chip, int kind, unsigned *percent);
+EXPORT int dcmi_get_device_multi_utilization_rate(int card, int chip, struct utilization_info *info);
+EXPORT int dcmi_get_device_temperature(int card, int chip, int *celsius);
+EXPORT int dcmi_get_device_power_info(int card, int chip, int *deciwatts);
+EXPORT int dcmi_get_device_voltage(int card, int chip, unsigned *centivolts);
+EXPORT int dcmi_get_device_frequency(int card, int chip, int kind, unsigned *mhz);
+EXPORT int dcmi_get_device_errorcode_v2(int card, int chip, int *count, unsigned *codes, unsigned room);
+EXPORT int dcmi_get_device_ecc_info(int card, int chip, int kind, struct ecc_info *info);
+EXPORT int dcmi_get_device_network_health(int card, int chip, unsigned *result);
+EXPORT int dcmi_get_device_pcie_info_v2(int card, int chip, struct pcie_info *info);
+EXPORT int dcmi_get_device_resource_info(int card, int chip, struct process_info *processes, int *count);
 
 #endif

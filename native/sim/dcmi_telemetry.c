@@ -3,21 +3,8 @@
 
 #include <string.h>
 
-#define WITH_FAMILY(families, card, chip, outputs_given)                                                              \
-    WITH_NPU(card, chip, outputs_given);                                                                              \
-    if (!(family_of(npu) & (families)))                                                                               \
-    return DCMI_UNSUPPORTED
-
-enum { NEWER_910 = FAMILY_910B | FAMILY_910C, ANY_910 = FAMILY_910A | NEWER_910 };
+enum { WITH_HBM = ANY_910 | FAMILY_950, SINCE_910B = NEWER_910 | FAMILY_950 };
 enum { DDR_OF_910A_MIB = 15039 };
-
-enum family family_of(const struct sim_npu *npu)
-{
-    return !npu->has_hbm                    ? FAMILY_310P
-           : !strncmp(npu->name, "910A", 4) ? FAMILY_910A
-           : !strncmp(npu->name, "910B", 4) ? FAMILY_910B
-                                            : FAMILY_910C;
-}
 
 struct load load_of(struct sim_npu *npu, unsigned vnpu)
 {
@@ -49,7 +36,7 @@ static int celsius_of(struct sim_npu *npu)
 
 EXPORT int dcmi_get_device_hbm_info(int card, int chip, struct hbm_info *info)
 {
-    WITH_FAMILY(ANY_910, card, chip, info != NULL);
+    WITH_FAMILY(WITH_HBM, card, chip, info != NULL);
     struct load load = chip_load(npu);
     *info = (struct hbm_info){npu->memory_mib, 1600, load.memory_mib, celsius_of(npu) - 4, load.percent / 2};
     return DCMI_OK;
@@ -59,18 +46,18 @@ EXPORT int dcmi_get_device_hbm_info(int card, int chip, struct hbm_info *info)
 EXPORT int dcmi_get_device_memory_info_v3(int card, int chip, struct memory_info *info)
 {
     WITH_NPU(card, chip, info != NULL);
-    unsigned size_mib = !npu->has_hbm ? npu->memory_mib : family_of(npu) == FAMILY_910A ? DDR_OF_910A_MIB : 0;
-    unsigned used_mib = npu->has_hbm ? size_mib / 16 : chip_load(npu).memory_mib;
+    unsigned size_mib = npu->family == FAMILY_310P ? npu->memory_mib : npu->family == FAMILY_910A ? DDR_OF_910A_MIB : 0;
+    unsigned used_mib = npu->family & WITH_HBM ? size_mib / 16 : chip_load(npu).memory_mib;
     *info = (struct memory_info){.size_mib = size_mib, .available_mib = size_mib - used_mib};
     return DCMI_OK;
 }
 
 EXPORT int dcmi_get_device_utilization_rate(int card, int chip, int kind, unsigned *percent)
 {
-    int families = kind == DCMI_USE_AI_CORE   ? FAMILY_310P | ANY_910
-                   : kind == DCMI_USE_VECTOR  ? FAMILY_310P | NEWER_910
-                   : kind == DCMI_USE_HBM     ? ANY_910
-                   : kind == DCMI_USE_OVERALL ? NEWER_910
+    int families = kind == DCMI_USE_AI_CORE   ? FAMILY_310P | WITH_HBM
+                   : kind == DCMI_USE_VECTOR  ? FAMILY_310P | SINCE_910B
+                   : kind == DCMI_USE_HBM     ? WITH_HBM
+                   : kind == DCMI_USE_OVERALL ? SINCE_910B
                                               : 0;
     WITH_FAMILY(families, card, chip, percent != NULL);
     struct load load = chip_load(npu);
@@ -82,7 +69,7 @@ EXPORT int dcmi_get_device_utilization_rate(int card, int chip, int kind, unsign
 
 EXPORT int dcmi_get_device_multi_utilization_rate(int card, int chip, struct utilization_info *info)
 {
-    WITH_FAMILY(NEWER_910, card, chip, info != NULL);
+    WITH_FAMILY(SINCE_910B, card, chip, info != NULL);
     unsigned percent = chip_load(npu).percent;
     *info = (struct utilization_info){.cube = percent * 3 / 4, .vector = percent / 4, .ai_core = percent, .overall = percent};
     return DCMI_OK;
@@ -97,7 +84,7 @@ EXPORT int dcmi_get_device_temperature(int card, int chip, int *celsius)
 
 EXPORT int dcmi_get_device_power_info(int card, int chip, int *deciwatts)
 {
-    WITH_FAMILY(ANY_910, card, chip, deciwatts != NULL);
+    WITH_FAMILY(WITH_HBM, card, chip, deciwatts != NULL);
     *deciwatts = (int)(905 + 25 * chip_load(npu).percent);
     return DCMI_OK;
 }
@@ -122,7 +109,7 @@ EXPORT int dcmi_get_device_frequency(int card, int chip, int kind, unsigned *mhz
     WITH_NPU(card, chip, mhz != NULL);
     if (kind != DCMI_AI_CORE_CLOCK)
         return DCMI_UNSUPPORTED;
-    *mhz = !(family_of(npu) & NEWER_910) ? 1000 : chip_load(npu).percent ? 1800 : 800;
+    *mhz = !(npu->family & SINCE_910B) ? 1000 : chip_load(npu).percent ? 1800 : 800;
     return DCMI_OK;
 }
 
@@ -138,14 +125,14 @@ EXPORT int dcmi_get_device_errorcode_v2(int card, int chip, int *count, unsigned
 
 EXPORT int dcmi_get_device_ecc_info(int card, int chip, int kind, struct ecc_info *info)
 {
-    WITH_FAMILY(kind == DCMI_ECC_OF_HBM ? ANY_910 : 0, card, chip, info != NULL);
+    WITH_FAMILY(kind == DCMI_ECC_OF_HBM ? WITH_HBM : 0, card, chip, info != NULL);
     *info = (struct ecc_info){.enabled = 1};
     return DCMI_OK;
 }
 
 EXPORT int dcmi_get_device_network_health(int card, int chip, unsigned *result)
 {
-    WITH_FAMILY(ANY_910, card, chip, result != NULL);
+    WITH_FAMILY(WITH_HBM, card, chip, result != NULL);
     *result = 0;
     return DCMI_OK;
 }
@@ -170,10 +157,12 @@ EXPORT int dcmi_get_device_resource_info(int card, int chip, struct process_info
     return DCMI_OK;
 }
 
-/* These two measure while the caller waits. */
+/* These two measure while the caller waits, and only on a chip that is not sliced. */
 EXPORT int dcmi_get_pcie_link_bandwidth_info(int card, int chip, struct pcie_bandwidth *info)
 {
     WITH_FAMILY(FAMILY_910B, card, chip, info && info->window_ms >= 1 && info->window_ms <= 2000);
+    if (has_vnpus(npu))
+        return DCMI_NOT_PERMITTED;
     sleep_ns((uint64_t)info->window_ms * MS);
     unsigned mean = chip_load(npu).percent / 10;
     *info = (struct pcie_bandwidth){.window_ms = info->window_ms, .rx_completions = {0, 2 * mean, mean}};
@@ -183,6 +172,8 @@ EXPORT int dcmi_get_pcie_link_bandwidth_info(int card, int chip, struct pcie_ban
 EXPORT int dcmi_get_hccs_link_bandwidth_info(int card, int chip, struct hccs_bandwidth *info)
 {
     WITH_FAMILY(NEWER_910, card, chip, info && info->window_ms >= 1 && info->window_ms <= 1000);
+    if (has_vnpus(npu))
+        return DCMI_NOT_PERMITTED;
     sleep_ns((uint64_t)info->window_ms * MS);
     double sent = chip_load(npu).percent / 8.0;
     *info = (struct hccs_bandwidth){info->window_ms, sent, sent / 2, {[1] = sent}, {[1] = sent / 2}};

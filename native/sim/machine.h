@@ -89,6 +89,7 @@ struct sim_machine {
     struct sim_npu npus[SIM_DEVICES];
     char ascend_version[32]; /* empty for a recent one */
     _Atomic int vnpu_mode;
+    struct sim_ascend_host ascend_host;
     struct sim_dcgm dcgm;
 };
 

@@ -22,12 +22,24 @@ struct sim_npu_user {
     unsigned pid, memory_mib, percent, vnpu;
 };
 
+/* Bits, so that a call can name the families that answer it. 910A stands for the whole first generation. */
+enum family { FAMILY_310P = 1, FAMILY_910A = 2, FAMILY_910B = 4, FAMILY_910C = 8, FAMILY_950 = 16 };
+
+/* What the driver knows of the host that it runs on. */
+struct sim_ascend_host {
+    char files[1024];                 /* stands for / in the paths of the driver's files, outside containers */
+    uint64_t root_device, root_inode; /* a process with another root is in a container */
+    unsigned owner;                   /* the user who built the machine, and counts as its root */
+    _Atomic unsigned nobody_is_root, is_virtual_machine, is_smp;
+};
+
 struct sim_npu {
-    char name[32];
+    char name[32], variant[32], product[32];
+    unsigned family;
     unsigned die[5];
     int card, chip;
     unsigned physical;
-    unsigned memory_mib, ai_cores, ai_cpus, has_hbm, grouped;
+    unsigned memory_mib, ai_cores, ai_cpus; /* 0 AI CPUs: they are shared, and never run out */
     _Atomic unsigned lost, health, hung;
     _Atomic int forced_celsius; /* -1 for none */
     unsigned error_count, errors[SIM_NPU_ERRORS];

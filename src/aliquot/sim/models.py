@@ -3,8 +3,9 @@
 import re
 from typing import NamedTuple
 
-from aliquot.model.catalog import CHIPS, Chip
 from aliquot.model.errors import InputError, suggestion
+from aliquot.sim.chips import NPU_MODELS, Family
+from aliquot.sim.chips import NpuModel as NpuModel
 
 MAX_DEVICES = 64
 
@@ -31,11 +32,6 @@ class GpuModel(NamedTuple):
         }
 
 
-class NpuModel(NamedTuple):
-    chip: Chip
-    memory_mib: int
-
-
 MODELS: dict[str, GpuModel | NpuModel] = {
     "T4": GpuModel("Tesla T4", 15360, 448, 75, 40, 70, 0, 1590, 5001, 320, 3, 0),
     "V100-32GB": GpuModel("Tesla V100-SXM2-32GB", 32768, 274, 70, 80, 300, 4, 1530, 877, 900, 3, 6),
@@ -43,8 +39,7 @@ MODELS: dict[str, GpuModel | NpuModel] = {
     "A100-40GB": GpuModel("NVIDIA A100-SXM4-40GB", 40960, 519, 80, 108, 400, 8, 1410, 1215, 1555, 4, 12),
     "A100-80GB": GpuModel("NVIDIA A100-SXM4-80GB", 81920, 767, 80, 108, 400, 8, 1410, 1593, 2039, 4, 12),
     "H100-80GB": GpuModel("NVIDIA H100 80GB HBM3", 81559, 480, 90, 132, 700, 8, 1980, 2619, 3350, 5, 18),
-    **{chip.word: NpuModel(chip, chip.allocatable_mib) for chip in CHIPS},
-    "Ascend310P-48GB": NpuModel(next(chip for chip in CHIPS if chip.word == "Ascend310P"), 44280),
+    **NPU_MODELS,
 }
 
 
@@ -62,4 +57,7 @@ def parse_devices(text: str) -> list[GpuModel | NpuModel]:
         raise InputError(
             f"that is {len(devices)} devices. List from 1 to {MAX_DEVICES}, like 2xA100-80GB,1xAscend910B3."
         )
+    families = {device.family for device in devices if isinstance(device, NpuModel)}
+    if Family.ASCEND_950 in families and len(families) > 1:
+        raise InputError("an Ascend 950's driver serves no older Ascend chip. Simulate them apart.")
     return devices
