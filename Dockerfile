@@ -18,6 +18,13 @@ RUN /opt/aliquot/bin/pip install --no-cache-dir --constraint constraints.txt . \
 
 FROM $BASE
 COPY --from=build /opt/aliquot /opt/aliquot
+# Huawei's libdcmi destroys a vNPU only if it can edit the node's list of them, which it replaces with a new file each
+# time. So the chart mounts the folder. It also runs two programs to detect a virtual machine, and must get the same
+# answers as on the node.
+RUN ln -s /host-etc/vnpu.cfg /host-etc/vnpu.cfg.bak /etc/ \
+    && for program in /usr/bin/systemd-detect-virt /usr/sbin/dmidecode; do \
+        printf '#!/bin/sh\nexec /usr/sbin/chroot /host %s "$@"\n' $program >$program && chmod 755 $program; \
+    done
 ENV PATH=/opt/aliquot/bin:$PATH
 USER 65532:65532
 ENTRYPOINT ["aliquot"]

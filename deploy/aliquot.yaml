@@ -553,6 +553,10 @@ spec:
             - {name: config, mountPath: /etc/aliquot, readOnly: true}
             - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            # To destroy a vNPU, DCMI takes this lock and edits /etc/vnpu.cfg, which the image links to /host-etc.
+            # Mounting only that file would stop the pod on a node that lacks it.
+            - {name: vnpu-lock, mountPath: /run/vnpu_cfg_lock}
+            - {name: host-etc, mountPath: /host-etc}
             # At the node's own path, which the agent passes on to the kubelet.
             - {name: limiter, mountPath: "/var/lib/aliquot"}
       volumes:
@@ -570,6 +574,8 @@ spec:
               - downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}
         - {name: config, configMap: {name: aliquot-config}}
         - {name: device-plugins, hostPath: {path: "/var/lib/kubelet/device-plugins", type: Directory}}
+        - {name: vnpu-lock, hostPath: {path: /run/vnpu_cfg_lock, type: DirectoryOrCreate}}
+        - {name: host-etc, hostPath: {path: /etc, type: Directory}}
         - {name: limiter, hostPath: {path: "/var/lib/aliquot", type: DirectoryOrCreate}}
 ---
 # Source: aliquot/templates/exporter.yaml

@@ -4,6 +4,7 @@ import json
 import platform
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from aliquot.model.device import INVENTORY_ANNOTATION, encode_inventory
 from aliquot.model.native import LIMITER
@@ -32,6 +33,7 @@ class Cluster:
     def __init__(self, stores_json=False):
         self.admin = control_plane.start(stores_json)
         self.machine = Machine.create(WORK / "machine", "2xA100-80GB,1xAscend910B3,1xAscend310P")
+        self.machine.set_ascend_files(Path("/"))  # The sandbox has its own /etc and /run, which pods can mount.
         self.kubelet = worker.start(self.admin, self.machine)
         self.chips = {name: Chip(self.machine.libraries / "libdcmi.so", id) for name, id in PHYSICAL_IDS.items()}
         self.proxy = proxy.Proxy()

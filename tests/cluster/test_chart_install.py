@@ -125,6 +125,15 @@ def test_the_guides_pod_runs_under_the_charts_own_pods_and_accounts(release, job
         assert "forbidden" not in log
 
 
+def test_the_agents_pod_destroys_a_leaked_vnpu_and_keeps_it_from_returning_at_boot(release, jobs):
+    chip, at_boot = release.chips["310P"], Path("/etc/vnpu.cfg")
+    assert "-f vir05_1c_16g" in at_boot.read_text()
+    chip.create("vir02")
+    eventually(lambda: not chip.vnpus())
+    assert "-f vir02" not in at_boot.read_text()
+    assert "-f vir05_1c_16g" in at_boot.read_text()
+
+
 def test_doctor_and_status_find_the_charts_settings(release, jobs):
     admin = ("--json", "--kubeconfig", WORK / "admin.kubeconfig")
     checks = {check["name"]: check for check in json.loads(aliquot("doctor", *admin).stdout)["checks"]}

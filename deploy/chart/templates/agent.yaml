@@ -51,6 +51,10 @@ spec:
             {{- include "aliquot.configMount" . | nindent 12 }}
             {{- include "aliquot.tokenMount" . | nindent 12 }}
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            # To destroy a vNPU, DCMI takes this lock and edits /etc/vnpu.cfg, which the image links to /host-etc.
+            # Mounting only that file would stop the pod on a node that lacks it.
+            - {name: vnpu-lock, mountPath: /run/vnpu_cfg_lock}
+            - {name: host-etc, mountPath: /host-etc}
             # At the node's own path, which the agent passes on to the kubelet.
             - {name: limiter, mountPath: {{ $nodes.limiterDir | quote }}}
             {{- include "aliquot.extra" (list . .Values.agent.extraVolumeMounts) | nindent 12 }}
@@ -58,6 +62,8 @@ spec:
         {{- include "aliquot.nodeVolumes" . | nindent 8 }}
         {{- include "aliquot.configVolume" . | nindent 8 }}
         - {name: device-plugins, hostPath: {path: {{ $nodes.devicePluginDir | quote }}, type: Directory}}
+        - {name: vnpu-lock, hostPath: {path: /run/vnpu_cfg_lock, type: DirectoryOrCreate}}
+        - {name: host-etc, hostPath: {path: /etc, type: Directory}}
         - {name: limiter, hostPath: {path: {{ $nodes.limiterDir | quote }}, type: DirectoryOrCreate}}
         {{- include "aliquot.extra" (list . .Values.agent.extraVolumes) | nindent 8 }}
 {{- end }}

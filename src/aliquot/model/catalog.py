@@ -49,7 +49,7 @@ _32G = (Template("vir05_1c_8g", 8192, 5, 1), Template("vir10_3c_16g", 16384, 10,
 _310P = (Template("vir01", 3072, 1, 1), Template("vir02", 6144, 2, 2), Template("vir04", 12288, 4, 4))
 
 CHIPS = (
-    Chip("910A", "Ascend910A", 32768, 32768, 30, None, _910A, network_size=4),
+    Chip("910A", "Ascend910A", 32768, 32768, 32, None, _910A, network_size=4),
     Chip("910B2", "Ascend910B2", 65536, 65536, 24, 6, _910B2, network_size=4),
     Chip("910B3", "Ascend910B3", 65536, 65536, 20, 7, _64G, network_size=4),
     Chip("910B4-1", "Ascend910B4-1", 65536, 65536, 20, 7, _64G, network_size=4),
