@@ -2,11 +2,13 @@
 
 import ctypes
 import json
+import mmap
 import sys
 
 from cuda.bindings import driver as cu
 
 from examples.burn import PTX
+from tests.ranks import MEET_PTX
 
 MIB = 2**20
 GLOBAL = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
@@ -56,6 +58,25 @@ def burner():
     return lambda loops, stream=0: ok(
         cu.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, ((loops,), (ctypes.c_uint64,)), 0)
     )
+
+
+def host_words(path=None):
+    """A page of host memory as 32-bit words, and its address on the GPU. Those that map one file share it."""
+    if path:
+        with open(path, "a+b") as file:
+            file.truncate(mmap.PAGESIZE)
+            page = mmap.mmap(file.fileno(), mmap.PAGESIZE)
+    else:
+        page = mmap.mmap(-1, mmap.PAGESIZE)
+    words = (ctypes.c_uint32 * (mmap.PAGESIZE // 4)).from_buffer(page)
+    ok(cu.cuMemHostRegister(ctypes.addressof(words), mmap.PAGESIZE, cu.CU_MEMHOSTREGISTER_DEVICEMAP))
+    return words, int(ok(cu.cuMemHostGetDevicePointer(ctypes.addressof(words), 0)))
+
+
+def collective(address, rank, ranks):
+    kernel = ok(cu.cuModuleGetFunction(ok(cu.cuModuleLoadData(MEET_PTX + b"\0")), b"meet"))
+    values = ((address, rank, ranks), (ctypes.c_uint64, ctypes.c_uint32, ctypes.c_uint32))
+    return lambda stream=0: ok(cu.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, values, 0))
 
 
 def captured(stream, record):

@@ -40,6 +40,16 @@ static inline uint64_t most(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
+/* A number that looks random, and is the same on every machine for the same seed. */
+static inline uint64_t scramble(uint64_t seed)
+{
+    for (int round = 0; round < 3; round++) {
+        seed = seed * UINT64_C(6364136223846793005) + 1;
+        seed ^= seed >> 32;
+    }
+    return seed;
+}
+
 /* Sizes saturate far above any device's and far below overflow, so that an absurd request stays absurd. */
 #define HUGE_BYTES (UINT64_C(1) << 56)
 

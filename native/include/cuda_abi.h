@@ -106,6 +106,8 @@ enum { CUDA_ARRAY3D_LAYERED = 1, CUDA_ARRAY3D_CUBEMAP = 4, CUDA_ARRAY3D_SPARSE =
 enum { CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD = 2 };
 
 typedef int CUdevice;
+typedef uint32_t cuuint32_t;
+typedef struct CUgraphEdgeData_st CUgraphEdgeData;
 typedef uint64_t cuuint64_t;
 typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
 typedef struct CUctx_st *CUcontext;

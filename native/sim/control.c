@@ -111,6 +111,12 @@ EXPORT int sim_set_gpu(struct sim_machine *machine, unsigned index, unsigned los
     return 0;
 }
 
+EXPORT int sim_set_lottery(struct sim_machine *machine, unsigned lottery)
+{
+    machine->lottery = lottery;
+    return 0;
+}
+
 EXPORT int sim_set_temperature(struct sim_machine *machine, unsigned index, int celsius)
 {
     WITH_GPU(index);

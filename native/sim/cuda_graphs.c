@@ -5,9 +5,11 @@
 
 #define NODE_BYTES 8192 /* of an instantiated graph. A context has room for less than a page of them. */
 
+/* A node that can't be summed up with the rest: it takes or frees memory, or its graph has a wait in it. */
 struct step {
     CUgraphNodeType type;
     struct object *range;
+    struct work work;
 };
 
 struct object *add_node(struct object *graph, CUgraphNodeType type, const struct work *work, struct object *range)
@@ -128,13 +130,15 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph handle, unsigned 
         return result;
     }
     struct step *steps = exec->owned = calloc(graph->graph.count + 1, sizeof *steps);
+    for (size_t at = 0; at < graph->graph.count; at++)
+        exec->exec.waits |= ((struct object **)graph->owned)[at]->node.work.wait.kind != NO_WAIT;
     for (size_t at = 0; at < graph->graph.count; at++) {
         struct object *node = ((struct object **)graph->owned)[at];
         exec->exec.work.ns += node->node.work.ns;
         for (unsigned counter = 0; counter < SIM_COUNTERS; counter++)
             exec->exec.work.amounts[counter] += node->node.work.amounts[counter];
-        if (node->node.range)
-            steps[exec->exec.count++] = (struct step){node->node.type, node->node.range};
+        if (node->node.range || exec->exec.waits)
+            steps[exec->exec.count++] = (struct step){node->node.type, node->node.range, node->node.work};
     }
     *out = (CUgraphExec)exec;
     return CUDA_SUCCESS;
@@ -168,6 +172,8 @@ static CUresult run_steps(struct object *exec, int for_real)
     size_t done = 0;
     for (; done < exec->exec.count && result == CUDA_SUCCESS; done++) {
         struct object *range = steps[done].range;
+        if (!range)
+            continue;
         struct device *device = range->device;
         int live = steps[done].type == CU_GRAPH_NODE_TYPE_MEM_ALLOC;
         was_live[done] = range->range.live;
@@ -180,6 +186,8 @@ static CUresult run_steps(struct object *exec, int for_real)
     }
     while ((!for_real || result != CUDA_SUCCESS) && done-- > 0) {
         struct object *range = steps[done].range;
+        if (!range)
+            continue;
         range->device->graph_used += (uint64_t)(was_live[done] - range->range.live) * round_up(range->range.size, PAGE_BYTES);
         range->range.live = was_live[done];
     }
@@ -195,6 +203,15 @@ CUresult cuGraphUpload(CUgraphExec uploaded, CUstream handle)
     return run_steps(exec, 0);
 }
 
+static CUresult enqueue_one_by_one(struct object *stream, const struct object *exec)
+{
+    for (size_t at = 0; exec->kind == EXEC && at < exec->exec.count; at++) {
+        struct work work = ((struct step *)exec->owned)[at].work;
+        TRY(enqueue(stream, &work));
+    }
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGraphLaunch(CUgraphExec launched, CUstream handle)
 {
     LOCKED;
@@ -203,6 +220,8 @@ CUresult cuGraphLaunch(CUgraphExec launched, CUstream handle)
     REQUIRE(!stream->stream.capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     if (exec->exec.count)
         TRY(run_steps(exec, 1));
+    if (exec->exec.waits)
+        return enqueue_one_by_one(stream, exec);
     struct work work = exec->exec.work; /* The graph may end while the queue is full. */
     return enqueue(stream, &work);
 }

@@ -39,6 +39,7 @@ CUresult cuModuleGetFunction(CUfunction *out, CUmodule handle, const char *name)
     REQUIRE(entry, CUDA_ERROR_NOT_FOUND);
     struct object *function = new_object(FUNCTION, module->context, module->device);
     function->function.burns = !strncmp(name, "burn", 4);
+    function->function.meets = !strncmp(name, "meet", 4);
     weigh_kernel(entry, function->function.units);
     TRY(load_function(function, module, entry));
     *out = (CUfunction)function;
@@ -73,6 +74,9 @@ CUresult kernel_work(CUfunction handle, struct shape shape, void **values, void 
     uint64_t blocks = times(times(shape.gx, shape.gy), shape.gz), threads = times(times(shape.bx, shape.by), shape.bz);
     REQUIRE(blocks && threads - 1 < 1024, CUDA_ERROR_INVALID_VALUE);
     TRY(kernel_time(function, values, extra, &work->ns));
+    work->wait = (struct wait){.kind = NO_WAIT};
+    if (function->function.meets)
+        TRY(meeting_of(values, &work->wait));
     TRY(prepare_launch(function));
     uint64_t sms = function->device->gpu->multiprocessors, block_warps = (threads + WARP - 1) / WARP;
     uint64_t warps = block_warps * least(blocks, sms * least(SM_BLOCKS, SM_WARPS / block_warps));

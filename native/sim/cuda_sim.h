@@ -5,6 +5,8 @@
 #include "cuda_abi.h"
 #include "engine.h"
 
+#include <semaphore.h>
+
 #define CALL(base, suffix, since, parameters) EXPORT CUresult base##suffix parameters;
 #define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                           \
     EXPORT CUresult base##suffix parameters;                                                                          \
@@ -17,10 +19,18 @@ enum { DRIVER_VERSION = 13000, QUEUE_DEPTH = 1024 };
 enum kind { DEAD, CONTEXT, MODULE, FUNCTION, STREAM, EVENT, GRAPH, NODE, EXEC, POOL, ARRAY, PHYSICAL, RANGE, LIBRARY, LIBRARY_KERNEL };
 enum source { PLAIN, POOLED, GRAPH_OWNED, MAPPED };
 
+/* What work may have to wait for, in host memory. See cuda_waits.c. */
+struct wait {
+    enum { NO_WAIT, VALUE, MEETING } kind;
+    _Atomic uint32_t *words; /* the one to reach `value`, or how often each rank has arrived */
+    unsigned value, rank, ranks;
+};
+
 /* Device time, and what it adds to each counter. */
 struct work {
     uint64_t ns;
     double amounts[SIM_COUNTERS];
+    struct wait wait; /* which comes first */
 };
 
 struct shape {
@@ -36,6 +46,9 @@ struct device {
     unsigned retains;
     uint64_t peers; /* a bit for each device whose memory this one may reach */
     uint64_t graph_reserved, graph_used;
+    struct pending_wait *oldest_wait, *newest_wait;
+    sem_t waits;
+    int serves_waits;
 };
 
 /* What any handle points to. Dead ones are reused, so a stale handle may come to mean something else. */
@@ -48,7 +61,7 @@ struct object {
     void *owned;    /* freed when the object ends */
     union {
         struct { int active; } ctx;
-        struct { int burns; double units[SIM_COUNTERS]; } function;
+        struct { int burns, meets; double units[SIM_COUNTERS]; } function;
         struct { unsigned flags; uint64_t work_ns; struct object *capture; } stream;
         struct { unsigned flags; int recorded, captured; uint64_t work_ns, mark, time; struct object *capture; } event;
         struct {
@@ -59,7 +72,7 @@ struct object {
             int invalidated;
         } graph;
         struct { CUgraphNodeType type; struct work work; struct object *range; } node;
-        struct { size_t count; struct work work; } exec;
+        struct { size_t count; int waits; struct work work; } exec;
         struct { uint64_t used, threshold; int destroyed; } pool;
         struct { unsigned references; } physical;
         struct { uint64_t serial, loaded_bytes; struct object *library; } module; /* and a library's kernel */
@@ -132,6 +145,12 @@ CUresult find_stream(CUstream handle, int invalidating, struct object **out);
 CUresult forbid_during_capture(void);
 CUresult submit(struct device *device, const struct work *work);
 CUresult enqueue(struct object *stream, const struct work *work);
+
+/* cuda_waits.c */
+/* Holds up all that is submitted to the device from now on. */
+void add_wait(struct device *device, struct wait wait);
+/* From the parameters of a kernel whose name starts with `meet`. */
+CUresult meeting_of(void **values, struct wait *out);
 
 /* cuda_launch.c */
 CUresult kernel_work(CUfunction function, struct shape shape, void **values, void **extra, struct work *work);

@@ -57,6 +57,8 @@ CUresult submit(struct device *device, const struct work *work)
     REQUIRE(!device->gpu->lost, CUDA_ERROR_UNKNOWN);
     while (device->channel.done_ns < device->launch_ends[device->launches % QUEUE_DEPTH])
         wait_for(device, device->launch_ends[(device->launches + QUEUE_DEPTH / 8) % QUEUE_DEPTH]);
+    if (work->wait.kind != NO_WAIT)
+        add_wait(device, work->wait);
     engine_submit(&device->channel, work->ns);
     engine_account(&device->channel, work->amounts);
     device->launch_ends[device->launches++ % QUEUE_DEPTH] = device->channel.submitted_ns;
@@ -96,6 +98,8 @@ CUresult cuStreamDestroy_v2(CUstream handle)
     end_object(stream);
     return CUDA_SUCCESS;
 }
+
+CUresult cuStreamDestroy(CUstream stream) { return cuStreamDestroy_v2(stream); }
 
 CUresult cuStreamGetCtx(CUstream handle, CUcontext *out)
 {
@@ -154,18 +158,31 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent awaited, unsigned flags)
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode)
+/* Into a new graph, unless one is given. */
+static CUresult begin_capture(CUstream handle, CUgraph given, CUstreamCaptureMode mode)
 {
     LOCKED;
     WITH_STREAM(stream, handle);
     REQUIRE(stream->stream.flags != LEGACY, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     REQUIRE(!stream->stream.capture, CUDA_ERROR_ILLEGAL_STATE);
-    struct object *graph = stream->stream.capture = new_object(GRAPH, NULL, NULL);
+    struct object *graph = given ? as(given, GRAPH) : new_object(GRAPH, NULL, NULL);
+    REQUIRE(graph, CUDA_ERROR_INVALID_HANDLE);
+    stream->stream.capture = graph;
     graph->graph.origin = stream;
     graph->graph.mode = mode;
     graph->graph.thread = pthread_self();
     captures++;
     return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture(CUstream stream) { return begin_capture(stream, NULL, CU_STREAM_CAPTURE_MODE_GLOBAL); }
+CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) { return begin_capture(stream, NULL, mode); }
+
+CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode *after, const CUgraphEdgeData *edges,
+                                     size_t count, CUstreamCaptureMode mode)
+{
+    (void)edges;
+    return graph && (after || !count) ? begin_capture(stream, graph, mode) : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuStreamEndCapture(CUstream handle, CUgraph *out)

@@ -42,22 +42,32 @@ static void remove_runner(struct sim_runlist *list, unsigned at)
         list->turn_left_ns = 0;
 }
 
+/* A runner with no work left is on the list only because a kernel of its own spins. */
+static int is_spinning(const struct sim_runner *runner)
+{
+    return runner->done_ns == runner->submitted_ns;
+}
+
 static void replay(struct sim_runlist *list, uint64_t until, observer *ran, void *state)
 {
     while (list->count && list->clock < until) {
         struct sim_runner runner = list->runners[0];
         if (!list->turn_left_ns)
             list->turn_left_ns = TURN_NS;
-        uint64_t ns = least(until - list->clock, runner.submitted_ns - runner.done_ns);
+        uint64_t ns = until - list->clock;
+        if (!is_spinning(&runner))
+            ns = least(ns, runner.submitted_ns - runner.done_ns);
         ns = list->count > 1 ? least(ns, list->turn_left_ns) : ns;
         if (ran)
             ran(state, &runner, list->clock, ns);
         list->clock += ns;
-        list->runners[0].done_ns = runner.done_ns += ns;
+        if (!is_spinning(&runner))
+            list->runners[0].done_ns = runner.done_ns += ns;
         list->turn_left_ns = (list->turn_left_ns + TURN_NS - ns % TURN_NS) % TURN_NS;
-        if (runner.done_ns == runner.submitted_ns || !list->turn_left_ns) {
+        int wants_more = runner.done_ns < runner.submitted_ns || runner.spins;
+        if (!wants_more || !list->turn_left_ns) {
             remove_runner(list, 0);
-            if (runner.done_ns < runner.submitted_ns)
+            if (wants_more)
                 list->runners[list->count++] = runner;
         }
     }
@@ -74,7 +84,7 @@ static void note_progress(void *gpu, const struct sim_runner *runner, uint64_t f
 {
     (void)from;
     struct sim_seat *seat = &((struct sim_gpu *)gpu)->seats[runner->seat];
-    if (seat->serial == runner->serial && seat->done_ns < runner->done_ns + ns)
+    if (seat->serial == runner->serial && !is_spinning(runner) && seat->done_ns < runner->done_ns + ns)
         atomic_store_explicit(&seat->done_ns, runner->done_ns + ns, memory_order_relaxed);
 }
 
@@ -90,6 +100,8 @@ static void record(void *gpu, const struct sim_runner *runner, uint64_t from, ui
         while (!atomic_compare_exchange_weak(bucket, &old, (old >> 32 == period ? old : period << 32) + within_ns))
             ;
     }
+    if (is_spinning(runner))
+        return;
     for (uint64_t number = seat->marks_stamped; number < seat->marks_made; number++) {
         struct sim_mark *mark = &seat->marks[number % SIM_MARKS];
         uint64_t work_ns = mark->work_ns;
@@ -127,6 +139,7 @@ void engine_submit(struct channel *channel, uint64_t work_ns)
     unsigned seat = (unsigned)(channel->seat - gpu->seats), serial = channel->seat->serial;
     struct sim_runlist before, *draft;
     uint64_t current, next, now, done_ns;
+    uint64_t releasing_ns = least(channel->submitted_ns + work_ns, channel->blocked_ns) - channel->released_ns;
     int sweep;
     do {
         current = read_runlist(gpu, &before);
@@ -138,19 +151,22 @@ void engine_submit(struct channel *channel, uint64_t work_ns)
         copy(draft, &before);
         replay(draft, now, NULL, NULL);
         struct sim_runner *ours = runner_of(draft, serial);
-        done_ns = ours ? ours->done_ns : channel->submitted_ns;
-        if (work_ns && !ours) {
+        done_ns = ours ? ours->done_ns : channel->released_ns;
+        if (releasing_ns && !ours) {
             if (draft->count == SIM_SEATS)
                 drop_dead(gpu, draft);
             ours = &draft->runners[draft->count++];
-            *ours = (struct sim_runner){seat, serial, done_ns, done_ns};
+            *ours = (struct sim_runner){.seat = seat, .serial = serial, .submitted_ns = done_ns, .done_ns = done_ns};
         }
-        if (ours)
-            ours->submitted_ns += work_ns;
+        if (ours) {
+            ours->submitted_ns += releasing_ns;
+            ours->spins = channel->spins;
+        }
         next = ((current >> 16) + 1) << 16 | spare;
     } while (!atomic_compare_exchange_strong(&gpu->runlist, &current, next));
     replay(&before, now, record, gpu);
     channel->submitted_ns += work_ns;
+    channel->released_ns += releasing_ns;
     channel->done_ns = done_ns;
     channel->swept_at = sweep ? now : channel->swept_at;
 }
@@ -222,7 +238,8 @@ int engine_open(struct channel *channel, struct sim_gpu *gpu)
         for (unsigned used = gpu->seats_used; used <= at;)
             atomic_compare_exchange_weak(&gpu->seats_used, &used, at + 1);
         uint64_t done_ns = seat->done_ns;
-        *channel = (struct channel){.gpu = gpu, .seat = seat, .submitted_ns = done_ns, .done_ns = done_ns};
+        *channel = (struct channel){.gpu = gpu, .seat = seat, .submitted_ns = done_ns, .done_ns = done_ns,
+                                    .released_ns = done_ns, .blocked_ns = UNBLOCKED};
         engine_account(channel, NULL);
         return sim_claim(seat);
     }
@@ -274,9 +291,11 @@ static void skip_rounds(struct sim_runlist *list, uint64_t until, observer *ran,
     for (uint64_t round_ns; (round_ns = list->count * TURN_NS) && list->clock + 3 * round_ns <= until;) {
         uint64_t rounds = (until - list->clock) / round_ns - 2;
         for (struct sim_runner *runner = list->runners; runner < list->runners + list->count; runner++)
-            rounds = least(rounds, (runner->submitted_ns - runner->done_ns - 1) / TURN_NS);
+            if (!is_spinning(runner))
+                rounds = least(rounds, (runner->submitted_ns - runner->done_ns - 1) / TURN_NS);
         for (struct sim_runner *runner = list->runners; runner < list->runners + list->count; runner++)
-            runner->done_ns += rounds * TURN_NS;
+            if (!is_spinning(runner))
+                runner->done_ns += rounds * TURN_NS;
         list->clock += rounds * round_ns;
         replay(list, list->clock + round_ns, ran, state);
     }

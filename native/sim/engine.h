@@ -6,11 +6,16 @@
 
 #define SAMPLE_PERIOD_NS (SECOND / 6)
 
+#define UNBLOCKED UINT64_MAX
+
 /* This process's connection to one GPU. Its work runs in the order submitted. */
 struct channel {
     struct sim_gpu *gpu;
     struct sim_seat *seat;
     uint64_t submitted_ns, done_ns, swept_at;
+    uint64_t released_ns; /* how much of what was submitted the GPU has been given */
+    uint64_t blocked_ns;  /* where the work must stop, until this is raised */
+    int spins;            /* stopped there, it goes on taking its turns */
 };
 
 int engine_open(struct channel *channel, struct sim_gpu *gpu);

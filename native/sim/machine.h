@@ -37,6 +37,7 @@ struct sim_runlist {
     struct sim_runner {
         unsigned seat, serial;
         uint64_t submitted_ns, done_ns; /* device time, summed over the seat's life */
+        int spins;                      /* it keeps its turns once that is done */
     } runners[SIM_SEATS];               /* the first is running */
 };
 
@@ -85,6 +86,7 @@ struct sim_machine {
     };
     unsigned gpu_count, npu_count;
     _Atomic unsigned instance_count;
+    _Atomic unsigned lottery; /* each period's utilisation is given to one process */
     struct sim_gpu gpus[SIM_DEVICES], instances[SIM_DEVICES];
     struct sim_npu npus[SIM_DEVICES];
     char ascend_version[32]; /* empty for a recent one */

@@ -2,7 +2,9 @@
 #include "engine.h"
 #include "nvml_sim.h"
 
-enum { KEPT_PERIODS = SIM_PERIODS - 8, PADDED_SAMPLES = 100 };
+#include <string.h>
+
+enum { KEPT_PERIODS = SIM_PERIODS - 8, LOTTERY_PERIODS = 10 * SECOND / SAMPLE_PERIOD_NS, PADDED_SAMPLES = 100 };
 
 EXPORT nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
                                                              nvmlProcessInfo_t *processes)
@@ -66,6 +68,34 @@ static unsigned pad(nvmlProcessUtilizationSample_t *samples, unsigned found, uns
     return (unsigned)most(found, least(room, PADDED_SAMPLES));
 }
 
+/* Evenly spread, and the same for everyone who asks about that period. */
+static uint64_t ticket_for(const struct sim_gpu *gpu, uint64_t period)
+{
+    return scramble(period * SIM_DEVICES + gpu->minor);
+}
+
+/* The kernel driver notes how busy the GPU was in a period, and the one process that was running at an instant of it.
+ * So a period's whole busy time goes to one process, drawn by its share. */
+static void draw_lots(struct sim_gpu *gpu, uint64_t first, uint64_t last, struct seat_sample won[SIM_SEATS])
+{
+    memset(won, 0, SIM_SEATS * sizeof *won);
+    for (uint64_t period = first; period <= last; period++) {
+        struct seat_sample seats[SIM_SEATS];
+        engine_sample(gpu, period, period, seats);
+        uint64_t busy_ns = 0;
+        for (unsigned seat = 0; seat < SIM_SEATS; seat++)
+            busy_ns += seats[seat].busy_ns;
+        if (!busy_ns)
+            continue;
+        uint64_t ticket = ticket_for(gpu, period) % busy_ns;
+        unsigned winner = 0;
+        while (ticket >= seats[winner].busy_ns)
+            ticket -= seats[winner++].busy_ns;
+        won[winner].busy_ns += busy_ns;
+        won[winner].last_period = period;
+    }
+}
+
 /* One sample for each process that was busy, in whole percents, averaged over the periods that ended after `seen_us`.
  * It is stamped with the end of the process's last busy period, in microseconds since 1970. */
 EXPORT nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t *samples,
@@ -74,11 +104,15 @@ EXPORT nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlPro
     WITH_GPU_OR_INSTANCE(device, count != NULL);
     SUPPORTED_IF(!gpu->mig && !gpu->parent);
     uint64_t newest = engine_newest_period(), first = newest + 1;
+    uint64_t kept = machine->lottery ? LOTTERY_PERIODS : KEPT_PERIODS;
 #define STAMP_US(period) ((machine->boot_time_ns + ((period) + 1) * SAMPLE_PERIOD_NS) / US)
-    while (first > machine->started_ns / SAMPLE_PERIOD_NS && newest + 1 - first < KEPT_PERIODS && STAMP_US(first - 1) > seen_us)
+    while (first > machine->started_ns / SAMPLE_PERIOD_NS && newest + 1 - first < kept && STAMP_US(first - 1) > seen_us)
         first--;
     struct seat_sample seats[SIM_SEATS];
-    engine_sample(gpu, first, newest, seats);
+    if (machine->lottery)
+        draw_lots(gpu, first, newest, seats);
+    else
+        engine_sample(gpu, first, newest, seats);
     uint64_t window_ns = most(1, newest + 1 - first) * SAMPLE_PERIOD_NS;
     unsigned room = samples ? *count : 0, found = 0;
     for (unsigned seat = 0; seat < SIM_SEATS; seat++) {

@@ -2,6 +2,7 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from typing import get_args
 
 import click
 
@@ -10,6 +11,7 @@ from aliquot.cli.inputs import WRAPPER, program_argument
 from aliquot.host.child import run_child
 from aliquot.model.errors import located
 from aliquot.sim import Machine
+from aliquot.sim.gpus import SampleModel
 from aliquot.sim.models import MODELS
 
 
@@ -22,7 +24,13 @@ from aliquot.sim.models import MODELS
     shell_complete=completers.models,
     help=f"Counts and models, from: {', '.join(MODELS)}.",
 )
-def command(program: tuple[str, ...], devices: str) -> None:
+@click.option(
+    "--samples",
+    type=click.Choice(get_args(SampleModel)),
+    default="exact",
+    help="How NVML divides each period's utilisation: by true shares, or all to one process, as real drivers seem to.",
+)
+def command(program: tuple[str, ...], devices: str, samples: SampleModel) -> None:
     """Run a program on a machine with simulated accelerators.
 
     \b
@@ -32,5 +40,6 @@ def command(program: tuple[str, ...], devices: str) -> None:
     with tempfile.TemporaryDirectory(prefix="aliquot-sim-", ignore_cleanup_errors=True) as folder:
         with located("--devices"):
             machine = Machine.create(Path(folder), devices)
+        machine.set_samples(samples)
         status = run_child(program, machine.environment(os.environ))
     sys.exit(status)

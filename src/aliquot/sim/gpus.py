@@ -2,10 +2,13 @@
 
 import ctypes
 import uuid
+from typing import Literal
 
 from aliquot.model.errors import InputError
 from aliquot.sim.models import MODELS, GpuModel
 from aliquot.sim.state import State, identity
+
+SampleModel = Literal["exact", "lottery"]
 
 _FIRST_INSTANCE_ID = {1: 7, 2: 3, 3: 1, 4: 1, 7: 0}  # by slices, as an A100 numbers them
 
@@ -26,6 +29,10 @@ class Gpus(State):
         With `padded`, nonsense follows the processes' utilisation samples, as with some real drivers.
         """
         self._call("sim_set_gpu", index, lost, mig, needs_reset, hung, padded)
+
+    def set_samples(self, model: SampleModel) -> None:
+        """How NVML divides a period's utilisation: by each process's true share, or all to one, drawn by share."""
+        self._call("sim_set_lottery", model == "lottery")
 
     def set_temperature(self, index: int, celsius: int | None) -> None:
         """With None it follows the load again."""
