@@ -27,6 +27,17 @@ static CUresult call_driver(struct creation c)
     }
 }
 
+/* An allocation tells us from our neighbours, and freeing it waits for the GPU. So this is done before any work. */
+static CUresult create_and_identify(struct creation creation, const struct slice *slice)
+{
+    CUresult result = call_driver(creation);
+    if (result == CUDA_SUCCESS && !host_pid() && DRIVER(cuCtxPushCurrent_v2, *creation.out) == CUDA_SUCCESS) {
+        find_host_pid(slice);
+        DRIVER(cuCtxPopCurrent_v2, &(CUcontext){0});
+    }
+    return result;
+}
+
 static void keep_newcomers(struct processes *after, const struct processes *before)
 {
     unsigned kept = 0;
@@ -34,7 +45,8 @@ static void keep_newcomers(struct processes *after, const struct processes *befo
         unsigned old = 0;
         while (old < before->count && before->all[old].pid != after->all[at].pid)
             old++;
-        if (old == before->count)
+        bool may_be_ours = !host_pid() || after->all[at].pid == host_pid();
+        if (old == before->count && may_be_ours)
             after->all[kept++] = after->all[at];
     }
     after->count = kept;
@@ -60,7 +72,7 @@ static CUresult create_watching(struct creation creation, const struct slice *sl
     if (!lists)
         return CUDA_ERROR_OUT_OF_MEMORY;
     bool listed = list_processes(slice, before);
-    CUresult result = call_driver(creation);
+    CUresult result = create_and_identify(creation, slice);
     if (result == CUDA_SUCCESS && listed && list_processes(slice, after)) {
         keep_newcomers(after, before);
         note_candidates(slice, after);
@@ -105,7 +117,7 @@ static CUresult create_charged(struct creation creation, const struct slice *sli
         return refuse(slice, *bytes);
     /* The meter wants to know which of the host's process ids is ours. */
     bool watching = is_capped(slice) && !devices[slice->index].contexts;
-    CUresult result = watching ? create_watching(creation, slice, &(uint64_t){0}) : call_driver(creation);
+    CUresult result = watching ? create_watching(creation, slice, &(uint64_t){0}) : create_and_identify(creation, slice);
     if (result != CUDA_SUCCESS)
         credit(slice, *bytes);
     return result;
@@ -125,6 +137,7 @@ static CUresult create(struct creation creation)
     if (result == CUDA_SUCCESS && !exists) {
         track((struct tracked){CONTEXT, (uintptr_t)*creation.out, bytes, slice, .context = *creation.out});
         devices[slice->index].contexts++;
+        overhead_add_context(slice, *creation.out);
     }
     if (result == CUDA_SUCCESS && creation.call == PRIMARY) {
         devices[slice->index].primary = *creation.out;
@@ -137,9 +150,12 @@ static CUresult create(struct creation creation)
 static void ended(CUcontext context)
 {
     struct tracked charged;
-    if (find_tracked(CONTEXT, (uintptr_t)context, &charged))
-        devices[charged.slice->index].contexts--;
+    bool was_charged = find_tracked(CONTEXT, (uintptr_t)context, &charged);
     release_context(context);
+    if (was_charged) {
+        devices[charged.slice->index].contexts--;
+        overhead_forget_context(charged.slice, context);
+    }
 }
 
 static CUresult end_primary(CUresult (*const *call)(CUdevice), CUdevice device, bool releasing)

@@ -15,6 +15,7 @@ static struct {
     _Atomic uint64_t asking[ROWS]; /* bytes that a process is about to add to its row, or to give up on */
 } *_Atomic file;
 static int fd = -1, own_row = -1;
+static uint64_t ever_charged[MAX_SLICES];
 
 static void map_file(void)
 {
@@ -84,6 +85,7 @@ static void answer(const struct slice *slice, uint64_t granted_bytes)
 {
     file->rows[own_row][slice->index] += granted_bytes;
     file->asking[own_row] = 0;
+    ever_charged[slice->index] += granted_bytes;
 }
 
 /* With no system call. Of two processes that ask at once, at least one sees the other, so both can't take the last
@@ -160,6 +162,14 @@ uint64_t used_bytes(const struct slice *slice)
     uint64_t total = file ? held_by_the_living(slice) : 0;
     unlock(COUNTERS_LOCK);
     return least(total, slice->memory_bytes);
+}
+
+struct own_charges own_charges(const struct slice *slice)
+{
+    lock(COUNTERS_LOCK);
+    struct own_charges charges = {own_row >= 0 ? file->rows[own_row][slice->index] : 0, ever_charged[slice->index]};
+    unlock(COUNTERS_LOCK);
+    return charges;
 }
 
 void counters_lock_measuring(bool locked)

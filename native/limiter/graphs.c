@@ -47,6 +47,10 @@ static CUresult instantiated(CUresult result, const CUgraphExec *out, CUgraph gr
     size_t count = 0;
     if (result != CUDA_SUCCESS || !limiting() || DRIVER(cuGraphGetNodes, graph, NULL, &count) != CUDA_SUCCESS)
         return result;
+    if (!overhead_fits()) {
+        cuGraphExecDestroy(*out);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
     forget(*out); /* An earlier exec with this address may have ended with its context. */
     struct tracked exec = {.kind = EXEC, .key = (uintptr_t)*out};
     CUgraphNode *nodes = calloc(count + 1, sizeof *nodes);
@@ -59,6 +63,7 @@ static CUresult instantiated(CUresult result, const CUgraphExec *out, CUgraph gr
         track(exec);
         execs_with_memory++;
     }
+    expect_overhead_anywhere(0); /* Its first launch uploads it. */
     return result;
 }
 
@@ -122,7 +127,9 @@ CUresult cuGraphInstantiateWithParams_ptsz(CUgraphExec *out, CUgraph graph, CUDA
 CUresult cuGraphUpload(CUgraphExec exec, CUstream stream)
 {
     limiting();
-    return run_graph(real.cuGraphUpload, exec, stream);
+    CUresult result = run_graph(real.cuGraphUpload, exec, stream);
+    expect_overhead_anywhere(0);
+    return result;
 }
 
 CUresult cuGraphUpload_ptsz(CUgraphExec exec, CUstream stream)
@@ -134,5 +141,7 @@ CUresult cuGraphExecDestroy(CUgraphExec exec)
 {
     limiting();
     forget(exec);
-    return DRIVER(cuGraphExecDestroy, exec);
+    CUresult result = DRIVER(cuGraphExecDestroy, exec);
+    expect_overhead_anywhere(0);
+    return result;
 }

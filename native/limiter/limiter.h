@@ -106,6 +106,10 @@ uint64_t job_id(void);
 bool counters_charge(const struct slice *slice, uint64_t bytes, bool even_over_limit);
 void credit(const struct slice *slice, uint64_t bytes);
 uint64_t used_bytes(const struct slice *slice);
+struct own_charges {
+    uint64_t held_bytes, ever_bytes; /* this process's now, and the sum of all that it has been charged */
+};
+struct own_charges own_charges(const struct slice *slice);
 void counters_lock_measuring(bool locked);
 void counters_after_fork(void);
 
@@ -129,7 +133,11 @@ void release_context(CUcontext context);
 
 /* pools.c and graphs.c */
 bool charge(const struct slice *slice, uint64_t bytes);
+/* The same, for memory that the driver is about to take. If it is charged, follow with `end_moving`. */
+bool charge_moving(const struct slice *slice, uint64_t bytes);
 void settle_pools(void);
+/* Brings the pools' charges and then the overhead's up to date. Returns whether the overhead has grown. */
+bool settle_overhead(const struct slice *slice);
 CUresult with_graph_memory(const struct tracked *exec, CUresult (*call)(CUgraphExec, CUstream), CUstream stream);
 CUresult run_graph(CUresult (*call)(CUgraphExec, CUstream), CUgraphExec exec, CUstream stream);
 
@@ -142,6 +150,29 @@ struct processes {
 bool list_processes(const struct slice *slice, struct processes *out);
 unsigned read_samples(const struct slice *slice, uint64_t after_us, nvmlProcessUtilizationSample_t *out, unsigned room);
 void *nvml_hook(const char *name, void **real_function);
+
+/* host_pid.c: this process's id in NVML's lists, or 0 if that isn't known. */
+unsigned host_pid(void);
+/* Call it with a new context current, before the program can use that. */
+void find_host_pid(const struct slice *slice);
+bool listed_bytes(const struct processes *list, unsigned pid, uint64_t *bytes);
+void host_pid_after_fork(void);
+
+/* overhead.c and modules.c: memory that the driver takes unasked. */
+bool overhead_is_due(const struct slice *slice, uint64_t wanted_bytes);
+/* For `settle_overhead`, under POOLS_LOCK. */
+bool measure_overhead(const struct slice *slice);
+/* Has the next allocation or synchronisation measure it. A kernel may need `stack_bytes` for each thread. */
+void expect_overhead(const struct slice *slice, uint64_t stack_bytes);
+void expect_overhead_anywhere(uint64_t stack_bytes);
+/* False if the current context's has just grown past the limit. */
+bool overhead_fits(void);
+/* Around the time in which bytes are charged, and the driver may or may not hold them. */
+void begin_moving(const struct slice *slice, uint64_t bytes);
+void end_moving(const struct slice *slice, uint64_t bytes);
+void overhead_add_context(const struct slice *slice, CUcontext handle);
+void overhead_forget_context(const struct slice *slice, CUcontext handle);
+void overhead_after_fork(void);
 
 /* meter.c */
 struct launch {

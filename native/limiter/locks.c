@@ -7,7 +7,8 @@
 #include <sys/stat.h>
 
 static pthread_mutex_t locks[LOCK_COUNT] = {[0 ... LOCK_COUNT - 1] = PTHREAD_MUTEX_INITIALIZER};
-static __thread unsigned held, held_at_fork;
+/* A preloaded library can use the model that needs no call for each access. */
+static __thread __attribute__((tls_model("initial-exec"))) unsigned held, held_at_fork;
 
 void lock(enum lock which)
 {
@@ -38,6 +39,7 @@ static void unlock_all(void)
 static void in_child(void)
 {
     counters_after_fork();
+    overhead_after_fork();
     meter_after_fork();
     unlock_all();
 }

@@ -13,7 +13,7 @@ static bool reserve(struct tracked *item, enum kind kind, uint64_t bytes)
     *item = (struct tracked){.kind = kind, .bytes = footprint(bytes), .slice = limiting() ? current_slice() : NULL};
     if (item->slice)
         DRIVER(cuCtxGetCurrent, &item->context);
-    return !item->slice || charge(item->slice, item->bytes);
+    return !item->slice || charge_moving(item->slice, item->bytes);
 }
 
 static CUresult commit(struct tracked item, CUresult result, const void *key)
@@ -24,6 +24,7 @@ static CUresult commit(struct tracked item, CUresult result, const void *key)
     } else if (item.slice) {
         credit(item.slice, item.bytes);
     }
+    end_moving(item.slice, item.bytes);
     return result;
 }
 
@@ -33,6 +34,7 @@ static struct tracked take_out(enum kind kind, uint64_t key)
     struct tracked item = {0};
     if (limiting())
         untrack(kind, key, &item);
+    begin_moving(item.slice, item.bytes);
     return item;
 }
 
@@ -44,6 +46,7 @@ static CUresult released(struct tracked item, CUresult result)
         credit(item.slice, item.bytes);
     else
         track(item);
+    end_moving(item.slice, item.bytes);
     return result;
 }
 
@@ -69,6 +72,8 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *out, size_t *pitch, size_t width, size_
     CUresult result = DRIVER(cuMemAllocPitch_v2, out, pitch, width, height, element);
     uint64_t actual = result == CUDA_SUCCESS && item.slice ? footprint(times(*pitch, height)) : 0;
     if (actual > item.bytes && charge(item.slice, actual - item.bytes)) {
+        begin_moving(item.slice, actual);
+        end_moving(item.slice, item.bytes);
         item.bytes = actual;
     } else if (actual > item.bytes) {
         DRIVER(cuMemFree_v2, *out);
@@ -160,7 +165,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t bytes, const CUme
         return CUDA_ERROR_INVALID_DEVICE;
     if (limiting() && on_device)
         item.slice = slice_of(where->location.id);
-    if (item.slice && !charge(item.slice, item.bytes))
+    if (item.slice && !charge_moving(item.slice, item.bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
     lock(POOLS_LOCK); /* so that a handle's value isn't reused between the driver's release and ours */
     CUresult result = commit(item, DRIVER(cuMemCreate, out, bytes, where, flags), out);
@@ -229,7 +234,7 @@ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
     CUresult result = DRIVER(cuMemGetInfo_v2, free_bytes, total_bytes);
     if (result != CUDA_SUCCESS || !slice)
         return result;
-    settle_pools();
+    settle_overhead(slice);
     if (free_bytes)
         *free_bytes = least(*free_bytes, slice->memory_bytes - used_bytes(slice));
     if (total_bytes)

@@ -85,6 +85,23 @@ static void leave(CUstreamCaptureMode mode)
     unlock(POOLS_LOCK);
 }
 
+/* What a pool has given back and is still charged for would hide as much overhead. */
+static bool settle_all(const struct slice *slice)
+{
+    for (struct pool *pool = pools; pool; pool = pool->next)
+        if (pool->slice == slice)
+            settle(pool, true);
+    return measure_overhead(slice);
+}
+
+bool settle_overhead(const struct slice *slice)
+{
+    CUstreamCaptureMode mode = enter();
+    bool grown = settle_all(slice);
+    leave(mode);
+    return grown;
+}
+
 bool charge(const struct slice *slice, uint64_t bytes)
 {
     bool charged = counters_charge(slice, bytes, false);
@@ -93,6 +110,17 @@ bool charge(const struct slice *slice, uint64_t bytes)
         charged = charge_trimming(slice, bytes);
         leave(mode);
     }
+    return charged;
+}
+
+bool charge_moving(const struct slice *slice, uint64_t bytes)
+{
+    if (overhead_is_due(slice, bytes))
+        settle_overhead(slice);
+    begin_moving(slice, bytes);
+    bool charged = charge(slice, bytes);
+    if (!charged)
+        end_moving(slice, bytes);
     return charged;
 }
 
@@ -135,6 +163,8 @@ static CUresult allocate(CUdeviceptr *out, size_t bytes, struct pool *pool, CUst
         uint64_t spare = pool->charged - least(pool->charged, attribute_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, 0));
         /* If that is refused the pool has been trimmed, and has no spare to count on. */
         uint64_t growth = round_up(bytes - least(bytes, spare), CHUNK_BYTES);
+        if (overhead_is_due(pool->slice, growth))
+            settle_all(pool->slice);
         if (growth && !counters_charge(pool->slice, growth, false)) {
             if (!expect_growth(pool, round_up(bytes, CHUNK_BYTES)))
                 return CUDA_ERROR_OUT_OF_MEMORY;
@@ -238,6 +268,8 @@ CUresult with_graph_memory(const struct tracked *exec, CUresult (*call)(CUgraphE
     /* Graphs that free all they allocate take turns in the same memory. One that doesn't can be run again only once
      * its leftovers are freed, by the program or by the launch itself, and it gets the same addresses. */
     bool in_place = pool && (!pool->holds_leftovers || pool->last_exec == exec->key) && pool->charged >= exec->bytes;
+    if (overhead_is_due(exec->slice, in_place ? 0 : exec->bytes))
+        settle_all(exec->slice);
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
     if (pool && expect_growth(pool, in_place ? 0 : exec->bytes)) {
         result = call((CUgraphExec)(uintptr_t)exec->key, stream);
@@ -249,10 +281,15 @@ CUresult with_graph_memory(const struct tracked *exec, CUresult (*call)(CUgraphE
     return result;
 }
 
-/* These are the moments at which a pool gives memory back, and the job's other processes must hear of it. */
+/* These are the moments at which a pool gives memory back, or a launch is seen to have taken some. The job's other
+ * processes must hear of it. */
 static CUresult then_settle(CUresult result)
 {
     settle_pools();
+    const struct grant *all = grant();
+    for (const struct slice *slice = all->slices; slice < all->slices + all->count; slice++)
+        if (overhead_is_due(slice, 0))
+            settle_overhead(slice);
     return result;
 }
 
