@@ -8,6 +8,7 @@ from aliquot.model.catalog import ALIASES, CHIPS, Chip
 from aliquot.model.device import NVIDIA, Device
 
 CorePolicy = Literal["burst", "hard", "off"]
+GpuNames = Literal["uuid", "cdi"]  # how NVIDIA_VISIBLE_DEVICES names a GPU: GPU-a, or runtime.nvidia.com/gpu=GPU-a
 
 
 class Resources(Struct, frozen=True):
@@ -104,6 +105,9 @@ class Config(Struct, frozen=True):
     core_policy: CorePolicy = "hard"
     offer: Offer = Offer()
     node_offers: dict[str, Offer] = {}
+    gpu_names: GpuNames | None = None  # None: each node's agent chooses
+    node_gpu_names: dict[str, GpuNames | None] = {}
+    avoids_failing_runtimes: bool = True
 
     @property
     def chips(self) -> dict[str, Chip]:
@@ -115,3 +119,6 @@ class Config(Struct, frozen=True):
 
     def offer_on(self, node: str | None) -> Offer:
         return self.node_offers.get(node or "", self.offer)
+
+    def gpu_names_on(self, node: str) -> GpuNames | None:
+        return self.node_gpu_names.get(node, self.gpu_names)

@@ -45,8 +45,12 @@ class _Inventory(Struct):
     devices: Annotated[tuple[Device, ...], Meta(max_length=MAX_DEVICES)]
 
 
-def encode_inventory(devices: tuple[Device, ...]) -> str:
-    return msgspec.json.encode(_Inventory(INVENTORY_VERSION, devices)).decode()
+def encode_inventory(devices: tuple[Device, ...], hand_offs: Struct | None = None) -> str:
+    """`hand_offs` is the agent's report on the node's container runtime. Readers that don't know it pass over it."""
+    inventory: dict[str, object] = {"version": INVENTORY_VERSION, "devices": devices}
+    if hand_offs is not None:
+        inventory["hand_offs"] = hand_offs
+    return msgspec.json.encode(inventory).decode()
 
 
 def decode_inventory(text: str) -> tuple[Device, ...]:

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from aliquot.model.catalog import CHIPS, Chip, Template
-from aliquot.model.config import NVIDIA_RESOURCES, Config, CorePolicy, Kind, Offer, Resources
+from aliquot.model.config import NVIDIA_RESOURCES, Config, CorePolicy, GpuNames, Kind, Offer, Resources
 from aliquot.model.device import NVIDIA, Natural, Positive
 from aliquot.model.documents import convert, load_documents
 from aliquot.model.errors import InputError, located, suggestion
@@ -96,6 +96,9 @@ class _AscendNode(Struct, forbid_unknown_fields=True):  # or plan's nodes file w
 class _Ours(Struct, forbid_unknown_fields=True, rename="camel"):
     aliases: dict[_Word, str] = {}
     ascend_runtime_class_name: str = ""
+    gpu_names: Literal["auto", GpuNames] | None = None
+    gpu_names_by_node: dict[str, Literal["auto", GpuNames]] = {}
+    avoid_failing_runtimes: bool | None = None
 
 
 class _File(Struct):
@@ -111,7 +114,7 @@ def parse_config(files: Iterable[tuple[str, bytes]]) -> Config:
     parts = [part for name, data in files for part in _read(name, data)]
     config = Config()
     # Overrides and aliases refer to what the device sections define, whichever file came first.
-    for apply in (_with_nvidia, _with_chips, _with_nodes, _with_ours):
+    for apply in (_with_nvidia, _with_chips, _with_nodes, _with_ours, _with_hand_off):
         for place, part in parts:
             with located(place):
                 config = apply(config, part)
@@ -270,3 +273,15 @@ def _with_ours(config: Config, file: _File) -> Config:
         for word, kind in config.kinds.items()
     }
     return replace(config, kinds=kinds, aliases=aliases)
+
+
+def _with_hand_off(config: Config, file: _File) -> Config:
+    ours = file.aliquot
+    if ours.gpu_names is not None:
+        config = replace(config, gpu_names=None if ours.gpu_names == "auto" else ours.gpu_names)
+    if ours.avoid_failing_runtimes is not None:
+        config = replace(config, avoids_failing_runtimes=ours.avoid_failing_runtimes)
+    by_node = dict(config.node_gpu_names)
+    for node, names in ours.gpu_names_by_node.items():
+        by_node[node] = None if names == "auto" else names
+    return replace(config, node_gpu_names=by_node)
