@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static struct device devices[SIM_DEVICES];
 static int device_count;
@@ -27,7 +28,7 @@ static struct sim_gpu *gpu_named(struct sim_machine *machine, const char *name)
     char *end;
     unsigned long index = strtoul(name, &end, 10);
     if (end != name && !*end)
-        return index < machine->gpu_count ? &machine->gpus[index] : NULL;
+        return index < (unsigned long)device_count ? devices[index].gpu : NULL;
     return strlen(name) > 4 ? sim_by_uuid(machine, name, strlen(name)) : NULL;
 }
 
@@ -55,11 +56,23 @@ static void narrow(struct sim_machine *machine, const char *list)
         devices[device_count].gpu = kept[device_count];
 }
 
+/* A container finds only the GPUs whose device files it was given. Simulated ones are /dev/null under other names. */
+static int has_device_file(const struct sim_gpu *gpu)
+{
+    struct stat control, null, own;
+    if (stat("/dev/nvidiactl", &control) != 0 || stat("/dev/null", &null) != 0 || control.st_rdev != null.st_rdev)
+        return 1; /* No container runtime has chosen among the simulated GPUs. */
+    char path[32];
+    snprintf(path, sizeof path, "/dev/nvidia%u", gpu->minor);
+    return stat(path, &own) == 0;
+}
+
 static void start(void)
 {
     struct sim_machine *machine = sim_beside_library();
-    for (; machine && device_count < (int)machine->gpu_count; device_count++)
-        devices[device_count].gpu = &machine->gpus[device_count];
+    for (unsigned at = 0; machine && at < machine->gpu_count; at++)
+        if (has_device_file(&machine->gpus[at]))
+            devices[device_count++].gpu = &machine->gpus[at];
     if (machine && getenv("CUDA_VISIBLE_DEVICES"))
         narrow(machine, getenv("CUDA_VISIBLE_DEVICES"));
     for (int at = 0; at < device_count; at++)
