@@ -1,5 +1,6 @@
 /* Programs reach the driver by linking to it, through dlsym, or through cuGetProcAddress. This covers the last two. */
 #include "limiter.h"
+#include "trampoline.h"
 
 #include <dlfcn.h>
 #include <string.h>
@@ -54,16 +55,21 @@ static const struct driver_call *hooked_call(const char *symbol)
     return NULL;
 }
 
+void *hook_for(const char *name, void **original)
+{
+    const struct driver_call *call = hooked_call(name);
+    if (!call)
+        return nvml_hook(name, original);
+    if (!load_driver(false))
+        return NULL;
+    *original = function_in(&real, call);
+    return needed_hook(call);
+}
+
 static void *look_up_ours(void *handle, const char *name)
 {
     const struct driver_call *call = hooked_call(name);
-    void *original = NULL, *hook = NULL;
-    if (!call) {
-        hook = nvml_hook(name, &original);
-    } else if (load_driver(false)) {
-        original = function_in(&real, call);
-        hook = needed_hook(call);
-    }
+    void *original = NULL, *hook = hook_for(name, &original);
     /* Last, so that dlerror reports on this. Our own export must not be found where the driver has none. */
     void *found = real_dlsym()(handle, name);
     if (!original && found == (call ? exported_hook(call) : hook))
@@ -76,39 +82,20 @@ static bool is_ours(const char *name)
     return name[0] == 'c' ? hooked_call(name) != NULL : nvml_hook(name, NULL) != NULL;
 }
 
-/* Which function is to answer a dlsym call. */
-__attribute__((used, no_sanitize("address", "thread", "undefined"))) dlsym_function *route_dlsym(void *handle, const char *name)
+UNSANITIZED static bool may_be_hooked(const char *name)
 {
-    bool maybe = handle != RTLD_NEXT && name && ((name[0] == 'c' && name[1] == 'u') || (name[0] == 'n' && name[1] == 'v'));
+    return (name[0] == 'c' && name[1] == 'u') || (name[0] == 'n' && name[1] == 'v');
+}
+
+/* Which function is to answer a dlsym call. */
+__attribute__((used)) UNSANITIZED dlsym_function *route_dlsym(void *handle, const char *name)
+{
+    cover_deep_libraries();
+    bool maybe = handle != RTLD_NEXT && name && may_be_hooked(name);
     return maybe && is_ours(name) ? look_up_ours : real_dlsym();
 }
 
-/* dlsym finds RTLD_NEXT and RTLD_DEFAULT's scope from its return address, so it has to be reached by a jump. */
-__asm__(".pushsection .text\n"
-        ".globl dlsym\n"
-        ".type dlsym, %function\n"
-        ".p2align 4\n"
-        "dlsym:\n"
-#if defined __x86_64__
-        "endbr64\n"
-        "push %rdi; push %rsi; push %rsi\n"
-        "call route_dlsym\n"
-        "pop %rsi; pop %rsi; pop %rdi\n"
-        "jmp *%rax\n"
-#elif defined __aarch64__
-        "hint 34\n" /* a landing pad for branch target identification */
-        "stp x29, x30, [sp, -32]!\n"
-        "stp x0, x1, [sp, 16]\n"
-        "bl route_dlsym\n"
-        "mov x16, x0\n"
-        "ldp x0, x1, [sp, 16]\n"
-        "ldp x29, x30, [sp], 32\n"
-        "br x16\n"
-#else
-#error "dlsym needs a trampoline for this architecture"
-#endif
-        ".size dlsym, . - dlsym\n"
-        ".popsection\n");
+TRAMPOLINE(dlsym);
 
 /* The driver has chosen among a function's versions. Ask it for each that we know, to learn which this one is. */
 static CUresult substitute(CUresult result, const char *name, void **function, int version)

@@ -1,0 +1,105 @@
+"""Libraries opened with RTLD_DEEPBIND look in their own dependencies before they look in the preloaded limiter."""
+
+import subprocess
+
+import pytest
+
+from aliquot.model.native import NATIVE_DIR
+from tests.helpers import ROOT
+
+pytestmark = pytest.mark.simulator_only
+
+DRIVERS = [NATIVE_DIR / "libcuda.so.1", NATIVE_DIR / "libnvidia-ml.so.1"]
+BUILDS = {
+    "linked": ["-DLINKED", "-Wl,-z,lazy", *DRIVERS],
+    "hardened": ["-DLINKED", "-fno-plt", "-Wl,-z,now,-z,relro", *DRIVERS],
+    "lookups": ["-Wl,-z,now,-z,relro"],
+}
+LOOKUP_ROUTES = ["constructor", "call", "cuGetProcAddress", "cuGetProcAddress_v2", "RTLD_DEFAULT", "NVML"]
+LINKED_ROUTES = [*LOOKUP_ROUTES, "table", "RTLD_NEXT", "lazy call"]
+
+
+def compile_c(output, *arguments, source=None):
+    flags = ["-D_GNU_SOURCE", "-Wall", "-Werror", "-I", ROOT / "native/include"]
+    inputs = ["-xc", "-", "-xnone"] if source else []
+    subprocess.run(["cc", *flags, *inputs, *arguments, "-ldl", "-o", output], input=source, text=True, check=True)
+
+
+def compile_library(output, *arguments, source=None):
+    compile_c(output, "-shared", "-fPIC", *arguments, source=source)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The program finds its libraries only through its own RUNPATH."""
+    folder = tmp_path_factory.mktemp("deep")
+    (folder / "lib").mkdir()
+    runpath = "-Wl,--enable-new-dtags,-rpath,$ORIGIN/lib"
+    compile_c(folder / "open_deep", ROOT / "tests/limiter/open_deep.c", "-rdynamic", runpath)
+    for name, flags in BUILDS.items():
+        compile_library(folder / f"lib/{name}.so", ROOT / "tests/limiter/deep.c", *flags)
+        compile_library(folder / f"lib/over-{name}.so", "-Wl,--no-as-needed", folder / f"lib/{name}.so")
+    return folder
+
+
+def results(job):
+    output, errors = job.finish()
+    assert errors == ""
+    return dict(line.split(": ") for line in output.splitlines())
+
+
+@pytest.mark.parametrize("build", BUILDS)
+@pytest.mark.parametrize(
+    ("library", "earlier"),
+    [("{}.so", []), ("over-{}.so", []), ("{}.so", ["libcuda.so.1"])],
+    ids=["itself", "as a dependency", "after the driver"],
+)
+def test_every_route_is_limited(lab, folder, build, library, earlier):
+    job = lab.start("--memory 2Gi", folder / "open_deep", library.format(build), "allocate", *earlier)
+    assert results(job) == dict.fromkeys(LOOKUP_ROUTES if build == "lookups" else LINKED_ROUTES, "limited")
+
+
+def test_their_launches_are_capped(new_lab, folder):
+    """A busy machine can only lower the figure, and with no cap it is near 100."""
+    jobs = [
+        new_lab("1xT4").start("--memory 2Gi --cores 10", folder / "open_deep", f"{build}.so", "burn")
+        for build in BUILDS
+    ]
+    assert [int(results(job)["busy"]) < 25 for job in jobs] == [True] * len(BUILDS)
+
+
+def test_they_bind_to_all_else_as_without_the_limiter(lab, folder):
+    source = r"""
+        #include <dlfcn.h>
+        #include <stdio.h>
+        const char *whose(void) { return "its own"; }
+        const char *cuMemFree_v2(void) { return "its own"; }
+        void report(void) {
+            const char *(*by_default)(void) = dlsym(RTLD_DEFAULT, "whose");
+            printf("call: %s\nRTLD_DEFAULT: %s\n", whose(), by_default());
+            printf("a driver's name: %s\n", cuMemFree_v2());
+            printf("its RUNPATH: %s\n", dlopen("beside.so", RTLD_NOW) ? "kept" : "lost");
+            printf("missing: %s\n", !dlsym(RTLD_DEFAULT, "nothing") && dlerror() ? "reported" : "unreported");
+        }
+    """
+    (folder / "lib/own").mkdir()
+    compile_library(folder / "lib/own/beside.so", source="int nothing_much;")
+    runpath = "-Wl,--enable-new-dtags,-rpath,$ORIGIN/own"
+    compile_library(folder / "lib/own.so", runpath, "-Wl,--no-as-needed", *DRIVERS, source=source)
+    command = [folder / "open_deep", "own.so", "report"]
+    expected = {"call": "its own", "RTLD_DEFAULT": "its own", "a driver's name": "its own"}
+    expected |= {"its RUNPATH": "kept", "missing": "reported"}
+    assert results(lab.spawn(command)) == expected
+    assert results(lab.start("--memory 2Gi", *command)) == expected
+
+
+def test_a_library_that_is_missing_is_reported_and_the_driver_is_not_loaded_for_others(lab, folder):
+    errors = lab.start("--memory 2Gi", folder / "open_deep", "absent.so", "report").finish(2)[1]
+    assert "absent.so: cannot open shared object file" in errors
+    source = """
+        #include <dlfcn.h>
+        #include <stdio.h>
+        void report(void) { printf("driver: %s", dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) ? "loaded" : "no"); }
+    """
+    compile_library(folder / "lib/plain.so", source=source)
+    assert results(lab.start("--memory 2Gi", folder / "open_deep", "plain.so", "report")) == {"driver": "no"}
