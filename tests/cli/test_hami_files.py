@@ -1,6 +1,7 @@
 """HAMi's own examples and ConfigMaps, unchanged."""
 
 import pytest
+from msgspec.structs import replace
 
 from aliquot.model.config import Config
 from aliquot.model.documents import load_documents
@@ -24,7 +25,7 @@ EXPECTED = {
     "dynamic_mig_example": ["nvidia.com/vgpu-mode: mig is not supported"],
     "example": ["gpu-0/1 3000 0 None"],
     "job-310P": ["310P-0/0 3072 12 vir01"],
-    "job-910B2": ["910B2-0/0 8192 12 vir03_1c_8g"],
+    "job-910B2": ["910B2-0/0 16384 25 vir06_1c_16g"],
     "job-910B3": ["910B3-0/0 16384 25 vir05_1c_16g"],
     "job-910C": ["910C-0/0 16384 25 vir05_1c_16g"],
     "mig_example": ["nvidia.com/mig-3g.20gb: MIG is not supported"],
@@ -56,8 +57,11 @@ def test_every_example(version):
             assert devices == expected or (result["status"] == "refused" and expected in result["reason"]), file.name
 
 
-def test_the_built_in_catalog_is_hamis_current_one():
-    assert config("v2.10") == Config(core_policy="burst")
+def test_the_built_in_catalog_is_hamis_current_one_but_for_what_the_driver_contradicts():
+    hamis, ours = config("v2.10"), Config(core_policy="burst")
+    assert [word for word in ours.kinds if hamis.kinds[word] != ours.kinds[word]] == ["Ascend910A"]
+    assert replace(hamis, kinds=ours.kinds, warnings=()) == ours
+    assert ["vir03_1c_8g" in warning for warning in hamis.warnings] == [True]
 
 
 def test_an_older_config_keeps_its_own_template_names():

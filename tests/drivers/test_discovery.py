@@ -12,16 +12,19 @@ def devices(models, *options):
     ]
 
 
-def test_every_chip_is_found_as_the_catalog_has_it():
-    found = sorted(devices(",".join(chip.word for chip in CHIPS)), key=lambda device: device["kind"])
-    expected = sorted((chip.word, chip.allocatable_mib, chip.ai_cores, chip.ai_cpus, []) for chip in CHIPS)
+@pytest.mark.parametrize("of_950", [False, True])
+def test_every_chip_is_found_as_the_catalog_has_it(of_950):
+    chips = [chip for chip in CHIPS if ("950" in chip.name) == of_950]
+    found = sorted(devices(",".join(chip.word for chip in chips)), key=lambda device: device["kind"])
+    expected = sorted((chip.word, chip.allocatable_mib, chip.ai_cores, chip.ai_cpus, []) for chip in chips)
     assert [(d["kind"], d["memory_mib"], d["ai_cores"], d["ai_cpus"], d["notes"]) for d in found] == expected
     assert all("simulated" in device["model"] for device in found)
 
 
 def test_topology():
     found = devices("8xV100-32GB,2xT4,8xAscend910B3")
-    assert [d["group"] for d in found] == [0] * 4 + [4] * 4 + [None] * 2 + [0] * 4 + [1] * 4
+    assert [d["group"] for d in found] == [0] * 4 + [4] * 4 + [None] * 2 + [0] * 8
+    assert [d["group"] for d in devices("16xAscend910B2C")] == [0] * 8 + [1] * 8
     assert [d["numa"] for d in found[:10]] == [0] * 5 + [1] * 5
 
 

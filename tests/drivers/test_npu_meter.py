@@ -85,5 +85,5 @@ tell([*others, repr(hung.exception())])
 """
     *others, error = simulated("2xAscend910B3", START + script)
     assert others == [[3, 3], 2, False]
-    assert error.startswith("DriverError")
+    assert error.startswith("DcmiError")
     assert "ioctl failed" in error

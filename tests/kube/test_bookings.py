@@ -145,7 +145,10 @@ def test_one_core_slices_may_keep_their_groups_when_others_leave():
     assert world.filter(world.pods["large"]).nodes == ["n"]
 
 
-@pytest.mark.parametrize(("surplus", "fits"), [(("vir04",), True), (("vir04", "vir02"), False), (("vir02_1c",), False)])
+@pytest.mark.parametrize(
+    ("surplus", "fits"),
+    [(("vir04",), True), (("vir04", "vir02"), False), (("vir02_1c",), True), (("vir_unknown",), False)],
+)
 def test_surplus_vnpus_are_used_capacity(surplus, fits):
     world = World(node_object("n", "Ascend310P", 1, surplus=surplus))
     assert (world.schedule(pod(npu("310P", memory=6144))) == "n") == fits

@@ -38,7 +38,7 @@ def test_a_sound_node_passes_and_each_fault_has_its_fix(new_lab, tmp_path):
         checks = json.loads(lab.aliquot("doctor", "--node", "--host-root", root, "--json", *flags, status=status)[0])[
             "checks"
         ]
-        assert (len(checks), all(bool(check["fix"]) == (check["status"] != "ok") for check in checks)) == (7, True)
+        assert (len(checks), all(bool(check["fix"]) == (check["status"] != "ok") for check in checks)) == (8, True)
         return {check["name"]: check["status"] for check in checks if check["status"] != "ok"}
 
     assert troubles(status=0) == {}
@@ -49,6 +49,7 @@ def test_a_sound_node_passes_and_each_fault_has_its_fix(new_lab, tmp_path):
     lab.machine.set_gpu(0, needs_reset=True)
     assert troubles(status=1) == {
         "DCGM": "warning",
+        "vNPUs": "warning",
         **dict.fromkeys(("Ascend driver", "vNPU mode", "devices"), "failed"),
     }
 

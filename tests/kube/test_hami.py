@@ -56,6 +56,24 @@ def test_a_record_is_counted(limits, annotations, expected):
 
 
 @pytest.mark.parametrize(
+    ("chip", "memory_mib", "cores", "template"),
+    [("910B2", 8192, 12, "vir03_1c_8g"), ("910A", 2184, 6, "vir02"), ("910A", 17476, 50, "vir16")],
+)
+def test_a_template_that_we_would_not_have_given_is_counted(chip, memory_mib, cores, template):
+    annotations = {
+        f"hami.io/Ascend{chip}-devices-allocated": f"a,Ascend{chip},{memory_mib},0:;",
+        f"huawei.com/Ascend{chip}": json.dumps([{"UUID": "a", "temp": template}]),
+    }
+    assert held(placed(npu(chip, memory=memory_mib), annotations)) == [("main", "a", memory_mib, cores, template)]
+    assert held(placed(npu(chip, memory=32768), annotations)) is None
+
+
+def test_a_number_of_chips_that_we_would_have_refused_is_counted():
+    record = {"hami.io/Ascend910A-devices-allocated": "".join(f"{id},Ascend910A,32768,0:" for id in "abc") + ";"}
+    assert [piece[1] for piece in held(placed(npu("910A", 3), record))] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
     ("limits", "annotations"),
     [
         (SLICE, {}),

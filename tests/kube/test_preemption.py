@@ -169,8 +169,8 @@ def test_pods_in_kube_schedulers_way_go_too_but_only_where_a_device_can_be_had(f
 
 
 def test_ascend_victims_free_what_the_template_lacks():
-    world = World(node_object("n", "Ascend910B2", 1))
-    for n in range(6):  # Memory is left, but no AI CPU.
+    world = World(node_object("n", "Ascend910B2", 1, ai_cpus=3))
+    for n in range(3):  # Memory is left, but no AI CPU.
         assert world.schedule(pod(npu("910B2", memory=1), f"small-{n}")) == "n"
     assert len(claim_for(world, pod(npu("910B2", memory=32768), "urgent", priority=5))) == 3
 

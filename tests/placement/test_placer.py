@@ -21,17 +21,22 @@ from tests.kube.world import World, node_object
 from tests.planning import a10, chips, node, plan, where
 
 CONFIG = Config()
-CHIPS = ("Ascend910B2", "Ascend310P", "Ascend910C")
+CHIPS = ("Ascend910B2", "Ascend310P", "Ascend910C", "Ascend910A")
 
 
 def random_node(rng, name):
     kind, linked = rng.choice(("nvidia", "nvidia", "nvidia", *CHIPS)), rng.choice((None, 2))
     model, memory_mib = rng.choice((("T4", 16000), ("A100", 40000)))
     devices = []
-    for n in range(rng.choice((0, 1, 2, 4, 4))):
+    chip_traits = {"variant": rng.choice(("9372", "9382", "9363")), "can_slice": rng.random() < 0.8}
+    is_duo = kind == "Ascend310P" and rng.random() < 0.5
+    for n in range(8 if kind == "Ascend910A" else rng.choice((0, 1, 2, 4, 4))):
         id = f"{name}/{n}"
         chip = CONFIG.kinds[kind].chip
-        device = CONFIG.offer.npu(id, kind, n, chip) if chip else CONFIG.offer.gpu(id, model, n, memory_mib)
+        device = (
+            CONFIG.offer.npu(id, kind, n, chip, **chip_traits) if chip else CONFIG.offer.gpu(id, model, n, memory_mib)
+        )
+        device = replace(device, duo_card=n // 2 if is_duo else None)
         devices.append(replace(device, healthy=rng.random() < 0.95, group=linked and n // linked, numa=n % 2))
     return Node(name, tuple(devices), frozenset([f"{name}/0"] * (rng.random() < 0.1)), rng.choice((None, 8000)), 64)
 
@@ -44,7 +49,7 @@ def random_demand(rng):
         chip = CONFIG.kinds[rng.choice(CHIPS)].chip
         if template := rng.choice((None, *chip.templates * 2)):
             return Request(chip.word, 1, template.memory_mib, cores=chip.percent(template), template=template.name)
-        return Request(chip.word, 2)
+        return Request(chip.word, rng.choice((2, 2, 4, 8)))
 
     ids = frozenset(f"n{n}/{n % 2}" for n in range(0, 20, 3))
     selector = rng.choice((*[Selector()] * 6, Selector(("t4",)), Selector(ids=ids), Selector(one_numa_node=True)))

@@ -76,7 +76,11 @@ def test_numa():
 
 def test_several_chips_prefer_one_network():
     pods = [pod(npu("910B3", count)) for count in (3, 2, 3)]
-    assert where(plan(pods, node(chips("910B3", 8)))) == ["n-0/0 n-0/1 n-0/2", "n-0/4 n-0/5", "n-0/3 n-0/6 n-0/7"]
+    assert where(plan(pods, node(chips("910B3", 4, group=0), chips("910B3", 4, group=1)))) == [
+        "n-0/0 n-0/1 n-0/2",
+        "n-0/4 n-0/5",
+        "n-0/3 n-0/6 n-0/7",
+    ]
 
 
 def test_a_linked_set_on_an_emptier_node_beats_a_split_one():

@@ -12,14 +12,9 @@ from tests.planning import a10, chips, config_from, node, plan, where
             [npu("910B3", memory=m) for m in (32768, 16384, 32768)],
             "32768 MiB of a device, and the most free is 16384 MiB",
         ),
-        (chips("910B2"), [npu("910B2", memory=8192)] * 7, "1 AI CPUs, and the most free is 0"),
-        (
-            chips("910B2"),
-            [npu("910B2", memory=8192)] * 4 + [npu("910B2", memory=32768)],
-            "3 AI CPUs, and the most free is 2",
-        ),
         (chips("310P"), [npu("310P", memory=1)] * 8, "the most free is 23 MiB"),
-        (chips("910A"), [npu("910A", memory=1)] * 16, "the most free is 8 MiB"),
+        (chips("910A"), [npu("910A", memory=1)] * 17, "the most free is 0 MiB"),
+        (chips("910ProB"), [npu("910ProB", memory=1)] * 16, "2 AI cores, and the most free is 0"),
         (
             chips("910B3"),
             [npu("910B3", memory=1), npu("910B3")],

@@ -22,11 +22,12 @@ def command(config: tuple[Path, ...], json: bool) -> None:
 
     settings = load_config(config)
     scan = Discovery(settings, settings.offer_on(os.environ.get("NODE_NAME") or os.uname().nodename)).scan()
-    vnpus = {uuid: [vnpu.template for vnpu in npu.vnpus] for uuid, npu in scan.npus.items()}
+    known = {uuid: npu.vnpus for uuid, npu in scan.npus.items() if npu.vnpus is not None}
+    vnpus = {uuid: [vnpu.template for vnpu in found] for uuid, found in known.items()}
     if json:
         shown = ("id", "kind", "model", "index", "memory_mib", "cores", "slots", "ai_cores", "ai_cpus", "numa", "group")
         devices = [
-            {name: getattr(device, name) for name in (*shown, "healthy", "notes")}
+            {name: getattr(device, name) for name in (*shown, "healthy", "notes", "variant", "whole_only", "duo_card")}
             | {"resource": settings.kinds[device.kind].resources.count, "vnpus": vnpus.get(device.id)}
             for device in scan.devices
         ]

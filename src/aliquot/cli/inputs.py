@@ -77,7 +77,10 @@ def load_config(paths: tuple[Path, ...]) -> "Config":
         return Config()
     from aliquot.model.hami_config import parse_config
 
-    return parse_config((display_name(path), read_file(path)) for path in paths)
+    config = parse_config((display_name(path), read_file(path)) for path in paths)
+    for warning in config.warnings:
+        print(f"aliquot: warning: {warning}", file=sys.stderr)
+    return config
 
 
 def load_project() -> "Project":

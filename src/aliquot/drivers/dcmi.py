@@ -7,36 +7,73 @@ from typing import Any, NamedTuple
 from aliquot.drivers.errors import DriverAbsentError, DriverError
 
 _LIBRARIES = ("libdcmi.so", "/usr/local/dcmi/libdcmi.so", "/usr/local/Ascend/driver/lib64/driver/libdcmi.so")
-_NO_DEVICE, _UNSUPPORTED = -8008, -8255
+_NOT_PERMITTED, _NO_DEVICE, _NOT_IN_CONTAINER, _UNSUPPORTED = -8002, -8008, -8013, -8255
+_FILE_FAILED, _BUSY = -8014, -8020
 _ERRORS = {
     -8001: "bad argument",
-    -8002: "permission denied",
+    _NOT_PERMITTED: "permission denied",
+    -8003: "out of memory",
+    -8004: "a buffer is too small",
     -8005: "internal error",
     -8006: "timed out",
     -8007: "bad device id",
     _NO_DEVICE: "no such device",
     -8009: "ioctl failed",
+    -8010: "can't send to the chip",
+    -8011: "no answer from the chip",
     -8012: "not ready",
-    -8013: "not available in an unprivileged container",
-    -8020: "busy",
+    _NOT_IN_CONTAINER: "not available in an unprivileged container",
+    _FILE_FAILED: "can't use a file",
+    -8017: "its firmware is being upgraded",
+    _BUSY: "busy",
     _UNSUPPORTED: "not supported",
 }
 _MAX_CARDS = 64
-_VDIE = 1
+_VDIE, _DDIE = 1, 2
+_NO_GROUP = 0xFFFFFFFF
 _VNPU_COMMANDS, _QUERY_VNPU, _QUERY_TOTAL, _QUERY_ACTIVITY = 52, 0, 1, 5
 
+# An Ascend 950 answers only these newer calls. Each takes a logic id in place of a card and a chip.
+_V2_CALLS = {
+    "dcmi_get_device_chip_info_v2": "dcmiv2_get_device_chip_info",
+    "dcmi_get_device_die_v2": "dcmiv2_get_device_die_id",
+    "dcmi_get_device_ecc_info": "dcmiv2_get_device_ecc_info",
+    "dcmi_get_device_errorcode_v2": "dcmiv2_get_device_error_code_list",
+    "dcmi_get_device_frequency": "dcmiv2_get_device_frequency",
+    "dcmi_get_device_hbm_info": "dcmiv2_get_device_hbm_info",
+    "dcmi_get_device_health": "dcmiv2_get_device_health",
+    "dcmi_get_device_info": "dcmiv2_get_device_info",
+    "dcmi_get_device_multi_utilization_rate": "dcmiv2_get_device_multi_utilization_rate",
+    "dcmi_get_device_network_health": "dcmiv2_get_device_network_health",
+    "dcmi_get_device_pcie_info_v2": "dcmiv2_get_device_pcie_info",
+    "dcmi_get_device_power_info": "dcmiv2_get_device_power_info",
+    "dcmi_get_device_resource_info": "dcmiv2_get_device_proc_mem_info",
+    "dcmi_get_device_temperature": "dcmiv2_get_device_temperature",
+    "dcmi_get_device_utilization_rate": "dcmiv2_get_device_utilization_rate",
+    "dcmi_get_device_voltage": "dcmiv2_get_device_voltage",
+    "dcmi_get_pcie_link_bandwidth_info": "dcmiv2_get_pcie_link_bandwidth_info",
+}
+
 # Huawei's structs, with the fields that we don't read as padding.
-_CHIP_INFO = struct.Struct("=32s32s32s4x")  # type, name, version
+_CHIP_INFO = struct.Struct("=32s32s32sI32s")  # type, name, version, AI cores, and from the second version on, variant
+_CREATE_REQUEST_BYTES, _CREATE_REPLY_BYTES = 104, 52
 _DIE = struct.Struct("=5I")
 HBM_INFO = struct.Struct("=Q8xQiI")  # MiB, MiB used, Celsius, percent of its bandwidth
 DDR_INFO = struct.Struct("=QQ96x")  # MiB, MiB available
 _TOTAL = struct.Struct("=33I76xf50xH96x")  # count, 32 ids, AI cores, AI CPUs
-_VNPU = struct.Struct("=I4x16s4xI4xI72xf20xQ120x")  # id, template, in use, group, AI cores, MiB
+_VNPU = struct.Struct("=I4x16s4xI40xI36xf20xQ120x")  # id, template, in use, group, AI cores, MiB
 _ACTIVITY = struct.Struct("=172xIQQ72x")  # percent, total KiB, free KiB
 
 
+class DcmiError(DriverError):
+    def __init__(self, function: str, status: int) -> None:
+        super().__init__(f"{function}: {_ERRORS.get(status, 'error')} ({status})", unsupported=status == _UNSUPPORTED)
+        self.status = status
+        self.denied = status in (_NOT_PERMITTED, _NOT_IN_CONTAINER)
+
+
 class ChipAddress(NamedTuple):
-    card: int
+    card: int  # for an Ascend 950, its logic id
     chip: int
 
 
@@ -44,7 +81,7 @@ class Vnpu(NamedTuple):
     id: int
     template: str
     in_use: bool  # False too for a running container that has not opened it yet
-    group: int
+    group: int | None  # Only a 310P has groups.
     ai_cores: int
     memory_mib: int | None = None
 
@@ -65,50 +102,89 @@ class Npu(NamedTuple):
     ai_cores: int | None
     ai_cpus: int | None
     health: int  # 0 is well
-    vnpus: tuple[Vnpu, ...]
+    vnpus: tuple[Vnpu, ...] | None  # None if the driver won't tell this user
     logic_id: int
     make: str = ""  # DCMI's chip type, which is Ascend
+    variant: str = ""  # such as 9382, for a chip whose name stands for several
+    on_duo_card: bool = False
 
 
 class Dcmi:
     def __init__(self) -> None:
         self._library = _load()
-        self.call("dcmi_init")
-
-    def driver_version(self) -> str:
-        self.call("dcmi_get_driver_version", text := ctypes.create_string_buffer(256), len(text) - 1)
-        return _text(text.raw)
-
-    def addresses(self) -> list[ChipAddress]:
-        count, cards = ctypes.c_int(), (ctypes.c_int * _MAX_CARDS)()
-        self.call("dcmi_get_card_list", ctypes.byref(count), cards, _MAX_CARDS)
-        return [ChipAddress(card, chip) for card in cards[: count.value] for chip in range(self._chips_in(card))]
-
-    def npu(self, address: ChipAddress) -> Npu:
-        logic_id = ctypes.c_int()
-        self.call("dcmi_get_device_logic_id", ctypes.byref(logic_id), *address)
-        make, name, version = self.read("dcmi_get_device_chip_info", _CHIP_INFO, *address)
-        die = self.read("dcmi_get_device_die_v2", _DIE, *address, _VDIE)
+        self.is_v2 = False
         try:
-            count, *ids, ai_cores, ai_cpus = _TOTAL.unpack(self._query(address, _QUERY_TOTAL, _TOTAL))
+            self.call("dcmi_init")
         except DriverError as error:
             if not error.unsupported:
                 raise
-            count, ids, ai_cores, ai_cpus = 0, [], 0, 0
+            self.call("dcmiv2_init")
+            self.is_v2 = True
+
+    def driver_version(self) -> str:
+        text = ctypes.create_string_buffer(256)
+        self.call("dcmiv2_get_driver_version" if self.is_v2 else "dcmi_get_driver_version", text, len(text) - 1)
+        return _text(text.raw)
+
+    def addresses(self) -> list[ChipAddress]:
+        count, ids = ctypes.c_int(), (ctypes.c_int * _MAX_CARDS)()
+        if self.is_v2:
+            self.call("dcmiv2_get_device_list", ids, ctypes.byref(count), _MAX_CARDS)
+            return [ChipAddress(id, 0) for id in ids[: count.value]]
+        self.call("dcmi_get_card_list", ctypes.byref(count), ids, _MAX_CARDS)
+        return [ChipAddress(card, chip) for card in ids[: count.value] for chip in range(self._chips_in(card))]
+
+    def npu(self, address: ChipAddress) -> Npu:
+        logic_id, physical_id = self._ids(address)
+        make, name, version, chip_ai_cores, variant = self._chip_info(address)
+        die = self.read("dcmi_get_device_die_v2", _DIE, *address, _DDIE if self.is_v2 else _VDIE)
+        vnpus, ai_cores, ai_cpus = self._vnpus_and_totals(address)
         return Npu(
             address=address,
-            physical_id=self.number("dcmi_get_device_phyid_from_logicid", logic_id.value),
-            logic_id=logic_id.value,
+            physical_id=physical_id,
+            logic_id=logic_id,
             uuid="-".join(f"{word:08X}" for word in die),
             make=_text(make),
             name=_text(name),
             version=_text(version),
             memory_mib=self._memory_mib(address),
-            ai_cores=round(ai_cores) or None,
+            ai_cores=ai_cores or chip_ai_cores or None,
             ai_cpus=ai_cpus or None,
             health=self.number("dcmi_get_device_health", *address),
-            vnpus=tuple(vnpu for id in ids[:count] if (vnpu := self.vnpu(address, id))),
+            vnpus=vnpus,
+            variant="" if _text(variant) == _text(name) else _text(variant),
+            # Its product's name would say so too, but that comes from the card's controller, which may not answer.
+            on_duo_card="310P" in _text(name) and (address.chip > 0 or self._chips_in(address.card) > 1),
         )
+
+    def _ids(self, address: ChipAddress) -> tuple[int, int]:
+        """The logic id and the physical id."""
+        if self.is_v2:
+            return address.card, self.number("dcmiv2_get_chip_phy_id_by_dev_id", address.card)
+        logic_id = ctypes.c_int()
+        self.call("dcmi_get_device_logic_id", ctypes.byref(logic_id), *address)
+        return logic_id.value, self.number("dcmi_get_device_phyid_from_logicid", logic_id.value)
+
+    def _chip_info(self, address: ChipAddress) -> tuple[Any, ...]:
+        try:
+            return self.read("dcmi_get_device_chip_info_v2", _CHIP_INFO, *address)
+        except DriverError as error:
+            if not error.unsupported:
+                raise
+        return self.read("dcmi_get_device_chip_info", _CHIP_INFO, *address)
+
+    def _vnpus_and_totals(self, address: ChipAddress) -> tuple[tuple[Vnpu, ...] | None, int, int]:
+        """With the chip's AI cores and AI CPUs, each 0 if this call doesn't tell."""
+        try:
+            count, *ids, ai_cores, ai_cpus = _TOTAL.unpack(self._query(address, _QUERY_TOTAL, _TOTAL))
+        except DcmiError as error:
+            if error.denied:
+                return None, 0, 0
+            if error.unsupported:
+                return (), 0, 0
+            raise
+        found = (self.vnpu(address, id) for id in ids[:count])
+        return tuple(vnpu for vnpu in found if vnpu), round(ai_cores), ai_cpus
 
     def vnpu(self, address: ChipAddress, id: int) -> Vnpu | None:
         """None if it has gone, as one does whenever its container stops."""
@@ -119,13 +195,29 @@ class Dcmi:
             if id in ids[:count]:
                 raise
             return None
+        group = None if group == _NO_GROUP else group
         return Vnpu(id, _text(template), bool(in_use), group, round(ai_cores), mib or None)
 
     def vnpu_activity(self, address: ChipAddress, id: int) -> VnpuActivity:
         return VnpuActivity(*_ACTIVITY.unpack(self._query(address, _QUERY_ACTIVITY, _ACTIVITY, id)))
 
     def destroy_vnpu(self, address: ChipAddress, id: int) -> None:
-        self.call("dcmi_set_destroy_vdevice", *address, id)
+        try:
+            self.call("dcmi_set_destroy_vdevice", *address, id)
+        except DcmiError as error:
+            if error.status not in (_BUSY, _FILE_FAILED):
+                raise
+            hint = "DCMI must be able to write the node's /run/vnpu_cfg_lock and /etc/vnpu.cfg"
+            raise DriverError(f"{error}. {hint}") from None
+
+    def may_create_vnpus(self) -> bool:
+        """Creates nothing: the driver checks who is asking before it finds that there is no card -1."""
+        request, reply = (ctypes.create_string_buffer(size) for size in (_CREATE_REQUEST_BYTES, _CREATE_REPLY_BYTES))
+        try:
+            self.call("dcmi_create_vdevice", -1, -1, request, reply)
+        except DcmiError as error:
+            return not error.denied
+        return True
 
     def _chips_in(self, card: int) -> int:
         try:
@@ -164,14 +256,15 @@ class Dcmi:
         return number.value
 
     def call(self, function: str, *arguments: object) -> None:
+        if self.is_v2 and function in _V2_CALLS:
+            logic_id, _chip, *rest = arguments
+            function, arguments = _V2_CALLS[function], (logic_id, *rest)
         # Old drivers lack some symbols.
         status = getattr(self._library, function)(*arguments) if hasattr(self._library, function) else _UNSUPPORTED
         if status == _NO_DEVICE and function == "dcmi_init":
             raise DriverAbsentError("DCMI: no devices")
         if status != 0:
-            raise DriverError(
-                f"{function}: {_ERRORS.get(status, 'error')} ({status})", unsupported=status == _UNSUPPORTED
-            )
+            raise DcmiError(function, status)
 
 
 def _load() -> ctypes.CDLL:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from aliquot.drivers.dcmi import Dcmi, Npu
 from aliquot.drivers.errors import DriverAbsentError, DriverError
 from aliquot.drivers.nvml import Gpu, Nvml
+from aliquot.drivers.slicing import Slicing
 from aliquot.model.catalog import Chip
 from aliquot.model.config import Config, Offer
 from aliquot.model.device import Device
@@ -18,6 +19,7 @@ from aliquot.model.xids import PROGRAM_XIDS
 T = TypeVar("T")
 
 XID_QUIET_S = 300
+WHOLE_ONLY = "offered only whole: "  # how the note starts on a device that can't be shared as others of its kind are
 
 
 class Scan(NamedTuple):
@@ -35,6 +37,7 @@ class Discovery:
         self._clock = clock
         self.nvml: Nvml | None = None
         self.dcmi: Dcmi | None = None
+        self._slicing: Slicing | None = None
         self._seen: dict[str, Device] = {}
         self._xids: dict[str, tuple[int, float]] = {}
 
@@ -45,7 +48,8 @@ class Discovery:
         found = self._gpus(self.nvml, problems) if self.nvml else []
         npus = self._npus(self.dcmi, problems) if self.dcmi else []
         for npu in npus:
-            if (device := self._npu_device(npu, problems)) and not self._offer.hides(device, npu.address.card):
+            device = self._npu_device(self.dcmi, npu, problems) if self.dcmi else None
+            if device and not self._offer.hides(device, npu.address.card):
                 found.append(device)
         self._seen = {id: unhealthy(device, "it no longer answers") for id, device in self._seen.items()}
         self._seen |= {device.id: device for device in found}
@@ -83,20 +87,43 @@ class Discovery:
         npus = (_attempt(lambda: dcmi.npu(at), f"card {at.card} chip {at.chip}", problems) for at in addresses)  # noqa: B023
         return sorted((npu for npu in npus if npu), key=lambda npu: npu.physical_id)
 
-    def _npu_device(self, npu: Npu, problems: list[str]) -> Device | None:
+    def _npu_device(self, dcmi: Dcmi, npu: Npu, problems: list[str]) -> Device | None:
         chip = next((chip for chip in self._config.chips.values() if chip.name == npu.name), None)
         if chip is None:
             problems.append(
                 f"chip {npu.physical_id} is a {npu.name}, which is not in the catalog. Add it with --config."
             )
             return None
+        variant = npu.variant if chip.variants else None
+        own = chip.as_variant(variant)
+        obstacle = self._obstacle(dcmi, npu, chip, own)
+        model = " ".join(filter(None, (chip.word, npu.variant, npu.version)))
+        # Huawei's container runtime takes a 950 by its logic id, and every other chip by its physical id.
+        index = npu.logic_id if dcmi.is_v2 else npu.physical_id
+        notes = [f"{WHOLE_ONLY}{obstacle}"] if obstacle else []
+        if npu.vnpus is None:
+            notes.append("its vNPUs are unknown, since the driver tells only root")
+        if not chip.sizes_vary:
+            notes += _differences(npu, own)
         device = replace(
-            self._offer.npu(npu.uuid, f"{chip.word} {npu.version}", npu.physical_id, chip, npu.memory_mib),
-            ai_cores=min(chip.ai_cores, npu.ai_cores or chip.ai_cores),
-            ai_cpus=min(chip.ai_cpus, npu.ai_cpus or chip.ai_cpus) if chip.ai_cpus else None,
-            notes=_differences(npu, chip),
+            self._offer.npu(npu.uuid, model, index, chip, npu.memory_mib, variant=variant, can_slice=not obstacle),
+            ai_cores=min(own.ai_cores, npu.ai_cores or own.ai_cores),
+            ai_cpus=min(own.ai_cpus, npu.ai_cpus or own.ai_cpus) if own.ai_cpus else None,
+            duo_card=npu.address.card if npu.on_duo_card else None,
+            notes=tuple(notes),
         )
         return unhealthy(device, f"DCMI reports health code {npu.health}") if npu.health else device
+
+    def _obstacle(self, dcmi: Dcmi, npu: Npu, chip: Chip, own: Chip) -> str | None:
+        """Why this chip can't be sliced as others of its kind are. `own` has the sizes of its variant."""
+        if not chip.templates:
+            return None
+        if not own.templates:
+            return f"no templates are known for its variant, {npu.variant or 'which the driver does not name'}"
+        if self._config.always_slice:
+            return None
+        self._slicing = self._slicing or Slicing(dcmi)
+        return self._slicing.obstacle(npu, chip)
 
 
 def unhealthy(device: Device, why: str) -> Device:

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from aliquot.drivers.dcmi import DDR_INFO, HBM_INFO, ChipAddress, Dcmi, Npu, Vnpu
+from aliquot.drivers.dcmi import DDR_INFO, HBM_INFO, ChipAddress, Dcmi, DcmiError, Npu, Vnpu
 from aliquot.drivers.errors import DriverError
 from aliquot.model.quantity import MIB
 from aliquot.model.readings import Missing, NpuReading, Process, VnpuReading
@@ -115,7 +115,7 @@ class NpuMeter:
             used_bytes=None if isinstance(used_mib, Missing) else int(used_mib) * MIB,
             fields=fields,
             processes=None if isinstance(processes, Missing) else processes,
-            vnpus=tuple(self._vnpu(npu, vnpu) for vnpu in npu.vnpus),
+            vnpus=None if npu.vnpus is None else tuple(self._vnpu(npu, vnpu) for vnpu in npu.vnpus),
         )
 
     def _use(self) -> dict[str, _Figure]:
@@ -211,6 +211,8 @@ def _attempt(function: str, layout: struct.Struct, *arguments: int, given: bytes
 
 
 def _why(error: DriverError) -> Missing:
+    if isinstance(error, DcmiError) and error.denied:  # As for the traffic of a chip that is sliced.
+        return Missing.NO_PERMISSION
     return Missing.NOT_SUPPORTED if error.unsupported else Missing.FAILED
 
 

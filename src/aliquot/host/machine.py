@@ -74,8 +74,9 @@ class Machine:
         for device in self.scan.devices:
             use = self.use(device)
             strangers_mib = -(-_strangers_bytes(device, use, jobs, ledger) // MIB) if use and use.compute_bytes else 0
-            if device.id in self.scan.npus and self.scan.npus[device.id].vnpus:
-                strangers_mib = device.memory_mib
+            vnpus = self.scan.npus[device.id].vnpus if device.id in self.scan.npus else None
+            for vnpu in vnpus or ():
+                taken.append(Slice(device.id, device.kind, device.index, device.memory_mib, 0, vnpu.template))
             if strangers_mib:
                 taken.append(Slice(device.id, device.kind, device.index, strangers_mib, 0))
             # A desktop never lets go, so the GPU is that much smaller rather than in use.

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct, field
 
 from aliquot.model.annotations import GPU_MODE, NPU_MODE
+from aliquot.model.catalog import Chip, Template
 from aliquot.model.config import Config
 from aliquot.model.device import NVIDIA, Device
 from aliquot.model.errors import InputError, located
@@ -138,10 +139,14 @@ def _slices(config: Config, request: Request, container: Container, entries: lis
         raise InputError(f'container "{container.name}" asks for {count} devices, and has others')
     slices = []
     for id, memory_mib, cores in entries:
+        name = request.template
         if kind.chip:
             template = kind.chip.covering(memory_mib, 0)
             agrees = (template and template.name) == request.template and not cores
-            memory_mib, cores = request.memory_mib or kind.chip.allocatable_mib, request.cores
+            if former := _former_template(kind.chip, memory_mib, limits.get(kind.resources.memory)):
+                name, cores = former.name, kind.chip.percent(former)
+            else:
+                memory_mib, cores = request.memory_mib or kind.chip.allocatable_mib, request.cores
         else:
             # Older releases give a whole GPU the default cores, not 100.
             also = request.cores if kind.resources.cores in limits else config.default_cores
@@ -149,8 +154,15 @@ def _slices(config: Config, request: Request, container: Container, entries: lis
         if not agrees or not memory_mib:
             raise InputError(f'what container "{container.name}" has of {id} is not what its limits ask for')
         # The index is needed only to start a container, and HAMi's plugin has seen to that.
-        slices.append(Slice(id, kind.name, 0, memory_mib, min(cores, 100), request.template))
+        slices.append(Slice(id, kind.name, 0, memory_mib, min(cores, 100), name))
     return slices
+
+
+def _former_template(chip: Chip, recorded_mib: int, limit: object) -> Template | None:
+    """One that HAMi gives and we no longer would. Its webhook writes the template's size into the limit."""
+    if str(limit) != str(recorded_mib):
+        return None
+    return next((template for template in chip.former_templates if template.memory_mib == recorded_mib), None)
 
 
 def _check_templates(text: str, slices: list[Slice]) -> None:

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from aliquot.model.annotations import comma_list
+from aliquot.model.catalog import Chip
 from aliquot.model.config import Config, Offer
 from aliquot.model.device import CORDON_ANNOTATION, Device, Natural
 from aliquot.model.documents import convert, load_documents
@@ -36,10 +37,17 @@ class _Nodes(Struct, forbid_unknown_fields=True):
     devices: list[_Devices] = []
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    virtual_machine: bool = False
 
 
 class _File(Struct, forbid_unknown_fields=True):
     nodes: list[_Nodes]
+
+
+class _NamedChip(NamedTuple):
+    chip: Chip
+    variant: str | None = None
+    is_duo: bool = False
 
 
 class DescribedNode(NamedTuple):
@@ -72,7 +80,7 @@ def _node(name: str, entry: _Nodes, config: Config, offer: Offer) -> Node:
                 raise InputError("uuids needs one UUID per device, on an entry for a single node. Correct the counts.")
             for position in range(group.count):
                 id = group.uuids[position] if group.uuids else f"{name}/{len(devices)}"
-                devices.append(_device(id, group, devices, config, offer))
+                devices.append(_device(id, group, devices, config, offer, entry.virtual_machine))
     if len(devices) > MAX_DEVICES_PER_NODE or len({device.id for device in devices}) < len(devices):
         raise InputError(f"list at most {MAX_DEVICES_PER_NODE} devices, each with its own UUID.")
     with located("cpu"):
@@ -84,22 +92,43 @@ def _node(name: str, entry: _Nodes, config: Config, offer: Offer) -> Node:
     return Node(name, tuple(devices), cordoned | hidden, cpu_milli, memory_bytes)
 
 
-def _device(id: str, group: _Devices, earlier: list[Device], config: Config, offer: Offer) -> Device:
+def _device(id: str, group: _Devices, earlier: list[Device], config: Config, offer: Offer, in_vm: bool) -> Device:
     with located("memory"):
         memory_mib = None if group.memory is None else device_memory_mib(parse_quantity(group.memory))
         if memory_mib == 0:
             raise InputError("0 is no size. Give the device's memory in MiB.")
-    words, model = config.chip_words(), group.model.lower().replace(" ", "")
-    spellings = (model, f"ascend{model}")
-    word = next((own for other, own in words.items() if other.lower() in spellings), None)
-    if word:
-        index = sum(device.kind == word for device in earlier)
-        device = offer.npu(id, word, index, config.chips[word], memory_mib)
+    if named := _chip_named(group.model, config):
+        index = sum(device.kind == named.chip.word for device in earlier)
+        can_slice = config.always_slice or not in_vm or named.chip.slices_in_a_vm
+        device = offer.npu(
+            id, named.chip.word, index, named.chip, memory_mib, variant=named.variant, can_slice=can_slice
+        )
+        if named.is_duo:
+            device = replace(device, duo_card=sum(other.duo_card is not None for other in earlier) // 2)
     elif group.model.lower().startswith("ascend"):
-        raise InputError(f"no such Ascend chip. Choose from {', '.join(config.chips)}.{suggestion(group.model, words)}")
+        hint = suggestion(group.model, config.chip_words())
+        raise InputError(f"no such Ascend chip. Choose from {', '.join(config.chips)}.{hint}")
     elif memory_mib is None:
         raise InputError("a GPU needs its size. Add memory, in MiB, such as memory: 24576.")
     else:
         device = offer.gpu(id, group.model, sum(device.ai_cores is None for device in earlier), memory_mib)
     linked = device.group if group.group is None else group.group
     return replace(device, numa=group.numa, group=linked, healthy=group.healthy)
+
+
+def _chip_named(model: str, config: Config) -> _NamedChip | None:
+    """A chip's word may be followed by a variant, as in Ascend910C-9382, or for a 310P by -Duo."""
+    spelled = "ascend" + model.lower().replace(" ", "").removeprefix("ascend")
+    for word, own in config.chip_words().items():
+        chip = config.kinds[own].chip
+        if chip is None:
+            continue
+        name = "ascend" + word.lower().removeprefix("ascend")
+        if spelled == name:
+            return _NamedChip(chip)
+        if spelled == f"{name}-duo" and "310P" in chip.name:
+            return _NamedChip(chip, is_duo=True)
+        for variant in chip.variants:
+            if spelled == f"{name}-{variant.name}":
+                return _NamedChip(chip, variant.name)
+    return None

@@ -1,6 +1,7 @@
 """The Ascend chips, and the vNPU templates that each can be cut into."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 
 class Template(Struct, frozen=True):
@@ -8,6 +9,15 @@ class Template(Struct, frozen=True):
     memory_mib: int
     ai_cores: int
     ai_cpus: int = 0
+
+
+class Variant(Struct, frozen=True):
+    """One of the chips that share a name, and so a resource. DCMI tells them apart by this second name."""
+
+    name: str
+    memory_mib: int
+    ai_cores: int
+    templates: tuple[Template, ...]  # smallest first
 
 
 class Chip(Struct, frozen=True):
@@ -19,8 +29,38 @@ class Chip(Struct, frozen=True):
     ai_cpus: int | None
     templates: tuple[Template, ...]  # smallest first
     grouped: bool = False  # AI cores are handed out in groups of two, which one-core vNPUs share
-    network_size: int | None = None  # chips with neighbouring physical ids share a network, this many to each
+    network_size: int | None = None  # chips with neighbouring physical ids share an HCCS ring, this many to each
     paired: bool = False  # whole chips are given as modules of two
+    strict_rings: bool = False  # a container's chips must keep to the rings, and don't merely prefer to
+    variants: tuple[Variant, ...] = ()
+    sizes_vary: bool = False  # the figures above are those of the largest of many sizes
+    other_templates: tuple[Template, ...] = ()  # the driver has these too, and we never choose them
+    former_templates: tuple[Template, ...] = ()  # as HAMi and earlier releases had them, which running pods may hold
+
+    @property
+    def ring_size(self) -> int | None:
+        """None where rings are no hard limit."""
+        return self.network_size if self.strict_rings else None
+
+    @property
+    def slices_in_a_vm(self) -> bool:
+        """Huawei's driver makes no vNPU of any 910 in a virtual machine."""
+        return "910" not in self.name
+
+    def as_variant(self, name: str | None) -> "Chip":
+        """With that variant's sizes. One that we don't know has no templates."""
+        if name is None or not self.variants:
+            return self
+        variant = next((variant for variant in self.variants if variant.name == name), None)
+        if variant is None:
+            return replace(self, templates=())
+        return replace(
+            self,
+            allocatable_mib=min(self.allocatable_mib, variant.memory_mib),
+            capacity_mib=min(self.capacity_mib, variant.memory_mib),
+            ai_cores=variant.ai_cores,
+            templates=variant.templates if self.templates else (),
+        )
 
     def percent(self, template: Template) -> int:
         return 100 * template.ai_cores // self.ai_cores
@@ -33,29 +73,77 @@ class Chip(Struct, frozen=True):
         return next((t for t in self.templates if t.memory_mib >= memory_mib and self.percent(t) >= cores), None)
 
 
-_910A = (
+# Huawei's driver refuses these on every board, though HAMi's configuration lists them.
+REFUSED_TEMPLATES = frozenset({"vir03_1c_8g"})
+
+_FIRST_910 = (
+    Template("vir02", 2048, 2, 1),
+    Template("vir04", 4096, 4, 1),
+    Template("vir08", 8192, 8, 3),
+    Template("vir16", 16384, 16, 7),
+)
+_FORMER_910A = (
     Template("vir02", 2184, 2),
     Template("vir04", 4369, 4),
     Template("vir08", 8738, 8),
     Template("vir16", 17476, 16),
 )
-_910B2 = (
-    Template("vir03_1c_8g", 8192, 3, 1),
-    Template("vir06_1c_16g", 16384, 6, 1),
-    Template("vir12_3c_32g", 32768, 12, 3),
-)
+_24_CORES = (Template("vir06_1c_16g", 16384, 6, 1), Template("vir12_3c_32g", 32768, 12, 3))
+_FORMER_910B2 = (Template("vir03_1c_8g", 8192, 3, 1),)
 _64G = (Template("vir05_1c_16g", 16384, 5, 1), Template("vir10_3c_32g", 32768, 10, 3))
 _32G = (Template("vir05_1c_8g", 8192, 5, 1), Template("vir10_3c_16g", 16384, 10, 3))
+_OTHER_32G = (Template("vir10_3c_16g_nm", 16384, 10, 3), Template("vir10_4c_16g_m", 16384, 10, 4))
 _310P = (Template("vir01", 3072, 1, 1), Template("vir02", 6144, 2, 2), Template("vir04", 12288, 4, 4))
+_OTHER_310P = (
+    Template("vir02_1c", 6144, 2, 1),
+    Template("vir04_3c", 12288, 4, 3),
+    Template("vir04_3c_ndvpp", 12288, 4, 3),
+    Template("vir04_4c_dvpp", 12288, 4, 4),
+)
+_910C_VARIANTS = (
+    Variant("9362", 65536, 20, _64G),
+    Variant("9363", 32768, 20, ()),  # Huawei lists no templates for it.
+    Variant("9372", 65536, 20, _64G),
+    Variant("9381", 65536, 24, _24_CORES),
+    Variant("9382", 65536, 24, _24_CORES),
+    Variant("9391", 65536, 24, _24_CORES),
+    Variant("9392", 65536, 24, _24_CORES),
+)
+
+
+def _first_910(name: str, word: str, ai_cores: int) -> Chip:
+    return Chip(name, word, 32768, 32768, ai_cores, None, _FIRST_910, network_size=4, strict_rings=True)
+
+
+def _910b(name: str, memory_mib: int, ai_cores: int, ai_cpus: int, templates: tuple[Template, ...]) -> Chip:
+    word = f"Ascend{name}"
+    return Chip(name, word, memory_mib, memory_mib, ai_cores, ai_cpus, templates, network_size=8, strict_rings=True)
+
+
+def _310p(name: str, word: str, ai_cores: int, ai_cpus: int) -> Chip:
+    return Chip(name, word, 21527, 24576, ai_cores, ai_cpus, _310P, grouped=True, other_templates=_OTHER_310P)
+
 
 CHIPS = (
-    Chip("910A", "Ascend910A", 32768, 32768, 32, None, _910A, network_size=4),
-    Chip("910B2", "Ascend910B2", 65536, 65536, 24, 6, _910B2, network_size=4),
-    Chip("910B3", "Ascend910B3", 65536, 65536, 20, 7, _64G, network_size=4),
-    Chip("910B4-1", "Ascend910B4-1", 65536, 65536, 20, 7, _64G, network_size=4),
-    Chip("910B4", "Ascend910B4", 32768, 32768, 20, 7, _32G, network_size=4),
-    Chip("310P3", "Ascend310P", 21527, 24576, 8, 7, _310P, grouped=True),
-    Chip("Ascend910", "Ascend910C", 65536, 65536, 20, 7, _64G, paired=True),
+    replace(_first_910("910A", "Ascend910A", 32), former_templates=_FORMER_910A),
+    replace(_910b("910B2", 65536, 24, 6, _24_CORES), former_templates=_FORMER_910B2),
+    _910b("910B3", 65536, 20, 7, _64G),
+    _910b("910B4-1", 65536, 20, 7, _64G),
+    replace(_910b("910B4", 32768, 20, 7, _32G), other_templates=_OTHER_32G),
+    _310p("310P3", "Ascend310P", 8, 7),
+    Chip("Ascend910", "Ascend910C", 65536, 65536, 20, 7, _64G, paired=True, variants=_910C_VARIANTS),
+    # HAMi has no word for the rest.
+    _first_910("910ProA", "Ascend910ProA", 32),
+    _first_910("910PremiumA", "Ascend910PremiumA", 32),
+    _first_910("910ProB", "Ascend910ProB", 30),
+    _first_910("910B", "Ascend910B-gen1", 30),  # Ascend910B has long meant the 910B3.
+    _910b("910B1", 65536, 24, 6, _24_CORES),
+    _910b("910B2C", 65536, 24, 6, _24_CORES),
+    _310p("310P1", "Ascend310P1", 10, 8),
+    _310p("310P5", "Ascend310P5", 8, 8),
+    _310p("310P7", "Ascend310P7", 8, 8),
+    Chip("Ascend950PR", "Ascend950PR", 131072, 131072, 36, None, (), sizes_vary=True),
+    Chip("Ascend950DT", "Ascend950DT", 147456, 147456, 36, None, (), sizes_vary=True),
 )
 
 # Older names for a chip, to the name that DCMI reports.

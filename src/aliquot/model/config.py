@@ -66,19 +66,35 @@ class Offer(Struct, frozen=True):
             cores=max(1, round(100 * self.core_scaling)),
         )
 
-    def npu(self, id: str, model: str, index: int, chip: Chip, memory_mib: int | None = None) -> Device:
+    def npu(
+        self,
+        id: str,
+        model: str,
+        index: int,
+        chip: Chip,
+        memory_mib: int | None = None,
+        *,
+        variant: str | None = None,
+        can_slice: bool = True,
+    ) -> Device:
         """Offer the catalog's memory or the measured, whichever is less: templates grow with a larger chip."""
-        most = max(1, chip.allocatable_mib // chip.templates[0].memory_mib) if chip.templates else 1
+        own = chip.as_variant(variant)
+        whole_only = bool(chip.templates) and not (can_slice and own.templates)
+        # The kubelet has a token for each slot, and pods that hold a former template go on holding theirs.
+        sizes = [template.memory_mib for template in (*own.templates, *own.former_templates)]
+        most = max(1, own.allocatable_mib // min(sizes)) if own.templates else 1
         return Device(
             id=id,
             kind=chip.word,
             model=model,
             index=index,
-            memory_mib=min(chip.allocatable_mib, memory_mib or chip.allocatable_mib),
-            slots=self.chip_slots or most,
-            ai_cores=chip.ai_cores,
-            ai_cpus=chip.ai_cpus,
-            group=min(1, index // chip.network_size) if chip.network_size else None,
+            memory_mib=min(own.allocatable_mib, memory_mib or own.allocatable_mib),
+            slots=1 if whole_only else self.chip_slots or most,
+            ai_cores=own.ai_cores,
+            ai_cpus=own.ai_cpus,
+            group=index // chip.network_size if chip.network_size else None,
+            variant=variant if chip.variants else None,
+            whole_only=whole_only,
         )
 
 
@@ -105,6 +121,8 @@ class Config(Struct, frozen=True):
     core_policy: CorePolicy = "hard"
     offer: Offer = Offer()
     node_offers: dict[str, Offer] = {}
+    always_slice: bool = False  # offer slices even where the driver seems unable to make them
+    warnings: tuple[str, ...] = ()  # about the files that this was read from
     gpu_names: GpuNames | None = None  # None: each node's agent chooses
     node_gpu_names: dict[str, GpuNames | None] = {}
     avoids_failing_runtimes: bool = True

@@ -38,6 +38,9 @@ class Device(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     surplus: Annotated[tuple[Label, ...], Meta(max_length=64)] = ()
     scattered_groups: Natural = 0  # core groups that its smallest vNPUs occupy, when that is more than they need
     notes: tuple[str, ...] = ()
+    variant: Label | None = None  # of an Ascend chip that has them
+    whole_only: bool = False  # its kind has templates, but this chip or its host can't make a vNPU
+    duo_card: Natural | None = None  # Chips with the same one are either all sliced or all whole.
 
 
 class _Inventory(Struct):

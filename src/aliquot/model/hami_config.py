@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
-from aliquot.model.catalog import CHIPS, Chip, Template
+from aliquot.model.catalog import CHIPS, REFUSED_TEMPLATES, Chip, Template
 from aliquot.model.config import NVIDIA_RESOURCES, Config, CorePolicy, GpuNames, Kind, Offer, Resources
 from aliquot.model.device import NVIDIA, Natural, Positive
 from aliquot.model.documents import convert, load_documents
@@ -96,6 +96,9 @@ class _AscendNode(Struct, forbid_unknown_fields=True):  # or plan's nodes file w
 class _Ours(Struct, forbid_unknown_fields=True, rename="camel"):
     aliases: dict[_Word, str] = {}
     ascend_runtime_class_name: str = ""
+    keep_templates: list[_Word] = []
+    enforce_rings: bool = True
+    always_slice: bool = False
     gpu_names: Literal["auto", GpuNames] | None = None
     gpu_names_by_node: dict[str, Literal["auto", GpuNames]] = {}
     avoid_failing_runtimes: bool | None = None
@@ -121,7 +124,26 @@ def parse_config(files: Iterable[tuple[str, bytes]]) -> Config:
     names = [name.lower() for kind in config.kinds.values() for name in kind.resources.by_role().values()]
     if repeated := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f"{parts[0][0]}: the resource {repeated} has two meanings. Give each its own name.")
-    return config
+    kept = {name for _, part in parts for name in part.aliquot.keep_templates}
+    return _without_templates(config, REFUSED_TEMPLATES - kept)
+
+
+def _without_templates(config: Config, refused: frozenset[str]) -> Config:
+    """A pod that was given one of these would never start. Running pods that hold one are still counted by it."""
+    kinds, warnings = dict(config.kinds), []
+    for word, chip in config.chips.items():
+        dropped = tuple(template for template in chip.templates if template.name in refused)
+        if not dropped:
+            continue
+        templates = tuple(template for template in chip.templates if template not in dropped)
+        former = tuple(dict.fromkeys((*chip.former_templates, *dropped)))
+        kinds[word] = replace(kinds[word], chip=replace(chip, templates=templates, former_templates=former))
+        warnings += [
+            f"vnpus: {word}: Huawei's driver refuses the template {template.name}, so requests get the next larger "
+            "one. Remove it, or if your driver accepts it, list it in aliquot.keepTemplates."
+            for template in dropped
+        ]
+    return replace(config, kinds=kinds, warnings=tuple(warnings))
 
 
 def _read(name: str, data: bytes) -> list[tuple[str, _File]]:
@@ -206,8 +228,6 @@ def _chip_kind(entry: _Chip) -> Kind:
         if template.memory > entry.memory_allocatable or template.ai_core > entry.ai_core or too_many_cpus:
             raise InputError(f"template {template.name} is larger than the chip. Correct one or the other.")
     templates = [Template(t.name, t.memory, t.ai_core, t.ai_cpu) for t in entry.templates]
-    # HAMi's file has no keys for these traits, so they come from the catalog.
-    known = next((c for c in CHIPS if c.name == entry.chip_name or c.word == entry.common_word), None)
     chip = Chip(
         name=entry.chip_name,
         word=entry.common_word,
@@ -216,15 +236,33 @@ def _chip_kind(entry: _Chip) -> Kind:
         ai_cores=entry.ai_core,
         ai_cpus=entry.ai_cpu or None,
         templates=tuple(sorted(templates, key=lambda t: (t.memory_mib, t.ai_cores, t.ai_cpus))),
-        grouped=known.grouped if known else False,
-        network_size=known.network_size if known else None,
         paired=entry.super_pod,
     )
+    chip = _with_catalogs_traits(chip)
     usual = Resources.ascend(entry.resource_name or f"huawei.com/{chip.word}")
     resources = Resources(
         usual.count, entry.resource_memory_name or usual.memory, entry.resource_core_name or usual.cores
     )
     return Kind(chip.word, resources, chip, entry.memory_factor or 1, entry.runtime_class_name or None)
+
+
+def _with_catalogs_traits(chip: Chip) -> Chip:
+    """HAMi's file has no keys for these."""
+    by_name = [known for known in CHIPS if known.name == chip.name]
+    by_word = [known for known in CHIPS if known.word == chip.word]
+    if not (by_name or by_word):
+        return chip
+    known = (by_name or by_word)[0]
+    return replace(
+        chip,
+        grouped=known.grouped,
+        network_size=known.network_size,
+        strict_rings=known.strict_rings,
+        variants=known.variants if by_name else (),
+        sizes_vary=known.sizes_vary,
+        other_templates=known.other_templates,
+        former_templates=known.former_templates,
+    )
 
 
 def _with_nodes(config: Config, file: _File) -> Config:
@@ -272,7 +310,11 @@ def _with_ours(config: Config, file: _File) -> Config:
         word: replace(kind, runtime_class=kind.runtime_class or runtime_class) if kind.chip else kind
         for word, kind in config.kinds.items()
     }
-    return replace(config, kinds=kinds, aliases=aliases)
+    if not file.aliquot.enforce_rings:
+        for word, chip in chips.items():
+            kinds[word] = replace(kinds[word], chip=replace(chip, strict_rings=False))
+    always_slice = config.always_slice or file.aliquot.always_slice
+    return replace(config, kinds=kinds, aliases=aliases, always_slice=always_slice)
 
 
 def _with_hand_off(config: Config, file: _File) -> Config:

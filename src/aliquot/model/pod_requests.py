@@ -15,7 +15,7 @@ from aliquot.model.pod import Container, Pod, PodSpec, ResourceLists, phases
 from aliquot.model.quantity import RawQuantity, device_memory_mib, parse_quantity
 from aliquot.model.request import Claim, Demand, Request, Role
 from aliquot.model.resource_names import ResourceNames
-from aliquot.model.rounding import Written, round_request
+from aliquot.model.rounding import Written, check_rings, round_request
 
 MAX_CONTAINERS = 256
 MAX_DEVICE_CONTAINERS = 64
@@ -50,6 +50,9 @@ class PodReader:
                 if container.name in resources:
                     raise InputError("the name is used twice. Give each container its own.")
                 requests, resources[container.name] = self._read_container(container, remarks)
+                if not pod.spec.node_name:  # A pod that another scheduler has placed must still be counted.
+                    for request in requests:
+                        check_rings(self.config.kinds[request.kind], request)
             claims += [Claim(container.name, request, role) for request in requests]
             warnings += [f"{place}: {remark}" for remark in dict.fromkeys(remarks)]
         if not claims:

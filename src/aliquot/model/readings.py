@@ -94,4 +94,4 @@ class NpuReading(Struct, frozen=True):
     used_bytes: int | None
     fields: dict[str, int | float | Missing]  # by what follows npu_chip_info_ in npu-exporter's names, in its units
     processes: tuple[Process, ...] | None = None
-    vnpus: tuple[VnpuReading, ...] = ()
+    vnpus: tuple[VnpuReading, ...] | None = ()  # None if the driver won't tell this user

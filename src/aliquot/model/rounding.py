@@ -6,6 +6,7 @@ from aliquot.model.catalog import Chip
 from aliquot.model.config import Config, Kind
 from aliquot.model.errors import InputError
 from aliquot.model.request import Request
+from aliquot.model.rings import can_link, explain_counts
 
 
 class Written(NamedTuple):
@@ -30,6 +31,15 @@ def round_request(config: Config, kind: Kind, written: dict[str, Written], warni
     if kind.chip:
         return _round_npu(kind, kind.chip, written, warnings)
     return _round_gpu(config, kind, written, warnings)
+
+
+def check_rings(kind: Kind, request: Request) -> None:
+    """Raises InputError for a number of chips that no server's rings can link."""
+    ring_size = kind.chip.ring_size if kind.chip else None
+    if ring_size and not can_link(ring_size, request.count):
+        raise InputError(
+            f"{kind.resources.count} is {request.count}, but {explain_counts(ring_size)}. Ask for one of those."
+        )
 
 
 def _round_gpu(config: Config, kind: Kind, written: dict[str, Written], warnings: list[str]) -> Rounded:
@@ -103,5 +113,6 @@ def _round_npu(kind: Kind, chip: Chip, written: dict[str, Written], warnings: li
     if memory and memory.value > chip.allocatable_mib:
         warnings.append(f"it gets the whole chip, of whose {chip.capacity_mib} MiB {chip.allocatable_mib} are usable.")
     if memory:
-        figures["memory"] = chip.allocatable_mib
+        # Where sizes vary, asking for the catalog's would rule out every chip but the largest.
+        figures["memory"] = min(memory.value, chip.allocatable_mib) if chip.sizes_vary else chip.allocatable_mib
     return Rounded(Request(kind.name, chips, figures.get("memory")), figures)

@@ -111,7 +111,7 @@ def divide_npu(npu: NpuReading, ownership: Ownership) -> Shares:
     if not any(holding.template for holding in shares.holdings):
         return shares
     running = {ownership.pids.get(process.pid) for process in npu.processes or ()}
-    vnpus = _match_vnpus(shares.holdings, npu.vnpus)
+    vnpus = _match_vnpus(shares.holdings, npu.vnpus or ())
     slices = tuple(
         _vnpu_slice(use, holding, vnpus.get(holding.owner), npu, holding.owner in running) if holding.template else use
         for use, holding in zip(shares.slices, shares.holdings, strict=True)

@@ -76,7 +76,9 @@ class _Npu:
         if self.last is None:
             return None
         failed: dict[str, int | float | Missing] = dict.fromkeys(self.last.fields, Missing.FAILED)
-        vnpus = tuple(replace(vnpu, used_bytes=None, busy_ratio=None) for vnpu in self.last.vnpus)
+        vnpus = self.last.vnpus
+        if vnpus:
+            vnpus = tuple(replace(vnpu, used_bytes=None, busy_ratio=None) for vnpu in vnpus)
         return replace(self.last, fields=failed, used_bytes=None, processes=None, vnpus=vnpus)
 
 

@@ -5,12 +5,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import chain, combinations, islice
 from typing import TypeVar
 
-from aliquot.model.device import Device
+from aliquot.model.device import NVIDIA, Device
 from aliquot.model.request import Preferences, Request
+from aliquot.model.rings import can_link
 from aliquot.placement.fleet import NodeState
 from aliquot.placement.policy import Policy
 from aliquot.placement.reasons import Misfit, Reason
 from aliquot.placement.rule import FitRule
+from aliquot.placement.templates import cards_in_other_mode
 from aliquot.placement.usage import Usage
 
 Choice = tuple[int, ...]  # positions in the node's devices
@@ -37,6 +39,10 @@ class Chooser:
             for at, device in enumerate(self._devices)
             if device.kind == request.kind
         }
+        if request.kind != NVIDIA and (cards := cards_in_other_mode(self._devices, used, request)):
+            for at, misfit in verdicts.items():
+                if misfit is None and self._devices[at].duo_card in cards:
+                    verdicts[at] = Misfit(Reason.CardModeConflict)
         fitting = [at for at, misfit in verdicts.items() if misfit is None]
         if not fitting:
             return max((misfit for misfit in verdicts.values() if misfit), default=Misfit(Reason.NoSuchDevice))
@@ -52,6 +58,40 @@ class Chooser:
         pools = _grouped(modules, self._numa) if selector.one_numa_node else [modules]
         if (most := max(map(len, pools))) < wanted:
             return Misfit(Reason.NumaNotFit, most * size, request.count)
+        if rule.ring_size and size == 1:
+            return self._on_rings(pools, request.count, rule.ring_size, used)
+        return self._distinct([pool for pool in pools if len(pool) >= wanted], wanted, used)
+
+    def _on_rings(
+        self, pools: list[list[Choice]], count: int, ring_size: int, used: Sequence[Usage]
+    ) -> Iterator[Choice] | Misfit:
+        """Chips of one ring if a ring is large enough, or else pairs that have the same place in a server's two."""
+        if not can_link(ring_size, count):
+            return Misfit(Reason.HccsCountNotAllowed, ring_size, count)
+
+        def index(module: Choice) -> int:
+            return self._devices[module[0]].index
+
+        def ring(module: Choice) -> int:
+            return index(module) // ring_size
+
+        def server(module: Choice) -> int:
+            return ring(module) // 2
+
+        def pairs(pool: list[Choice]) -> list[Choice]:
+            places = _grouped(pool, lambda module: (server(module), index(module) % ring_size))
+            return [place[0] + place[1] for place in places if len(place) == 2]
+
+        if count <= ring_size:
+            reason, size = Reason.HccsRingNotFit, 1
+            pools = [group for pool in pools for group in _grouped(pool, ring)]
+        else:
+            reason, size = Reason.HccsPairsNotFit, 2
+            pools = [group for pool in pools for group in _grouped(pairs(pool), server)]
+        wanted = count // size
+        most = max(map(len, pools), default=0)
+        if most < wanted:
+            return Misfit(reason, most * size, count)
         return self._distinct([pool for pool in pools if len(pool) >= wanted], wanted, used)
 
     def cohesion(self, choice: Choice) -> float:
@@ -65,14 +105,17 @@ class Chooser:
         spare_linked = self._preferences.spare_linked and request.count == 1
         peers = Counter(self._group((at,)) for at in fitting) if spare_linked else None
         by_policy: dict[Hashable, tuple[float, ...]] = {}
+        # Ties go to the ring with the fewest idle chips, which keeps the other for a job that needs all of it.
+        idle = Counter(self._ring(at) for at in fitting if not used[at].slots) if rule.ring_size else None
 
         def key(at: int) -> tuple[float, ...]:
             device = self._devices[at]
-            alike = device.model, device.memory_mib, device.cores, device.slots, device.numa, used[at]
+            alike = device.model, device.memory_mib, device.cores, device.slots, device.numa, device.variant, used[at]
             if alike not in by_policy:
                 after = used[at].plus(rule.cost(rule.cut(device, request)))
                 by_policy[alike] = self._policy.device_key(device, used[at], after, request, self._preferences)
-            return (at not in favoured, peers[self._group((at,))] if peers else 0, *by_policy[alike])
+            linked = peers[self._group((at,))] if peers else 0
+            return (at not in favoured, linked, *by_policy[alike], idle[self._ring(at)] if idle else 0)
 
         return sorted(fitting, key=key) if len(fitting) > 1 else fitting
 
@@ -113,6 +156,11 @@ class Chooser:
         group = self._devices[module[0]].group
         return module if group is None else group
 
+    def _ring(self, at: int) -> int | None:
+        device = self._devices[at]
+        ring_size = self._state.rules[device.kind].ring_size
+        return device.index // ring_size if ring_size else None
+
     def _numa(self, module: Choice) -> Hashable:
         return self._devices[module[0]].numa
 
@@ -120,7 +168,8 @@ class Chooser:
         device = self._devices[at]
         size = self._state.rules[device.kind].module_size
         module = device.index // size if size > 1 else None
-        return (device.memory_mib, device.cores, device.slots, device.numa, device.group, module, used)
+        place = device.numa, device.group, module, self._ring(at), device.duo_card
+        return device.memory_mib, device.cores, device.slots, device.variant, place, used
 
 
 def misfit_on(

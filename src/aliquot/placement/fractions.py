@@ -9,6 +9,7 @@ from aliquot.placement.usage import IDLE, Usage
 
 class FractionRule:
     module_size = 1
+    ring_size: int | None = None
 
     def cut(self, device: Device, request: Request) -> Slice:
         return Slice(device.id, device.kind, device.index, request.memory_on(device), request.cores)

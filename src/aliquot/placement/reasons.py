@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from aliquot.model.device import NVIDIA
 from aliquot.model.request import Allowance, Claim, Request
+from aliquot.model.rings import explain_counts
 
 
 class Reason(IntEnum):
@@ -20,6 +21,7 @@ class Reason(IntEnum):
     CardCordoned = auto()
     CardTypeMismatch = auto()
     CardUuidMismatch = auto()
+    CardNotSliceable = auto()
     CardTimeSlicingExhausted = auto()
     CardInsufficientMemory = auto()
     CardInsufficientCore = auto()
@@ -28,8 +30,12 @@ class Reason(IntEnum):
     CardInsufficientGroup = auto()
     ExclusiveDeviceAllocateConflict = auto()
     CardComputeUnitsExhausted = auto()
+    CardModeConflict = auto()
     NodeInsufficientDevice = auto()
     NumaNotFit = auto()
+    HccsCountNotAllowed = auto()
+    HccsRingNotFit = auto()
+    HccsPairsNotFit = auto()
     ResourceQuotaNotFit = auto()
 
 
@@ -60,6 +66,7 @@ _TEXTS = {
     Reason.CardCordoned: "0 are healthy and not cordoned",
     Reason.CardTypeMismatch: "0 are of a model that its annotations allow",
     Reason.CardUuidMismatch: "0 have a UUID that its annotations allow",
+    Reason.CardNotSliceable: "the chips can only be given whole, and aliquot doctor --node says why",
     Reason.CardTimeSlicingExhausted: "0 of a device's {need} slots are free",
     Reason.CardInsufficientMemory: "it takes {need} MiB of a device, and the most free is {free} MiB",
     Reason.CardInsufficientCore: "the most compute free beside that memory is {free}%",
@@ -68,8 +75,11 @@ _TEXTS = {
     Reason.CardInsufficientGroup: "it takes {need} core groups, and the most free is {free}",
     Reason.ExclusiveDeviceAllocateConflict: "it must be alone on a device, and 0 are idle",
     Reason.CardComputeUnitsExhausted: "the most compute free beside that memory is 0%",
+    Reason.CardModeConflict: "the two chips of an Atlas 300I Duo must be both sliced or both whole",
     Reason.NodeInsufficientDevice: "the most that fit on one node is {free}",
     Reason.NumaNotFit: "the most that fit on one NUMA node is {free}",
+    Reason.HccsRingNotFit: "the most that fit in one HCCS ring is {free}",
+    Reason.HccsPairsNotFit: "the most that fit as pairs across two HCCS rings is {free}",
     Reason.ResourceQuotaNotFit: "the pod needs {need}, and {free} are left",
 }
 
@@ -87,6 +97,8 @@ def describe_request(request: Request) -> str:
 
 
 def describe_misfit(misfit: Misfit) -> str:
+    if misfit.reason == Reason.HccsCountNotAllowed:
+        return explain_counts(ring_size=misfit.free)
     return _TEXTS[misfit.reason].format(free=misfit.free, need=misfit.need)
 
 

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
 
+from aliquot.model.device import NVIDIA
 from aliquot.model.request import Demand, Preferences, Request
 from aliquot.placement.choices import misfit_on
 from aliquot.placement.fleet import Fleet, NodeState, Rules
@@ -75,8 +76,13 @@ def _without_search(state: NodeState, row: Row, demand: Demand, verdicts: _Verdi
             break
     if not fitting:
         return Shortfall(max(misfits), claim)
-    if not request.template and state.rules[request.kind].module_size > 1:
+    rule = state.rules[request.kind]
+    if not request.template and rule.module_size > 1:
+        return False
+    if request.kind != NVIDIA and any(device.duo_card is not None for device in state.node.devices):
         return False
     if fitting < request.count:
         return Shortfall(Misfit(Reason.NodeInsufficientDevice, fitting, request.count), claim)
+    if rule.ring_size and request.count > 1:
+        return False
     return not (demand.allowances or (request.count > 1 and demand.preferences.selector(request.kind).one_numa_node))

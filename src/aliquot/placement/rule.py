@@ -11,6 +11,7 @@ from aliquot.placement.usage import Usage
 
 class FitRule(Protocol):
     module_size: int  # whole devices are given in modules of this many neighbouring indices
+    ring_size: int | None  # a request's devices must keep to rings of this many neighbouring indices
 
     def cut(self, device: Device, request: Request) -> Slice:
         """The slice that the request would get."""

@@ -132,11 +132,12 @@ class Table:
                 self._examples.setdefault(sort, device)
         sorts, groups = [self._make_sorts[make] for make in makes], [device.group for device in devices]
         self._sorts.update(sorts)
+        wiring = tuple((d.index, d.numa, d.group, d.duo_card) for d in devices)
         self._layouts[name] = _Layout(
             node,
             makes,
             sorts,
-            self._wirings.setdefault(tuple((d.index, d.numa, d.group) for d in devices), len(self._wirings)),
+            self._wirings.setdefault(wiring, len(self._wirings)),
             [n if group is None else groups.index(group) for n, group in enumerate(groups)],
             sum(device.memory_mib for device in devices) / len(devices) if devices else 1,
         )
@@ -196,4 +197,5 @@ class Table:
 
 
 def _make(d: Device, cordoned: bool) -> Hashable:
-    return d.kind, d.model, d.memory_mib, d.slots, d.cores, d.ai_cores, d.ai_cpus, d.healthy, cordoned
+    sizes = d.memory_mib, d.slots, d.cores, d.ai_cores, d.ai_cpus
+    return d.kind, d.model, d.variant, d.whole_only, sizes, d.healthy, cordoned

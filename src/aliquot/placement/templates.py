@@ -1,5 +1,7 @@
 """Ascend chips: whole, or cut into the hardware's templates."""
 
+from collections.abc import Sequence
+
 from aliquot.model.catalog import Chip, Template
 from aliquot.model.device import Device
 from aliquot.model.grant import Slice
@@ -14,24 +16,44 @@ _SIZE_TOLERANCE = 1.01
 class TemplateRule:
     def __init__(self, chip: Chip) -> None:
         self._chip = chip
-        self._costs = {template.name: self._template_cost(template) for template in chip.templates}
+        self._variants = {variant.name: chip.as_variant(variant.name) for variant in chip.variants}
+        self._costs: dict[str, Usage] = {}
+        for own in (chip, *self._variants.values()):
+            for template in (*own.templates, *own.other_templates, *own.former_templates):
+                self._costs.setdefault(template.name, _template_cost(own, template))
         self.module_size = 2 if chip.paired else 1
-
-    def _template_cost(self, template: Template) -> Usage:
-        groups, halves = divmod(template.ai_cores, 2) if self._chip.grouped else (0, 0)
-        cores = self._chip.percent(template)
-        return Usage(1, template.memory_mib, cores, template.ai_cores, template.ai_cpus, groups, halves)
+        self.ring_size = chip.ring_size
 
     def _whole_cost(self, memory_mib: int) -> Usage:
-        return Usage(1, memory_mib, 100, self._chip.ai_cores, self._chip.ai_cpus or 0)
+        return Usage(1, memory_mib, 100, self._chip.ai_cores, self._chip.ai_cpus or 0, wholes=1)
+
+    def _named_cost(self, template: str, memory_mib: int) -> Usage:
+        # Nothing is safe beside a template that the configuration no longer has.
+        return self._costs.get(template) or self._whole_cost(memory_mib)._replace(vnpus=1)
+
+    def _template_on(self, device: Device, request: Request) -> str | None:
+        """A request is rounded before its node is known, so each variant gives its own template of that size."""
+        if device.whole_only:
+            return None
+        if device.variant is None or not self._variants:
+            return request.template
+        own = self._variants.get(device.variant)
+        template = own.covering(request.memory_on(device), request.cores) if own else None
+        return template.name if template else None
 
     def cut(self, device: Device, request: Request) -> Slice:
-        memory_mib = request.memory_on(device) if request.template else device.memory_mib
-        return Slice(device.id, device.kind, device.index, memory_mib, request.cores, request.template)
+        if request.template is None:
+            return Slice(device.id, device.kind, device.index, device.memory_mib, request.cores)
+        template = self._template_on(device, request) or request.template
+        if template == request.template:
+            return Slice(device.id, device.kind, device.index, request.memory_on(device), request.cores, template)
+        cost = self._costs[template]
+        return Slice(device.id, device.kind, device.index, cost.memory_mib, cost.cores, template)
 
     def cost(self, piece: Slice) -> Usage:
-        # Nothing is safe beside a template that the configuration no longer has.
-        return self._costs.get(piece.template or "") or self._whole_cost(piece.memory_mib)
+        if piece.template is None:
+            return self._whole_cost(piece.memory_mib)
+        return self._named_cost(piece.template, piece.memory_mib)
 
     def check(self, device: Device, used: Usage, request: Request) -> Misfit | None:
         free_mib = max(0, device.memory_mib - used.memory_mib)
@@ -40,7 +62,10 @@ class TemplateRule:
                 return Misfit(Reason.CardInsufficientMemory, free_mib, request.memory_on(device))
             return Misfit(Reason.CardInsufficientMemory, free_mib, device.memory_mib) if used.slots else None
 
-        cost = self._costs[request.template]
+        template = self._template_on(device, request)
+        if template is None:
+            return Misfit(Reason.CardNotSliceable)
+        cost = self._costs[template]
         ai_cores = device.ai_cores or self._chip.ai_cores
         if free_mib < cost.memory_mib:
             return Misfit(Reason.CardInsufficientMemory, free_mib, cost.memory_mib)
@@ -70,5 +95,21 @@ class TemplateRule:
 
     def with_reported(self, device: Device, held: Usage) -> Usage:
         for template in device.surplus:
-            held = held.plus(self._costs.get(template) or self._whole_cost(device.memory_mib))
+            held = held.plus(self._named_cost(template, device.memory_mib))
         return held._replace(half_groups=max(held.half_groups, min(device.scattered_groups, held.halves)))
+
+
+def _template_cost(chip: Chip, template: Template) -> Usage:
+    groups, halves = divmod(template.ai_cores, 2) if chip.grouped else (0, 0)
+    cores = chip.percent(template)
+    return Usage(1, template.memory_mib, cores, template.ai_cores, template.ai_cpus, groups, halves, vnpus=1)
+
+
+def cards_in_other_mode(devices: Sequence[Device], used: Sequence[Usage], request: Request) -> set[int]:
+    """The Duo cards that are held whole if the request is for a slice, or that are sliced if it is for whole chips."""
+    cards = set()
+    for device, usage in zip(devices, used, strict=True):
+        conflicts = usage.wholes if request.template else usage.vnpus
+        if conflicts and device.duo_card is not None:
+            cards.add(device.duo_card)
+    return cards

@@ -15,6 +15,9 @@ class Usage(NamedTuple):
     # The most groups that those can be occupying. The driver pairs them in the order they start, which we
     # don't see, so one that leaves may free no group: this only falls when there are fewer halves than groups.
     half_groups: int = 0
+    # How an Ascend chip is held. One pod may hold it both ways, in its init container and then in another.
+    wholes: int = 0
+    vnpus: int = 0
 
     def plus(self, other: "Usage") -> "Usage":
         total = Usage._make(map(add, self, other))

@@ -41,10 +41,12 @@ class Sort(NamedTuple):
     kind: str
     model: str
     room: Usage
+    variant: str | None = None
+    whole_only: bool = False
 
 
 def sort_of(device: Device, rule: FitRule) -> Sort:
-    return Sort(device.kind, device.model, rule.free(device, IDLE))
+    return Sort(device.kind, device.model, rule.free(device, IDLE), device.variant, device.whole_only)
 
 
 def size_on(device: Device, rule: FitRule, request: Request) -> Usage | None:

@@ -27,16 +27,21 @@ class Sweeper:
         self._last: dict[str, Audit] = {}
 
     async def sweep(self, dcmi: Dcmi, device: Device, npu: Npu, watched: Iterable[Pod]) -> Device:
+        if npu.vnpus is None:  # The device's notes already say so.
+            return device
         now = audit(npu, watched, self._reader)
         # At the first look there is nothing to compare with, and offering too little is the safe mistake.
         before = self._last.get(npu.uuid, now._replace(leaked=()))
         self._last[npu.uuid] = now
         surplus = now.surplus & before.surplus
+        notes = list(device.notes)
         if suspects := set(now.leaked) & set(before.leaked):
-            surplus.subtract(vnpu.template for vnpu in await self._destroy(dcmi, npu, suspects))
-        return replace(device, surplus=tuple(sorted(surplus.elements())), scattered_groups=now.scattered_groups)
+            surplus.subtract(vnpu.template for vnpu in await self._destroy(dcmi, npu, suspects, notes))
+        templates = tuple(sorted(surplus.elements()))
+        return replace(device, surplus=templates, scattered_groups=now.scattered_groups, notes=tuple(notes))
 
-    async def _destroy(self, dcmi: Dcmi, npu: Npu, suspects: set[Vnpu]) -> list[Vnpu]:
+    async def _destroy(self, dcmi: Dcmi, npu: Npu, suspects: set[Vnpu], notes: list[str]) -> list[Vnpu]:
+        """Returns those that are gone, and adds to `notes` why any could not be removed."""
         # The watch may be late, so ask the API server itself before doing what can't be undone.
         pods = await self._list_pods()
         listed = time.monotonic()
@@ -49,4 +54,6 @@ class Sweeper:
                     _log.info("removed leaked vNPU %d (%s) from chip %d", vnpu.id, vnpu.template, npu.physical_id)
             except DriverError as error:
                 _log.warning("can't remove leaked vNPU %d: %s", vnpu.id, error)
+                if (note := f"a leaked vNPU can't be removed: {error}") not in notes:
+                    notes.append(note)
         return destroyed

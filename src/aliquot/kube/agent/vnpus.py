@@ -44,11 +44,12 @@ def audit(npu: Npu, pods: Iterable[Pod], reader: PodReader) -> Audit:
             granted.update(templates)
             running.update(templates if grant.container in pod.status.running() else ())
 
+    vnpus = npu.vnpus or ()
     # None stands for a pod that could own any vNPU: one with the whole chip, or one that we didn't place.
-    leaked = () if None in granted else tuple(v for v in npu.vnpus if v.template not in granted and not v.in_use)
-    surplus = Counter(vnpu.template for vnpu in npu.vnpus)
+    leaked = () if None in granted else tuple(v for v in vnpus if v.template not in granted and not v.in_use)
+    surplus = Counter(vnpu.template for vnpu in vnpus)
     surplus.subtract({template: count for template, count in running.items() if template})
-    singles = [vnpu.group for vnpu in npu.vnpus if vnpu.ai_cores == 1]
+    singles = [vnpu.group for vnpu in vnpus if vnpu.ai_cores == 1 and vnpu.group is not None]
     groups = len(set(singles))
     return Audit(leaked, +surplus, groups if groups > (len(singles) + 1) // 2 else 0)
 

@@ -11,6 +11,7 @@ from aliquot.drivers.discovery import Discovery
 from aliquot.drivers.errors import DriverError
 from aliquot.drivers.nvml import Nvml
 from aliquot.kube.doctor import Check
+from aliquot.kube.doctor.sharing import check_sharing
 from aliquot.model.config import Config
 
 OLDEST_NVIDIA, OLDEST_ASCEND = "450", "24.1.rc1"
@@ -51,6 +52,7 @@ def check_node(config: Config, name: str, root: Path, engine: str | None) -> Ite
             "no driver with devices was found",
             "Install the driver. In a pod, check the chart's driver paths.",
         )
+    yield from check_sharing(scan, config)
     if discovery.nvml:
         yield from _nvidia(discovery.nvml, engine)
     if discovery.dcmi:

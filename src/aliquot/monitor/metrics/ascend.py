@@ -51,12 +51,14 @@ def write_npus(out: Exposition, sample: Sample, naming: Naming) -> None:
             out.add(_HELD_BUSY, chip + owned, None if isinstance(busy, Missing) else busy)
             out.add(_HELD_USED, chip + owned, _per(npu.used_bytes, MIB))
             out.add(_HELD_SIZE, chip + owned, _per(npu.memory_bytes, MIB))
+        if npu.vnpus is None:
+            out.missing(naming.device_labels(npu), _VNPU_SIZE.name, Missing.NO_PERMISSION)
         _write_vnpus(out, npu, shares, host)
 
 
 def _write_vnpus(out: Exposition, npu: NpuReading, shares: Shares, host: str) -> None:
     owners = {use.part_id: use.owner for use in shares.slices}
-    for vnpu in npu.vnpus:
+    for vnpu in npu.vnpus or ():
         if vnpu.id in owners and vnpu.used_bytes is not None:
             named = {"aicore_count": f"{vnpu.ai_cores:.2f}", "id": npu.physical_id, "is_virtual": "true"}
             labelled = labels((*named.items(), ("model_name", npu.name), ("v_dev_id", vnpu.id)))

@@ -1,0 +1,58 @@
+"""Whether an Ascend chip can be cut into vNPUs on this host."""
+
+import ctypes
+import functools
+import re
+
+from aliquot.drivers.dcmi import Dcmi, Npu
+from aliquot.drivers.errors import DriverError
+from aliquot.model.catalog import Chip
+
+_CONTAINER_MODE, _SMP_MODE = 0, 1
+_FIRST_RELEASE_FOR_910C = 26
+
+
+class Slicing:
+    """A question that the driver won't answer is no obstacle: it refuses most of them in a container."""
+
+    def __init__(self, dcmi: Dcmi) -> None:
+        self._dcmi = dcmi
+
+    def obstacle(self, npu: Npu, chip: Chip) -> str | None:
+        # An ordinary user may never create a vNPU, so a refusal then says nothing about the host.
+        is_ordinary_user = npu.vnpus is None
+        if not (chip.slices_in_a_vm or is_ordinary_user or self._may_create):
+            return "the driver slices no 910 in a virtual machine, nor for an unprivileged container"
+        if self._is_smp(npu):
+            return "the server's chips work in SMP mode, and slicing needs AMP mode, which the BMC sets"
+        if npu.name == "Ascend910" and self._release() < _FIRST_RELEASE_FOR_910C:
+            return f"slicing a 910C needs driver {_FIRST_RELEASE_FOR_910C}.0 or newer"
+        if self._vnpu_mode() != _CONTAINER_MODE:
+            return "the driver's vNPU mode is set for virtual machines, and not for containers"
+        return None
+
+    @functools.cached_property
+    def _may_create(self) -> bool:
+        """Asked once, since the driver logs an error for it."""
+        return self._dcmi.may_create_vnpus()
+
+    def _is_smp(self, npu: Npu) -> bool:
+        mode = ctypes.c_ubyte()
+        try:
+            self._dcmi.call("dcmi_get_npu_work_mode", npu.address.card, ctypes.byref(mode))
+        except DriverError:
+            return False
+        return "910" in npu.name and mode.value == _SMP_MODE
+
+    def _release(self) -> float:
+        try:
+            number = re.match(r"\d+", self._dcmi.driver_version())
+        except DriverError:
+            number = None
+        return int(number[0]) if number else float("inf")
+
+    def _vnpu_mode(self) -> int:
+        try:
+            return self._dcmi.number("dcmi_get_vdevice_mode")
+        except DriverError:
+            return _CONTAINER_MODE
