@@ -117,6 +117,13 @@ EXPORT int sim_set_lottery(struct sim_machine *machine, unsigned lottery)
     return 0;
 }
 
+EXPORT int sim_set_compute_mode(struct sim_machine *machine, unsigned index, unsigned mode)
+{
+    WITH_GPU(index);
+    gpu->compute_mode = mode;
+    return 0;
+}
+
 EXPORT int sim_set_temperature(struct sim_machine *machine, unsigned index, int celsius)
 {
     WITH_GPU(index);

@@ -164,6 +164,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: *value = 1024; break;
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE: *value = 32; break;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = (int)gpu->multiprocessors; break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE: *value = (int)gpu->compute_mode; break;
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: *value = (int)gpu->bus; break;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: *value = 2048; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = gpu->cc_major; break;
@@ -184,10 +185,22 @@ struct object *current_context(void)
     return context && context->ctx.active ? context : NULL;
 }
 
+static int compute_mode_admits(struct device *device)
+{
+    struct sim_gpu *gpu = device->gpu;
+    if (gpu->compute_mode != SIM_COMPUTE_EXCLUSIVE)
+        return gpu->compute_mode != SIM_COMPUTE_PROHIBITED;
+    for (struct sim_seat *seat = gpu->seats; seat < gpu->seats + gpu->seats_used; seat++)
+        if (seat != device->channel.seat && engine_host_pid(seat))
+            return 0;
+    return 1;
+}
+
 static CUresult activate(struct object *context)
 {
     if (!context->ctx.active) {
         REQUIRE(!context->device->gpu->lost, CUDA_ERROR_UNKNOWN);
+        REQUIRE(compute_mode_admits(context->device), CUDA_ERROR_DEVICE_UNAVAILABLE);
         TRY(take_memory(context, (32 + 2 * context->device->gpu->multiprocessors) * MIB));
         context->device->channel.seat->contexts++;
         context->ctx.active = 1;

@@ -69,6 +69,7 @@ static const struct error {
     ERROR(ERROR_OUT_OF_MEMORY, "out of memory"),
     ERROR(ERROR_NOT_INITIALIZED, "not initialized"),
     ERROR(ERROR_NO_DEVICE, "no device"),
+    ERROR(ERROR_DEVICE_UNAVAILABLE, "CUDA-capable device(s) is/are busy or unavailable"),
     ERROR(ERROR_INVALID_DEVICE, "invalid device ordinal"),
     ERROR(ERROR_INVALID_CONTEXT, "invalid context"),
     ERROR(ERROR_NO_BINARY_FOR_GPU, "no kernel image is available for execution on the device"),

@@ -55,6 +55,9 @@ struct sim_seat {
     struct sim_account accounts[2];          /* accounts_made % 2 is current */
 };
 
+/* NVML and CUDA number these alike. */
+enum { SIM_COMPUTE_SHARED = 0, SIM_COMPUTE_PROHIBITED = 2, SIM_COMPUTE_EXCLUSIVE = 3 };
+
 /* A GPU, or a MIG instance, which has its own memory and runs beside the others. */
 struct sim_gpu {
     char name[96];
@@ -69,6 +72,7 @@ struct sim_gpu {
     char profile[16];
     _Atomic unsigned lost, mig, needs_reset, hung, padded;
     _Atomic int forced_celsius; /* -1 for none */
+    _Atomic unsigned compute_mode;
     _Atomic unsigned xid_count;
     _Atomic unsigned xids[SIM_XIDS];
     _Atomic unsigned seats_used, serials;

@@ -57,7 +57,7 @@ EXPORT nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index)
 
 GETTER(nvmlDeviceGetMinorNumber, unsigned, 1, gpu->minor)
 GETTER(nvmlDeviceGetBrand, nvmlBrandType_t, 1, gpu->cc_major < 8 ? NVML_BRAND_TESLA : NVML_BRAND_NVIDIA)
-GETTER(nvmlDeviceGetComputeMode, nvmlComputeMode_t, 1, NVML_COMPUTEMODE_DEFAULT)
+GETTER(nvmlDeviceGetComputeMode, nvmlComputeMode_t, 1, (nvmlComputeMode_t)gpu->compute_mode)
 GETTER(nvmlDeviceGetPersistenceMode, nvmlEnableState_t, 1, NVML_FEATURE_ENABLED)
 GETTER(nvmlDeviceGetDisplayActive, nvmlEnableState_t, 1, NVML_FEATURE_DISABLED)
 GETTER(nvmlDeviceGetDisplayMode, nvmlEnableState_t, 1, NVML_FEATURE_DISABLED)

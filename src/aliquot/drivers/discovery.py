@@ -19,7 +19,9 @@ from aliquot.model.xids import PROGRAM_XIDS
 T = TypeVar("T")
 
 XID_QUIET_S = 300
-WHOLE_ONLY = "offered only whole: "  # how the note starts on a device that can't be shared as others of its kind are
+# Notes on devices that can't be shared as others of their kind are. The first goes on with the reason.
+WHOLE_ONLY = "offered only whole: "
+EXCLUSIVE = "offered to one job at a time, since its compute mode is EXCLUSIVE_PROCESS"
 
 
 class Scan(NamedTuple):
@@ -74,6 +76,10 @@ class Discovery:
             return None
         device = replace(self._offer.gpu(gpu.uuid, gpu.name, gpu.position, memory_mib), numa=gpu.numa, group=group)
         code, when = self._xids.get(gpu.uuid, (None, 0))
+        if gpu.exclusive:
+            device = replace(device, slots=1, notes=(EXCLUSIVE,))
+        if gpu.prohibited:
+            return unhealthy(device, "its compute mode is PROHIBITED, so no program can use it")
         if gpu.mig:
             return unhealthy(device, "it is in MIG mode, which is not supported")
         if gpu.needs_reset:

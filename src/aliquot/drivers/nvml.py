@@ -22,6 +22,8 @@ class Gpu(NamedTuple):
     numa: int | None
     mig: bool
     needs_reset: bool
+    exclusive: bool = False  # its compute mode lets one process use it at a time
+    prohibited: bool = False  # or none
 
 
 class GpuUse(NamedTuple):
@@ -88,6 +90,7 @@ class Nvml:
         nodes = _optional("nvmlDeviceGetMemoryAffinity", handle, 1, pynvml.NVML_AFFINITY_SCOPE_NODE)
         mig = _optional("nvmlDeviceGetMigMode", handle)
         rows = _optional("nvmlDeviceGetRemappedRows", handle)
+        mode = _optional("nvmlDeviceGetComputeMode", handle)
         return Gpu(
             position=index,
             uuid=_call("nvmlDeviceGetUUID", handle),
@@ -96,6 +99,8 @@ class Nvml:
             numa=(nodes[0] & -nodes[0]).bit_length() - 1 if nodes and nodes[0] else None,
             mig=bool(mig and mig[0]),
             needs_reset=bool(rows and (rows[2] or rows[3])),
+            exclusive=mode in (pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS, pynvml.NVML_COMPUTEMODE_EXCLUSIVE_THREAD),
+            prohibited=mode == pynvml.NVML_COMPUTEMODE_PROHIBITED,
         )
 
     def use(self, uuid: str) -> GpuUse:

@@ -54,12 +54,14 @@ class Chip(Struct, frozen=True):
         variant = next((variant for variant in self.variants if variant.name == name), None)
         if variant is None:
             return replace(self, templates=())
+        # A configuration's own templates stand wherever they are for that many cores.
+        keeps_own = not self.templates or (bool(variant.templates) and variant.ai_cores == self.ai_cores)
         return replace(
             self,
             allocatable_mib=min(self.allocatable_mib, variant.memory_mib),
             capacity_mib=min(self.capacity_mib, variant.memory_mib),
             ai_cores=variant.ai_cores,
-            templates=variant.templates if self.templates else (),
+            templates=self.templates if keeps_own else variant.templates,
         )
 
     def percent(self, template: Template) -> int:

@@ -260,7 +260,8 @@ def _with_catalogs_traits(chip: Chip) -> Chip:
         strict_rings=known.strict_rings,
         variants=known.variants if by_name else (),
         sizes_vary=known.sizes_vary,
-        other_templates=known.other_templates,
+        # Templates grow with a larger chip, and one of unknown size is charged the whole chip.
+        other_templates=known.other_templates if chip.allocatable_mib <= known.capacity_mib else (),
         former_templates=known.former_templates,
     )
 

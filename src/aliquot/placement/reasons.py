@@ -99,6 +99,8 @@ def describe_request(request: Request) -> str:
 def describe_misfit(misfit: Misfit) -> str:
     if misfit.reason == Reason.HccsCountNotAllowed:
         return explain_counts(ring_size=misfit.free)
+    if misfit.reason == Reason.CardTimeSlicingExhausted and misfit.need == 1:
+        return "a device is in use, and it takes one job at a time"
     return _TEXTS[misfit.reason].format(free=misfit.free, need=misfit.need)
 
 

@@ -11,6 +11,7 @@ from aliquot.sim.state import State, identity
 SampleModel = Literal["exact", "lottery"]
 
 _FIRST_INSTANCE_ID = {1: 7, 2: 3, 3: 1, 4: 1, 7: 0}  # by slices, as an A100 numbers them
+_COMPUTE_MODES = {"default": 0, "prohibited": 2, "exclusive_process": 3}
 
 
 class Gpus(State):
@@ -33,6 +34,12 @@ class Gpus(State):
     def set_samples(self, model: SampleModel) -> None:
         """How NVML divides a period's utilisation: by each process's true share, or all to one, drawn by share."""
         self._call("sim_set_lottery", model == "lottery")
+
+    def set_compute_mode(self, index: int, mode: str) -> None:
+        """As `nvidia-smi -c` does: default, exclusive_process or prohibited."""
+        if mode not in _COMPUTE_MODES:
+            raise InputError(f"no compute mode is called {mode!r}. The modes: {', '.join(_COMPUTE_MODES)}.")
+        self._call("sim_set_compute_mode", index, _COMPUTE_MODES[mode])
 
     def set_temperature(self, index: int, celsius: int | None) -> None:
         """With None it follows the load again."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from aliquot.drivers.discovery import WHOLE_ONLY, Scan
+from aliquot.drivers.discovery import EXCLUSIVE, WHOLE_ONLY, Scan
 from aliquot.kube.doctor import Check
 from aliquot.model.config import Config
 from aliquot.model.device import Device
@@ -13,10 +13,14 @@ def check_sharing(scan: Scan, config: Config) -> Iterator[Check]:
     chips = [device for device in scan.devices if device.kind in sliceable_kinds]
     if chips:
         yield _check_vnpus(scan, chips)
+    exclusive = [device for device in scan.devices if EXCLUSIVE in device.notes]
+    if exclusive:
+        detail = "; ".join(f"GPU {gpu.index} is in EXCLUSIVE_PROCESS mode, so it takes one job" for gpu in exclusive)
+        yield Check("compute mode", "warning", detail, "To share a GPU, run nvidia-smi -i INDEX -c DEFAULT.")
 
 
 def _check_vnpus(scan: Scan, chips: list[Device]) -> Check:
-    if reasons := _reasons(chips, WHOLE_ONLY):
+    if reasons := _why_whole(chips):
         fix = "Pods that ask for a slice won't be placed here. Remove the cause, or ask for whole chips."
         return Check("vNPUs", "warning", f"chips are {WHOLE_ONLY}{reasons}", fix)
     if any(chip.id not in scan.npus for chip in chips):
@@ -26,6 +30,6 @@ def _check_vnpus(scan: Scan, chips: list[Device]) -> Check:
     return Check("vNPUs", "ok", "the driver reports nothing that stops them")
 
 
-def _reasons(devices: list[Device], start: str) -> str:
-    notes = {note for device in devices for note in device.notes if note.startswith(start)}
-    return "; ".join(note.removeprefix(start) for note in sorted(notes))
+def _why_whole(devices: list[Device]) -> str:
+    notes = {note for device in devices for note in device.notes if note.startswith(WHOLE_ONLY)}
+    return "; ".join(note.removeprefix(WHOLE_ONLY) for note in sorted(notes))
