@@ -524,6 +524,7 @@ spec:
             - --log-format=json
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: ALIQUOT_HOST_ROOT, value: /host}
             - {name: LD_LIBRARY_PATH, value: "/drivers/nvidia:/usr/local/Ascend/driver/lib64/driver:/usr/local/Ascend/driver/lib64/common"}
           # It serves no port. It is ready once it has a plugin's socket, and exits when it can't go on.
           startupProbe:

@@ -42,7 +42,8 @@ drivers:
 # Where a vendor's runtime is not the nodes' default, name a RuntimeClass, and device pods are given it.
 runtimeClasses:
   ascend: {name: "", create: false, handler: ascend}
-  nvidia: {name: "", create: false, handler: nvidia}
+  # With no name, `detect` gives the class nvidia if the GPU Operator runs with CDI, its default from 25.10.
+  nvidia: {name: "", create: false, handler: nvidia, detect: true}
 
 # The sections of docs/configuration.md: nvidia, vnpus, aliquot, nodeconfig and nodes.
 config: {}

@@ -2,10 +2,25 @@
 {{- define "aliquot.config" -}}
 {{- $classes := .Values.runtimeClasses }}
 {{- $implied := dict "aliquot" (dict "ascendRuntimeClassName" $classes.ascend.name) }}
-{{- with $classes.nvidia.name }}
+{{- with include "aliquot.nvidiaClass" . }}
 {{- $_ := set $implied "nvidia" (dict "runtimeClassName" .) }}
 {{- end }}
 {{- merge (deepCopy .Values.config) $implied | toYaml }}
+{{- end }}
+
+{{/*
+The GPU pods' RuntimeClass. The GPU Operator keeps the class nvidia-cdi only while CDI is on, and NVIDIA's runtime is
+then not the nodes' default. The class nvidia alone says nothing: some clusters have it with no handler behind it.
+*/}}
+{{- define "aliquot.nvidiaClass" -}}
+{{- $class := .Values.runtimeClasses.nvidia }}
+{{- if $class.name }}
+{{- $class.name }}
+{{- else if dig "detect" true $class }}
+{{- if and (lookup "node.k8s.io/v1" "RuntimeClass" "" "nvidia-cdi") (lookup "node.k8s.io/v1" "RuntimeClass" "" "nvidia") }}
+{{- "nvidia" }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{/* The tail of ResourceNames.pattern: the configuration's resources that no vendor's prefix covers. */}}

@@ -33,6 +33,7 @@ spec:
             - --log-format={{ .Values.logFormat }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: ALIQUOT_HOST_ROOT, value: /host}
             - {name: LD_LIBRARY_PATH, value: {{ include "aliquot.libraryPath" . | quote }}}
             {{- include "aliquot.extra" (list . .Values.agent.extraEnv) | nindent 12 }}
           # It serves no port. It is ready once it has a plugin's socket, and exits when it can't go on.

@@ -1,5 +1,4 @@
 {{- if .Values.sharing.enabled }}
-{{- $variables := dict "ascend" "ASCEND_VISIBLE_DEVICES" "nvidia" "NVIDIA_VISIBLE_DEVICES" }}
 {{- range $vendor, $slice := .Values.tests }}
 {{- if $slice }}
 ---
@@ -27,12 +26,13 @@ spec:
         - -exc
         - |
           cat /run/aliquot/grant/grant.json
-          test -n "${{ get $variables $vendor }}"
           {{- if eq $vendor "ascend" }}
+          test -n "$ASCEND_VISIBLE_DEVICES"
           ls /dev/davinci[0-9]*
           {{- else }}
           python -c "print(open('/proc/self/maps').read())" | grep libaliquot-limiter
-          ls /dev/nvidia[0-9]*
+          # NVIDIA_VISIBLE_DEVICES says nothing here, since CDI sets it to void.
+          test "$(ls /dev/nvidia[0-9]* | wc -l)" = 1
           {{- end }}
       terminationMessagePolicy: FallbackToLogsOnError
       securityContext: {{- include "aliquot.unprivileged" $ | nindent 8 }}
