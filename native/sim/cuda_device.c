@@ -67,12 +67,32 @@ static int has_device_file(const struct sim_gpu *gpu)
     return stat(path, &own) == 0;
 }
 
+static int comes_before(const struct sim_gpu *gpu, const struct sim_gpu *other)
+{
+    const char *order = getenv("CUDA_DEVICE_ORDER");
+    int by_bus = order && !strcmp(order, "PCI_BUS_ID");
+    uint64_t speed = times(gpu->multiprocessors, gpu->sm_clock_mhz), other_speed = times(other->multiprocessors, other->sm_clock_mhz);
+    return by_bus || speed == other_speed ? gpu->bus < other->bus : speed > other_speed;
+}
+
+/* CUDA's indices are its own: the fastest GPU comes first, and one that is lost has none. */
+static void enumerate(struct sim_machine *machine)
+{
+    for (struct sim_gpu *gpu = machine->gpus; gpu < machine->gpus + machine->gpu_count; gpu++) {
+        if (gpu->lost || !has_device_file(gpu))
+            continue;
+        int at = device_count++;
+        for (; at > 0 && comes_before(gpu, devices[at - 1].gpu); at--)
+            devices[at].gpu = devices[at - 1].gpu;
+        devices[at].gpu = gpu;
+    }
+}
+
 static void start(void)
 {
     struct sim_machine *machine = sim_beside_library();
-    for (unsigned at = 0; machine && at < machine->gpu_count; at++)
-        if (has_device_file(&machine->gpus[at]))
-            devices[device_count++].gpu = &machine->gpus[at];
+    if (machine)
+        enumerate(machine);
     if (machine && getenv("CUDA_VISIBLE_DEVICES"))
         narrow(machine, getenv("CUDA_VISIBLE_DEVICES"));
     for (int at = 0; at < device_count; at++)

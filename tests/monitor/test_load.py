@@ -95,12 +95,12 @@ def test_a_slice_too_small_for_a_context_says_so(lab):
 
 @simulator_only
 def test_nvlink_runs_only_between_linked_gpus_that_were_chosen(new_lab):
-    lab = new_lab("1xT4,3xA100-80GB")
-    rows = json.loads(lab.aliquot("load", "1011", "-i", "3,0,1", "-d", 0.1, "--rounds", 2, "--json")[0])["loads"]
-    assert [(row["gpu"], row["peer"], row["copied_bytes"] > 0) for row in rows] == [(3, 1, True), (0, None, False)]
+    lab = new_lab("3xA100-80GB,1xT4")
+    rows = json.loads(lab.aliquot("load", "1011", "-i", "2,3,1", "-d", 0.1, "--rounds", 2, "--json")[0])["loads"]
+    assert [(row["gpu"], row["peer"], row["copied_bytes"] > 0) for row in rows] == [(2, 1, True), (3, None, False)]
     assert rows[0]["seconds"] >= 0.2
-    out, err = lab.aliquot("load", "nvlink", "-i", "0,1", "--forever", status=1)
-    assert "nvlink-rx (1012) on GPU 0, 1: skipped, needs two GPUs joined by NVLink" in out
+    out, err = lab.aliquot("load", "nvlink", "-i", "3,1", "--forever", status=1)
+    assert "nvlink-rx (1012) on GPU 3, 1: skipped, needs two GPUs joined by NVLink" in out
     assert "none of those loads can run" in err
 
 

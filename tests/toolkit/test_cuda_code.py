@@ -121,6 +121,7 @@ for other in (np.zeros(1000, np.float32), zeros(1000, np.float32, "cuda:0")):
 
 def test_the_driver_loads_prebuilt_cubins_and_a_gpu_with_none_compiles(prebuilt):
     devices, env = "1xV100-32GB,1xA10,1xH100-80GB,1xT4", os.environ | {"ALIQUOT_KERNEL_PATH": str(prebuilt[0])}
+    env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # or the fastest would come first
     result = aliquot(
         "sim", "--devices", devices.replace("T4", "A100-80GB"), "--", sys.executable, "-c", LAUNCH, cwd=ROOT, env=env
     )
