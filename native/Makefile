@@ -6,9 +6,12 @@ LINK = $(CC) $(FLAGS) $(CFLAGS) $(WERROR) -Wl,-soname,$(@F) -Wl,-Bsymbolic -o $@
 
 SIM = sim/machine.c $(wildcard sim/*.h include/*.h)
 
-all: $(addprefix $(OUT)/, libaliquot-limiter.so libaliquot-threads.so libsim-control.so libnvidia-ml.so.1 libcuda.so.1 libdcmi.so libdcgm.so.4 libnvperf_dcgm_host.so)
+all: $(addprefix $(OUT)/, libaliquot-limiter.so libaliquot-inherit.so libaliquot-threads.so libsim-control.so libnvidia-ml.so.1 libcuda.so.1 libdcmi.so libdcgm.so.4 libnvperf_dcgm_host.so)
 
 $(OUT)/libaliquot-limiter.so: $(wildcard limiter/*.[ch] include/*.h) | $(OUT)
+	$(LINK)
+
+$(OUT)/libaliquot-inherit.so: $(wildcard inherit/*.[ch]) include/common.h | $(OUT)
 	$(LINK)
 
 $(OUT)/libaliquot-threads.so: threads/pool.c include/common.h | $(OUT)

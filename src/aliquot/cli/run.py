@@ -2,6 +2,7 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import click
 
@@ -25,6 +26,14 @@ from aliquot.model.errors import InputError
 @click.option("--no-wait", is_flag=True, help="Exit 75 instead of queueing.")
 @click.option("--name", metavar="TEXT", help="For aliquot advise. By default the program and its script.")
 @click.option("--record", type=FILE, metavar="FILE", help="Write what it used there, as JSON.")
+@click.option(
+    "--visible-as",
+    type=click.Choice(["auto", "uuid", "index"]),
+    default="auto",
+    envvar="ALIQUOT_VISIBLE_AS",
+    show_envvar=True,
+    help="What CUDA_VISIBLE_DEVICES holds. By default UUIDs, and indices for vLLM.",
+)
 def command(
     program: tuple[str, ...],
     gpus: int | None,
@@ -35,6 +44,7 @@ def command(
     no_wait: bool,
     name: str | None,
     record: Path | None,
+    visible_as: Literal["auto", "uuid", "index"],
 ) -> None:
     """Run a program on a slice of this machine's GPUs.
 
@@ -50,7 +60,7 @@ def command(
         raise InputError("--cores 0 means no cap, and gives no share of memory. Add --memory.")
     if gpus and npus:
         raise InputError("a job takes GPUs or Ascend chips. Give --gpus or --npus.")
-    ask = Ask(gpus, npus, memory_mib, cores, "burst" if burst else "hard", not no_wait, name, record)
+    ask = Ask(gpus, npus, memory_mib, cores, "burst" if burst else "hard", not no_wait, name, record, visible_as)
     sys.exit(run_job(program, ask, _say))
 
 

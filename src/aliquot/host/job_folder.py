@@ -2,13 +2,14 @@
 
 import fcntl
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from aliquot.host.counters import Counters, read_counters
 from aliquot.model.config import CorePolicy
 from aliquot.model.errors import AliquotError
 from aliquot.model.grant import Slice, encode_slices
-from aliquot.model.native import BOARD_DIR, COUNTERS_FILE, GRANT_FILE, LIMITER, NATIVE_DIR
+from aliquot.model.native import BOARD_DIR, COUNTERS_FILE, GRANT_FILE, INHERIT, LIMITER, NATIVE_DIR, VARIABLES_FILE
 
 
 class JobFolder:
@@ -30,17 +31,38 @@ class JobFolder:
 
     def install_limiter(self, slices: tuple[Slice, ...], core_policy: CorePolicy) -> Path:
         """Returns the path to preload. The limiter finds the rest beside that, as it does in a pod."""
-        if not (NATIVE_DIR / LIMITER).exists():  # The loader would only warn, and the job would have no limit.
-            raise AliquotError(f"{NATIVE_DIR / LIMITER} is missing. Install Aliquot again.")
-        for folder in ((self.path / GRANT_FILE).parent, self.counters_file.parent, self._ledger_dir / BOARD_DIR):
+        for folder in (self.counters_file.parent, self._ledger_dir / BOARD_DIR):
             folder.mkdir(exist_ok=True)
         for path, mode in ((self.counters_file, 0o666), (self._ledger_dir / BOARD_DIR / "v1", 0o666)):
             os.close(os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, mode))
-        with open(os.open(self.path / GRANT_FILE, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o444), "w") as grant:
-            grant.write(encode_slices(slices, core_policy))
         (self.path / BOARD_DIR).symlink_to(self._ledger_dir / BOARD_DIR)
-        (self.path / LIMITER).symlink_to(NATIVE_DIR / LIMITER)
-        return self.path / LIMITER
+        return self.install_guard(slices, core_policy)
+
+    def install_guard(self, slices: tuple[Slice, ...], core_policy: CorePolicy) -> Path:
+        """The limiter with no counters, which only keeps a job with whole GPUs off the others.
+
+        Every reader of the ledger, of any version, takes a job with counters for one that has a slice.
+        """
+        (self.path / GRANT_FILE).parent.mkdir(exist_ok=True)
+        self._write(GRANT_FILE, encode_slices(slices, core_policy).encode())
+        return self._link(LIMITER)
+
+    def install_inheritance(self, limiter: Path, variables: Mapping[str, str]) -> list[Path]:
+        """Has the job's processes pass the limiter and these variables on. Returns all that is to be preloaded."""
+        libraries = [limiter, self._link(INHERIT)]
+        entries = {"LD_PRELOAD": ":".join(map(str, libraries)), **variables}
+        self._write(VARIABLES_FILE, b"".join(os.fsencode(f"{name}={value}\0") for name, value in entries.items()))
+        return libraries
+
+    def _write(self, name: str, content: bytes) -> None:
+        with open(os.open(self.path / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o444), "wb") as file:
+            file.write(content)
+
+    def _link(self, library: str) -> Path:
+        if not (NATIVE_DIR / library).exists():  # The loader would only warn, and the job would have no limit.
+            raise AliquotError(f"{NATIVE_DIR / library} is missing. Install Aliquot again.")
+        (self.path / library).symlink_to(NATIVE_DIR / library)
+        return self.path / library
 
     def is_alive(self) -> bool:
         try:

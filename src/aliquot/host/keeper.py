@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from aliquot.host.child import CommandError, attend, reap, spawn
+from aliquot.host.processes import KEEPER_NAME
 from aliquot.model.errors import AliquotError
 
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
@@ -32,7 +33,7 @@ def run_kept(
     if os.fork() == 0:
         try:
             prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-            prctl(_PR_SET_NAME, b"aliquot-keeper", 0, 0, 0)
+            prctl(_PR_SET_NAME, KEEPER_NAME, 0, 0, 0)
             _keep(command, environment, mask, lock, reporter, wrapper)
         finally:
             os._exit(1)

@@ -1,6 +1,7 @@
 """This machine's devices as `aliquot run` sees them: which a job may use, and what other programs hold."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -31,6 +32,13 @@ class Machine:
 
     def rescan(self) -> None:
         self.scan = self._discovery.scan()
+
+    def gpu_count(self) -> int:
+        """With those that NVML counts and can't describe."""
+        with suppress(DriverError):
+            if self._discovery.nvml:
+                return self._discovery.nvml.count()
+        return sum(device.kind == NVIDIA for device in self.scan.devices)
 
     def number(self, device: Device | Slice) -> int:
         """What its vendor's runtime calls it."""

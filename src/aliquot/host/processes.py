@@ -9,6 +9,8 @@ from pathlib import Path
 from aliquot.drivers import procfs
 from aliquot.host.job_folder import JobFolder
 
+KEEPER_NAME = b"aliquot-keeper"
+
 
 class ProcessTree:
     def __init__(self) -> None:
@@ -32,6 +34,14 @@ class ProcessTree:
     def of_job(self, folder: JobFolder) -> set[int]:
         """Good enough to report on. To send signals, use `lock_holders`: files here can be written by anyone."""
         return self.with_descendants([folder.keeper_pid(), *folder.counters().pids])
+
+
+def keeper_above(pid: int) -> int | None:
+    """The keeper of the job that a process belongs to."""
+    ancestor = procfs.parent(pid)
+    while ancestor and procfs.read(ancestor, "comm").strip() != KEEPER_NAME:
+        ancestor = procfs.parent(ancestor)
+    return ancestor or None
 
 
 def lock_holders(folder: JobFolder) -> set[int]:

@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -13,17 +13,20 @@ from msgspec.structs import replace
 
 from aliquot.drivers.procfs import user_name
 from aliquot.host.child import PASSED_ON, hold_signals
+from aliquot.host.environment import is_in_a_slice, job_environment
 from aliquot.host.history import MOST_NAME_CHARACTERS, name_of, remember
 from aliquot.host.keeper import run_kept
 from aliquot.host.ledger import Job, Ledger, LedgerBusyError, Transaction
-from aliquot.host.machine import GPU_VARIABLE, NPU_VARIABLE, Machine
+from aliquot.host.machine import NPU_VARIABLE, Machine
 from aliquot.host.meter import Meter
 from aliquot.host.queue import decide, machine_state, next_turn, slices_for
+from aliquot.host.state import open_to_all
+from aliquot.host.visible import VisibleAs, gpu_variables
 from aliquot.model.config import CorePolicy
 from aliquot.model.device import NVIDIA, Device
 from aliquot.model.errors import AliquotError, InputError
 from aliquot.model.grant import Slice
-from aliquot.model.native import GRANT_FILE, LIMITER, POD_LIMITER_DIR
+from aliquot.model.native import GRANT_FILE, POD_LIMITER_DIR
 from aliquot.model.request import Request
 from aliquot.model.text import printable
 from aliquot.model.use import USE_VERSION, JobUse
@@ -48,12 +51,13 @@ class Ask(NamedTuple):
     wait: bool = True
     name: str | None = None
     record: Path | None = None
+    visible_as: VisibleAs = "auto"
 
 
 def run_job(command: Sequence[str], ask: Ask, say: Callable[[str], None]) -> int:
     if (POD_LIMITER_DIR / GRANT_FILE).exists():
         raise InputError("this container already has a slice. Run the command by itself.")
-    if LIMITER in os.environ.get("LD_PRELOAD", ""):
+    if is_in_a_slice():
         raise InputError("this job already has a slice, and sees nothing beyond it. Run the command by itself.")
     mask = hold_signals()
     machine, ledger = Machine(), Ledger()
@@ -61,20 +65,21 @@ def run_job(command: Sequence[str], ask: Ask, say: Callable[[str], None]) -> int
     ticket = _Ticket(ledger, machine, ask.core_policy)
     with ledger.transaction() as book:
         job, lock = book.submit(next_turn(book.jobs, os.getuid()), command, request, frozenset(d.id for d in devices))
-        outcome = ticket.try_start(job, book)
-    if isinstance(outcome, str):
-        why = f"needs {describe_request(request)}: {outcome}"
+        obstacle = ticket.try_start(job, book)
+    if obstacle is not None:
+        why = f"needs {describe_request(request)}: {obstacle}"
         if not ask.wait:
             raise BusyError(f"busy: the job {why}. Leave out --no-wait to queue.")
         say(f"job {job.id} is waiting. It {why}. See aliquot jobs.")
-        while isinstance(outcome, str):
+        while obstacle is not None:
             if interrupted := ticket.wait_for_change(job, lock):
                 return 128 + interrupted
             with suppress(LedgerBusyError), ledger.transaction() as book:
-                outcome = ticket.try_start(job, book)
+                obstacle = ticket.try_start(job, book)
         say(f"job {job.id} has started.")
+    environment = ticket.environment(job, command, ask.visible_as, say)
     began, meter = time.time(), Meter(replace(job, slices=ticket.slices), ledger, machine)
-    status = run_kept(command, outcome, mask, lock, meter.start)
+    status = run_kept(command, environment, mask, lock, meter.start)
     name = (printable(ask.name) if ask.name else name_of(command))[:MOST_NAME_CHARACTERS]
     _record(JobUse(USE_VERSION, user_name(os.getuid()), name, began, status, meter.finish()), ask.record, say)
     return status
@@ -136,10 +141,11 @@ class _Ticket:
         self._machine = machine
         self._core_policy = core_policy
         self._others: list[Job] = []
+        self._limiter: Path | None = None
         self.slices: tuple[Slice, ...] = ()
 
-    def try_start(self, job: Job, book: Transaction) -> Mapping[str, str] | str:
-        """The command's environment, or why it has to wait."""
+    def try_start(self, job: Job, book: Transaction) -> str | None:
+        """Returns why the job has to wait, or None if it has its slices."""
         if not any(other.id == job.id for other in book.jobs):
             raise AliquotError(f"job {job.id} is no longer in the ledger. Run it again.")
         recently = time.time() - _ABSENT_S
@@ -149,7 +155,8 @@ class _Ticket:
             return slices
         book.start(job, slices)
         self.slices = slices
-        return self._environment(job, slices)
+        self._limiter = self._install_limiter(job)
+        return None
 
     def wait_for_change(self, job: Job, lock: int) -> int | None:
         """Until a job has gone, or other programs may have. Returns the number of a signal that ends the wait."""
@@ -168,14 +175,36 @@ class _Ticket:
                 break
         return _ending_signal(0)
 
-    def _environment(self, job: Job, slices: tuple[Slice, ...]) -> dict[str, str]:
-        gpus = [piece for piece in slices if piece.kind == NVIDIA]
-        environment = dict(os.environ, ALIQUOT_JOB_ID=str(job.id))
-        environment[GPU_VARIABLE] = ",".join(piece.id for piece in gpus)
+    def environment(
+        self, job: Job, command: Sequence[str], visible_as: VisibleAs, say: Callable[[str], None]
+    ) -> dict[str, str]:
+        """It may have to ask CUDA, which is too slow for a transaction."""
+        gpus = [piece for piece in self.slices if piece.kind == NVIDIA]
+        variables = {"ALIQUOT_JOB_ID": str(job.id)}
+        variables |= gpu_variables(gpus, visible_as, command, self._machine.gpu_count(), say)
         if self._machine.scan.npus:
-            npus = sorted(self._machine.number(piece) for piece in slices if piece.kind != NVIDIA)
-            environment[NPU_VARIABLE] = ",".join(map(str, npus))
-        preloads = environment.pop("LD_PRELOAD", "").replace(":", " ").split()
-        if gpus and (job.request.memory_mib or job.request.cores < 100):
-            preloads.append(str(self._ledger.folder(job.id).install_limiter(slices, self._core_policy)))
-        return environment | ({"LD_PRELOAD": ":".join(preloads)} if preloads else {})
+            npus = sorted(self._machine.number(piece) for piece in self.slices if piece.kind != NVIDIA)
+            variables[NPU_VARIABLE] = ",".join(map(str, npus))
+        if self._limiter is None:
+            return job_environment(variables, [])
+        try:
+            with open_to_all():
+                libraries = self._ledger.folder(job.id).install_inheritance(self._limiter, variables)
+        except OSError as error:
+            raise AliquotError(f"{self._limiter.parent}: {error.strerror}.") from None
+        return job_environment(variables, libraries)
+
+    def _install_limiter(self, job: Job) -> Path | None:
+        if job.request.kind != NVIDIA:
+            return None
+        folder = self._ledger.folder(job.id)
+        sizes_mib = {device.id: device.memory_mib for device in self._machine.scan.devices}
+        # A job that asked for whole GPUs may have been given less than their size, beside a desktop.
+        is_whole = job.request.memory_mib is None and job.request.cores == 100
+        fills_them = all(piece.memory_mib >= sizes_mib[piece.id] and piece.cores in (0, 100) for piece in self.slices)
+        if not is_whole and not fills_them:
+            return folder.install_limiter(self.slices, self._core_policy)
+        if len(self.slices) == self._machine.gpu_count():
+            return None
+        whole = tuple(replace(piece, memory_mib=sizes_mib[piece.id], cores=100) for piece in self.slices)
+        return folder.install_guard(whole, self._core_policy)

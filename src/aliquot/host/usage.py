@@ -1,10 +1,12 @@
 """What running jobs use of their slices."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from aliquot.drivers import procfs
 from aliquot.host.ledger import Job, Ledger
 from aliquot.host.machine import Machine
-from aliquot.host.processes import ProcessTree
+from aliquot.host.processes import ProcessTree, keeper_above
 from aliquot.model.quantity import MIB
 
 
@@ -24,10 +26,14 @@ def measure(job: Job, ledger: Ledger, machine: Machine, tree: ProcessTree | None
     uses = []
     for at, piece in enumerate(job.slices):
         use, busy = machine.use(piece), machine.busy_percent(piece)
-        # Inside a container NVML's ids are the host's. A job with no limiter has the device to itself.
-        ours = {pid for pid in use.compute_bytes if pid in pids or not limited} if use else set()
-        memory = counters.used_bytes[at] if limited else sum(use.compute_bytes.values()) if use else None
-        known = busy is not None and (ours or not memory)
+        listed = use.compute_bytes if use else {}
+        memory: int | None
+        if limited:
+            ours, memory = {pid for pid in listed if pid in pids}, counters.used_bytes[at]
+        else:
+            ours, unexplained = _on_a_whole_device(listed, folder.keeper_pid())
+            memory = sum(listed[pid] for pid in ours) if use and (ours or not unexplained) else None
+        known = busy is not None and (ours or memory == 0)
         uses.append(
             Reading(
                 None if memory is None else memory // MIB,
@@ -36,3 +42,16 @@ def measure(job: Job, ledger: Ledger, machine: Machine, tree: ProcessTree | None
             )
         )
     return uses
+
+
+def _on_a_whole_device(listed: Iterable[int], keeper: int | None) -> tuple[set[int], set[int]]:
+    """The job's processes, and those of no job. The latter may be its own, started for it by a container's daemon."""
+    ours, unexplained = set(), set()
+    for pid in listed:
+        above = keeper_above(pid)
+        # Inside a container NVML's ids are the host's, and name no process here. The device is the job's, so they are.
+        if procfs.parent(pid) is None or (above is not None and above == keeper):
+            ours.add(pid)
+        elif above is None:
+            unexplained.add(pid)
+    return ours, unexplained

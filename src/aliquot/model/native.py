@@ -5,6 +5,8 @@ from pathlib import Path
 NATIVE_DIR = Path(__file__).parent.parent / "_native"
 
 LIMITER = "libaliquot-limiter.so"
+INHERIT = "libaliquot-inherit.so"
+VARIABLES_FILE = "environment"
 GRANT_FILE = "grant/grant.json"
 COUNTERS_FILE = "counters/v1"
 BOARD_DIR = "board"
