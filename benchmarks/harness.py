@@ -12,6 +12,7 @@ from aliquot.host.job_folder import JobFolder
 from aliquot.model.grant import Slice
 from aliquot.model.native import LIMITER
 from examples.burn import PTX
+from tests.ranks import MEET_PTX
 
 ROOT = Path(__file__).parents[1]
 MEMORY_MIB = 8192
@@ -20,40 +21,46 @@ EMPTY = (
 )
 
 
-def on_some_gpu():
-    """Starts the benchmark again on a simulated GPU if the machine has none. Returns the first GPU."""
+def on_some_gpus(simulated_count=1):
+    """Starts the benchmark again on simulated GPUs if the machine has none. Returns the GPUs."""
     listing = json.loads(subprocess.check_output([sys.executable, "-m", "aliquot", "devices", "--json"]))
-    gpu = next((device for device in listing["devices"] if device["kind"] == "nvidia"), None)
-    if gpu is None:
-        os.execv(sys.executable, [sys.executable, "-m", "aliquot", "sim", "--", *sys.orig_argv])
-    print(f"{'SIMULATED' if 'simulated' in gpu['model'] else 'HARDWARE'}: {gpu['model']}\n", flush=True)
-    return gpu
+    gpus = [device for device in listing["devices"] if device["kind"] == "nvidia"]
+    if not gpus:
+        simulator = [sys.executable, "-m", "aliquot", "sim", "--devices", f"{simulated_count}xA100-80GB", "--"]
+        os.execv(sys.executable, [*simulator, *sys.orig_argv])
+    model = gpus[0]["model"]
+    print(f"{'SIMULATED' if 'simulated' in model else 'HARDWARE'}: {model}\n", flush=True)
+    return gpus
 
 
 class Bench:
-    def __init__(self):
-        self.gpu = on_some_gpu()
+    def __init__(self, simulated_count=1):
+        self.gpus = on_some_gpus(simulated_count)
+        self.is_simulated = "simulated" in self.gpus[0]["model"]
         self._scratch = tempfile.TemporaryDirectory()
         self.folder = Path(self._scratch.name)
         self._jobs = 0
         (self.folder / "jobs").mkdir()
         ctypes.CDLL("libcuda.so.1")
-        driver = next(
+        self.driver = next(
             line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "libcuda.so" in line
         )
         empty, self.program = self.folder / "libempty.so", self.folder / "load"
         subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-xc", "-", "-o", empty], input=EMPTY, text=True, check=True)
         flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-I", ROOT / "native/include"]
-        subprocess.run(["cc", *flags, ROOT / "benchmarks/load.c", driver, empty, "-o", self.program], check=True)
+        subprocess.run(["cc", *flags, ROOT / "benchmarks/load.c", self.driver, empty, "-o", self.program], check=True)
 
-    def job(self, limiter=None, cores=0, policy="hard"):
+    def job(self, limiter=None, cores=0, policy="hard", gpus=(0,)):
         """The environment of a new job: under no limiter, "aliquot", or a library that takes HAMi-core's variables."""
-        environment = os.environ | {"BURN_PTX": PTX.decode(), "CUDA_VISIBLE_DEVICES": self.gpu["id"]}
+        ids = [self.gpus[index]["id"] for index in gpus]
+        kernels = {"BURN_PTX": PTX.decode(), "MEET_PTX": MEET_PTX.decode()}
+        environment = os.environ | kernels | {"CUDA_VISIBLE_DEVICES": ",".join(ids)}
         self._jobs += 1
         if limiter == "aliquot" or (limiter and limiter.endswith(LIMITER)):
             folder = JobFolder(self.folder, self._jobs)
             os.close(folder.create())
-            preload = folder.install_limiter((Slice(self.gpu["id"], "nvidia", 0, MEMORY_MIB, cores),), policy)
+            slices = tuple(Slice(id, "nvidia", index, MEMORY_MIB, cores) for index, id in zip(gpus, ids, strict=True))
+            preload = folder.install_limiter(slices, policy)
             if limiter != "aliquot":
                 preload.unlink()
                 preload.symlink_to(Path(limiter).absolute())

@@ -3,6 +3,11 @@
  *   load total                         the device's MiB, as CUDA reports it
  *   load rate LOOPS SECONDS START MODE launches finished per second, from START (seconds since 1970) on. MODE is
  *                                      stream, graph (of ten kernels), or sync (wait after every launch)
+ *   load rank LOOPS STEPS START MODE FILE RANK RANKS DEVICE
+ *                                      steps per second of one rank. A step is a kernel and a collective, launched
+ *                                      singly (stream), singly with a wait after them (sync), or as a graph. The
+ *                                      ranks meet in FILE.
+ *   load gate                          seconds to make 50 launches behind a stream that is blocked meanwhile
  *   load launch | empty | alloc        nanoseconds per launch, empty library call, or allocation and free
  *   load idle                          nothing: it holds memory, and runs a 30 ms kernel every 0.5 s until killed
  *   load start                         nothing: it only makes a context
@@ -10,9 +15,11 @@
 #include "common.h"
 #include "cuda_abi.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define CALL(base, suffix, since, parameters) CUresult base##suffix parameters;
 #define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments) CUresult base##suffix parameters;
@@ -26,6 +33,8 @@ int empty_call(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, uns
         if (status)                                                                                                   \
             exit(fprintf(stderr, "%s: error %d\n", #call, status) != 0);                                              \
     } while (0)
+
+enum { PAGE_BYTES = 4096, DEVICE_MAPPED = 2 };
 
 static CUfunction burn;
 static CUstream stream;
@@ -56,20 +65,30 @@ static double each_ns(void (*step)(void), unsigned batches)
     return (double)best / 500;
 }
 
+static void wait_until(double start)
+{
+    uint64_t now = clock_ns(CLOCK_REALTIME);
+    sleep_ns(most(now, (uint64_t)(start * 1e9)) - now);
+}
+
+static CUgraphExec captured(void (*work)(void), int times_over)
+{
+    CUgraph graph;
+    CUgraphExec exec;
+    CHECK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    while (times_over--)
+        work();
+    CHECK(cuStreamEndCapture(stream, &graph));
+    CHECK(cuGraphInstantiateWithFlags(&exec, graph, 0));
+    return exec;
+}
+
 /* Launches until the time is up, waits for them all, and divides by the time that really took. */
 static double rate(double seconds, double start, const char *mode)
 {
-    CUgraph graph;
-    CUgraphExec exec = NULL;
-    if (!strcmp(mode, "graph")) {
-        CHECK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-        for (int count = 0; count < 10; count++)
-            launch();
-        CHECK(cuStreamEndCapture(stream, &graph));
-        CHECK(cuGraphInstantiateWithFlags(&exec, graph, 0));
-    }
-    uint64_t now = clock_ns(CLOCK_REALTIME), launches = 0;
-    sleep_ns(most(now, (uint64_t)(start * 1e9)) - now);
+    CUgraphExec exec = strcmp(mode, "graph") ? NULL : captured(launch, 10);
+    uint64_t launches = 0;
+    wait_until(start);
     uint64_t began = now_ns(), batch = !strcmp(mode, "sync") ? 1 : most(1, 20 * MS / loops / (exec ? 10 : 1));
     while (now_ns() - began < (uint64_t)(seconds * 1e9)) {
         for (uint64_t count = 0; count < batch; count++, launches++)
@@ -82,25 +101,91 @@ static double rate(double seconds, double start, const char *mode)
     return (double)launches * 1e9 / (double)(now_ns() - began);
 }
 
+/* A page of host memory that the GPU can reach: the file's, or without one, the process's own. */
+static volatile uint32_t *host_page(const char *path, CUdeviceptr *on_device)
+{
+    int fd = path ? open(path, O_RDWR) : -1;
+    void *page = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, path ? MAP_SHARED : MAP_SHARED | MAP_ANONYMOUS, fd, 0);
+    CHECK(page == MAP_FAILED);
+    CHECK(cuMemHostRegister_v2(page, PAGE_BYTES, DEVICE_MAPPED));
+    CHECK(cuMemHostGetDevicePointer_v2(on_device, page, 0));
+    return page;
+}
+
+static CUfunction meet;
+static CUdeviceptr arrivals;
+static unsigned rank, ranks;
+
+static void step(void)
+{
+    launch();
+    CHECK(cuLaunchKernel(meet, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&arrivals, &rank, &ranks}, NULL));
+}
+
+/* All ranks take the same number of steps, or the last would wait for ever. */
+static double step_rate(unsigned steps, double start, const char *mode, const char *path)
+{
+    CUmodule module;
+    CHECK(cuModuleLoadData(&module, getenv("MEET_PTX")));
+    CHECK(cuModuleGetFunction(&meet, module, "meet"));
+    host_page(path, &arrivals);
+    CUgraphExec exec = strcmp(mode, "graph") ? NULL : captured(step, 1);
+    wait_until(start);
+    uint64_t began = now_ns();
+    for (unsigned done = 0; done < steps; done++) {
+        if (exec)
+            CHECK(cuGraphLaunch(exec, stream));
+        else
+            step();
+        if (!strcmp(mode, "sync"))
+            CHECK(cuStreamSynchronize(stream));
+    }
+    CHECK(cuStreamSynchronize(stream));
+    return steps * 1e9 / (double)(now_ns() - began);
+}
+
+static double seconds_behind_gate(void)
+{
+    CUdeviceptr address;
+    volatile uint32_t *gate = host_page(NULL, &address);
+    uint64_t began = now_ns();
+    CHECK(cuStreamWaitValue32_v2(stream, address, 1, 0));
+    for (int count = 0; count < 50; count++)
+        launch();
+    *gate = 1;
+    CHECK(cuStreamSynchronize(stream));
+    launch(); /* It would wait, if the job had been charged for the gate. */
+    CHECK(cuStreamSynchronize(stream));
+    return (double)(now_ns() - began) / 1e9;
+}
+
 int main(int count, char **arguments)
 {
     CUcontext context;
     CUmodule module;
     size_t free_bytes, total_bytes;
     CHECK(count < 2 || !getenv("BURN_PTX"));
+    const char *what = arguments[1];
+    int is_rank = !strcmp(what, "rank") && count == 10;
     CHECK(cuInit(0));
-    CHECK(cuDevicePrimaryCtxRetain(&context, 0));
+    CHECK(cuDevicePrimaryCtxRetain(&context, is_rank ? atoi(arguments[9]) : 0));
     CHECK(cuCtxSetCurrent(context));
     CHECK(cuModuleLoadData(&module, getenv("BURN_PTX")));
     CHECK(cuModuleGetFunction(&burn, module, "burn"));
     CHECK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-    const char *what = arguments[1];
     if (!strcmp(what, "total")) {
         CHECK(cuMemGetInfo_v2(&free_bytes, &total_bytes));
         printf("%zu\n", total_bytes >> 20);
     } else if (!strcmp(what, "rate") && count == 6) {
         loops = strtoull(arguments[2], NULL, 10);
         printf("%f\n", rate(atof(arguments[3]), atof(arguments[4]), arguments[5]));
+    } else if (is_rank) {
+        loops = strtoull(arguments[2], NULL, 10);
+        rank = (unsigned)atoi(arguments[7]);
+        ranks = (unsigned)atoi(arguments[8]);
+        printf("%f\n", step_rate((unsigned)atoi(arguments[3]), atof(arguments[4]), arguments[5], arguments[6]));
+    } else if (!strcmp(what, "gate")) {
+        printf("%f\n", seconds_behind_gate());
     } else if (!strcmp(what, "idle")) {
         CUdeviceptr address;
         CHECK(cuMemAlloc_v2(&address, 512 * MIB));

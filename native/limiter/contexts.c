@@ -5,8 +5,14 @@
 
 static struct {
     CUcontext primary; /* while it is charged */
-    unsigned retains, contexts;
+    unsigned retains;
 } devices[MAX_SLICES];
+static atomic_uint contexts_made;
+
+bool has_had_several_contexts(void)
+{
+    return contexts_made > 1;
+}
 
 struct creation {
     enum { PRIMARY, V2, V3, V4 } call;
@@ -73,10 +79,8 @@ static CUresult create_watching(struct creation creation, const struct slice *sl
         return CUDA_ERROR_OUT_OF_MEMORY;
     bool listed = list_processes(slice, before);
     CUresult result = create_and_identify(creation, slice);
-    if (result == CUDA_SUCCESS && listed && list_processes(slice, after)) {
+    if (result == CUDA_SUCCESS && listed && list_processes(slice, after))
         keep_newcomers(after, before);
-        note_candidates(slice, after);
-    }
     *bytes = context_bytes(after, creation.device);
     free(lists);
     return result;
@@ -115,9 +119,7 @@ static CUresult create_charged(struct creation creation, const struct slice *sli
     }
     if (!charge(slice, *bytes))
         return refuse(slice, *bytes);
-    /* The meter wants to know which of the host's process ids is ours. */
-    bool watching = is_capped(slice) && !devices[slice->index].contexts;
-    CUresult result = watching ? create_watching(creation, slice, &(uint64_t){0}) : create_and_identify(creation, slice);
+    CUresult result = create_and_identify(creation, slice);
     if (result != CUDA_SUCCESS)
         credit(slice, *bytes);
     return result;
@@ -136,7 +138,7 @@ static CUresult create(struct creation creation)
     CUresult result = exists ? call_driver(creation) : create_charged(creation, slice, &bytes);
     if (result == CUDA_SUCCESS && !exists) {
         track((struct tracked){CONTEXT, (uintptr_t)*creation.out, bytes, slice, .context = *creation.out});
-        devices[slice->index].contexts++;
+        contexts_made++;
         overhead_add_context(slice, *creation.out);
     }
     if (result == CUDA_SUCCESS && creation.call == PRIMARY) {
@@ -152,10 +154,8 @@ static void ended(CUcontext context)
     struct tracked charged;
     bool was_charged = find_tracked(CONTEXT, (uintptr_t)context, &charged);
     release_context(context);
-    if (was_charged) {
-        devices[charged.slice->index].contexts--;
+    if (was_charged)
         overhead_forget_context(charged.slice, context);
-    }
 }
 
 static CUresult end_primary(CUresult (*const *call)(CUdevice), CUdevice device, bool releasing)

@@ -165,8 +165,10 @@ static void load(void)
         close(fd);
     if (the_grant.problem)
         the_grant.count = 0;
-    for (unsigned at = 0; at < the_grant.count; at++)
+    for (unsigned at = 0; at < the_grant.count; at++) {
         the_grant.capped |= is_capped(&the_grant.slices[at]);
+        the_grant.takes_turns |= takes_turns(&the_grant.slices[at]);
+    }
 }
 
 /* dladdr takes the loader's lock, so it runs outside the once. */
@@ -195,6 +197,11 @@ const struct grant *grant(void)
 bool is_capped(const struct slice *slice)
 {
     return the_grant.policy != OFF && slice->cores > 0 && slice->cores < 100;
+}
+
+bool takes_turns(const struct slice *slice)
+{
+    return the_grant.policy != OFF && slice->cores < 100;
 }
 
 const struct slice *slice_with_uuid(const char *uuid)

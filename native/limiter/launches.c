@@ -1,15 +1,17 @@
-/* Every way to start work on a GPU. With no cap, each is one test and a jump. */
-#include "limiter.h"
+/* Every way to start work on a GPU. While nothing has to be metered, each is a look at the clock and a jump. */
+#include "compute.h"
 
 #define METERED(name, stream, parameters, ...)                                                                        \
     __attribute__((noinline)) static CUresult metered_##name parameters                                               \
     {                                                                                                                 \
-        struct launch launch = before_launch(stream);                                                                 \
+        struct launch launch = before_launch(stream, function);                                                       \
         return after_launch(launch, DRIVER(name, __VA_ARGS__));                                                       \
     }                                                                                                                 \
     CUresult name parameters                                                                                          \
     {                                                                                                                 \
-        return __builtin_expect(unmetered && real.name, 1) ? real.name(__VA_ARGS__) : metered_##name(__VA_ARGS__);    \
+        if (__builtin_expect(goes_straight_through() && real.name, 1))                                                \
+            return real.name(__VA_ARGS__);                                                                            \
+        return metered_##name(__VA_ARGS__);                                                                           \
     }
 
 #define METERED_TWINS(name, stream, parameters, ...)                                                                  \
@@ -36,7 +38,7 @@ CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *parts, unsigne
     struct launch launches[MAX_SLICES];
     unsigned metered = limiting() && parts ? (unsigned)least(count, MAX_SLICES) : 0;
     for (unsigned at = 0; at < metered; at++)
-        launches[at] = before_launch(parts[at].hStream);
+        launches[at] = before_launch(parts[at].hStream, parts[at].function);
     CUresult result = DRIVER(cuLaunchCooperativeKernelMultiDevice, parts, count, flags);
     for (unsigned at = 0; at < metered; at++)
         after_launch(launches[at], result);
@@ -45,9 +47,9 @@ CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *parts, unsigne
 
 CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream)
 {
-    if (unmetered)
+    if (goes_straight_through())
         return run_graph(real.cuGraphLaunch, exec, stream);
-    struct launch launch = before_launch(stream);
+    struct launch launch = before_launch(stream, exec);
     return after_launch(launch, run_graph(real.cuGraphLaunch, exec, stream));
 }
 

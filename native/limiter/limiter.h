@@ -68,7 +68,7 @@ bool is_linked_to(const char *library);
 uint64_t objects_ever_loaded(void);
 
 /* locks.c: taken in this order, and all held across fork. */
-enum lock { CONTEXTS_LOCK, POOLS_LOCK, METER_LOCK, TRACKED_LOCK, COUNTERS_LOCK, SETUP_LOCK, LOCK_COUNT };
+enum lock { CONTEXTS_LOCK, POOLS_LOCK, POLLING_LOCK, METER_LOCK, TRACKED_LOCK, COUNTERS_LOCK, SETUP_LOCK, LOCK_COUNT };
 void lock(enum lock which);
 void unlock(enum lock which);
 void guard_forks(void);
@@ -88,13 +88,15 @@ struct slice {
 struct grant {
     const char *problem; /* NULL if it was read */
     enum policy policy;
-    bool capped;
+    bool capped, takes_turns; /* on any of its GPUs */
     unsigned count;
     struct slice slices[MAX_SLICES];
 };
 const struct grant *grant(void);
 const struct slice *slice_with_uuid(const char *uuid);
 bool is_capped(const struct slice *slice);
+/* It has a cap, or has none and must make way for neighbours that do. */
+bool takes_turns(const struct slice *slice);
 bool path_beside_library(char *path, size_t size, const char *name);
 __attribute__((format(printf, 1, 2))) void say(const char *format, ...);
 
@@ -163,6 +165,8 @@ struct processes {
 };
 bool list_processes(const struct slice *slice, struct processes *out);
 unsigned read_samples(const struct slice *slice, uint64_t after_us, nvmlProcessUtilizationSample_t *out, unsigned room);
+/* False also if NVML can't say. */
+bool gpu_is_idle(const struct slice *slice);
 void *nvml_hook(const char *name, void **real_function);
 
 /* host_pid.c: this process's id in NVML's lists, or 0 if that isn't known. */
@@ -188,23 +192,11 @@ void overhead_add_context(const struct slice *slice, CUcontext handle);
 void overhead_forget_context(const struct slice *slice, CUcontext handle);
 void overhead_after_fork(void);
 
-/* meter.c */
-struct launch {
-    struct meter *meter;
-    CUcontext context;
-    CUstream stream;
-};
-struct launch before_launch(CUstream stream);
-CUresult after_launch(struct launch launch, CUresult result);
+/* compute.h has the rest of the meter. */
 void meter_forget_context(CUcontext context);
 void meter_after_fork(void);
 
-/* neighbours.c: for the meter's thread alone, but for `note_candidates`. */
-struct share {
-    uint64_t used_ns; /* our part of the time for which we had work */
-    bool contended;   /* another job wants the GPU */
-};
-struct share share_of(const struct slice *slice, uint64_t busy_ns, bool active, bool brief_kernels, uint64_t now);
-void note_candidates(const struct slice *slice, const struct processes *ours_among);
+/* contexts.c */
+bool has_had_several_contexts(void);
 
 #endif

@@ -29,22 +29,24 @@ static const struct driver always = {
     ONE(cuGraphExecDestroy), ONE(cuDeviceGraphMemTrim),
 };
 
-static const struct driver under_a_cap = {
+static const struct driver for_taking_turns = {
     TWINS(cuLaunchKernel), TWINS(cuLaunchKernelEx), TWINS(cuLaunchCooperativeKernel),
     ONE(cuLaunchCooperativeKernelMultiDevice), ONE(cuLaunch), ONE(cuLaunchGrid), ONE(cuLaunchGridAsync),
+    TWINS(cuStreamBeginCapture), TWINS(cuStreamBeginCapture_v2), TWINS(cuStreamBeginCaptureToGraph),
+    TWINS(cuStreamEndCapture), ONE(cuStreamDestroy), ONE(cuStreamDestroy_v2),
 };
 
 static void *exported_hook(const struct driver_call *call)
 {
     void *hook = function_in(&always, call);
-    return hook ? hook : function_in(&under_a_cap, call);
+    return hook ? hook : function_in(&for_taking_turns, call);
 }
 
 static void *needed_hook(const struct driver_call *call)
 {
     if (stepped_aside() || !function_in(&real, call))
         return NULL;
-    return grant()->capped ? exported_hook(call) : function_in(&always, call);
+    return grant()->takes_turns ? exported_hook(call) : function_in(&always, call);
 }
 
 static const struct driver_call *hooked_call(const char *symbol)

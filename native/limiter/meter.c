@@ -1,14 +1,15 @@
-/* Holds a job to its share of a GPU's time.
+/* The thread that meters a process, and speaks for it on the board.
  *
- * An event follows each launch. About once a millisecond a thread looks whether any is unfinished, and if so charges
- * the time since its last look. That is right on average for kernels of any length, and needs no timed events.
- * A charge moves the job's `paid_until` forward, and launches wait while that is in the future.
+ * About once a millisecond it looks whether any launch is unfinished, and if so charges the time since its last look.
+ * That is right on average for kernels of any length, and needs no timed events. With nothing to do it sleeps until
+ * the next launch.
+ *
+ * A capped job that has credit, and wants the GPU for most of the time, claims it. Jobs with no cap then hold their
+ * launches back, and so do capped ones that come later in line. So they take turns, and each knows what it used.
  */
-#include "limiter.h"
+#include "compute.h"
 
 #include <linux/futex.h>
-#include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -16,284 +17,259 @@
 #include <unistd.h>
 
 #define TICK_NS MS
-#define RESUME_NS (20 * MS)     /* credit to build up before going on, so that work comes in runs of many ticks */
-#define BANK_NS (250 * MS)      /* the most credit that a job can have, for making up time lost to a neighbour */
-#define IDLE_BANK_NS (30 * MS)  /* and after a pause */
-#define MAX_DEBT_NS (300 * SECOND)
-#define QUEUE_NS (2 * MS)       /* work to let in ahead of the device, since what is queued can't be held back */
+#define SLOW_TICK_NS (20 * MS)        /* while launches only wait for credit */
+#define LINGER_NS (1500 * US)         /* a gap between launches that still counts as wanting the GPU */
+#define AWAKE_NS (4 * MS)
+#define CLAIM_NS (10 * MS)            /* how long a claim lasts if it isn't renewed */
+#define BEHIND_NS (200 * MS)          /* more credit than waiting for a resume instant can bring */
+#define CATCHING_UP_BANK_NS (3 * SECOND) /* for the time lost to a neighbour's long kernels */
+#define IDLE_CHECK_AFTER_NS (600 * MS)   /* NVML's figure for the GPU is this much behind at most */
+#define IDLE_CHECK_NS (100 * MS)
 #define UNKNOWN_KERNEL_NS (50 * MS)
-enum { MAX_WINDOW = 32, FIRST_WINDOW = 4 };
 
-/* One stream's unfinished launches. */
-struct lane {
-    CUcontext context;
-    CUstream stream;
-    pthread_t thread;
-    unsigned finished, launched, window;
-    CUevent events[MAX_WINDOW];
-    struct lane *next;
-};
-
-struct meter {
-    const struct slice *slice;
-    struct lane *lanes;
-    uint64_t launch_ns;              /* recent device time per launch */
-    uint64_t used_ns, finished;      /* since that was last updated */
-    uint64_t active_at, progress_at; /* of the last launch or wait to launch, and of the last work to finish */
-    uint64_t open_until;
-    bool holding;
-};
+enum pace { ASLEEP, SLOW, FAST };
 
 static struct meter meters[MAX_SLICES];
-static enum { ABSENT, RUNNING, PARKED, EXITING } watcher;
+static enum { ABSENT, RUNNING, EXITING } thread_state;
+static enum pace pace;
 static atomic_int wake_ups;
 
-static unsigned unfinished(struct meter *meter, struct lane *lane, uint64_t now)
+struct meter *meter_of(const struct slice *slice)
 {
-    /* An error means that the work will never run, which is as good as finished. */
-    while (lane->finished != lane->launched && DRIVER(cuEventQuery, lane->events[lane->finished % MAX_WINDOW]) != CUDA_ERROR_NOT_READY) {
-        lane->finished++;
-        lane->window = (unsigned)least(lane->window + 1, MAX_WINDOW);
-        meter->finished++;
-        meter->progress_at = now;
+    struct meter *meter = &meters[slice->index];
+    if (!meter->slice)
+        *meter = (struct meter){.slice = slice, .launch_ns = UNKNOWN_KERNEL_NS};
+    return meter;
+}
+
+static uint64_t random_up_to(uint64_t ns)
+{
+    return scramble(now_ns()) % ns;
+}
+
+static void follow(double *mean, bool is_true, uint64_t elapsed_ns, uint64_t memory_ns)
+{
+    double weight = (double)elapsed_ns / (double)(elapsed_ns + memory_ns);
+    *mean += weight * ((is_true ? 1 : 0) - *mean);
+}
+
+/* Ranks can't wait in line, because their peers have other neighbours. Of the rest, the shortest turn goes first. */
+static uint64_t priority_of(const struct meter *meter, uint64_t now)
+{
+    if (!is_capped(meter->slice))
+        return 0;
+    if (has_peers(meter, now))
+        return UINT64_MAX;
+    return (uint64_t)(100 - meter->slice->cores) << 32 | (uint32_t)scramble(job_id());
+}
+
+static struct report report_of(struct meter *meter, uint64_t elapsed_ns, uint64_t now)
+{
+    bool is_busy = meter->stall.since && !meter->stall.is_blocked;
+    bool wants_gpu = !meter->stall.is_blocked && (is_busy || meter->waiting || now < meter->launched_at + LINGER_NS);
+    follow(&meter->demand_now, is_busy || meter->waiting, elapsed_ns, 10 * MS);
+    follow(&meter->demand_lately, is_busy || meter->waiting, elapsed_ns, 200 * MS);
+    if (wants_gpu)
+        meter->active_at = now;
+
+    struct report report = {
+        .is_busy = is_busy,
+        .is_active = wants_gpu,
+        .is_yielding = meter->waiting && now < meter->yield_until,
+        .is_light = meter->demand_lately < 0.5,
+        .priority = priority_of(meter, now),
+        .total_used_ns = meter->total_used_ns,
+    };
+    if (is_capped(meter->slice) && wants_gpu && meter->demand_now > 0.5) {
+        meter->short_at = now;
+        report.is_behind = credit_ns(meter->slice, now) > BEHIND_NS;
+        if (!throttled_until(meter, now))
+            report.claim_until = meter->stop_at ? meter->stop_at : now + CLAIM_NS;
     }
-    return lane->launched - lane->finished;
+    report.short_at = meter->short_at;
+    return report;
 }
 
-static bool is_busy(struct meter *meter, uint64_t now)
+static void charge_job(struct meter *meter, struct report report, const struct census *census, struct share share,
+                       uint64_t elapsed_ns, uint64_t now)
 {
-    bool busy = false;
-    for (struct lane *lane = meter->lanes; lane; lane = lane->next) {
-        if (lane->finished != lane->launched && DRIVER(cuCtxPushCurrent_v2, lane->context) == CUDA_SUCCESS) {
-            busy |= unfinished(meter, lane, now) > 0;
-            DRIVER(cuCtxPopCurrent_v2, &(CUcontext){0});
-        }
+    if (grant()->policy == BURST && !census->other_job && !share.has_outsiders) {
+        forgive_debt(meter->slice, now);
+        meter->stop_at = meter->resume_at = 0;
+        return;
     }
-    return busy;
+    /* Time for which it kept the GPU idle, and others waiting, comes out of its share too. */
+    bool is_its_turn = report.claim_until && !census->yield_until;
+    bool kept_it_idle = is_its_turn && census->other_job_yields && !report.is_busy && !census->busy;
+    bool is_catching_up = census->other_job && report.claim_until;
+    charge_time(meter->slice, kept_it_idle ? elapsed_ns : share.used_ns, is_catching_up ? CATCHING_UP_BANK_NS : BANK_NS, now);
+    throttled_until(meter, now); /* so that its stop instant follows from now, and not from its next launch */
 }
 
-static void pay(const struct slice *slice, uint64_t now, uint64_t bank_ns, uint64_t used_ns, uint64_t max_debt_ns)
+static void update_launch_time(struct meter *meter, uint64_t used_ns)
 {
-    _Atomic uint64_t *paid_until = &shared(slice)->paid_until;
-    uint64_t old = *paid_until, next;
-    do
-        next = least((old ? most(old, now - least(now, bank_ns)) : now) + used_ns * 100 / slice->cores, now + max_debt_ns);
-    while (next != old && !atomic_compare_exchange_weak(paid_until, &old, next));
+    meter->used_ns += used_ns;
+    if (!meter->finished)
+        return;
+    /* It rises at once, since too low a figure lets in too much. */
+    uint64_t blended_ns = (meter->launch_ns + meter->used_ns) / (1 + meter->finished);
+    meter->launch_ns = most(blended_ns, meter->used_ns / meter->finished);
+    meter->used_ns = meter->finished = 0;
 }
 
-static uint64_t up_to(uint64_t ns)
+static void check_for_idle_gpu(struct meter *meter, uint64_t now)
 {
-    static uint64_t state;
-    state = (state ? state : now_ns()) * UINT64_C(6364136223846793005) + 1;
-    return (state >> 33) % ns;
-}
-
-/* Returns whether the meter has had work of late. */
-static bool tick(struct meter *meter, uint64_t elapsed_ns)
-{
-    uint64_t now = now_ns();
-    bool busy = is_busy(meter, now), active = busy || now < meter->active_at + 50 * MS, brief = meter->launch_ns < 200 * US;
+    uint64_t since = meter->stall.since;
+    if (!since || now < since + IDLE_CHECK_AFTER_NS || now < meter->checked_idle_at + IDLE_CHECK_NS)
+        return;
+    meter->checked_idle_at = now;
     unlock(METER_LOCK);
-    struct share share = share_of(meter->slice, busy ? elapsed_ns : 0, active, brief, now);
+    bool is_idle = gpu_is_idle(meter->slice);
+    lock(METER_LOCK);
+    if (meter->stall.since == since)
+        note_idle_gpu(meter, is_idle);
+}
+
+static enum pace tick(struct meter *meter, uint64_t elapsed_ns)
+{
+    uint64_t now = now_ns(), stalled_since = meter->stall.since;
+    struct report report = report_of(meter, elapsed_ns, now);
+    uint64_t busy_ns = report.is_busy ? elapsed_ns : 0;
+
+    unlock(METER_LOCK);
+    struct census census;
+    exchange_posts(meter->slice, report, now, &census);
+    struct share share = {busy_ns / (1 + census.busy), false};
+    if (is_capped(meter->slice))
+        share = share_of(meter->slice, busy_ns, &census, now);
     lock(METER_LOCK);
 
-    /* A run starts at no particular moment between two looks. Ending it likewise keeps the charge unbiased. */
-    if (shared(meter->slice)->paid_until <= now)
-        meter->open_until = now + up_to(TICK_NS);
-    if (grant()->policy == BURST && !share.contended)
-        pay(meter->slice, now, IDLE_BANK_NS, 0, 0);
-    else
-        pay(meter->slice, now, BANK_NS, share.used_ns, MAX_DEBT_NS);
+    meter->yield_until = census.yield_until;
+    meter->total_used_ns += share.used_ns;
+    if (meter->stall.since == stalled_since)
+        meter->stall.charged_ns += share.used_ns;
+    if (is_capped(meter->slice))
+        charge_job(meter, report, &census, share, elapsed_ns, now);
+    update_launch_time(meter, share.used_ns);
+    check_for_idle_gpu(meter, now);
 
-    meter->used_ns += share.used_ns;
-    if (meter->finished) {
-        uint64_t each_ns = meter->used_ns / meter->finished;
-        meter->launch_ns = each_ns > meter->launch_ns ? each_ns : (meter->launch_ns + each_ns) / 2;
-        meter->used_ns = meter->finished = 0;
-    }
-    return busy || now < meter->active_at + SECOND;
+    if (report.is_busy || meter->stall.since || now < meter->launched_at + AWAKE_NS)
+        return FAST;
+    if (meter->waiting)
+        return throttled_until(meter, now) ? SLOW : FAST;
+    return report.claim_until ? FAST : ASLEEP;
 }
 
-static void *watch(void *unused)
+/* Returns how much time the next look stands for. */
+static uint64_t wait_for_next_look(uint64_t looked_at)
+{
+    if (pace == FAST) {
+        unlock(METER_LOCK);
+        sleep_ns(TICK_NS / 2 + random_up_to(TICK_NS)); /* uneven, so as not to fall in step with the kernels */
+        lock(METER_LOCK);
+        return least(now_ns() - looked_at, 200 * MS); /* A process that was stopped can't have had work all that time. */
+    }
+
+    int seen = wake_ups;
+    const struct timespec *timeout = pace == SLOW ? &(struct timespec){0, SLOW_TICK_NS} : NULL;
+    unlock(METER_LOCK);
+    syscall(SYS_futex, &wake_ups, FUTEX_WAIT_PRIVATE, seen, timeout);
+    uint64_t slept_ns = now_ns() - looked_at;
+    /* Work has just begun. A first look at any moment of a tick is as likely to see it as a later one. */
+    sleep_ns(random_up_to(TICK_NS));
+    lock(METER_LOCK);
+    for (struct meter *meter = meters; meter < meters + MAX_SLICES; meter++) {
+        bool was_throttled = timeout != NULL;
+        follow(&meter->demand_now, was_throttled, slept_ns, 10 * MS);
+        follow(&meter->demand_lately, was_throttled, slept_ns, 200 * MS);
+    }
+    return TICK_NS;
+}
+
+static void poll_all_streams(void)
+{
+    unlock(METER_LOCK);
+    lock(POLLING_LOCK);
+    lock(METER_LOCK);
+    for (struct meter *meter = meters; meter < meters + MAX_SLICES && thread_state == RUNNING; meter++)
+        if (meter->slice)
+            poll_streams(meter);
+    unlock(POLLING_LOCK);
+}
+
+/* A process with no cap launches unseen from now on, so what it has counted will no longer be all that it used. */
+static void withdraw_counts(void)
+{
+    unlock(METER_LOCK);
+    for (unsigned at = 0; at < grant()->count; at++)
+        if (!is_capped(&grant()->slices[at]))
+            stop_counting(&grant()->slices[at]);
+    lock(METER_LOCK);
+}
+
+static void *run_meters(void *unused)
 {
     swap_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
     prctl(PR_SET_TIMERSLACK, 1, 0, 0, 0); /* or we would wake with the program's own timers, just as its work ends */
     lock(METER_LOCK);
-    for (uint64_t last = now_ns(); watcher != EXITING;) {
+    for (uint64_t looked_at = now_ns(); thread_state == RUNNING;) {
+        uint64_t elapsed_ns = wait_for_next_look(looked_at);
+        looked_at = now_ns();
         int seen = wake_ups;
-        bool parked = watcher == PARKED;
-        uint64_t pause_ns = TICK_NS / 2 + up_to(TICK_NS); /* uneven, so as not to fall in step with the kernels */
-        unlock(METER_LOCK);
-        if (parked)
-            syscall(SYS_futex, &wake_ups, FUTEX_WAIT_PRIVATE, seen, NULL);
-        else
-            sleep_ns(pause_ns);
-        lock(METER_LOCK);
-
-        /* A process that was stopped can't have had work for all that time. */
-        uint64_t now = now_ns(), elapsed_ns = parked ? 0 : least(now - last, 200 * MS);
-        bool needed = false;
-        last = now;
-        for (struct meter *meter = meters; meter < meters + MAX_SLICES && watcher != EXITING; meter++)
-            needed |= meter->slice && tick(meter, elapsed_ns);
-        if (!needed && watcher == RUNNING && seen == wake_ups)
-            watcher = PARKED;
+        pace = ASLEEP; /* so that a launch during this round shows in `wake_ups` */
+        poll_all_streams();
+        enum pace needed = ASLEEP;
+        for (struct meter *meter = meters; meter < meters + MAX_SLICES && thread_state == RUNNING; meter++)
+            if (meter->slice)
+                needed = most(needed, tick(meter, elapsed_ns));
+        if (undisturbed_until)
+            withdraw_counts();
+        pace = seen == wake_ups ? needed : FAST;
     }
     unlock(METER_LOCK);
     return unused;
 }
 
 /* The driver's own exit handlers run after this one, and nothing may call it once they have begun. */
-static void stop_watching(void)
+static void stop_thread(void)
 {
+    lock(POLLING_LOCK);
     lock(METER_LOCK);
-    watcher = EXITING;
+    thread_state = EXITING;
     unlock(METER_LOCK);
+    unlock(POLLING_LOCK);
 }
 
-static void ensure_watcher(void)
+static void start_thread(void)
 {
-    wake_ups++;
-    if (watcher == PARKED) {
-        watcher = RUNNING;
+    pthread_t thread;
+    sigset_t all, before;
+    sigfillset(&all); /* The program's signals must keep going to its own threads. */
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    if (pthread_create(&thread, NULL, run_meters, NULL) == 0) {
+        pthread_detach(thread);
+        thread_state = RUNNING;
+        pace = FAST;
+        atexit(stop_thread);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+bool wake_meter(void)
+{
+    if (thread_state == ABSENT)
+        start_thread();
+    if (pace != FAST) {
+        pace = FAST;
+        wake_ups++;
         syscall(SYS_futex, &wake_ups, FUTEX_WAKE_PRIVATE, 1, NULL);
-    } else if (watcher == ABSENT) {
-        pthread_t thread;
-        sigset_t all, before;
-        sigfillset(&all); /* The program's signals must keep going to its own threads. */
-        pthread_sigmask(SIG_SETMASK, &all, &before);
-        if (pthread_create(&thread, NULL, watch, NULL) == 0) {
-            pthread_detach(thread);
-            watcher = RUNNING;
-            atexit(stop_watching);
-        }
-        pthread_sigmask(SIG_SETMASK, &before, NULL);
     }
-}
-
-static struct lane *lane_for(struct launch launch)
-{
-    struct lane *idle = NULL;
-    for (struct lane *lane = launch.meter->lanes; lane; lane = lane->next) {
-        if (lane->context != launch.context)
-            continue;
-        if (lane->stream == launch.stream && (launch.stream != CU_STREAM_PER_THREAD || pthread_equal(lane->thread, pthread_self())))
-            return lane;
-        idle = lane->finished == lane->launched ? lane : idle;
-    }
-    if (!idle && (idle = calloc(1, sizeof *idle))) {
-        *idle = (struct lane){.context = launch.context, .next = launch.meter->lanes};
-        launch.meter->lanes = idle;
-    }
-    if (idle) {
-        idle->stream = launch.stream;
-        idle->thread = pthread_self();
-    }
-    return idle;
-}
-
-/* How long to wait before asking again: 0 to go ahead, and 1 to spin. */
-static uint64_t delay_for(struct launch launch, uint64_t now, uint64_t since)
-{
-    struct meter *meter = launch.meter;
-    struct lane *lane = lane_for(launch);
-    uint64_t paid_until = shared(meter->slice)->paid_until;
-    unsigned queued = lane ? unfinished(meter, lane, now) : 0;
-    if (lane && !queued && now == since)
-        lane->window = FIRST_WINDOW; /* What follows a pause may be far longer than what came before. */
-
-    /* A running kernel may be waiting for the very launch that we hold back, as in a collective. */
-    if (now - most(since, meter->progress_at) > most(SECOND, 8 * meter->launch_ns) && is_busy(meter, now))
-        return 0;
-
-    uint64_t resume_at = paid_until + (meter->holding ? RESUME_NS : 0);
-    if ((meter->holding = now < resume_at && now >= meter->open_until))
-        return least(paid_until + RESUME_NS - now, 20 * MS);
-
-    uint64_t each_ns = most(meter->launch_ns, US), credit_ns = now - least(now, paid_until);
-    bool affordable = each_ns < QUEUE_NS || each_ns * 100 / meter->slice->cores < credit_ns;
-    if (!queued || queued < least(lane->window, most(QUEUE_NS / each_ns, affordable ? 2 : 1)))
-        return 0;
-    return queued * each_ns < 400 * US ? 1 : 100 * US;
-}
-
-struct launch before_launch(CUstream stream)
-{
-    struct launch launch = {.stream = stream};
-    /* A captured launch runs nothing. Its graph is metered when that is launched. */
-    if (!limiting() || unmetered || is_capturing(stream) || DRIVER(cuStreamGetCtx, stream, &launch.context) != CUDA_SUCCESS)
-        return launch;
-    const struct slice *slice = slice_of_context(launch.context);
-    if (!slice || !is_capped(slice))
-        return launch;
-
-    struct meter *meter = launch.meter = &meters[slice->index];
-    CUstreamCaptureMode mode = swap_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
-    lock(METER_LOCK);
-    uint64_t since = now_ns(), now = since, delay_ns;
-    if (!meter->slice)
-        *meter = (struct meter){.slice = slice, .launch_ns = UNKNOWN_KERNEL_NS};
-    if (now > most(meter->active_at, meter->progress_at) + 20 * MS && !is_busy(meter, now))
-        pay(slice, now, IDLE_BANK_NS, 0, MAX_DEBT_NS);
-    ensure_watcher();
-    while (meter->active_at = now, (delay_ns = delay_for(launch, now, since))) {
-        unlock(METER_LOCK);
-        if (delay_ns == 1)
-            sched_yield();
-        else
-            sleep_ns(delay_ns);
-        lock(METER_LOCK);
-        now = now_ns();
-    }
-    unlock(METER_LOCK);
-    swap_capture_mode(mode);
-    return launch;
-}
-
-static void follow_with_event(struct lane *lane)
-{
-    /* In a full lane, the last event moves back to cover this launch too. */
-    bool full = lane->launched - lane->finished == MAX_WINDOW;
-    CUevent *event = &lane->events[(lane->launched - full) % MAX_WINDOW];
-    if (!*event && DRIVER(cuCtxPushCurrent_v2, lane->context) == CUDA_SUCCESS) {
-        DRIVER(cuEventCreate, event, CU_EVENT_DISABLE_TIMING);
-        DRIVER(cuCtxPopCurrent_v2, &(CUcontext){0});
-    }
-    if (*event && DRIVER(cuEventRecord, *event, lane->stream) == CUDA_SUCCESS)
-        lane->launched += !full;
-}
-
-CUresult after_launch(struct launch launch, CUresult result)
-{
-    if (launch.meter && result == CUDA_SUCCESS) {
-        lock(METER_LOCK);
-        struct lane *lane = lane_for(launch);
-        if (lane)
-            follow_with_event(lane);
-        unlock(METER_LOCK);
-    }
-    return result;
-}
-
-/* Before its end, which takes its events with it. */
-void meter_forget_context(CUcontext context)
-{
-    lock(METER_LOCK);
-    for (struct meter *meter = meters; meter < meters + MAX_SLICES; meter++) {
-        for (struct lane **link = &meter->lanes, *lane; (lane = *link);) {
-            *link = lane->context == context ? lane->next : lane;
-            if (lane->context == context)
-                free(lane);
-            else
-                link = &lane->next;
-        }
-    }
-    unlock(METER_LOCK);
+    return thread_state == RUNNING;
 }
 
 /* The thread didn't come along, and CUDA can't be used in this child. */
 void meter_after_fork(void)
 {
-    if (watcher != ABSENT)
-        watcher = EXITING;
+    if (thread_state != ABSENT)
+        thread_state = EXITING;
 }

@@ -15,6 +15,7 @@ static struct nvml {
     nvmlReturn_t (*memory_v2)(nvmlDevice_t, nvmlMemory_v2_t *);
     nvmlReturn_t (*processes)(nvmlDevice_t, unsigned *, nvmlProcessInfo_t *);
     nvmlReturn_t (*samples)(nvmlDevice_t, nvmlProcessUtilizationSample_t *, unsigned *, unsigned long long);
+    nvmlReturn_t (*utilization)(nvmlDevice_t, nvmlUtilization_t *);
 } nvml;
 #define NVML(name, ...) (nvml.name ? nvml.name(__VA_ARGS__) : NVML_ERROR_FUNCTION_NOT_FOUND)
 
@@ -35,6 +36,7 @@ static bool load(bool even_if_unused)
             find(library, "nvmlDeviceGetMemoryInfo_v2"),
             processes ? processes : find(library, "nvmlDeviceGetComputeRunningProcesses_v2"),
             find(library, "nvmlDeviceGetProcessUtilization"),
+            find(library, "nvmlDeviceGetUtilizationRates"),
         };
         lock(SETUP_LOCK);
         if (!loaded)
@@ -46,11 +48,18 @@ static bool load(bool even_if_unused)
     return loaded;
 }
 
-bool list_processes(const struct slice *slice, struct processes *out)
+/* NULL if there is no NVML. */
+static nvmlDevice_t handle_of(const struct slice *slice)
 {
     nvmlDevice_t handle = handles[slice->index];
     if (!handle && load(true) && NVML(init, ) == NVML_SUCCESS && NVML(by_uuid, slice->uuid, &handle) == NVML_SUCCESS)
         handles[slice->index] = handle;
+    return handles[slice->index];
+}
+
+bool list_processes(const struct slice *slice, struct processes *out)
+{
+    nvmlDevice_t handle = handle_of(slice);
     out->count = MAX_PROCESSES;
     bool listed = handle && NVML(processes, handle, &out->count, out->all) == NVML_SUCCESS;
     out->count = listed ? out->count : 0;
@@ -59,9 +68,16 @@ bool list_processes(const struct slice *slice, struct processes *out)
 
 unsigned read_samples(const struct slice *slice, uint64_t after_us, nvmlProcessUtilizationSample_t *out, unsigned room)
 {
-    nvmlDevice_t handle = handles[slice->index];
+    nvmlDevice_t handle = host_pid() ? handle_of(slice) : handles[slice->index];
     unsigned count = room;
     return handle && NVML(samples, handle, out, &count, after_us) == NVML_SUCCESS ? (unsigned)least(count, room) : 0;
+}
+
+bool gpu_is_idle(const struct slice *slice)
+{
+    nvmlDevice_t handle = handles[slice->index];
+    nvmlUtilization_t percent;
+    return handle && NVML(utilization, handle, &percent) == NVML_SUCCESS && percent.gpu == 0;
 }
 
 static bool report(nvmlDevice_t device, unsigned long long *total, unsigned long long *used, unsigned long long *spare)

@@ -57,7 +57,7 @@ static void start(void)
             mode = all_granted ? ASIDE : GUARDING;
     }
     unlock(SETUP_LOCK);
-    unmetered = !grant()->capped;
+    unmetered = !grant()->takes_turns || mode != LIMITING;
 }
 
 bool limiting(void)

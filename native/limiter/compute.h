@@ -1,0 +1,168 @@
+/* Holds a job to its share of a GPU's time, and sees that it gets it. docs/limiter.md has the rules.
+ *
+ *   admission.c  decides, in the program's own thread, when a launch may go ahead
+ *   streams.c    follows which launches have finished, and stream_hooks.c keeps that from disturbing the program
+ *   meter.c      a thread that looks about once a millisecond whether the process has work, and charges the job
+ *   budget.c     the job's credit, and when it is throttled for lack of it
+ *   timetable.c  the instants at which every job, on every node, stops and resumes
+ *   stalls.c     tells waiting for a throttled peer from a long kernel
+ *   board.c      what the jobs on a node tell each other
+ *   samples.c    corrects the meter with NVML's samples, where it can't see for itself
+ *
+ * METER_LOCK guards all that is declared here, and is never held across a call into the driver.
+ */
+#ifndef COMPUTE_H
+#define COMPUTE_H
+
+#include "limiter.h"
+
+#include <pthread.h>
+
+enum { MAX_IN_FLIGHT = 64, FIRST_IN_FLIGHT = 4 };
+
+/* An event that was recorded in a stream. Once it is reached, all the launches before it have finished. */
+struct mark {
+    CUevent event;
+    uint64_t launches;
+    const void *kernel; /* the function or graph that was launched last */
+};
+
+/* One stream's launches. The counts only grow, also when the entry is reused for another stream. It is never freed. */
+struct stream {
+    struct meter *meter; /* NULL once its context has ended */
+    CUcontext context;
+    CUstream handle;
+    pthread_t thread; /* whose default stream it is, if it is a per-thread one */
+    bool is_destroyed, is_being_marked;
+    unsigned launching;  /* threads that are between `before_launch` and `after_launch` */
+    unsigned window;     /* the most launches that may be unfinished. It starts small, and grows as they finish. */
+    unsigned allowance;  /* launches that may still go ahead with no question to the driver */
+    uint64_t launched, marked, finished;
+    uint64_t launched_at;
+    const void *last_kernel;
+    unsigned marks_made, marks_reached;
+    struct mark marks[MAX_IN_FLIGHT];
+    struct stream *next;
+};
+
+/* The time for which a process has had work, and none of it has finished. */
+struct stall {
+    uint64_t since;      /* 0 while there is no work */
+    uint64_t charged_ns;
+    uint64_t opened_at;  /* when launches were last let in, in case the work waits for them */
+    unsigned openings, admissions_left;
+    bool is_blocked;     /* NVML shows the GPU idle, so the work isn't running */
+};
+
+/* What earlier stalls have shown. */
+struct stall_history {
+    uint64_t previous_ns;   /* how long the work before this took */
+    uint64_t lateness_ns;   /* how long after a resume instant the last unexplained stall ended */
+    uint64_t longest_ns;    /* of the recent stalls that were taken for kernels */
+    uint64_t on_trust_ns;   /* refunded on the evidence of one stall alone */
+    uint64_t waited_at;     /* when one was last found to be a wait for peers */
+    int evidence;           /* that the process has peers */
+};
+
+/* One process on one GPU. */
+struct meter {
+    const struct slice *slice;
+    uint64_t launch_ns;           /* recent device time for a launch */
+    uint64_t used_ns, finished;   /* since that was last updated */
+    uint64_t total_used_ns;
+    uint64_t launched_at, active_at; /* the second also counts work that is unfinished, and launches that wait */
+    unsigned waiting;             /* threads whose launches are held back */
+    uint64_t stop_at, resume_at;  /* 0 unless the job has run out of credit */
+    uint64_t yield_until;         /* a neighbour's claim */
+    uint64_t short_at;            /* when it last claimed the GPU, or was throttled */
+    double demand_now, demand_lately; /* the part of the last 10 and 200 ms in which it wanted the GPU */
+    uint64_t checked_idle_at;
+    struct stall stall;
+    struct stall_history history;
+};
+
+/* admission.c */
+struct launch {
+    struct stream *stream; /* NULL if it isn't metered */
+    const void *kernel;
+    bool needs_mark;
+};
+struct launch before_launch(CUstream stream, const void *kernel);
+CUresult after_launch(struct launch launch, CUresult result);
+/* Until this time, no capped neighbour can need a job with no cap to make way. */
+extern _Atomic uint64_t undisturbed_until;
+
+static inline bool goes_straight_through(void)
+{
+    return unmetered || (undisturbed_until && clock_ns(CLOCK_MONOTONIC_COARSE) < undisturbed_until);
+}
+
+/* streams.c. Those that call the driver drop METER_LOCK meanwhile. */
+extern atomic_uint captures;
+/* With no context, any will do. */
+struct stream *find_stream(CUstream handle, CUcontext context);
+struct stream *add_stream(struct meter *meter, CUstream handle, CUcontext context);
+bool can_be_queried(const struct stream *stream);
+void mark_stream(struct stream *stream);
+/* The stream's context need not be current. */
+void poll_marks(struct stream *stream);
+/* For the meter's thread, under POLLING_LOCK. */
+void poll_streams(const struct meter *meter);
+bool has_work(const struct meter *meter);
+
+/* meter.c */
+struct meter *meter_of(const struct slice *slice);
+/* Returns false if there is no thread to do the metering, as at exit. */
+bool wake_meter(void);
+
+/* budget.c */
+#define BANK_NS (250 * MS) /* the most credit that a job can have */
+uint64_t credit_ns(const struct slice *slice, uint64_t now);
+void charge_time(const struct slice *slice, uint64_t used_ns, uint64_t bank_ns, uint64_t now);
+void forgive_debt(const struct slice *slice, uint64_t now);
+void start_after_pause(const struct slice *slice, uint64_t now);
+void refund_time(struct meter *meter, uint64_t refund_ns, uint64_t kept_ns, uint64_t kept_since);
+/* When launches may go on, or 0 if they may now. */
+uint64_t throttled_until(struct meter *meter, uint64_t now);
+
+/* timetable.c. All times are the monotonic clock's. */
+uint64_t resume_instant_before(uint64_t time);
+uint64_t resume_instant_after(uint64_t time);
+uint64_t stop_instant_after(uint64_t time);
+
+/* stalls.c */
+void note_launch(struct meter *meter, uint64_t now);
+void note_progress(struct meter *meter, uint64_t launches, const void *kernel, uint64_t now);
+void note_idle_gpu(struct meter *meter, bool is_idle);
+bool has_peers(const struct meter *meter, uint64_t now);
+/* Whether to let a launch in against every other rule, because the unfinished work may be waiting for it. */
+bool admit_if_stuck(struct meter *meter, uint64_t waiting_since, uint64_t now);
+
+/* board.c. `exchange_posts` is for the meter's thread alone, and neither is called under METER_LOCK. */
+enum { MAX_NEIGHBOURS = 128 };
+struct report {
+    bool is_busy, is_active, is_yielding;
+    bool is_behind; /* it has missed whole turns */
+    bool is_light;  /* it seldom wants the GPU */
+    uint64_t short_at, claim_until, priority, total_used_ns;
+};
+struct census {
+    unsigned busy;          /* other processes that have work now */
+    bool other_job;         /* has wanted the GPU of late */
+    bool other_job_yields;
+    uint64_t yield_until;   /* the end of the last claim that goes before ours */
+    unsigned recent, recent_pids[MAX_NEIGHBOURS]; /* those that NVML may still show. An unknown id is 0. */
+};
+void exchange_posts(const struct slice *slice, struct report report, uint64_t now, struct census *census);
+bool neighbour_is_short(uint64_t now);
+void stop_counting(const struct slice *slice);
+
+/* samples.c: for the meter's thread alone, and not under METER_LOCK. */
+#define SAMPLE_MEMORY_NS (2500 * MS) /* a busy process can go without a sample for about this long */
+struct share {
+    uint64_t used_ns;   /* our part of the time for which we had work */
+    bool has_outsiders; /* processes that aren't on the board are using the GPU */
+};
+struct share share_of(const struct slice *slice, uint64_t busy_ns, const struct census *census, uint64_t now);
+
+#endif

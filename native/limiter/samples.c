@@ -1,0 +1,205 @@
+/* How much of the time for which a process had work was really its own.
+ *
+ * Mostly jobs take turns, and all of it is. While several have work, the driver gives them equal time slices, so the
+ * time is divided by their number. The board counts those that are metered, and NVML's samples show the outsiders.
+ * That is wrong for a process that doesn't use its whole time slice, so the samples also correct it.
+ *
+ * A driver may give each process its true share of a sampling period, or give the whole period to whichever was
+ * running at one instant. Until it has shown that it does the first, a sample counts only as one draw of a lottery: a
+ * process that is missing from it may well be busy, and only a difference that chance can't explain is corrected.
+ */
+#include "compute.h"
+
+#define POLL_NS (100 * MS)
+#define PERIOD_NS (SECOND / 6)       /* about what drivers use */
+#define EXACT_MEMORY_NS (600 * MS)   /* how late a sample may come */
+#define HISTORY_STEP_NS (4 * MS)
+enum { HISTORY = 512, MAX_SAMPLES = 2048, SATURATED_PERCENT = 90 };
+
+/* Our own estimate of the device time used: with nobody else there, and divided with others. */
+struct totals {
+    uint64_t at;
+    double alone_ns, shared_ns;
+};
+
+static struct view {
+    struct totals totals, history[HISTORY];
+    unsigned history_count;
+    uint64_t polled_at, sampled_us;
+    bool is_exact;
+    struct sighting {
+        unsigned pid;
+        uint64_t at;
+    } others[MAX_NEIGHBOURS];
+    unsigned outsiders;
+    bool is_saturated;                          /* in the newest sample, somebody had the GPU all the time */
+    double error_ns, variance, shared_ns;       /* fading sums over the sampled periods */
+    double factor;                              /* for the shared time */
+} views[MAX_SLICES];
+
+static void remember_totals(struct view *view)
+{
+    const struct totals *last = &view->history[(view->history_count - 1) % HISTORY];
+    if (!view->history_count || view->totals.at - last->at >= HISTORY_STEP_NS)
+        view->history[view->history_count++ % HISTORY] = view->totals;
+}
+
+static struct totals totals_at(const struct view *view, uint64_t when)
+{
+    struct totals later = view->totals;
+    for (unsigned back = 1; when < later.at && back <= least(view->history_count, HISTORY); back++) {
+        struct totals earlier = view->history[(view->history_count - back) % HISTORY];
+        if (earlier.at <= when) {
+            double part = (double)(when - earlier.at) / (double)(later.at - earlier.at);
+            earlier.alone_ns += part * (later.alone_ns - earlier.alone_ns);
+            earlier.shared_ns += part * (later.shared_ns - earlier.shared_ns);
+            return earlier;
+        }
+        later = earlier;
+    }
+    return later;
+}
+
+static void note_sighting(struct view *view, unsigned pid, uint64_t at)
+{
+    struct sighting *slot = view->others;
+    for (struct sighting *other = view->others; other < view->others + MAX_NEIGHBOURS && slot->pid != pid; other++)
+        if (other->pid == pid || other->at < slot->at)
+            slot = other;
+    *slot = (struct sighting){pid, slot->pid == pid ? most(at, slot->at) : at};
+}
+
+static bool is_on_board(const struct census *census, unsigned pid)
+{
+    for (unsigned at = 0; at < census->recent; at++)
+        if (census->recent_pids[at] == pid)
+            return true;
+    return false;
+}
+
+static unsigned count_outsiders(const struct view *view, const struct census *census, uint64_t now)
+{
+    uint64_t memory_ns = view->is_exact ? EXACT_MEMORY_NS : SAMPLE_MEMORY_NS;
+    unsigned count = 0;
+    for (const struct sighting *other = view->others; other < view->others + MAX_NEIGHBOURS; other++)
+        if (other->pid && now < other->at + memory_ns && !is_on_board(census, other->pid))
+            count++;
+    /* Those that don't know their ids, which may include us, are taken to be among these. */
+    unsigned nameless = host_pid() ? 0 : 1;
+    for (unsigned at = 0; at < census->recent; at++)
+        if (!census->recent_pids[at])
+            nameless++;
+    return count - (unsigned)least(count, nameless);
+}
+
+/* What the samples since the last poll say. */
+struct reading {
+    uint64_t newest_us;
+    double own_percent, total_percent;
+};
+
+/* Drivers have been seen to pad the list with nonsense. */
+static bool is_plausible(const nvmlProcessUtilizationSample_t *sample, uint64_t after_us, uint64_t wall_us)
+{
+    bool is_in_range = sample->timeStamp > after_us && sample->timeStamp <= wall_us + MS / US;
+    return is_in_range && sample->pid && sample->smUtil >= 1 && sample->smUtil <= 100;
+}
+
+static struct reading read_since(struct view *view, const struct slice *slice, uint64_t after_us, uint64_t wall_us, uint64_t now)
+{
+    static nvmlProcessUtilizationSample_t samples[MAX_SAMPLES];
+    unsigned count = read_samples(slice, after_us, samples, MAX_SAMPLES), own_count = 0;
+    struct reading reading = {0};
+    for (const nvmlProcessUtilizationSample_t *sample = samples; sample < samples + count; sample++) {
+        if (!is_plausible(sample, after_us, wall_us))
+            continue;
+        /* In a lottery, no two processes are ever given the same period. */
+        if (sample->timeStamp == reading.newest_us)
+            view->is_exact = true;
+        reading.newest_us = most(reading.newest_us, sample->timeStamp);
+        reading.total_percent += sample->smUtil;
+        if (sample->pid == host_pid()) {
+            reading.own_percent += sample->smUtil;
+            own_count++;
+        } else {
+            uint64_t age_ns = (wall_us - least(wall_us, sample->timeStamp)) * US;
+            note_sighting(view, sample->pid, now - least(now, age_ns));
+        }
+    }
+    if (own_count)
+        reading.own_percent /= own_count;
+    return reading;
+}
+
+/* Of our figure in a window, if each of its periods is given whole to one process. */
+static double lottery_variance(double estimated_ns, double total_ns, double window_ns)
+{
+    double chance = estimated_ns / total_ns;
+    chance = chance < 0.1 ? 0.1 : chance > 0.9 ? 0.9 : chance;
+    double draws = window_ns > PERIOD_NS ? window_ns / PERIOD_NS : 1;
+    return total_ns * total_ns * chance * (1 - chance) / draws;
+}
+
+static void compare(struct view *view, struct reading reading, uint64_t from, uint64_t to)
+{
+    struct totals first = totals_at(view, from), last = totals_at(view, to);
+    double window_ns = (double)(to - from), shared_ns = last.shared_ns - first.shared_ns;
+    double estimated_ns = last.alone_ns - first.alone_ns + shared_ns;
+    if (shared_ns <= 0)
+        return;
+
+    double memory_ns = view->is_exact ? SECOND : 30 * SECOND;
+    double kept = memory_ns / (memory_ns + window_ns);
+    double rounding_ns = window_ns / 100, variance = rounding_ns * rounding_ns;
+    if (!view->is_exact)
+        variance += lottery_variance(estimated_ns, window_ns * reading.total_percent / 100, window_ns);
+    view->error_ns = kept * view->error_ns + window_ns * reading.own_percent / 100 - estimated_ns;
+    view->variance = kept * kept * view->variance + variance;
+    view->shared_ns = kept * view->shared_ns + shared_ns;
+
+    /* Nothing within three standard deviations, and ever more of an error that is beyond them. */
+    double squared = view->error_ns * view->error_ns, by_chance = 9 * view->variance;
+    double believed_ns = squared > by_chance ? view->error_ns * (1 - by_chance / squared) : 0;
+    view->factor = 1 + believed_ns / view->shared_ns;
+}
+
+static void poll_nvml(struct view *view, const struct slice *slice, const struct census *census, uint64_t now)
+{
+    uint64_t wall_us = clock_ns(CLOCK_REALTIME) / US;
+    /* The wall clock may have been set back. */
+    uint64_t previous_us = view->sampled_us <= wall_us ? view->sampled_us : 0;
+    uint64_t after_us = most(previous_us, wall_us - SAMPLE_MEMORY_NS / US);
+    struct reading reading = read_since(view, slice, after_us, wall_us, now);
+    view->outsiders = count_outsiders(view, census, now);
+    if (!reading.newest_us)
+        return;
+    view->sampled_us = reading.newest_us;
+    view->is_saturated = reading.total_percent >= SATURATED_PERCENT;
+    if (after_us == previous_us && host_pid()) {
+        uint64_t from = now - least(now, (wall_us - previous_us) * US);
+        compare(view, reading, from, from + (reading.newest_us - previous_us) * US);
+    }
+}
+
+struct share share_of(const struct slice *slice, uint64_t busy_ns, const struct census *census, uint64_t now)
+{
+    struct view *view = &views[slice->index];
+    if (!view->polled_at)
+        view->factor = 1;
+    /* Outsiders that leave the GPU idle at times can't all have work all the time. */
+    unsigned sharers = 1 + census->busy + (view->is_saturated ? view->outsiders : 0);
+    double used_ns = (double)busy_ns / sharers;
+    view->totals.at = now;
+    if (census->busy || view->outsiders) {
+        view->totals.shared_ns += used_ns;
+        used_ns *= view->factor > 0 ? view->factor : 0;
+    } else {
+        view->totals.alone_ns += used_ns;
+    }
+    remember_totals(view);
+    if (now >= view->polled_at + POLL_NS) {
+        view->polled_at = now;
+        poll_nvml(view, slice, census, now);
+    }
+    return (struct share){least(busy_ns, most(busy_ns / 50, (uint64_t)used_ns)), view->outsiders > 0};
+}
