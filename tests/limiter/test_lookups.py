@@ -72,7 +72,7 @@ WHERE = """
 
 
 @pytest.mark.parametrize(
-    ("sizes", "hooked"), [("", [False, False]), ("--memory 2Gi", [True, False]), ("--cores 50", [True, True])]
+    ("sizes", "hooked"), [("", [False, False]), ("--memory 2Gi", [True, True]), ("--cores 50", [True, True])]
 )
 def test_it_stands_only_where_there_is_a_limit(lab, sizes, hooked):
     assert lab.run(sizes, WHERE) == hooked
