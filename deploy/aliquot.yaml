@@ -696,6 +696,7 @@ spec:
             - --address=:9400
             - --collect-interval=30000
             - --log-format=json
+            - "--host-dir=/host/var/lib/aliquot"
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}

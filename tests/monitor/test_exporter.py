@@ -22,6 +22,24 @@ def holding(mib, busy=False):
     return python(f"start(); allocate({mib}); tell(0)\n{work}")
 
 
+def test_capped_slices_have_true_figures_though_the_drivers_samples_are_a_lottery(lab):
+    """From a second's six samples alone, the first job's figure could only be 0.13 or 0.27."""
+    lab.machine.set_samples("lottery")
+    exporter = start_exporter(lab, interval_ms=1000)
+    work = python("start(); burn = burner(); tell(0)\nwhile True: burn(10_000_000)")
+    for cores in (20, 60):
+        lab.start(f"--memory 2Gi --cores {cores}", *work).hear()
+    true_ones = set()
+
+    def has_been_true_thrice(now):
+        figures = [now.value(BUSY, job_id=job) for job in "12"]
+        if None not in figures and figures == pytest.approx([0.2, 0.6], abs=0.03):
+            true_ones.add(now.value("aliquot_samples_total"))
+        return len(true_ones) == 3
+
+    exporter.until(has_been_true_thrice)
+
+
 def test_sharers_get_their_own_figures_and_their_series_end_with_them(lab):
     exporter = start_exporter(lab, interval_ms=500)
     assert "container" not in exporter.scrape().one("DCGM_FI_DEV_FB_USED").labels

@@ -57,6 +57,7 @@ spec:
             - --address=:{{ int $exporter.port }}
             - --collect-interval={{ int $exporter.intervalMs }}
             - --log-format={{ .Values.logFormat }}
+            - {{ printf "--host-dir=/host%s" .Values.nodes.limiterDir | quote }}
             {{- if $countersMap }}
             - --collectors=/etc/aliquot/counters.csv
             {{- end }}

@@ -7,6 +7,7 @@ import click
 
 from aliquot.cli import units
 from aliquot.cli.inputs import FILE
+from aliquot.model.native import AGENT_HOST_DIR
 
 _TRUE, _FALSE = ("1", "t", "true"), ("0", "f", "false")
 
@@ -52,6 +53,14 @@ _USED = [
         metavar="SOCKET",
         type=FILE,
         default="/var/lib/kubelet/pod-resources/kubelet.sock",
+    ),
+    _flag(
+        "--host-dir",
+        "ALIQUOT_HOST_DIR",
+        "The agent's folder on the node, where pods' limiters post their use.",
+        metavar="DIR",
+        type=FILE,
+        default=str(AGENT_HOST_DIR),
     ),
     _flag("--nvidia-resource-names", "NVIDIA_RESOURCE_NAMES", "More resources that are GPUs.", metavar="LIST", **_LIST),
     _flag("--kubernetes-enable-pod-uid", "", "Add the label pod_uid."),

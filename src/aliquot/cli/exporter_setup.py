@@ -14,7 +14,7 @@ from urllib.parse import quote
 from aiohttp import web
 
 from aliquot.cli.inputs import STDIN, load_config, read_file
-from aliquot.cli.sources import owner_sources, profiling_paused
+from aliquot.cli.sources import boards, owner_sources, profiling_paused
 from aliquot.kube.api import Api, connect
 from aliquot.kube.serving import Address, listening, systemd_socket
 from aliquot.model.errors import InputError, located
@@ -57,7 +57,9 @@ async def export(flags: Flags) -> None:
         source = None if flags.slices_only else await _counters(flags, stack)
         pods = await _pods(flags, stack) if flags.kubernetes else None
         windows = flags.xid_count_window_size, flags.clock_events_count_window_size
-        settings = SamplerSettings(interval_s, flags.remote_hostengine_info or None, naming.gpus, *windows)
+        settings = SamplerSettings(
+            interval_s, flags.remote_hostengine_info or None, naming.gpus, *windows, boards(flags.host_dir)
+        )
         sampler = Sampler(settings, source, owner_sources(pods, flags.hpc_job_mapping_dir), profiling_paused)
         exporter = Exporter(sampler, naming, hostname, interval_s)
         exporter.add_routes(app)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from aliquot.host.owners import RunJobs
 from aliquot.host.profiling import current_pause
+from aliquot.host.state import ledger_path
+from aliquot.model.native import AGENT_HOST_DIR, BOARD_FILE
 from aliquot.monitor.owners import OwnerSource
 from aliquot.monitor.sample import snapshot
 from aliquot.monitor.sampler import Sampler, SamplerSettings
@@ -17,10 +19,15 @@ def owner_sources(pods: OwnerSource | None = None, job_mapping_dir: Path | None 
     return {"ledger": RunJobs(), **({"kubelet": pods} if pods else {}), "slurm": SlurmJobs(job_mapping_dir)}
 
 
+def boards(agents_dir: Path = AGENT_HOST_DIR) -> tuple[Path, ...]:
+    """That of `aliquot run`'s jobs, and that of pods."""
+    return ledger_path() / BOARD_FILE, agents_dir / BOARD_FILE
+
+
 def profiling_paused() -> bool:
     return current_pause() is not None
 
 
 def local_snapshots(interval_s: float) -> Iterator[Snapshot]:
-    sampler = Sampler(SamplerSettings(interval_s), None, owner_sources(), profiling_paused)
+    sampler = Sampler(SamplerSettings(interval_s, boards=boards()), None, owner_sources(), profiling_paused)
     return (snapshot(sample, os.uname().nodename, interval_s) for sample in sampler.samples())

@@ -2,9 +2,10 @@
 
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from threading import Thread
 from typing import Any
 
@@ -79,8 +80,8 @@ class _Instance:
 class GpuMeter:
     """For one thread, which a hung GPU can hold up in `read`."""
 
-    def __init__(self, index: int) -> None:
-        self._index = index
+    def __init__(self, index: int, boards: Sequence[Path] = ()) -> None:
+        self._index, self._boards = index, boards
         self._handle: Any = None
         self._asked: tuple[frozenset[int], bool, bool] | None = None
         self._instances: dict[tuple[int, tuple[str, ...]], _Instance] = {}
@@ -172,7 +173,7 @@ class GpuMeter:
         if self._asked != (fields, profiling, mig):  # MIG changes what is supported.
             self._drop_readers()
             self._readers = _Readers(self._handle, FieldReader(self._handle, fields), fields, profiling, None)
-            self._processes = ProcessReader()
+            self._processes = ProcessReader(self._uuid, self._boards)
             self._asked = fields, profiling, mig
         found = self._readers.read()
         # On MIG the processes are listed under their instances only, so that none counts twice.

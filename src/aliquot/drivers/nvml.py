@@ -1,12 +1,12 @@
 """NVIDIA GPUs, through NVML."""
 
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import pynvml
 
 from aliquot.drivers.errors import DriverAbsentError, DriverError
+from aliquot.drivers.gpu_shares import Sample
 from aliquot.model.quantity import MIB
 
 _ABSENT = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
@@ -35,16 +35,6 @@ def driver_error(subject: str, error: pynvml.NVMLError) -> DriverError:
     if error.value in _ABSENT:
         return DriverAbsentError(f"NVML: {error}")
     return DriverError(f"{subject}: {error}", unsupported=error.value in _UNSUPPORTED)
-
-
-def mean_percents(samples: Iterable[tuple[int, int]]) -> dict[int, float]:
-    """From (process id, percent). NVML documents one sample for each process, already averaged, but may give more."""
-    by_pid: dict[int, list[int]] = {}
-    for pid, percent in samples:
-        if pid and percent <= 100:  # Drivers have been seen to pad the list with nonsense.
-            by_pid.setdefault(pid, []).append(percent)
-    periods = max(map(len, by_pid.values()), default=1)
-    return {pid: sum(percents) / periods for pid, percents in by_pid.items()}
 
 
 def _call(function: str, *arguments: object, absent: object = None) -> Any:
@@ -111,11 +101,11 @@ class Nvml:
         )
         return GpuUse(compute, sum(size for pid, size in graphics.items() if pid not in compute))
 
-    def busy_percent(self, uuid: str) -> dict[int, float]:
-        """By the host's process id, over about the last second. Idle processes are left out."""
+    def samples(self, uuid: str, since_us: int) -> list[Sample]:
+        """The utilisation of the processes that have been busy, by the host's ids."""
         handle = _call("nvmlDeviceGetHandleByUUID", uuid)
-        samples = _call("nvmlDeviceGetProcessUtilization", handle, time.time_ns() // 1000 - 10**6, absent=())
-        return mean_percents((sample.pid, sample.smUtil) for sample in samples)
+        samples = _call("nvmlDeviceGetProcessUtilization", handle, since_us, absent=())
+        return [Sample(sample.pid, sample.timeStamp, sample.smUtil) for sample in samples]
 
     def linked(self, index: int, other: int) -> bool:
         """Whether NVLink joins the two, directly or through a switch."""

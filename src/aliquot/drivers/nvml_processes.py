@@ -2,20 +2,20 @@
 
 import ctypes
 import struct
-import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pynvml
 
-from aliquot.drivers.nvml import mean_percents
+from aliquot.drivers.gpu_shares import GpuShares, Sample
 from aliquot.drivers.nvml_raw import LASTING, function, reason
 from aliquot.model.readings import Missing, Process
 
 _PROCESS = struct.Struct("I4xQ8x")  # nvmlProcessInfo_t: pid, bytes
-_SAMPLE = struct.Struct("I12xI12x")  # nvmlProcessUtilizationSample_t: pid, percent
+_SAMPLE = struct.Struct("I4xQI12x")  # nvmlProcessUtilizationSample_t: pid, time, percent
 _UNKNOWN_BYTES = 2**64 - 1
-_SHORTEST_US = 10**6  # Samples come late and as seldom as once a second, so a shorter window could miss them all.
 
 
 class _Listing:
@@ -51,16 +51,14 @@ def _processes(kind: str) -> _Listing:
 
 
 class ProcessReader:
-    def __init__(self) -> None:
+    def __init__(self, uuid: str = "", boards: Sequence[Path] = ()) -> None:
         self._compute, *self._others = map(_processes, ("Compute", "Graphics", "MPSCompute"))
         call = function("nvmlDeviceGetProcessUtilization")
         self._samples = _Listing(_SAMPLE, lambda buffer, count, handle, since: call(handle, buffer, count, since))
-        self._read_at_us: int | None = None
+        self._shares = GpuShares(uuid, boards)
 
     def read(self, handles: Sequence[Any]) -> tuple[Process, ...] | None:
         """A MIG instance has a handle for each of its compute instances."""
-        now_us = time.time_ns() // 1000
-        since_us, self._read_at_us = min(self._read_at_us or now_us, now_us - _SHORTEST_US), now_us
         memory: dict[int, int | None] = {}
         for handle in handles:
             for listing in (self._compute, *self._others):
@@ -69,11 +67,11 @@ class ProcessReader:
                         memory[pid] = memory.get(pid) if size == _UNKNOWN_BYTES else max(size, memory.get(pid) or 0)
                 elif listing is self._compute:
                     return None
-        if not memory:
-            return ()
-        samples = self._samples.read(handles[0], ctypes.c_ulonglong(since_us))
-        if isinstance(samples, Missing):
+        ratios = self._shares.read(memory, partial(self._read_samples, handles[0]))
+        if ratios is None:
             return tuple(Process(pid, size, None) for pid, size in memory.items())
-        percents = mean_percents(sample for sample in samples if sample[0] in memory)
-        whole = max(100, sum(percents.values()))  # Rounded one by one, they can add up to more than the GPU.
-        return tuple(Process(pid, size, percents.get(pid, 0) / whole) for pid, size in memory.items())
+        return tuple(Process(pid, size, ratios.get(pid, 0.0)) for pid, size in memory.items())
+
+    def _read_samples(self, handle: Any, since_us: int) -> list[Sample] | None:
+        samples = self._samples.read(handle, ctypes.c_ulonglong(since_us))
+        return None if isinstance(samples, Missing) else list(map(Sample._make, samples))

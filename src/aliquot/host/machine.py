@@ -1,20 +1,24 @@
 """This machine's devices as `aliquot run` sees them: which a job may use, and what other programs hold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
 from aliquot.drivers.discovery import Discovery
 from aliquot.drivers.errors import DriverError
+from aliquot.drivers.gpu_shares import GpuShares
 from aliquot.drivers.nvml import GpuUse
 from aliquot.host.ledger import Job, Ledger
 from aliquot.host.processes import ProcessTree
 from aliquot.host.queue import machine_state
+from aliquot.host.state import ledger_path
 from aliquot.model.config import Config, Offer
 from aliquot.model.device import NVIDIA, Device
 from aliquot.model.errors import InputError
 from aliquot.model.grant import Slice
+from aliquot.model.native import BOARD_FILE
 from aliquot.model.quantity import MIB
 from aliquot.placement.fleet import NodeState
 
@@ -28,6 +32,7 @@ class Machine:
     def __init__(self) -> None:
         self.chips = Config().chips
         self._discovery = Discovery(Config(), _OFFER)
+        self._shares: dict[str, GpuShares] = {}
         self.rescan()
 
     def rescan(self) -> None:
@@ -68,13 +73,17 @@ class Machine:
         except DriverError:
             return None
 
-    def busy_percent(self, device: Slice) -> dict[int, float] | None:
+    def busy_percent(self, device: Slice, pids: Collection[int]) -> dict[int, float] | None:
+        """Of those processes, since the last call or over the last second."""
+        nvml = self._discovery.nvml
+        if nvml is None or device.kind != NVIDIA:
+            return None
+        shares = self._shares.setdefault(device.id, GpuShares(device.id, [ledger_path() / BOARD_FILE]))
         try:
-            return (
-                self._discovery.nvml.busy_percent(device.id) if self._discovery.nvml and device.kind == NVIDIA else None
-            )
+            ratios = shares.read(pids, partial(nvml.samples, device.id))
         except DriverError:
             return None
+        return None if ratios is None else {pid: 100 * ratio for pid, ratio in ratios.items()}
 
     def without_jobs(self, jobs: Sequence[Job], ledger: Ledger) -> NodeState:
         """The devices, less what programs started some other way hold."""

@@ -25,8 +25,9 @@ def measure(job: Job, ledger: Ledger, machine: Machine, tree: ProcessTree | None
     pids = tree.of_job(folder) if tree else counters.pids
     uses = []
     for at, piece in enumerate(job.slices):
-        use, busy = machine.use(piece), machine.busy_percent(piece)
+        use = machine.use(piece)
         listed = use.compute_bytes if use else {}
+        busy = machine.busy_percent(piece, listed) if use else None
         memory: int | None
         if limited:
             ours, memory = {pid for pid in listed if pid in pids}, counters.used_bytes[at]

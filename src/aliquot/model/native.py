@@ -10,4 +10,6 @@ VARIABLES_FILE = "environment"
 GRANT_FILE = "grant/grant.json"
 COUNTERS_FILE = "counters/v1"
 BOARD_DIR = "board"
+BOARD_FILE = f"{BOARD_DIR}/v1"
+AGENT_HOST_DIR = Path("/var/lib/aliquot")
 POD_LIMITER_DIR = Path("/run/aliquot")

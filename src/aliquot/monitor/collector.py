@@ -1,8 +1,9 @@
 """Reads every device once, from whichever source has each field."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -35,8 +36,8 @@ class Readings(NamedTuple):
 
 
 class _Gpu:
-    def __init__(self, index: int, patience_s: float) -> None:
-        self.worker, self.meter = Worker(f"gpu{index}", patience_s), GpuMeter(index)
+    def __init__(self, index: int, patience_s: float, boards: Sequence[Path]) -> None:
+        self.worker, self.meter = Worker(f"gpu{index}", patience_s), GpuMeter(index, boards)
         self.last: GpuReading | None = None
         self.p2p: dict[int, int] = {}
         self._xids: deque[int] = deque(maxlen=10_000)  # A reading that comes too late is dropped, but not its XIDs.
@@ -83,7 +84,15 @@ class _Npu:
 
 
 class Collector:
-    def __init__(self, interval_s: float, patience_s: float, remote_engine: str | None, use_engine: bool) -> None:
+    def __init__(
+        self,
+        interval_s: float,
+        patience_s: float,
+        remote_engine: str | None,
+        use_engine: bool,
+        boards: Sequence[Path] = (),
+    ) -> None:
+        self._boards = boards
         self._interval_s, self._patience_s = interval_s, patience_s
         self._address, self._remote = remote_engine, remote_engine is not None
         self._engine = Engine(remote_engine) if use_engine else None
@@ -124,7 +133,7 @@ class Collector:
         count, addresses = counting(), listing()
         if not isinstance(count, AliquotError):
             # One that has fallen off the bus may no longer be counted, and must go on being reported as down.
-            self._gpus += [_Gpu(index, self._patience_s) for index in range(len(self._gpus), count)]
+            self._gpus += [_Gpu(index, self._patience_s, self._boards) for index in range(len(self._gpus), count)]
         if not isinstance(addresses, AliquotError):
             self._npus |= {at: _Npu(at, self._patience_s) for at in addresses if at not in self._npus}
         nothing = not (self._gpus or self._npus or self._remote)

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from aliquot.model.errors import AliquotError
@@ -30,6 +31,7 @@ class SamplerSettings(NamedTuple):
     gpus: Selection = Selection()
     xid_window_ms: int = 300_000
     clock_window_ms: int = 300_000
+    boards: tuple[Path, ...] = ()  # where limiters post what they have metered
 
 
 class Sampler:
@@ -45,7 +47,7 @@ class Sampler:
         patience_s = min(max(settings.interval_s / 2, 2), 10)
         remote = settings.remote_engine if counters else None
         self._settings, self._counters, self._paused = settings, counters, paused
-        self._collector = Collector(settings.interval_s, patience_s, remote, use_engine=counters is not None)
+        self._collector = Collector(settings.interval_s, patience_s, remote, counters is not None, settings.boards)
         self._owners = Owners(sources, patience_s)
         self._reloader = Worker("counters-file", patience_s)
         self._events: dict[str, Events] = defaultdict(lambda: Events(settings.xid_window_ms, settings.clock_window_ms))

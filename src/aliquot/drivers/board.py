@@ -1,0 +1,65 @@
+"""Reads what the limiters on a node have metered. native/limiter/board.c defines the file's layout."""
+
+import fcntl
+import os
+import struct
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+_SEATS, _TURN_VERSION = 512, 1
+_TURNS_OFFSET = _SEATS * 32
+_TURN = struct.Struct("I4xQ8xQ24xQQQQ16x")
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+class Metered(NamedTuple):
+    """One process's device time on one GPU. Instants are the monotonic clock's."""
+
+    counted_since_ns: int
+    used_ns: int
+    earlier_at_ns: int  # a second or two before its last work
+    earlier_used_ns: int
+
+
+def read_metered(boards: Iterable[Path], uuid: str) -> dict[int, Metered]:
+    """By the host's process id. A board that can't be read adds nobody, which leaves them to NVML's samples."""
+    found: dict[int, Metered] = {}
+    for path in boards:
+        try:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        except OSError:
+            continue
+        try:
+            found |= _read_turns(descriptor, _device_key(uuid))
+        except OSError:
+            continue
+        finally:
+            os.close(descriptor)
+    return found
+
+
+def _read_turns(descriptor: int, wanted_device: int) -> dict[int, Metered]:
+    table = os.pread(descriptor, _SEATS * _TURN.size, _TURNS_OFFSET)
+    whole_rows = table[: len(table) - len(table) % _TURN.size]
+    found = {}
+    for seat, (version, device, pid, *figures) in enumerate(_TURN.iter_unpack(whole_rows)):
+        metered = Metered(*figures)
+        is_counting = version == _TURN_VERSION and metered.counted_since_ns != 0
+        if is_counting and device == wanted_device and _is_taken(descriptor, seat):
+            found[pid] = metered
+    return found
+
+
+def _device_key(uuid: str) -> int:
+    key = 0
+    for letter in uuid.encode():
+        key = (key * 131 + letter) % 2**64
+    return key
+
+
+def _is_taken(descriptor: int, seat: int) -> bool:
+    """A dead process's post stays, and its id may have gone to another."""
+    asked = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, seat, 1, 0)
+    kind = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_GETLK, asked))[0]
+    return bool(kind != fcntl.F_UNLCK)

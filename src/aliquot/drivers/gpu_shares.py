@@ -1,0 +1,136 @@
+"""Divides a GPU's busy time among its processes.
+
+A driver may give each process its true share of a sampling period. Or it may give the whole period to whichever
+process was running at one instant, six times a second. Then the total is right, and a second's figures are a lottery.
+So until the driver has shown that it does the first, the total is divided by what the limiters have metered, and
+among the other processes by their samples of the last ten seconds.
+"""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from aliquot.drivers.board import Metered, read_metered
+
+_SHORTEST_US = 10**6  # Samples come late and as seldom as once a second, so a shorter window could miss them all.
+_KEPT_US = 10 * 10**6  # by the driver
+_NEWCOMERS_US = 3 * 10**6
+_PERIOD_US = 10**6 / 6
+_UNLIKELY = 0.005
+_SHORTEST_METERED_NS = 800 * 10**6  # Capped jobs take turns of up to 160 ms.
+
+
+class Sample(NamedTuple):
+    pid: int
+    stamp_us: int
+    percent: int
+
+
+SampleSource = Callable[[int], Sequence[Sample] | None]  # those after a time, or None if the driver gives none
+
+
+def mean_ratios(samples: Sequence[Sample]) -> dict[int, float]:
+    """NVML documents one sample for each process, already averaged. A driver that gives more gives each period's."""
+    is_averaged = len({sample.pid for sample in samples}) == len(samples)
+    periods = 1 if is_averaged else len({sample.stamp_us for sample in samples})
+    ratios: dict[int, float] = {}
+    for sample in samples:
+        ratios[sample.pid] = ratios.get(sample.pid, 0) + sample.percent / 100 / periods
+    return ratios
+
+
+def scaled_to(total: float, weights: Mapping[int, float]) -> dict[int, float]:
+    whole = sum(weights.values())
+    return {pid: total * weight / whole for pid, weight in weights.items() if weight}
+
+
+def divide(total: float, metered: Mapping[int, float], drawn: Mapping[int, float]) -> dict[int, float]:
+    """`drawn` is what the lottery gave the other processes. The result adds up to the total, or is empty."""
+    left = total - sum(metered.values())
+    if left > 0 and any(drawn.values()):
+        return {**metered, **scaled_to(left, drawn)}
+    return scaled_to(total, metered)
+
+
+def still_busy(samples: Sequence[Sample]) -> dict[int, float]:
+    """Their ratios, but for those that would almost surely have been drawn again if they had gone on as before."""
+    ratios = mean_ratios(samples)
+    last_us = {sample.pid: sample.stamp_us for sample in sorted(samples)}
+    newest_us = max(last_us.values(), default=0)
+    busy = {}
+    for pid, chance in scaled_to(1, ratios).items():
+        draws_missed = (newest_us - last_us[pid]) / _PERIOD_US
+        if (1 - chance) ** draws_missed > _UNLIKELY:
+            busy[pid] = ratios[pid]
+    return busy
+
+
+def _shares_a_period(samples: Iterable[Sample]) -> bool:
+    """In a lottery, no two processes are ever given the same one."""
+    winners: dict[int, int] = {}
+    return any(winners.setdefault(sample.stamp_us, sample.pid) != sample.pid for sample in samples)
+
+
+class GpuShares:
+    """One GPU's, from each reading to the next."""
+
+    def __init__(self, uuid: str, boards: Sequence[Path]) -> None:
+        self._uuid, self._boards = uuid, boards
+        self._is_exact = False
+        self._read_at_us: int | None = None
+        self._pids: set[int] | None = None
+        self._joined_at_us = 0  # when a process was last new
+        self._metered: dict[int, Metered] = {}
+        self._metered_at_ns = 0
+
+    def read(self, pids: Collection[int], source: SampleSource) -> dict[int, float] | None:
+        """Each process's share of the time since the last reading, or of the last second. Idle ones are left out."""
+        now_us = time.time_ns() // 1000
+        since_us = min(self._read_at_us or now_us, now_us - _SHORTEST_US)
+        self._read_at_us = now_us
+        if self._pids is not None and not self._pids.issuperset(pids):
+            self._joined_at_us = now_us
+        self._pids = set(pids)
+
+        samples = self._samples(source, since_us) if pids else []
+        if samples is None:
+            return None
+        recent = mean_ratios(samples)
+        total = min(1, sum(recent.values()))  # Rounded one by one, they can add up to more than the GPU.
+        if self._is_exact or len(pids) < 2:
+            return scaled_to(total, recent)
+
+        # From before a process came, the samples would say that it is idle.
+        kept_since_us = min(max(now_us - _KEPT_US, self._joined_at_us), now_us - _NEWCOMERS_US, since_us)
+        kept = still_busy(self._samples(source, kept_since_us) or ())
+        if self._is_exact:
+            return scaled_to(total, recent)
+        metered = self._metered_ratios()
+        drawn = {pid: ratio for pid, ratio in kept.items() if pid not in metered}
+        return divide(total, metered, drawn) or scaled_to(total, recent)
+
+    def _samples(self, source: SampleSource, since_us: int) -> list[Sample] | None:
+        samples = source(since_us)
+        if samples is None:
+            return None
+        # Drivers have been seen to pad the list with nonsense.
+        real = [sample for sample in samples if sample.pid in (self._pids or ()) and 0 < sample.percent <= 100]
+        self._is_exact = self._is_exact or _shares_a_period(real)
+        return real
+
+    def _metered_ratios(self) -> dict[int, float]:
+        now_ns = time.monotonic_ns()
+        current = read_metered(self._boards, self._uuid)
+        is_long_enough = now_ns - self._metered_at_ns >= _SHORTEST_METERED_NS
+        ratios = {}
+        for pid, metered in current.items():
+            before = self._metered.get(pid)
+            if before and before.counted_since_ns == metered.counted_since_ns and is_long_enough:
+                since_ns, used_before_ns = self._metered_at_ns, before.used_ns
+            else:
+                since_ns, used_before_ns = metered.earlier_at_ns, metered.earlier_used_ns
+            if pid in (self._pids or ()) and now_ns > since_ns:
+                ratios[pid] = min(1, max(0, metered.used_ns - used_before_ns) / (now_ns - since_ns))
+        self._metered, self._metered_at_ns = current, now_ns
+        return ratios

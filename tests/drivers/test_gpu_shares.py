@@ -1,0 +1,56 @@
+"""How a GPU's busy time is divided, from samples that the tests make up."""
+
+import random
+
+import pytest
+
+from aliquot.drivers.gpu_shares import GpuShares, Sample, divide, mean_ratios
+
+
+def driver(last_second, last_ten):
+    """A source of samples that tells a short window from a long one."""
+    asked = []
+
+    def source(since_us):
+        asked.append(since_us)
+        return last_second if len(asked) % 2 else last_ten
+
+    return source
+
+
+def test_true_shares_are_taken_as_they_are():
+    source = driver([Sample(1, 50, 30), Sample(2, 50, 60)], [Sample(1, 50, 90), Sample(2, 50, 5)])
+    assert GpuShares("GPU-a", ()).read({1, 2}, source) == pytest.approx({1: 0.3, 2: 0.6})
+
+
+def test_a_lottery_gives_the_last_seconds_total_and_ten_seconds_shares():
+    source = driver([Sample(1, 50, 80)], [Sample(1, 50, 25), Sample(2, 40, 75)])
+    assert GpuShares("GPU-a", ()).read({1, 2}, source) == pytest.approx({1: 0.2, 2: 0.6})
+
+
+def test_a_process_that_has_not_been_drawn_for_seconds_has_stopped():
+    source = driver([Sample(1, 9_000_000, 100)], [Sample(1, 9_000_000, 50), Sample(2, 6_000_000, 50)])
+    assert GpuShares("GPU-a", ()).read({1, 2}, source) == pytest.approx({1: 1})
+
+
+def test_a_gpu_that_has_gone_idle_shows_nobody_busy():
+    assert GpuShares("GPU-a", ()).read({1, 2}, driver([], [Sample(1, 50, 25), Sample(2, 40, 75)])) == {}
+
+
+def test_a_driver_that_lists_every_period_is_averaged_over_them_all():
+    samples = [Sample(1, 10, 50), Sample(1, 20, 50), Sample(2, 30, 50), Sample(1, 40, 50)]
+    assert mean_ratios(samples) == pytest.approx({1: 0.375, 2: 0.125})
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_shares_add_up_to_the_total_and_the_metered_keep_theirs_where_they_fit(seed):
+    rng = random.Random(seed)
+    for _ in range(200):
+        total = rng.random()
+        metered = {pid: rng.random() / 3 for pid in range(rng.randint(1, 3))}
+        drawn = {pid: rng.random() for pid in range(10, 10 + rng.randint(0, 3))}
+        shares = divide(total, metered, drawn)
+        assert sum(shares.values()) == pytest.approx(total)
+        assert min(shares.values()) >= 0
+        if drawn and sum(metered.values()) < total:
+            assert metered.items() <= shares.items()
