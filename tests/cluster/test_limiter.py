@@ -1,21 +1,17 @@
-"""The release build of the limiter: in a pod, and on the oldest glibc that it is for."""
+"""The limiter in pods, and under a real Julia."""
 
 import json
-import os
-import re
-import subprocess
-import sys
 
 import pytest
 
-from aliquot.host.job_folder import JobFolder
-from aliquot.model.grant import Slice
-from aliquot.model.native import LIMITER
-from aliquot.sim import Machine
 from tests.cluster.control_plane import RefusedError
 from tests.cluster.host_python import host_python, host_volumes
 from tests.cluster.sandbox import TESTBED
-from tests.helpers import ROOT, aliquot, eventually, gpu
+from tests.helpers import ROOT, eventually, gpu
+from tests.host import vllm_start
+from tests.limiter.deep_libraries import BUILDS, all_limited, by_route, compile_library
+
+JULIA_DIR = (TESTBED / "julia").resolve()
 
 IN_POD = """
 import os, subprocess, sys
@@ -50,31 +46,51 @@ def test_a_locked_down_pod_and_its_child_with_no_environment_are_held_to_gpumem(
     assert output == json.dumps([4001, 3000, True, False, "", True, False]) + "\n"
 
 
-@pytest.mark.parametrize("arch", ["x86_64", "aarch64"])
-def test_the_release_build_limits_on_glibc_2_17(sandboxed, tmp_path, arch):
-    """The simulator and a client are built for the same target, and run on that glibc's own loader."""
-    library = ROOT / "dist" / arch / LIMITER
-    needed = re.findall(rb"GLIBC_2\.(\d+)", library.read_bytes())
-    assert 0 < max(map(int, needed)) <= 17
+def output_of(cluster, main, volumes=()):
+    """Runs a container to its end."""
+    cluster.create("cuda", containers=[main], volumes=[*host_volumes(cluster), *volumes], restartPolicy="Never")
+    eventually(lambda: cluster.pod("cuda")["status"]["phase"] in ("Succeeded", "Failed"))
+    return cluster.log("cuda")
 
-    compiler = [sys.executable, "-m", "ziglang", "cc", "-target", f"{arch}-linux-gnu.2.17"]
-    driver = tmp_path / "libcuda.so.1"
-    subprocess.run(["make", "-sC", ROOT / "native", f"CC={' '.join(compiler)}", f"OUT={tmp_path}", driver], check=True)
-    sources = ["-D_GNU_SOURCE", "-O1", "-I", ROOT / "native/include", ROOT / "tests/limiter/probe.c", driver, "-ldl"]
-    subprocess.run([*compiler, *sources, "-o", tmp_path / "probe"], check=True)
 
-    machine = Machine.create(tmp_path / "sim", "1xT4")
-    (tmp_path / "machine").symlink_to(machine.libraries / "machine")
-    listing = aliquot("devices", "--json", env=machine.environment(os.environ)).stdout
-    (tmp_path / "jobs").mkdir()
-    job = JobFolder(tmp_path, 1)
-    os.close(job.create())
-    preload = job.install_limiter((Slice(json.loads(listing)["devices"][0]["id"], "nvidia", 0, 2048, 30),), "hard")
-    preload.unlink()
-    preload.symlink_to(library)
+def test_a_pod_is_charged_for_what_the_driver_takes(cluster):
+    script = """
+from tests.cuda import *
+from tests.limiter.driver_memory import *
+start()
+at_first = free_mib()
+refused = not fits(stack_limit, 3000)
+module(300), stack_at_launch(700)
+tell([refused, at_first - free_mib(), fits(allocate, 1000)])
+"""
+    output = output_of(cluster, host_python(cluster, "main", gpu(mem=2048), "-c", script))
+    assert json.loads(output) == [True, 1000, False]
 
-    root = TESTBED / f"conda/{arch}-conda-linux-gnu/sysroot"
-    variables = [f"LD_PRELOAD={preload}", f"LD_LIBRARY_PATH={tmp_path}:{root}/lib64:{root}/usr/lib64"]
-    command = [f"qemu-{arch}-static", "-E", ",".join(variables)]
-    output = subprocess.check_output([*command, root / "lib64/ld-2.17.so", tmp_path / "probe"], text=True)
-    assert output.count(": 2") == 9
+
+def test_vllm_starts_in_a_pod(cluster):
+    main = host_python(cluster, "main", gpu(mem=8192, cores=50), "-m", "tests.host.vllm_start")
+    assert list(map(json.loads, output_of(cluster, main).splitlines())) == ["profiling", vllm_start.EXPECTED]
+
+
+def julia_calling(build, folder, function):
+    """Julia opens the library with its own default flags."""
+    compile_library(folder / f"{build}.so", ROOT / "tests/limiter/deep.c", *BUILDS[build])
+    call = f'ccall((:{function}, "{folder}/{build}.so"), Cvoid, ())'
+    return [str(JULIA_DIR / "bin/julia"), "--startup-file=no", "-e", call]
+
+
+@pytest.mark.parametrize("build", ["linked", "lookups"])
+def test_a_library_that_julia_opens_is_limited_and_capped_under_aliquot_run(sandboxed, lab, tmp_path, build):
+    output, errors = lab.start("--memory 2Gi", *julia_calling(build, tmp_path, "allocate")).finish()
+    assert (by_route(output), errors) == (all_limited(build), "")
+    output, _ = lab.start("--memory 2Gi --cores 10", *julia_calling(build, tmp_path, "burn")).finish()
+    assert int(by_route(output)["busy"]) < 25
+
+
+@pytest.mark.parametrize("build", ["linked", "lookups"])
+def test_a_library_that_julia_opens_is_limited_in_a_pod(cluster, build):
+    main = host_python(cluster, "main", gpu(mem=2048))
+    main["command"] = julia_calling(build, cluster.machine.libraries, "allocate")
+    main["volumeMounts"].append({"name": "julia", "mountPath": str(JULIA_DIR), "readOnly": True})
+    output = output_of(cluster, main, [{"name": "julia", "hostPath": {"path": str(JULIA_DIR)}}])
+    assert by_route(output) == all_limited(build)

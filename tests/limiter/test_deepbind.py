@@ -1,32 +1,11 @@
 """Libraries opened with RTLD_DEEPBIND look in their own dependencies before they look in the preloaded limiter."""
 
-import subprocess
-
 import pytest
 
-from aliquot.model.native import NATIVE_DIR
 from tests.helpers import ROOT
+from tests.limiter.deep_libraries import BUILDS, DRIVERS, all_limited, by_route, compile_c, compile_library
 
 pytestmark = pytest.mark.simulator_only
-
-DRIVERS = [NATIVE_DIR / "libcuda.so.1", NATIVE_DIR / "libnvidia-ml.so.1"]
-BUILDS = {
-    "linked": ["-DLINKED", "-Wl,-z,lazy", *DRIVERS],
-    "hardened": ["-DLINKED", "-fno-plt", "-Wl,-z,now,-z,relro", *DRIVERS],
-    "lookups": ["-Wl,-z,now,-z,relro"],
-}
-LOOKUP_ROUTES = ["constructor", "call", "cuGetProcAddress", "cuGetProcAddress_v2", "RTLD_DEFAULT", "NVML"]
-LINKED_ROUTES = [*LOOKUP_ROUTES, "table", "RTLD_NEXT", "lazy call"]
-
-
-def compile_c(output, *arguments, source=None):
-    flags = ["-D_GNU_SOURCE", "-Wall", "-Werror", "-I", ROOT / "native/include"]
-    inputs = ["-xc", "-", "-xnone"] if source else []
-    subprocess.run(["cc", *flags, *inputs, *arguments, "-ldl", "-o", output], input=source, text=True, check=True)
-
-
-def compile_library(output, *arguments, source=None):
-    compile_c(output, "-shared", "-fPIC", *arguments, source=source)
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +24,7 @@ def folder(tmp_path_factory):
 def results(job):
     output, errors = job.finish()
     assert errors == ""
-    return dict(line.split(": ") for line in output.splitlines())
+    return by_route(output)
 
 
 @pytest.mark.parametrize("build", BUILDS)
@@ -56,7 +35,7 @@ def results(job):
 )
 def test_every_route_is_limited(lab, folder, build, library, earlier):
     job = lab.start("--memory 2Gi", folder / "open_deep", library.format(build), "allocate", *earlier)
-    assert results(job) == dict.fromkeys(LOOKUP_ROUTES if build == "lookups" else LINKED_ROUTES, "limited")
+    assert results(job) == all_limited(build)
 
 
 def test_their_launches_are_capped(new_lab, folder):
