@@ -44,6 +44,11 @@ cluster-rest:
 test-cuda: setup .venv/.cuda
 	.venv/cuda/bin/pytest tests/toolkit $(ARGS)
 
+# The limiter's lookups in NVIDIA's own driver libraries, with no GPU. Needs Debian 12 on x86-64, and micromamba.
+test-libcuda: setup .venv/.test
+	tests/libcuda/install.sh
+	$(BIN)/pytest -p no:cacheprovider tests/libcuda $(ARGS)
+
 # From a wheel, an sdist and this repository's last commit, each into a new environment.
 test-install: setup .venv/.test
 	$(BIN)/pytest -p no:cacheprovider tests/installed $(ARGS)
@@ -113,4 +118,4 @@ setup: .venv/.installed
 	$(call INSTALL,.venv/cuda,--constraint constraints-cuda.txt --editable '.[cuda]' pytest)
 	@touch $@
 
-.PHONY: testbed cluster-chosen cluster-sharing cluster-rest run test test-cuda test-install test-cluster test-gpu gpu-deps bench bench-cluster release image chart lint setup
+.PHONY: testbed cluster-chosen cluster-sharing cluster-rest run test test-cuda test-libcuda test-install test-cluster test-gpu gpu-deps bench bench-cluster release image chart lint setup

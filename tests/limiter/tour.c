@@ -40,6 +40,19 @@ static void memory(void)
     OK(cuMemAllocFromPoolAsync(&address, MIB, pool, NULL) || cuMemFreeAsync(address, NULL) || cuMemPoolDestroy(pool));
 }
 
+static void driver_memory(void)
+{
+    const char *ptx = ".global .b8 table[9000000]; .entry deep() { .local .b8 depot[2048]; call malloc; }";
+    CUlibrary library;
+    CUkernel kernel;
+    CUfunction function;
+    OK(cuCtxSetLimit(CU_LIMIT_MALLOC_HEAP_SIZE, 32 * MIB));
+    OK(cuCtxSetLimit(CU_LIMIT_PRINTF_FIFO_SIZE, SIZE_MAX) != CUDA_ERROR_OUT_OF_MEMORY);
+    OK(cuLibraryLoadData(&library, ptx, NULL, NULL, 0, NULL, NULL, 0) || cuLibraryGetKernel(&kernel, library, "deep"));
+    OK(cuKernelGetFunction(&function, kernel) || cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL));
+    OK(cuCtxSynchronize() || cuLibraryUnload(library));
+}
+
 static void launches(void)
 {
     CUmodule module;
@@ -72,6 +85,7 @@ int main(void)
     OK(cuInit(0) || cuDevicePrimaryCtxRetain(&primary, 0) || cuCtxSetCurrent(primary) || cuMemGetInfo_v2(&before, &total));
     OK(cuCtxCreate_v2(&second, 0, 0));
     memory();
+    driver_memory();
     launches();
     OK(cuCtxDestroy_v2(second) || cuMemGetInfo_v2(&after, &total) || cuDevicePrimaryCtxRelease_v2(0));
     printf("%zu MiB still charged\n", (before - after + MIB - 1) / MIB);

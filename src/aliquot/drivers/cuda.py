@@ -66,7 +66,7 @@ class OutOfMemoryError(CudaError):
 
 @cache
 def _function(name: str) -> Any:
-    # dlopen and dlsym, which the preloaded limiter sees. RTLD_DEEPBIND or dlmopen would go behind its back.
+    # dlopen and dlsym, which the preloaded limiter sees. dlmopen would go behind its back.
     try:
         function = ctypes.CDLL("libcuda.so.1")[name]
     except OSError:
