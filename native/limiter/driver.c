@@ -15,35 +15,42 @@ const struct driver_call driver_calls[] = {
     {0},
 };
 
-/* The dlsym or dlopen that ours stands in front of. */
-UNSANITIZED static void *next_loader_function(void **known, const char *name)
+/* Before glibc 2.34, our caller may have libdl.so.2 while the program doesn't, and RTLD_NEXT then finds nothing. */
+UNSANITIZED static void *or_from_libdl(void *found, const char *name)
 {
-    void *found = __atomic_load_n(known, __ATOMIC_RELAXED);
-    if (found)
-        return found;
-#ifdef __x86_64__
-    found = dlvsym(RTLD_NEXT, name, "GLIBC_2.2.5");
-#else
-    found = dlvsym(RTLD_NEXT, name, "GLIBC_2.17");
-#endif
-#if !__GLIBC_PREREQ(2, 34)
-    if (!found) /* The caller has libdl.so.2, and the program doesn't. */
-        found = from_old_glibc("libdl.so.2", name);
-#endif
-    __atomic_store_n(known, found, __ATOMIC_RELAXED);
+#if __GLIBC_PREREQ(2, 34)
+    (void)name;
     return found;
+#else
+    return found ? found : from_old_glibc("libdl.so.2", name);
+#endif
 }
 
 UNSANITIZED dlsym_function *real_dlsym(void)
 {
     static void *known;
-    return (dlsym_function *)next_loader_function(&known, "dlsym");
+    void *found = __atomic_load_n(&known, __ATOMIC_RELAXED);
+    if (!found) {
+#ifdef __x86_64__
+        found = or_from_libdl(dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5"), "dlsym");
+#else
+        found = or_from_libdl(dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.17"), "dlsym");
+#endif
+        __atomic_store_n(&known, found, __ATOMIC_RELAXED);
+    }
+    return (dlsym_function *)found;
 }
 
+/* Not by dlvsym, which would pass over a sanitizer's or a profiler's. */
 UNSANITIZED dlopen_function *real_dlopen(void)
 {
     static void *known;
-    return (dlopen_function *)next_loader_function(&known, "dlopen");
+    void *found = __atomic_load_n(&known, __ATOMIC_RELAXED);
+    if (!found) {
+        found = or_from_libdl(real_dlsym()(RTLD_NEXT, "dlopen"), "dlopen");
+        __atomic_store_n(&known, found, __ATOMIC_RELAXED);
+    }
+    return (dlopen_function *)found;
 }
 
 void *function_in(const struct driver *table, const struct driver_call *call)

@@ -11,6 +11,7 @@
 enum { STEPS = 8, FEWEST_ROUNDS = 3, MOST_ROUNDS = 12 };
 
 static _Atomic unsigned known;
+static atomic_flag searched = ATOMIC_FLAG_INIT;
 
 unsigned host_pid(void)
 {
@@ -20,6 +21,7 @@ unsigned host_pid(void)
 void host_pid_after_fork(void)
 {
     known = 0;
+    atomic_flag_clear(&searched);
 }
 
 bool listed_bytes(const struct processes *list, unsigned pid, uint64_t *bytes)
@@ -91,8 +93,11 @@ static unsigned search_by_allocating(const struct slice *slice, struct search *s
 
 void find_host_pid(const struct slice *slice)
 {
-    struct search *search = known ? NULL : malloc(sizeof *search);
-    if (search && list_processes(slice, &search->before)) {
+    /* Only for the first context. Later, an allocation of ours could break a stream capture. */
+    if (atomic_flag_test_and_set(&searched))
+        return;
+    struct search *search = malloc(sizeof *search);
+    if (search && list_processes(slice, &search->before) && search->before.count) {
         unsigned own = (unsigned)getpid();
         bool is_listed = is_on_host() && listed_bytes(&search->before, own, &(uint64_t){0});
         known = is_listed ? own : search_by_allocating(slice, search);

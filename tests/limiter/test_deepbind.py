@@ -82,3 +82,19 @@ def test_a_library_that_is_missing_is_reported_and_the_driver_is_not_loaded_for_
     """
     compile_library(folder / "lib/plain.so", source=source)
     assert results(lab.start("--memory 2Gi", folder / "open_deep", "plain.so", "report")) == {"driver": "no"}
+
+
+def test_a_dlopen_that_the_program_links_to_is_still_called(lab, folder):
+    """Sanitizers and profilers have one."""
+    source = r"""
+        #include <dlfcn.h>
+        #include <stdio.h>
+        void *dlopen(const char *file, int flags) {
+            puts("wrapper: called");
+            return ((__typeof__(&dlopen))dlsym(RTLD_NEXT, "dlopen"))(file, flags);
+        }
+    """
+    compile_library(folder / "wrapper.so", source=source)
+    source = '#include <dlfcn.h>\nint main(void) { return !dlopen("libm.so.6", RTLD_LAZY); }'
+    compile_c(folder / "wrapped", folder / "wrapper.so", source=source)
+    assert results(lab.start("--memory 2Gi", folder / "wrapped")) == {"wrapper": "called"}
