@@ -1,5 +1,6 @@
 # Builds the C libraries into OUT. Installing the Python package runs this through hatch_build.py.
-OUT ?= ../src/aliquot/_native
+# Only the command line moves it. OUT is a common name in the environment, where it means something else.
+OUT = ../src/aliquot/_native
 CFLAGS ?= -O2 -g
 FLAGS = -std=gnu11 -D_GNU_SOURCE -Iinclude -Wall -Wextra -Wshadow -fPIC -fvisibility=hidden -shared -pthread
 LINK = $(CC) $(FLAGS) $(CFLAGS) $(WERROR) -Wl,-soname,$(@F) -Wl,-Bsymbolic -o $@ $(filter %.c,$^) $(LDFLAGS) -ldl
