@@ -77,7 +77,7 @@ agent:
   intervalSeconds: 5
   resources:
     requests: {cpu: 20m, memory: 96Mi}
-    limits: {cpu: "1", memory: 512Mi}
+    limits: {cpu: "1", memory: 1Gi}  # with room for aliquot selftest's CUDA processes
   extraEnv: []
   extraVolumes: []
   extraVolumeMounts: []

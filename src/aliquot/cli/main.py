@@ -19,6 +19,7 @@ _SECTIONS = {
         "jobs": "List who holds and who waits.",
         "cancel": "End your own jobs.",
         "devices": "List this machine's GPUs and NPUs.",
+        "selftest": "Check that limits and figures hold on this machine's devices.",
     },
     "Sharing a cluster": {
         "plan": "Show where pods would land.",

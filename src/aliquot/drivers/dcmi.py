@@ -30,7 +30,7 @@ _ERRORS = {
 }
 _MAX_CARDS = 64
 _VDIE, _DDIE = 1, 2
-_NO_GROUP = 0xFFFFFFFF
+_NO_GROUP = _AUTOMATIC = 0xFFFFFFFF
 _VNPU_COMMANDS, _QUERY_VNPU, _QUERY_TOTAL, _QUERY_ACTIVITY = 52, 0, 1, 5
 
 # An Ascend 950 answers only these newer calls. Each takes a logic id in place of a card and a chip.
@@ -56,7 +56,8 @@ _V2_CALLS = {
 
 # Huawei's structs, with the fields that we don't read as padding.
 _CHIP_INFO = struct.Struct("=32s32s32sI32s")  # type, name, version, AI cores, and from the second version on, variant
-_CREATE_REQUEST_BYTES, _CREATE_REPLY_BYTES = 104, 52
+_CREATE_REQUEST = struct.Struct("=II32s64x")  # id, group, template
+_CREATE_REPLY_BYTES = 52  # It starts with the id.
 _DIE = struct.Struct("=5I")
 HBM_INFO = struct.Struct("=Q8xQiI")  # MiB, MiB used, Celsius, percent of its bandwidth
 DDR_INFO = struct.Struct("=QQ96x")  # MiB, MiB available
@@ -201,6 +202,13 @@ class Dcmi:
     def vnpu_activity(self, address: ChipAddress, id: int) -> VnpuActivity:
         return VnpuActivity(*_ACTIVITY.unpack(self._query(address, _QUERY_ACTIVITY, _ACTIVITY, id)))
 
+    def create_vnpu(self, address: ChipAddress, template: str) -> int:
+        """Returns its id. For the selftest: a pod's vNPU is made by the container runtime."""
+        request = _CREATE_REQUEST.pack(_AUTOMATIC, _AUTOMATIC, template.encode())
+        reply = ctypes.create_string_buffer(_CREATE_REPLY_BYTES)
+        self.call("dcmi_create_vdevice", *address, ctypes.create_string_buffer(request), reply)
+        return int(struct.unpack_from("I", reply)[0])
+
     def destroy_vnpu(self, address: ChipAddress, id: int) -> None:
         try:
             self.call("dcmi_set_destroy_vdevice", *address, id)
@@ -212,7 +220,7 @@ class Dcmi:
 
     def may_create_vnpus(self) -> bool:
         """Creates nothing: the driver checks who is asking before it finds that there is no card -1."""
-        request, reply = (ctypes.create_string_buffer(size) for size in (_CREATE_REQUEST_BYTES, _CREATE_REPLY_BYTES))
+        request, reply = (ctypes.create_string_buffer(size) for size in (_CREATE_REQUEST.size, _CREATE_REPLY_BYTES))
         try:
             self.call("dcmi_create_vdevice", -1, -1, request, reply)
         except DcmiError as error:

@@ -31,10 +31,17 @@ _BATCHED = {
 _LINKS = {**_run(440, 445, 0), **_run(475, 480, 6), **_run(446, 448, 12), **_run(494, 496, 15), 449: 0xFFFFFFFF}
 _SENT_KIB, _RECEIVED_KIB = 138, 139
 
-FIELDS = frozenset((*_BATCHED, *_LINKS, *(field for query in QUERIES for field in query.fields)))
+BATCHED_FIELDS = (*_BATCHED, *_LINKS)
+FIELDS = frozenset((*BATCHED_FIELDS, *(field for query in QUERIES for field in query.fields)))
 
 _QUESTION, _ANSWER = struct.Struct("II32x"), struct.Struct("24xII8s")  # nvmlFieldValue_t
 _VALUE_TYPES = tuple(struct.Struct(code).unpack_from for code in "dILQqiH")
+
+
+def questions(field: int) -> list[tuple[int, int]]:
+    """The ids and scopes by which nvmlDeviceGetFieldValues is asked for one of BATCHED_FIELDS."""
+    link = _LINKS.get(field)
+    return [(_BATCHED[field], 0)] if link is None else [(_SENT_KIB, link), (_RECEIVED_KIB, link)]
 
 
 class FieldReader:
@@ -48,7 +55,7 @@ class FieldReader:
         ]
         self._get_values: Callable[..., int] = function("nvmlDeviceGetFieldValues")
         self._link_totals: dict[int, tuple[float, float]] = {}
-        self._prepare(sorted(fields & {*_BATCHED, *_LINKS}))
+        self._prepare(sorted(fields & set(BATCHED_FIELDS)))
 
     def read(self) -> Fields:
         found = self._settled.copy()
@@ -70,12 +77,9 @@ class FieldReader:
         return found
 
     def _prepare(self, batch: list[int]) -> None:
-        questions = []
-        for field in batch:
-            link = _LINKS.get(field)
-            questions += [(_BATCHED[field], 0)] if link is None else [(_SENT_KIB, link), (_RECEIVED_KIB, link)]
-        packed = b"".join(_QUESTION.pack(*question) for question in questions)
-        self._batch, self._count = batch, len(questions)
+        asked = [question for field in batch for question in questions(field)]
+        packed = b"".join(_QUESTION.pack(*question) for question in asked)
+        self._batch, self._count = batch, len(asked)
         self._buffer = ctypes.create_string_buffer(packed, len(packed))
 
     def _read_batch(self, found: Fields) -> None:

@@ -19,8 +19,8 @@ _ACTIVITY = {
     **{1017 + n: 30 + n for n in range(8)}, **{1025 + n: 40 + n for n in range(8)}, 1033: 50, 1034: 51,
 }  # fmt: skip
 _TRAFFIC = {1009: 20, 1010: 21, 1011: 61, 1012: 60, **{1040 + n: 62 + (n ^ 1) for n in range(36)}}
-_METRICS = _ACTIVITY | _TRAFFIC
-FIELDS = frozenset(_METRICS)
+METRICS = _ACTIVITY | _TRAFFIC
+FIELDS = frozenset(METRICS)
 
 _SHORTEST_S = 0.11  # NVML needs more than 100 ms between samples.
 _ANSWER = struct.Struct("4xId24x")  # nvmlGpmMetric_t
@@ -41,7 +41,7 @@ class GpmReader:
         self._handle, self._instance_id, self._fields = handle, instance_id, sorted(fields)
         self._request = pynvml.c_nvmlGpmMetricsGet_t(pynvml.NVML_GPM_METRICS_GET_VERSION, len(fields))
         for metric, field in zip(self._request.metrics, self._fields, strict=False):
-            metric.metricId = _METRICS[field]
+            metric.metricId = METRICS[field]
         self._answers = memoryview(self._request.metrics).cast("B")[: len(fields) * _ANSWER.size]
         self._samples: list[Any] = []  # the older first
         self._sampled_at: float | None = None

@@ -4,3 +4,8 @@
 def printable(text: str) -> str:
     """Users' text with its control characters spelled out, so that it can't drive the terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def plural(count: int, noun: str) -> str:
+    """Such as 1 chip, or 2 chips."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

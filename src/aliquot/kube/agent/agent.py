@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 from urllib.parse import quote
@@ -19,6 +21,7 @@ from aliquot.kube.agent.plugin import Plugin, socket_path
 from aliquot.kube.agent.rivals import is_listening, rival_resource
 from aliquot.kube.agent.sweeper import Sweeper
 from aliquot.kube.api import Api, ApiError
+from aliquot.kube.device_hold import change_annotations, held_devices, lifting_if_lapsed
 from aliquot.kube.hami import registrations
 from aliquot.kube.nodes import NodeObject
 from aliquot.kube.watch import LIVE_PODS, Mirror, pages
@@ -71,6 +74,7 @@ class Agent:
                 await self._rescan()
                 self._report()
                 try:
+                    await self._lift_lapsed_hold()
                     # Before the plugins: a node must not look ready under an inventory from before a restart.
                     devices = withhold_doubtful(await self._sweep(), self._pods.objects.values(), self._reader)
                     await self._publish(encode_inventory(devices))
@@ -144,12 +148,24 @@ class Agent:
             _log.info("no longer: %s", line)
         self._said = current
 
+    def _annotations(self) -> dict[str, str]:
+        node = self._nodes.objects.get(self._settings.node)
+        return node.metadata.annotations if node else {}
+
+    async def _lift_lapsed_hold(self) -> None:
+        """That of a selftest which was killed."""
+        lifting = partial(lifting_if_lapsed, now=time.time())
+        if lifting(self._annotations()):
+            await change_annotations(self._api, self._settings.node, lifting)
+            _log.info("lifted a selftest's hold on devices, which had lapsed")
+
     async def _sweep(self) -> tuple[Device, ...]:
         dcmi, npus = self._discovery.dcmi, self._scan.npus
+        held = held_devices(self._annotations())  # A selftest's vNPUs belong to no pod, and are not leaked.
         return tuple(
             [
                 await self._sweeper.sweep(dcmi, device, npus[device.id], self._pods.objects.values())
-                if dcmi and device.id in npus
+                if dcmi and device.id in npus and device.id not in held
                 else device
                 for device in self._scan.devices
             ]

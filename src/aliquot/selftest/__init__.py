@@ -1,0 +1,1 @@
+"""`aliquot selftest`: checks Aliquot against this machine's drivers, and records how they behave."""

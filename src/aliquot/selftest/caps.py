@@ -1,0 +1,21 @@
+"""Checks that jobs get the share of the GPU's time that their caps name."""
+
+from collections.abc import Sequence
+
+from aliquot.selftest.pair import Pair
+from aliquot.selftest.results import Verdict, judged
+
+_ALONE_POINTS = 3
+# Caps that add up to 100 can't both be met in full, since switching between two processes takes some of the time.
+_SIDE_BY_SIDE_POINTS = 5
+
+
+def check_caps(pair: Pair, caps: tuple[int, ...]) -> Verdict:
+    return judge_caps(caps, pair.phase(*caps).load.percents())
+
+
+def judge_caps(caps: Sequence[int], percents: Sequence[float]) -> Verdict:
+    allowed = _ALONE_POINTS if len(caps) == 1 else _SIDE_BY_SIDE_POINTS
+    worst = max(abs(percent - cap) for cap, percent in zip(caps, percents, strict=True))
+    shares = " and ".join(f"cap {cap} got {percent:.1f}%" for cap, percent in zip(caps, percents, strict=True))
+    return judged(worst <= allowed, f"{shares} of the GPU's time (within {allowed} points passes)")

@@ -1,0 +1,167 @@
+"""Runs workers on the GPU that the selftest holds, and measures them from outside."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from aliquot.drivers.errors import DriverError
+from aliquot.drivers.gpu_meter import GpuMeter
+from aliquot.drivers.nvml import Nvml
+from aliquot.host.machine import GPU_VARIABLE
+from aliquot.host.state import STATE_VARIABLE, ledger_path
+from aliquot.model.device import Device
+from aliquot.model.fields import FB_USED
+from aliquot.model.native import BOARD_FILE
+from aliquot.selftest.host_memory import free_host_mib
+from aliquot.selftest.messages import Progress
+from aliquot.selftest.processes import ALIQUOT, PATIENCE_S, Worker
+from aliquot.selftest.progress import percent_of_gpu
+from aliquot.selftest.results import CannotLookError, DisturbedError
+
+_CALIBRATION_AMOUNT = 10**7
+_WORKER_HOST_MIB = 250  # a CUDA process with the driver's compiler loaded, and `aliquot run` around it
+_START_DELAY_S = 0.1
+_MOST_SETTLING_S = 3
+_TEARDOWN_S = 2  # for which NVML may go on listing a process that has ended
+
+
+class Kernel(NamedTuple):
+    amount: int  # the burn kernel's parameter
+    launch_s: float  # what one launch takes in a stream of them, with the GPU to itself and no limiter
+
+
+class Load(NamedTuple):
+    """Workers that were kept busy together."""
+
+    start: float
+    end: float
+    progress: list[Progress]  # for each worker
+
+    @property
+    def settled(self) -> float:
+        """By then a job has spent the credit that it started with."""
+        return self.start + min(_MOST_SETTLING_S, (self.end - self.start) / 4)
+
+    def percents(self) -> list[float]:
+        return [percent_of_gpu(progress, self.settled, self.end) for progress in self.progress]
+
+
+class Harness:
+    """Its jobs are in a ledger of their own, since in the machine's the selftest holds the whole GPU.
+
+    `keep_hold` raises DisturbedError if the GPU is no longer the selftest's.
+    """
+
+    def __init__(self, gpu: Device, state_dir: Path, keep_hold: Callable[[], None]) -> None:
+        self.gpu = gpu
+        self.slice_mib = min(4096, gpu.memory_mib // 5)  # Four slices fit, and so does one that passes its limit.
+        self.environment = os.environ | {
+            STATE_VARIABLE: str(state_dir),
+            GPU_VARIABLE: gpu.id,
+            "CUDA_CACHE_DISABLE": "1",  # The driver would keep what it compiles in the home folder.
+        }
+        self._keep_hold = keep_hold
+        self._nvml = Nvml()
+        self.meter = GpuMeter(gpu.index, boards=[state_dir / ledger_path().name / BOARD_FILE])
+        self._workers: list[Worker] = []
+        self._kernels: dict[int, Kernel] = {}
+        self._torn_down_by = 0.0
+        self.idle_mib = self.used_mib()
+
+    def close(self) -> None:
+        self.meter.close()
+
+    def used_mib(self) -> int:
+        """Of the whole GPU, which needs no process ids and which no limiter has a say in."""
+        used = self.meter.read([FB_USED], profiling=False).fields[FB_USED]
+        if not isinstance(used, int):
+            raise DriverError(f"NVML doesn't give the GPU's used memory: {used}")
+        return used
+
+    def process_bytes(self) -> dict[int, int]:
+        """By the host's process id."""
+        return self._nvml.use(self.gpu.id).compute_bytes
+
+    def watch(self) -> None:
+        """In a container NVML's process ids aren't ours, so strangers are found by counting."""
+        self._keep_hold()
+        while len(self.process_bytes()) > len(self._workers):
+            if time.monotonic() > self._torn_down_by:
+                raise DisturbedError(f"another program has started to use GPU {self.gpu.index}")
+            time.sleep(0.1)
+
+    @contextmanager
+    def worker(self, cap: int | None = None) -> Iterator[Worker]:
+        """With a cap, it runs in a slice under `aliquot run`, where 0 leaves compute uncapped."""
+        self.watch()
+        free_mib = free_host_mib()
+        if free_mib < _WORKER_HOST_MIB:
+            raise CannotLookError(
+                f"a CUDA process needs about {_WORKER_HOST_MIB} MiB of the host's memory, and this container's limit "
+                f"leaves {free_mib:.0f}. In an agent's pod, raise the chart's agent.resources.limits.memory"
+            )
+        name, command = "the CUDA program", [sys.executable, "-m", "aliquot.selftest.worker", self.gpu.id]
+        if cap is not None:
+            name = "the job"
+            command = [*ALIQUOT, "run", "--no-wait", f"--memory={self.slice_mib}", f"--cores={cap}", "--", *command]
+        worker = Worker(name, command, self.environment, self.watch)
+        self._workers.append(worker)
+        try:
+            worker.identify()
+            yield worker
+        finally:
+            worker.stop()
+            self._workers.remove(worker)
+            self._torn_down_by = time.monotonic() + _TEARDOWN_S
+
+    @contextmanager
+    def warm_worker(self, cap: int | None = None) -> Iterator[Worker]:
+        """One that has made its context and compiled its kernel, which can take seconds."""
+        with self.worker(cap) as worker:
+            worker.ask("take_step", "first kernel")
+            # Workers start one at a time, so the id that has appeared is this one's, in a container too.
+            appeared = self.process_bytes().keys() - {other.listed_pid for other in self._workers}
+            if len(appeared) == 1:
+                worker.listed_pid = appeared.pop()
+            yield worker
+
+    def _calibrate(self, worker: Worker) -> float:
+        """The amount for a microsecond."""
+        seconds: float = worker.ask("time_launches", _CALIBRATION_AMOUNT, 1, shape=float)
+        if seconds <= 0:
+            raise DriverError("the driver's events say that a long kernel took no time")
+        return _CALIBRATION_AMOUNT / (1e6 * seconds)
+
+    def kernels(self, *lengths_us: int) -> list[Kernel]:
+        """Kernels of about these lengths. Ask while nothing else runs, since new ones have to be timed."""
+        missing = [length_us for length_us in lengths_us if length_us not in self._kernels]
+        if missing:
+            with self.warm_worker() as worker:
+                amount_per_us = self._calibrate(worker)
+                for length_us in missing:
+                    amount = round(length_us * amount_per_us)
+                    count = max(1, 20_000 // length_us)
+                    self._kernels[length_us] = Kernel(amount, worker.ask("time_launches", amount, count, shape=float))
+        return [self._kernels[length_us] for length_us in lengths_us]
+
+    def burn(
+        self, workers: Sequence[Worker], kernel: Kernel, seconds: float, meanwhile: Callable[[], None] | None = None
+    ) -> Load:
+        """`meanwhile` is called again and again until the end, and has to do its own waiting."""
+        start = time.monotonic() + _START_DELAY_S
+        end = start + seconds
+        for worker in workers:
+            worker.send("burn", kernel.amount, kernel.launch_s, start, end)
+        watched = start
+        while meanwhile is not None and time.monotonic() < end:
+            meanwhile()
+            if time.monotonic() > watched + 1:
+                watched = time.monotonic()
+                self.watch()
+        progress = [worker.receive(Progress, seconds + PATIENCE_S) for worker in workers]
+        self.watch()
+        return Load(start, end, progress)

@@ -1,0 +1,85 @@
+"""Two slices of one GPU, capped at 30 and 70, which the checks of caps and of figures share."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+from typing import NamedTuple
+
+from aliquot.selftest.exporter import Exporter, Scrape, running_exporter
+from aliquot.selftest.harness import Harness, Load
+from aliquot.selftest.process_shares import ProcessShares
+from aliquot.selftest.processes import ChildError, Worker
+
+CAPS = (30, 70)
+
+_KERNEL_US = 1000
+# Of the selftest's duration. Side by side takes longest, since that is where the driver's samples are noisy.
+_ALONE_PART, _SIDE_BY_SIDE_PART = 1 / 6, 1 / 2
+
+
+class Phase(NamedTuple):
+    caps: tuple[int, ...]  # of the slices that were busy
+    load: Load
+    scrapes: list[Scrape]
+
+
+class Pair:
+    """Each job starts, and each phase runs, when a check first needs it. `save` gets each phase as it ends."""
+
+    def __init__(
+        self, harness: Harness, stack: ExitStack, duration_s: float, scraping: bool, save: Callable[[Phase], None]
+    ) -> None:
+        self.harness = harness
+        self.jobs: dict[int, Worker] = {}  # by the cap
+        self.phases: dict[tuple[int, ...], Phase] = {}
+        self._stack, self._duration_s, self._scraping, self._save = stack, duration_s, scraping, save
+        self._interval_s = min(max(duration_s / 120, 0.05), 1)
+
+    @cached_property
+    def exporter(self) -> Exporter:
+        harness = self.harness
+        return self._stack.enter_context(running_exporter(harness.environment, harness.gpu.id, self._interval_s))
+
+    @property
+    def has_hosts_pids(self) -> bool:
+        """Whether NVML lists the jobs, and under other ids than their own."""
+        return all(job.listed_pid not in (None, job.pid) for job in self.jobs.values())
+
+    def job(self, cap: int) -> Worker:
+        if cap not in self.jobs:
+            self.jobs[cap] = self._stack.enter_context(self.harness.warm_worker(cap))
+        return self.jobs[cap]
+
+    def phase(self, *caps: int) -> Phase:
+        if caps not in self.phases:
+            self.phases[caps] = self._run(caps)
+            self._save(self.phases[caps])
+        return self.phases[caps]
+
+    def _run(self, caps: tuple[int, ...]) -> Phase:
+        (kernel,) = self.harness.kernels(_KERNEL_US)
+        jobs = [self.job(cap) for cap in caps]
+        seconds = self._duration_s * (_ALONE_PART if len(caps) == 1 else _SIDE_BY_SIDE_PART)
+        source = self._source_of_figures()
+        if source is None:
+            return Phase(caps, self.harness.burn(jobs, kernel, seconds), [])
+        scrapes: list[Scrape] = []
+
+        def scrape_next() -> None:
+            scrapes.append(source.next_after(scrapes[-1].number if scrapes else 0))
+
+        load = self.harness.burn(jobs, kernel, seconds, scrape_next)
+        if not scrapes:
+            scrape_next()  # However short the phase, it has one.
+        return Phase(caps, load, scrapes)
+
+    def _source_of_figures(self) -> Exporter | ProcessShares | None:
+        if not self._scraping:
+            return None
+        if self.has_hosts_pids:
+            return ProcessShares(self.harness.meter, self.jobs.values(), self._interval_s)
+        try:
+            self.exporter.scrape()
+        except ChildError:  # The checks of figures say so, and the caps are still checked.
+            return None
+        return self.exporter

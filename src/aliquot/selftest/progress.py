@@ -1,0 +1,20 @@
+"""A worker's true share of the GPU, from the work that it finished. No I/O."""
+
+from bisect import bisect_right
+
+from aliquot.selftest.messages import Progress
+
+
+def work_done_s(progress: Progress, moment: float) -> float:
+    """Between two looks, the work is taken to have gone on evenly."""
+    after = bisect_right(progress, moment, key=lambda look: look[0])
+    if after == 0:
+        return 0
+    if after == len(progress):
+        return progress[-1][1]
+    (earlier, done_earlier), (later, done_later) = progress[after - 1], progress[after]
+    return done_earlier + (done_later - done_earlier) * (moment - earlier) / (later - earlier)
+
+
+def percent_of_gpu(progress: Progress, start: float, end: float) -> float:
+    return 100 * (work_done_s(progress, end) - work_done_s(progress, start)) / (end - start)

@@ -1,0 +1,145 @@
+"""Boils a recording down to a few figures for each part, which can be set beside another recording's. No I/O."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from statistics import fmean, median
+from typing import NamedTuple
+
+from aliquot.model.quantity import MIB
+from aliquot.selftest.names import ASCEND_PART
+from aliquot.selftest.progress import percent_of_gpu
+from aliquot.selftest.recording import rows
+from aliquot.selftest.recording.file import Recording
+
+_STEP_WORDS = {
+    "context": "a context",
+    "first kernel": "a first small kernel",
+    "module": "a module with 64 MiB of data",
+    "graph": "a graph of 2,000 kernels",
+    "pool": "the first MiB from a pool",
+    "stack limit": "a stack limit of 4 KiB",
+    "large stack": "then launching a kernel with a stack of 8 KiB",
+    "cuBLAS": "a first product in cuBLAS",
+}
+_SHORTEST_GAP_US = 100
+
+
+class Finding(NamedTuple):
+    part: str
+    subject: str
+    value: float | str
+    unit: str = ""
+    # Two numbers are alike if they are within `margin` of each other, or if neither is `factor` times the other.
+    margin: float = 0
+    factor: float = 1
+
+    def __str__(self) -> str:
+        if isinstance(self.value, str):
+            return self.value
+        digits = 1 if abs(self.value) < 100 and self.value != round(self.value) else 0
+        return f"{self.value:,.{digits}f}{self.unit}"
+
+    def is_like(self, other: "Finding") -> bool:
+        if isinstance(self.value, str) or isinstance(other.value, str):
+            return self.value == other.value
+        less, more = sorted((self.value, other.value))
+        return more - less <= self.margin or more <= less * self.factor
+
+
+def of_fields(recording: Recording) -> Iterator[Finding]:
+    for row in recording.all(rows.Field):
+        answer = "answered" if row.status == 0 else f"NVML error {row.status}"
+        yield Finding("fields", f"field {row.field}, by {row.source}", answer)
+
+
+def of_memory(recording: Recording) -> Iterator[Finding]:
+    steps = recording.all(rows.MemoryStep)
+    for before, row in pairwise(steps):
+        subject = f"memory taken by {_STEP_WORDS.get(row.step, row.step)}"
+        yield Finding("memory", subject, row.gpu_used_mib - before.gpu_used_mib, " MiB", margin=16, factor=1.25)
+    if len(steps) > 1 and steps[-1].process_bytes is not None:
+        unlisted_mib = steps[-1].gpu_used_mib - steps[0].gpu_used_mib - steps[-1].process_bytes // MIB
+        yield Finding("memory", "memory in use that NVML lists for no process", unlisted_mib, " MiB", margin=32)
+
+
+def of_caps(recording: Recording) -> Iterator[Finding]:
+    for row in recording.all(rows.CappedLoad):
+        if row.end <= row.settled:
+            continue
+        for at, (cap, progress) in enumerate(zip(row.caps, row.progress, strict=False)):
+            if not cap:
+                continue
+            others = row.caps[:at] + row.caps[at + 1 :]
+            subject = f"the share of cap {cap} with kernels of {row.kernel_us:,} us"
+            if any(others):
+                subject += f", beside cap {' and '.join(map(str, others))}"
+            elif others:
+                subject += f", beside {len(others)} uncapped jobs"
+            yield Finding("caps", subject, percent_of_gpu(progress, row.settled, row.end), "%", margin=5)
+
+
+def of_time_slices(recording: Recording) -> Iterator[Finding]:
+    for row in recording.all(rows.TimeSlices):
+        lengths_us = [later - earlier for earlier, later in pairwise(row.kernel_ends_us)]
+        if not lengths_us:
+            continue
+        kernel_us = median(lengths_us)
+        waits_us = [length - kernel_us for length in lengths_us if length - kernel_us > _SHORTEST_GAP_US]
+        turn_us = kernel_us * len(lengths_us) / max(1, len(waits_us))
+        yield _time_slice(f"a process's turn beside {row.beside}", turn_us)
+        yield _time_slice(f"its wait for the next turn beside {row.beside}", median(waits_us or [0]))
+        if row.gaps_us:
+            gap_us = median(end - start for start, end in row.gaps_us)
+            yield _time_slice(f"the gaps that a running kernel sees beside {row.beside}", gap_us)
+
+
+def _time_slice(subject: str, microseconds: float) -> Finding:
+    return Finding("time-slices", subject, microseconds / 1000, " ms", factor=1.3)
+
+
+def of_calls(recording: Recording) -> Iterator[Finding]:
+    for row in recording.all(rows.CallTimes):
+        pythons_own_ns = median(row.nanoseconds.get("empty call", [0]))
+        for call, times_ns in row.nanoseconds.items():
+            if call == "empty call":
+                continue
+            times_us = [max(0, time_ns - pythons_own_ns) / 1000 for time_ns in times_ns]
+            subject = f"{call} {row.situation}"
+            yield Finding("calls", f"a typical {subject}", median(times_us), " us", margin=2, factor=2)
+            # A call that blocks now and then shows only in the mean.
+            yield Finding("calls", f"the mean {subject}", fmean(times_us), " us", margin=50, factor=3)
+    for gate in recording.all(rows.Gate):
+        yield Finding("calls", "launches that fit behind a blocked stream", gate.launches, factor=1.25)
+
+
+def of_frameworks(recording: Recording) -> Iterator[Finding]:
+    for row in recording.all(rows.Framework):
+        place = f"in a slice of {row.slice_mib} MiB"
+        yield Finding("frameworks", f"the size that {row.name} sees {place}", row.seen.total_mib, " MiB", factor=1.05)
+        ending = "when it was refused" if row.seen.refusal else "without being refused"
+        yield Finding("frameworks", f"what {row.name} held {place} {ending}", row.true_mib, " MiB", factor=1.05)
+
+
+def of_kernel_names(recording: Recording) -> Iterator[Finding]:
+    for row in recording.all(rows.KernelNames):
+        for call, names in (
+            ("cuFuncGetName", [kernel.by_function for kernel in row.kernels]),
+            ("cuKernelGetName", [kernel.by_kernel for kernel in row.kernels]),
+        ):
+            named = [name for name in names if not name.startswith("(")]
+            subject = f"the kernels of {row.library} that {call} names"
+            yield Finding("kernel-names", subject, f"{len(named)} of {len(names)}")
+
+
+def of_ascend(recording: Recording) -> Iterator[Finding]:
+    for chip in {chip.name: chip for chip in recording.all(rows.Chip)}.values():
+        for what, number in (("AI cores", chip.ai_cores), ("AI CPUs", chip.ai_cpus), ("MiB", chip.memory_mib)):
+            value = "unknown" if number is None else number
+            yield Finding(ASCEND_PART, f"the {what} of a {chip.name}", value, factor=1.01)
+    for row in recording.all(rows.Vnpus):
+        vnpus = f"{row.template} on an {row.chip}"
+        yield Finding(ASCEND_PART, f"how many {vnpus} were made", f"{len(row.made)} of {row.asked}")
+        if row.made:
+            yield Finding(ASCEND_PART, f"the AI cores of a {vnpus}", row.made[0].ai_cores)
+            memory_mib = row.made[0].memory_mib or "unknown"
+            yield Finding(ASCEND_PART, f"the memory of a {vnpus}", memory_mib, " MiB", factor=1.01)

@@ -1,0 +1,77 @@
+"""Does, one at a time, the things for which the driver may take memory of its own."""
+
+from aliquot.drivers import cuda
+from aliquot.model.quantity import MIB
+from aliquot.selftest.worker import ptx
+from aliquot.selftest.worker.allocation import STACK_LIMIT
+from aliquot.selftest.worker.cublas import matrix_product
+from aliquot.selftest.worker.gpu import Gpu, call, capture, get
+
+_GRAPH_KERNELS = 2000
+
+
+def _context(gpu: Gpu) -> None:
+    gpu.context.synchronize()
+
+
+def _first_kernel(gpu: Gpu) -> None:
+    gpu.burner(1000)()
+
+
+def _stack_limit(gpu: Gpu) -> None:
+    call("cuCtxSetLimit", STACK_LIMIT, ptx.STACK_BYTES // 2)
+
+
+def _run_once(gpu: Gpu, source: str, name: str) -> None:
+    output = cuda.Memory(gpu.context, 16)
+    gpu.launcher(cuda.Module(gpu.context, source.encode()).kernel(name), output.handle)()
+    gpu.finish()
+    output.close()
+
+
+def _large_stack(gpu: Gpu) -> None:
+    _run_once(gpu, ptx.LARGE_STACK, "large_stack")
+
+
+def _module(gpu: Gpu) -> None:
+    _run_once(gpu, ptx.LARGE_MODULE, "large_module")
+
+
+def _graph(gpu: Gpu) -> None:
+    launch = gpu.burner(1000)
+
+    def launch_many() -> None:
+        for _ in range(_GRAPH_KERNELS):
+            launch()
+
+    executable = get("cuGraphInstantiateWithFlags", capture(gpu.stream, launch_many), 0)
+    call("cuGraphLaunch", executable, gpu.stream)
+
+
+def _pool(gpu: Gpu) -> None:
+    get("cuMemAllocAsync", MIB, gpu.stream)
+
+
+def _cublas(gpu: Gpu) -> None:
+    matrix_product(gpu)()
+
+
+_STEPS = {
+    "context": _context,
+    "first kernel": _first_kernel,
+    "stack limit": _stack_limit,
+    "large stack": _large_stack,
+    "module": _module,
+    "graph": _graph,
+    "pool": _pool,
+    "cuBLAS": _cublas,
+}
+
+
+def take_step(gpu: Gpu, step: str) -> None:
+    _STEPS[step](gpu)
+    gpu.context.synchronize()
+
+
+def memory_info(gpu: Gpu) -> tuple[int, int]:
+    return gpu.context.memory_bytes()
