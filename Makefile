@@ -7,7 +7,8 @@ INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $1/bin/pytho
     $(BIN)/python -m pip --python $1/bin/python install --quiet --disable-pip-version-check $2
 IMAGE ?= aliquot:0.1.0
 PLATFORMS ?= linux/amd64,linux/arm64
-GPU_DEPS ?= msgspec click nvidia-ml-py rich pytest cuda-bindings
+GPU_DEPS ?= aiohttp click msgspec nvidia-ml-py prometheus-client pyyaml rich pytest cuda-bindings
+RESULTS ?= build/gpu
 
 run: setup
 	$(BIN)/aliquot plan examples/pods --nodes examples/nodes.yaml
@@ -32,7 +33,7 @@ build/image.tar: Dockerfile .dockerignore constraints.txt pyproject.toml tests/c
 
 # They mostly wait, so two halves run at once, each in a sandbox of its own.
 CLUSTER_TESTS = $(BIN)/python -m tests.cluster.sandbox $(BIN)/pytest -p no:cacheprovider
-REST = $(addprefix tests/cluster/test_, advice.py alerts.py dashboard_filters.py dashboards.py flow.py migration.py offline.py page.py slurm_jobs.py teams.py faults.py)
+REST = $(addprefix tests/cluster/test_, advice.py alerts.py dashboard_filters.py dashboards.py flow.py migration.py offline.py page.py selftest.py slurm_jobs.py teams.py faults.py)
 cluster-chosen:
 	$(CLUSTER_TESTS) tests/cluster $(ARGS)
 cluster-sharing:
@@ -53,17 +54,15 @@ test-libcuda: setup .venv/.test
 test-install: setup .venv/.test
 	$(BIN)/pytest -p no:cacheprovider tests/installed $(ARGS)
 
-# Works offline, with PYTHON as it is, since that is where PyTorch and CuPy are. `make gpu-deps` fetches what it lacks.
-test-gpu: export PYTHONPATH = $(CURDIR)/src:$(CURDIR)/.gpu-deps
+# Within 8 minutes and offline, with PYTHON as it is, since that is where PyTorch and CuPy are. `make gpu-deps` fetches what it lacks.
 test-gpu:
-	$(MAKE) -s -C native
-	ALIQUOT_TEST_GPU=1 $(PYTHON) -m pytest tests/limiter tests/monitor/test_load.py tests/gpu -m "not simulator_only" $(ARGS)
-	$(PYTHON) -m benchmarks.kernels --gpu
-	$(PYTHON) -m benchmarks.overhead; cost=$$?; $(PYTHON) -m benchmarks.caps && exit $$cost
+	$(PYTHON) -m tests.gpu.run $(RESULTS) $(ARGS)
 
 gpu-deps:
-	$(PYTHON) -m pip install --quiet --upgrade --target .gpu-deps --only-binary :all: --constraint constraints.txt \
+	$(PYTHON) -m pip install --quiet --upgrade --no-compile --target .gpu-deps --only-binary :all: --constraint constraints.txt \
 	    $(if $(GPU_PYTHON),--python-version $(GPU_PYTHON)) $(GPU_DEPS)
+	@git ls-files -z --cached --others --exclude-standard | xargs -0 du -cm --apparent-size .gpu-deps | tail -1 | \
+	    awk '{ print "The working tree and .gpu-deps take " $$1 " MiB, of at most 64."; exit ($$1 > 64) }'
 
 bench: setup .venv/.kernels
 	missed=0; for name in kernels flow overhead caps exporter packing scale; do \
