@@ -14,6 +14,16 @@ from tests.helpers import ROOT, eventually
 ON_HARDWARE = bool(os.environ.get("ALIQUOT_TEST_GPU"))
 ALIQUOT = [sys.executable, "-m", "aliquot"]
 
+_ESCAPE = """
+import ctypes, os, sys
+os.environ.pop("LD_PRELOAD", None)
+os.environ["CUDA_VISIBLE_DEVICES"] = "0"
+arguments = (ctypes.c_char_p * len(sys.argv))(*map(str.encode, sys.argv[1:]))
+ctypes.CDLL("libc.so.6").execv(arguments[0], arguments)
+"""
+# Starts the command that follows on GPU 0 with no limiter. It goes past our hooks, as a static program would.
+ESCAPED = [sys.executable, "-c", _ESCAPE]
+
 
 def python(script):
     """A command that runs the script with tests.cuda's names."""

@@ -15,6 +15,7 @@ from aliquot.host import history
 from aliquot.model.use import JobUse, Use
 from tests.flow.project import Project
 from tests.helpers import ROOT, aliquot
+from tests.lab import ESCAPED
 
 BURN = [sys.executable, str(ROOT / "examples/burn.py")]
 TRACE = """\
@@ -40,7 +41,7 @@ def test_jobs_and_tasks_are_measured_with_no_exporter(lab, tmp_path):
     jobs = [lab.start("--memory 16Gi --cores 20", *BURN, "--mib=2000", "--seconds=10")]
     greedy = "from examples.burn import *\ntry: Gpu().allocate(9000)\nexcept MemoryError: pass"
     jobs.append(lab.start("--memory 4Gi --name greedy", sys.executable, "-c", greedy))
-    jobs.append(lab.start("--memory 4Gi --name escaped", "env", "-u", "LD_PRELOAD", *BURN, "--seconds=0"))
+    jobs.append(lab.start("--memory 4Gi --name escaped", *ESCAPED, *BURN, "--seconds=0"))
     for each in (*jobs, flow):
         each.finish()
 

@@ -19,6 +19,11 @@ from tests.limiter.deep_libraries import all_limited, by_route, compile_c
 
 SOURCES = ROOT / "tests/limiter"
 DRIVERS = ("libcuda.so.1", "libnvidia-ml.so.1")
+# NVIDIA's libraries have it, as all do that gcc or clang links. zig leaves it out.
+START_UP_CODE = """
+__attribute__((weak, visibility("default"))) void __gmon_start__(void);
+__attribute__((constructor)) static void start(void) { if (__gmon_start__) __gmon_start__(); }
+"""
 
 
 def limited_machine(folder, arch):
@@ -43,8 +48,9 @@ class OldSystem:
         self.libraries = TESTBED / f"conda/{arch}-conda-linux-gnu/sysroot/lib64"
         self.compiler = [sys.executable, "-m", "ziglang", "cc", "-target", f"{arch}-linux-gnu.2.17"]
         self.drivers = [folder / name for name in DRIVERS]
-        settings = [f"CC={' '.join(self.compiler)}", f"OUT={folder}"]
-        subprocess.run(["make", "-sC", ROOT / "native", *settings, *self.drivers], check=True)
+        (folder / "start.c").write_text(START_UP_CODE)
+        settings = [f"CC={' '.join(self.compiler)}", f"OUT={folder}", f"LDFLAGS={folder}/start.c"]
+        subprocess.run(["make", "-sj2", "-C", ROOT / "native", *settings, *self.drivers], check=True)
         self.preload = limited_machine(folder, arch)
 
     def build(self, name, *arguments):

@@ -1,23 +1,13 @@
 """A job with whole GPUs is kept off the others, and is otherwise left alone."""
 
 import json
-import sys
 
 import pytest
 
 from aliquot.host.owners import RunJobs
-from tests.lab import python
+from tests.lab import ESCAPED, python
 
 pytestmark = pytest.mark.simulator_only
-
-# Starts its arguments on GPU 0 with no limiter, past our hooks, as a static program would.
-ESCAPE = """
-import ctypes, os, sys
-os.environ.pop("LD_PRELOAD", None)
-os.environ["CUDA_VISIBLE_DEVICES"] = "0"
-arguments = (ctypes.c_char_p * len(sys.argv))(*map(str.encode, sys.argv[1:]))
-ctypes.CDLL("libc.so.6").execv(arguments[0], arguments)
-"""
 
 
 @pytest.fixture
@@ -72,7 +62,7 @@ def test_with_no_other_gpu_nothing_is_preloaded(lab):
 def test_memory_that_others_put_on_its_gpu_is_not_shown_as_its_own(lab):
     intruder = python("start(); allocate(5000); tell(0); pause()")
     lab.hold("")
-    escaped = lab.start("", sys.executable, "-c", ESCAPE, *intruder)
+    escaped = lab.start("", *ESCAPED, *intruder)
     escaped.hear()
     assert used_mib(lab) == [0, 0]
     escaped.finish()

@@ -38,6 +38,12 @@ def test_every_route_is_limited(lab, folder, build, library, earlier):
     assert results(job) == all_limited(build)
 
 
+def test_a_library_with_no_start_up_code_is_limited_once_its_constructors_have_run(lab, folder):
+    compile_library(folder / "lib/bare.so", ROOT / "tests/limiter/deep.c", "-nostartfiles", *BUILDS["hardened"])
+    found = results(lab.start("--memory 2Gi", folder / "open_deep", "bare.so", "allocate", "libcuda.so.1"))
+    assert found == all_limited("hardened") | {"constructor": found["constructor"]}
+
+
 def test_their_launches_are_capped(new_lab, folder):
     """A busy machine can only lower the figure, and with no cap it is near 100."""
     jobs = [
