@@ -47,6 +47,15 @@ def test_an_exporter_that_serves_limits_for_use_fails_both_figures(lab, tmp_path
     assert "a slice's figure grew by 0 MiB when its job allocated 640" in found["memory-figures"][1]
 
 
+def test_no_job_starts_where_it_could_take_the_last_of_a_pods_memory(lab, tmp_path):
+    tight = fault(
+        tmp_path, "selftest", "from aliquot.selftest import host_memory; host_memory.free_host_mib = lambda: 99"
+    )
+    status, detail = checks(lab, *only("memory-limit"), env=tight)["memory-limit"]
+    assert status == "skip"
+    assert "this container's limit leaves 99" in detail
+
+
 def test_a_job_that_cant_start_fails_its_check_with_the_reason(lab, tmp_path):
     broken = fault(tmp_path, "run", "import os; os.write(2, b'no limiter here'); os._exit(3)")
     found = checks(lab, *only("memory-limit"), env=broken, status=1)

@@ -11,23 +11,31 @@ from aliquot.kube import device_hold
 from aliquot.model.device import CORDON_ANNOTATION
 from tests.helpers import eventually
 from tests.lab import ALIQUOT, python
-from tests.selftest.running import only, refusal, start
+from tests.selftest.running import fault, only, refusal, start
 
 STRANGER = "start(); tell('using'); pause()"
 
 
 def test_with_no_idle_device_it_says_why_of_each_and_keeps_an_old_recording(new_lab, tmp_path):
-    lab = new_lab("4xA100-80GB")
+    lab = new_lab("5xA100-80GB")
     lab.hold("--memory 1Gi", env={"CUDA_VISIBLE_DEVICES": "0"})  # It is granted, and has no CUDA process.
     lab.spawn(python(STRANGER), env={"CUDA_VISIBLE_DEVICES": "1"}).hear()
     lab.machine.set_gpu(2, needs_reset=True)
+    lab.machine.set_compute_mode(4, "exclusive_process")
     (tmp_path / "old").write_text("kept")
     said = refusal(lab, "--json", "--out", tmp_path / "old", env={"CUDA_VISIBLE_DEVICES": "0,1,2"})
     assert said.startswith(
         "aliquot: there is no idle device: GPU 0: it is granted to job 1; GPU 1: it has 1 CUDA program; "
-        "GPU 2: it needs a reset to remap bad memory rows; GPU 3: the visible-devices variable leaves it out."
+        "GPU 2: it needs a reset to remap bad memory rows; GPU 3: the visible-devices variable leaves it out; "
+        "GPU 4: it is offered to one job at a time"
     )
     assert (tmp_path / "old").read_text() == "kept"
+
+
+def test_a_gpu_is_not_idle_if_nvml_hides_the_program_that_holds_its_memory(lab, tmp_path):
+    lab.spawn(python(STRANGER)).hear()
+    hidden = fault(tmp_path, "selftest", "import pynvml; pynvml.nvmlDeviceGetComputeRunningProcesses = lambda gpu: []")
+    assert "GPU 0: programs that can't be seen from here hold 248 MiB of it" in refusal(lab, env=hidden)
 
 
 def test_it_refuses_inside_a_slice_and_on_a_node_whose_cluster_it_cant_ask(lab, tmp_path):

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from aliquot.drivers import procfs
-from aliquot.drivers.discovery import Scan
+from aliquot.drivers.discovery import EXCLUSIVE, Scan
 from aliquot.host.ledger import Ledger, Transaction
 from aliquot.host.machine import GPU_VARIABLE, Machine
 from aliquot.host.queue import next_turn
@@ -114,6 +114,8 @@ def _why_not(card: Card, reasons: dict[str, str], scan: Scan) -> str | None:
     for device in card:
         if not device.healthy:
             reason: str | None = device.notes[0].removeprefix("unhealthy: ")
+        elif EXCLUSIVE in device.notes:
+            reason = f"it is {EXCLUSIVE}"
         elif device.id in reasons:
             reason = reasons[device.id]
         elif device.kind == NVIDIA:
