@@ -134,6 +134,19 @@ def test_the_agents_pod_destroys_a_leaked_vnpu_and_keeps_it_from_returning_at_bo
     assert "-f vir05_1c_16g" in at_boot.read_text()
 
 
+def test_in_the_agents_pod_dcmi_finds_out_that_the_node_is_a_virtual_machine(release, jobs):
+    in_agent = ("exec", "-n", NAMESPACE, own_pods(release)["agent"]["metadata"]["name"], "--")
+    release.machine.set_ascend_host(virtual_machine=True)
+    try:
+        devices = json.loads(kubectl(*in_agent, "aliquot", "devices", "--json"))["devices"]
+    finally:
+        release.machine.set_ascend_host()
+    assert [device["kind"] for device in devices if device["whole_only"]] == ["Ascend910B3"]
+    # The image hands the question to the node's own program, whatever that answers here.
+    on_node = subprocess.run("/usr/bin/systemd-detect-virt -v; echo $?", shell=True, capture_output=True, text=True)
+    assert kubectl(*in_agent, "sh", "-c", "/usr/bin/systemd-detect-virt -v; echo $?") == on_node.stdout
+
+
 def test_doctor_and_status_find_the_charts_settings(release, jobs):
     admin = ("--json", "--kubeconfig", WORK / "admin.kubeconfig")
     checks = {check["name"]: check for check in json.loads(aliquot("doctor", *admin).stdout)["checks"]}
