@@ -87,6 +87,13 @@ class Cluster:
             )
         )
 
+    def set_up_toolkit(self, set_up):
+        """Returns once the agent has looked at the new set-up."""
+        worker.set_up_toolkit(set_up)
+        for _ in range(2):  # The first inventory may come from a look that had already begun.
+            self.admin.patch(f"/api/v1/nodes/{NODE}", {"metadata": {"annotations": {INVENTORY_ANNOTATION: None}}})
+            eventually(self.inventory, ignoring=KeyError)
+
     def node(self):
         return self.admin.get(f"/api/v1/nodes/{NODE}")
 

@@ -86,7 +86,7 @@ def inside(scratch, command):
         run("mount", "-t", kind, "-o", options, kind, point)
     run("mount", "-t", "tmpfs", "tmpfs", "/run")
     WORK.mkdir()
-    for name in ("/var/lib", "/var/log", "/etc", "/usr/libexec"):
+    for name in ("/var/lib", "/var/log", "/etc", "/usr/libexec", "/usr/local"):
         upper, work = (Path(scratch, name.replace("/", "-") + suffix) for suffix in (".upper", ".work"))
         upper.mkdir()
         work.mkdir()

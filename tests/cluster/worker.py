@@ -1,17 +1,24 @@
 """A real containerd and kubelet."""
 
 import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
-from tests.cluster import images
+from tests.cluster import images, nvidia_toolkit
 from tests.cluster.control_plane import write_json
-from tests.cluster.daemon import Daemon
+from tests.cluster.daemon import RUNNING, Daemon
 from tests.cluster.sandbox import NODE_IP, TESTBED, WORK
 from tests.helpers import ROOT, eventually
 
 NODE = "worker"
+# In this mode a container keeps its NVIDIA_VISIBLE_DEVICES, so tests can read what it was handed.
+USUAL_TOOLKIT = nvidia_toolkit.LEGACY
+
+_CONTAINERD_CONFIG = Path("/etc/containerd/config.toml")
+_ASCEND_RUNTIME = WORK / "ascend-docker-runtime"
+_CRI_READY = "Start streaming server"
 
 
 def start(admin, machine):
@@ -52,29 +59,48 @@ def start(admin, machine):
         )
 
     eventually(ready, timeout_s=90)
-    admin.post(
-        "/apis/node.k8s.io/v1/runtimeclasses",
-        {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "ascend"}, "handler": "ascend"},
-    )
+    for name in ("ascend", "nvidia", "nvidia-cdi", "nvidia-legacy"):
+        admin.post("/apis/node.k8s.io/v1/runtimeclasses", {"metadata": {"name": name}, "handler": name})
     return kubelet
 
 
-def _runtime(name, *arguments):
+def set_up_toolkit(set_up):
+    """Replace NVIDIA's toolkit, and restart containerd if its settings change. Running containers go on."""
+    before = _CONTAINERD_CONFIG.read_text()
+    _configure_containerd(set_up)
+    if _CONTAINERD_CONFIG.read_text() != before:
+        containerd = RUNNING["containerd"]
+        containerd.stop(signal.SIGTERM)
+        earlier_starts = containerd.log.count(_CRI_READY)
+        containerd.start()
+        _wait_for_containerd(earlier_starts)
+
+
+def _install_ascend_runtime(machine):
     """runc, behind a stand-in that edits each new container's spec."""
-    runtime = WORK / f"{name}-runtime"
-    module = f"tests.cluster.{name}_runtime"
-    edit = shlex.join(["env", f"PYTHONPATH={ROOT}", sys.executable, "-S", "-m", module, *arguments])
-    runtime.write_text(f'#!/bin/sh\ncase " $* " in *" create "*) {edit} "$@" || exit;; esac\nexec runc "$@"\n')
-    runtime.chmod(0o755)
-    return runtime
+    stand_in = ["-m", "tests.cluster.ascend_runtime", f"{machine.libraries}/libdcmi.so"]
+    edit = shlex.join(["env", f"PYTHONPATH={ROOT}", sys.executable, "-S", *stand_in])
+    _ASCEND_RUNTIME.write_text(f'#!/bin/sh\ncase " $* " in *" create "*) {edit} "$@" || exit;; esac\nexec runc "$@"\n')
+    _ASCEND_RUNTIME.chmod(0o755)
 
 
 def _start_containerd(machine):
-    runtime = _runtime("ascend", f"{machine.libraries}/libdcmi.so")
+    _install_ascend_runtime(machine)
     (WORK / "cni").mkdir()
     write_json("cni/loopback.conflist", {"cniVersion": "0.4.0", "name": "loopback", "plugins": [{"type": "loopback"}]})
+    nvidia_toolkit.install_driver(machine)
+    _configure_containerd(USUAL_TOOLKIT)
+    Daemon("containerd", "containerd", f"--config={_CONTAINERD_CONFIG}")
+    _wait_for_containerd()
+    images.load_all()
+
+
+def _configure_containerd(toolkit):
+    programs = {"runc": "", "ascend": _ASCEND_RUNTIME, **nvidia_toolkit.install(toolkit)}
+    if "nvidia" in programs:
+        programs["gpus"] = programs["nvidia"]  # for a RuntimeClass that the chart creates
     cri = 'plugins."io.containerd.grpc.v1.cri"'
-    (WORK / "containerd.toml").write_text(f"""
+    text = f"""
         version = 2
         root = "{WORK}/containerd"
         disabled_plugins = ["io.containerd.internal.v1.opt"]
@@ -85,16 +111,20 @@ def _start_containerd(machine):
         [{cri}.cni]
         bin_dir = "{TESTBED}/debian/usr/lib/cni"
         conf_dir = "{WORK}/cni"
-        [{cri}.containerd.runtimes.runc]
+        [{cri}.containerd]
+        default_runtime_name = "{"nvidia" if toolkit.is_default else "runc"}"
+    """
+    for handler, program in programs.items():
+        text += f"""
+        [{cri}.containerd.runtimes.{handler}]
         runtime_type = "io.containerd.runc.v2"
-        [{cri}.containerd.runtimes.ascend]
-        runtime_type = "io.containerd.runc.v2"
-        options = {{ BinaryName = "{runtime}" }}
-        [{cri}.containerd.runtimes.gpus]
-        runtime_type = "io.containerd.runc.v2"
-        options = {{ BinaryName = "{_runtime("nvidia")}" }}
-    """)
-    Daemon("containerd", "containerd", f"--config={WORK}/containerd.toml")
-    eventually(Path("/run/containerd/containerd.sock").exists)
+        pod_annotations = ["cdi.k8s.io/*"]  # Some nodes pass these on, and NVIDIA's runtime then obeys them.
+        options = {{ BinaryName = "{program}" }}
+        """
+    _CONTAINERD_CONFIG.parent.mkdir(exist_ok=True)
+    _CONTAINERD_CONFIG.write_text(text)
+
+
+def _wait_for_containerd(earlier_starts=0):
+    eventually(lambda: RUNNING["containerd"].log.count(_CRI_READY) > earlier_starts)
     eventually(lambda: subprocess.run(["ctr", "version"], capture_output=True).returncode == 0)
-    images.load_all()
