@@ -120,6 +120,13 @@ rules:
     - list
     - watch
     - patch
+  - apiGroups:
+    - node.k8s.io
+    resources:
+    - runtimeclasses
+    verbs:
+    - list
+    - watch
 ---
 # Source: aliquot/templates/certificates.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1054,11 +1061,23 @@ spec:
       : '''') == (''aliquot.io/claim'' in variables.before ? variables.before[''aliquot.io/claim'']
       : '''')'
     message: only Aliquot's scheduler sets the annotation aliquot.io/claim
+  - expression: variables.after.all(key, !(key.split('/')[0] in ['cdi.k8s.io', 'nvidia.cdi.k8s.io'])
+      || (key in variables.before && variables.before[key] == variables.after[key]))
+      || variables.exempt
+    message: annotations under cdi.k8s.io and nvidia.cdi.k8s.io may not be set. Devices
+      follow from resource limits
   variables:
   - expression: object.metadata.?annotations.orValue({})
     name: after
   - expression: 'oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})'
     name: before
+  - expression: request.userInfo.username.startsWith('system:node:') || (!(object.?spec.?schedulerName.orValue('')
+      == 'aliquot-scheduler') && (namespaceObject.metadata.?labels[?'kubernetes.io/metadata.name'].orValue('')
+      in ['kube-system', 'aliquot-system'] || namespaceObject.metadata.?labels[?'aliquot.io/exempt'].orValue('')
+      in ['true'] || namespaceObject.metadata.?labels[?'hami.io/webhook'].orValue('')
+      in ['ignore'] || namespaceObject.metadata.?labels[?'aliquot.io/leave-to-hami'].orValue('')
+      in ['true']))
+    name: exempt
 ---
 # Source: aliquot/templates/admission.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -1108,6 +1127,16 @@ spec:
   - expression: variables.containers.all(c, c.?envFrom.orValue([]).all(source, !source.?prefix.orValue('').contains('
       ')))
     message: an envFrom prefix may not hold a space
+  - expression: variables.containers.all(c, c.?env.orValue([]).all(e, !(e.name in
+      ['DOCKER_RESOURCE_GPU', 'DOCKER_RESOURCE_NVIDIA-GPU'])))
+    message: DOCKER_RESOURCE_GPU and DOCKER_RESOURCE_NVIDIA-GPU may not be set
+  - expression: variables.containers.all(c, c.?volumeMounts.orValue([]).all(mount,
+      !mount.mountPath.contains('nvidia-container-devices')))
+    message: nothing may be mounted under nvidia-container-devices
+  - expression: variables.containers.all(c, !c.?env.orValue([]).exists(e, e.name ==
+      'CUDA_VERSION') || c.?env.orValue([]).exists(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))
+    message: CUDA_VERSION asks for every GPU unless NVIDIA_VISIBLE_DEVICES is set.
+      Set that to void
   variables:
   - expression: '{''NVIDIA_VISIBLE_DEVICES'': ''gpus.grant.aliquot.io/'', ''ASCEND_VISIBLE_DEVICES'':
       ''npus.grant.aliquot.io/'', ''ASCEND_VNPU_SPECS'': ''template.grant.aliquot.io/''}'

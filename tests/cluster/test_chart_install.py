@@ -16,7 +16,7 @@ import yaml
 
 from aliquot.kube import certificates
 from aliquot.model.native import LIMITER
-from tests.cluster import chart_images, images, services
+from tests.cluster import chart_images, cuda_pod, images, nvidia_toolkit, services
 from tests.cluster.cluster import PODS
 from tests.cluster.control_plane import RefusedError, kubectl, write_json
 from tests.cluster.sandbox import WORK
@@ -205,6 +205,44 @@ def test_an_upgrade_replaces_our_pods_and_leaves_jobs_and_the_certificate_alone(
     assert all(own_pods(release)[part]["metadata"]["uid"] != before[part]["metadata"]["uid"] for part in PARTS[:2])
     assert release.admin.get(SECRET)["data"] == secret
     assert (ON_NODE / LIMITER).stat().st_ino != limiter
+    assert running_jobs(release) == jobs
+
+
+def test_by_default_a_pod_gets_its_gpu_and_limits_under_a_packaged_toolkit_and_under_the_operator(release, jobs):
+    image = own_pods(release)["agent"]["spec"]["containers"][0]["image"]
+    uuid = release.inventory()[1]["id"]
+    its_own = {"files": ["/dev/nvidia0"], "count": 1, "uuid": uuid}
+    its_limits = {"total_mib": 3000, "fits": [True, False], "cores": 30}
+
+    def upgrade():
+        defaults = "runtimeClasses.nvidia.name=,runtimeClasses.nvidia.create=false"
+        helm("upgrade", "aliquot", CHART, "--reuse-values", "--set", defaults, "--set", "agent.intervalSeconds=1")
+        wait_until_up(release)
+
+    def run(name):
+        given = cuda_pod.create(release, name, image, uuid)["spec"].get("runtimeClassName")
+        seen = cuda_pod.seen_by(release, name)
+        variable = seen.pop("variable")
+        assert seen == its_own | its_limits
+        return given, variable
+
+    kubectl("delete", "runtimeclass", "nvidia-cdi")
+    upgrade()
+    release.set_up_toolkit(nvidia_toolkit.PACKAGED)
+    assert run("packaged") in ((None, "void"), (None, uuid))  # Toolkits before 1.18 leave the variable.
+
+    # The Operator arrives after Aliquot. Until the next upgrade, pods wait and say why.
+    release.admin.post("/apis/node.k8s.io/v1/runtimeclasses", {"metadata": {"name": "nvidia-cdi"}, "handler": "nvidia"})
+    release.set_up_toolkit(nvidia_toolkit.OPERATOR_25_10)
+    cuda_pod.create(release, "early", image, uuid)
+    assert "runtimeClasses.nvidia.name=nvidia" in release.pending_reason("early")
+    release.delete("early")
+
+    upgrade()
+    assert run("operator") == ("nvidia", "void")
+    agent = own_pods(release)["agent"]["metadata"]["name"]
+    doctor = ("aliquot", "doctor", "--node", "--config", "/etc/aliquot/device-config.yaml")
+    assert re.search(r"ok +NVIDIA runtime +the GPU Operator's", kubectl("exec", "-n", NAMESPACE, agent, "--", *doctor))
     assert running_jobs(release) == jobs
 
 

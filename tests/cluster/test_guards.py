@@ -11,6 +11,11 @@ from tests.cluster.worker import NODE
 from tests.helpers import container, eventually, gpu, pod
 
 GRANT, GPUS = "grant.aliquot.io/main", "gpus.grant.aliquot.io/main"
+# NVIDIA's NRI plugin obeys the first three, and its runtime the last.
+CDI_KEYS = ("nvidia.cdi.k8s.io/container.main", "nvidia.cdi.k8s.io/pod", "nvidia.cdi.k8s.io", "cdi.k8s.io/mine")
+ALL_GPUS = "nvidia.com/gpu=all"
+DEVICE_LIST = {"name": "null", "mountPath": "/var/run/nvidia-container-devices/all"}
+NULL_VOLUME = {"name": "null", "hostPath": {"path": "/dev/null"}}
 NOTHING = {"env": {"NVIDIA_VISIBLE_DEVICES": "", "ASCEND_VISIBLE_DEVICES": ""}, "grant": None, "dev": []}
 
 
@@ -68,6 +73,59 @@ def test_a_user_cannot_bind_a_grant(cluster, user):
     for path in (f"{PODS}/pod/binding", "/api/v1/namespaces/default/bindings"):
         with pytest.raises(RefusedError, match="only Aliquot's scheduler"):
             user.post(path, binding)
+
+
+@pytest.mark.parametrize("limits", [None, gpu(mem=1000)], ids=["no-device", "one-gpu"])
+def test_cdi_annotations_are_removed_and_cannot_be_added_later(cluster, user, limits):
+    theirs = dict.fromkeys(CDI_KEYS, ALL_GPUS) | {"example.com/cdi.k8s.io": "kept"}
+    created = user.post(PODS, pod(limits, annotations=theirs, nodeSelector={"no": "where"}))
+    assert created["metadata"]["annotations"] == {"example.com/cdi.k8s.io": "kept"}
+    assert len(user.warnings) == len(CDI_KEYS)
+    for key in CDI_KEYS:
+        added = {"metadata": {"name": "pod", "annotations": {key: ALL_GPUS}}}
+        for path in (f"{PODS}/pod", f"{PODS}/pod/status"):
+            with pytest.raises(RefusedError, match=r"cdi\.k8s\.io may not be set"):
+                user.patch(path, added)
+        for path in (f"{PODS}/pod/binding", "/api/v1/namespaces/default/bindings"):
+            with pytest.raises(RefusedError, match=r"cdi\.k8s\.io may not be set"):
+                user.post(path, added | {"target": {"kind": "Node", "name": NODE}})
+
+
+def test_only_pods_with_no_grant_may_have_cdi_annotations_in_an_exempt_namespace(cluster):
+    labels = {"aliquot.io/exempt": "true"}
+    cluster.admin.post("/api/v1/namespaces", {"metadata": {"name": "operator", "labels": labels}})
+    pods, theirs = "/api/v1/namespaces/operator/pods", {CDI_KEYS[0]: "management.nvidia.com/gpu=all"}
+    for name, limits, kept in (("monitor", None, theirs), ("job", gpu(), {})):
+        created = cluster.admin.post(pods, pod(limits, name, theirs, nodeSelector={"no": "where"}))
+        assert created["metadata"].get("annotations", {}) == kept
+    changed = {"metadata": {"annotations": {CDI_KEYS[0]: ALL_GPUS}}}
+    with pytest.raises(RefusedError, match="may not be set"):
+        cluster.admin.patch(f"{pods}/job", changed)
+
+    # As with a pod from before the policy, an annotation that is there may stay or go, but not change.
+    cluster.admin.patch("/api/v1/namespaces/operator", {"metadata": {"labels": None}})
+
+    def is_refused():
+        try:
+            cluster.admin.patch(f"{pods}/monitor?dryRun=All", changed)
+        except RefusedError as error:
+            return "may not be set" in str(error)
+        return False
+
+    eventually(is_refused)
+    cluster.admin.patch(f"{pods}/monitor", {"metadata": {"labels": {"other": "edits"}}})
+    cluster.admin.patch(f"{pods}/monitor", {"metadata": {"annotations": None}})
+    cluster.admin.call("DELETE", pods)
+
+
+def test_a_debugging_container_loses_the_toolkits_other_requests(cluster, user):
+    cluster.create("pod", volumes=[NULL_VOLUME], nodeSelector={"no": "where"})
+    swarm = {"name": "DOCKER_RESOURCE_GPU", "value": "all"}
+    debugger = {"name": "debug", "image": images.PLAIN, "env": [swarm], "volumeMounts": [DEVICE_LIST]}
+    patched = user.patch(f"{PODS}/pod/ephemeralcontainers", {"spec": {"ephemeralContainers": [debugger]}})
+    (added,) = patched["spec"]["ephemeralContainers"]
+    assert swarm not in added["env"]
+    assert "volumeMounts" not in added
 
 
 def test_a_container_that_asks_for_nothing_gets_nothing(cluster, user):
@@ -141,6 +199,15 @@ def test_with_the_webhook_down_device_pods_are_refused_and_others_start(cluster,
 
     with pytest.raises(RefusedError, match="envFrom prefix"):
         user.post(PODS, pod(containers=[container("main", envFrom=[{"prefix": " ", "configMapRef": {"name": "x"}}])]))
+
+    for key in CDI_KEYS:
+        with pytest.raises(RefusedError, match=r"cdi\.k8s\.io may not be set"):
+            user.post(PODS, pod(annotations={key: ALL_GPUS}))
+    with pytest.raises(RefusedError, match="nothing may be mounted under"):
+        user.post(PODS, pod(containers=[container("main", volumeMounts=[DEVICE_LIST])], volumes=[NULL_VOLUME]))
+    for name, value in (("DOCKER_RESOURCE_GPU", "all"), ("CUDA_VERSION", "12.4")):
+        with pytest.raises(RefusedError, match=name):
+            user.post(PODS, pod(containers=[container("main", env=[{"name": name, "value": value}])]))
 
     user.post(PODS, cluster.runnable(pod(nodeName=NODE)))
     assert cluster.seen_by("pod")["env"] == {}

@@ -36,6 +36,8 @@
       expression: object.metadata.?annotations.orValue({})
     - name: before
       expression: 'oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})'
+    - name: exempt
+      expression: request.userInfo.username.startsWith('system:node:') || (!(object.?spec.?schedulerName.orValue('') == 'aliquot-scheduler') && (namespaceObject.metadata.?labels[?'kubernetes.io/metadata.name'].orValue('') in ['kube-system', 'NAMESPACE'] || namespaceObject.metadata.?labels[?'aliquot.io/exempt'].orValue('') in ['true'] || namespaceObject.metadata.?labels[?'hami.io/webhook'].orValue('') in ['ignore'] || namespaceObject.metadata.?labels[?'aliquot.io/leave-to-hami'].orValue('') in ['true']))
     validations:
     - expression: variables.after.all(key, !key.contains('grant.aliquot.io/') || (key in variables.before && variables.before[key] == variables.after[key])) && variables.before.all(key, !key.contains('grant.aliquot.io/') || (key in variables.after && variables.after[key] == variables.before[key]))
       message: only Aliquot's scheduler sets grant.aliquot.io/ annotations, and nobody changes them
@@ -43,6 +45,8 @@
       message: HAMi's record of a bound pod's devices is counted by Aliquot, and can't be changed
     - expression: 'request.userInfo.username == ''system:serviceaccount:NAMESPACE:aliquot-scheduler'' || (''aliquot.io/claim'' in variables.after ? variables.after[''aliquot.io/claim''] : '''') == (''aliquot.io/claim'' in variables.before ? variables.before[''aliquot.io/claim''] : '''')'
       message: only Aliquot's scheduler sets the annotation aliquot.io/claim
+    - expression: variables.after.all(key, !(key.split('/')[0] in ['cdi.k8s.io', 'nvidia.cdi.k8s.io']) || (key in variables.before && variables.before[key] == variables.after[key])) || variables.exempt
+      message: annotations under cdi.k8s.io and nvidia.cdi.k8s.io may not be set. Devices follow from resource limits
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingAdmissionPolicyBinding
   metadata:
@@ -91,6 +95,12 @@
       message: MOUNT_BY_RUNTIME_FOR_DP may not be set, and ASCEND_RUNTIME_OPTIONS may only be NODRV
     - expression: variables.containers.all(c, c.?envFrom.orValue([]).all(source, !source.?prefix.orValue('').contains(' ')))
       message: an envFrom prefix may not hold a space
+    - expression: variables.containers.all(c, c.?env.orValue([]).all(e, !(e.name in ['DOCKER_RESOURCE_GPU', 'DOCKER_RESOURCE_NVIDIA-GPU'])))
+      message: DOCKER_RESOURCE_GPU and DOCKER_RESOURCE_NVIDIA-GPU may not be set
+    - expression: variables.containers.all(c, c.?volumeMounts.orValue([]).all(mount, !mount.mountPath.contains('nvidia-container-devices')))
+      message: nothing may be mounted under nvidia-container-devices
+    - expression: variables.containers.all(c, !c.?env.orValue([]).exists(e, e.name == 'CUDA_VERSION') || c.?env.orValue([]).exists(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))
+      message: CUDA_VERSION asks for every GPU unless NVIDIA_VISIBLE_DEVICES is set. Set that to void
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingAdmissionPolicyBinding
   metadata:

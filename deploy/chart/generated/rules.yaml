@@ -72,6 +72,13 @@ aliquot-agent:
   - list
   - watch
   - patch
+- apiGroups:
+  - node.k8s.io
+  resources:
+  - runtimeclasses
+  verbs:
+  - list
+  - watch
 aliquot-exporter:
 - apiGroups:
   - ''

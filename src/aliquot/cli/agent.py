@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from aliquot.cli import units
-from aliquot.cli.inputs import FILE, config_option, kubeconfig_option, load_config, log_format_option
+from aliquot.cli.inputs import FILE, FOLDER, config_option, kubeconfig_option, load_config, log_format_option
 
 
 @click.command()
@@ -30,6 +30,9 @@ from aliquot.cli.inputs import FILE, config_option, kubeconfig_option, load_conf
 )
 @click.option("--limiter", type=FILE, metavar="FILE", help="The limiter for GPU pods. By default this package's.")
 @click.option("--host-dir", type=FILE, default="/var/lib/aliquot", metavar="DIR", help="Where on the node to keep it.")
+@click.option(
+    "--host-root", default="/", envvar="ALIQUOT_HOST_ROOT", help="Where the node's / is, to find its runtime.", **FOLDER
+)
 @log_format_option
 def command(
     node: str | None,
@@ -40,6 +43,7 @@ def command(
     interval: float,
     limiter: Path | None,
     host_dir: Path,
+    host_root: Path,
     log_format: str,
 ) -> None:
     """Offer this node's devices to the cluster.
@@ -63,6 +67,7 @@ def command(
         interval,
         limiter or NATIVE_DIR / LIMITER,
         host_dir.absolute(),
+        host_root.absolute(),
     )
 
     async def run() -> None:

@@ -10,7 +10,7 @@ from aliquot.cli.text import print_json, printable
 
 @click.command()
 @click.option("--node", is_flag=False, flag_value="", metavar="[NAME]", help="Check this machine, and not the cluster.")
-@click.option("--host-root", default="/", help="Where the node's / is.", **FOLDER)
+@click.option("--host-root", default="/", envvar="ALIQUOT_HOST_ROOT", help="Where the node's / is.", **FOLDER)
 @click.option(
     "-r",
     "--remote-hostengine",
@@ -38,7 +38,7 @@ def command(
 
     \b
     Examples:
-      aliquot doctor          # labels, agents, rival plugins, RuntimeClasses, the webhook
+      aliquot doctor          # labels, agents, rival plugins, NVIDIA's runtime, the webhook
       aliquot doctor --node   # drivers, vNPU mode, the container runtime, DCGM
     """
     if node is None:

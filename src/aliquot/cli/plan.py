@@ -80,6 +80,7 @@ def _described(nodes: Path, config: tuple[Path, ...], policy: str | None) -> "Pl
 def _live(kubeconfig: Path | None, config: tuple[Path, ...], policy: str | None) -> "tuple[Planner, list[Planned]]":
     from aliquot.cli.live import on_cluster
     from aliquot.kube.api import Api
+    from aliquot.kube.hand_off import read_hand_offs
     from aliquot.kube.live import Installed, look
     from aliquot.kube.node_file import DescribedNode
     from aliquot.kube.planner import Planned, Planner
@@ -91,6 +92,8 @@ def _live(kubeconfig: Path | None, config: tuple[Path, ...], policy: str | None)
         running = [Planned(pod.metadata.name, "placed", fleet.holdings.get(pod.metadata.uid)) for pod in pods]
         planner = Planner(described, installed.config, policy_named(policy or installed.policy), fleet)
         planner.learn_from(pods)
+        for node in nodes:
+            planner.hand_offs.set(node.metadata.name, read_hand_offs(node.metadata.annotations))
         return planner, running
 
     with located("with no --nodes the cluster is asked"):

@@ -53,7 +53,8 @@ class Binder:
             holding = self._bookings.begin_bind(pod, node, time.monotonic())
         except AliquotError as refusal:
             return refusal
-        annotations = wiring.grant_annotations(holding.grants, self._core_policy) if holding else {}
+        names = self._bookings.gpu_names(pod, node)
+        annotations = wiring.grant_annotations(holding.grants, self._core_policy, names) if holding else {}
         if error := await self._send_binding(pod.metadata, node, annotations):
             return error
         granted = "; ".join(map(_in_words, holding.grants)) if holding else ""

@@ -15,6 +15,7 @@ from aliquot.kube.claims import read_claim
 from aliquot.kube.quotas import account_of
 from aliquot.kube.waiting import Waiting
 from aliquot.kube.wiring import is_wired
+from aliquot.model.config import GpuNames
 from aliquot.model.errors import InputError
 from aliquot.model.pod import Metadata, Pod
 from aliquot.model.request import Demand
@@ -49,6 +50,10 @@ class Bookings(Books):
             self._booked[uid] = Booking(pod, None, now)
             return Verdict(list(nodes), {})
 
+        closed = self.hand_offs.closed_to(demand, pod.spec.runtime_class_name)
+        offered = nodes
+        if closed:
+            nodes = [node for node in offered if node not in closed]
         self.preemption.lowest_priority = min(self.preemption.lowest_priority, pod.spec.priority)
         self.placer.mix.learn(uid, demand)
         holding, claim = None, self.preemption.claims.get(uid)
@@ -62,7 +67,7 @@ class Bookings(Books):
             self._booked[uid] = Booking(pod, demand, now, holding)
             return Verdict(chosen, {})
 
-        waiting = Waiting(pod.metadata, pod.spec.priority, demand, account_of(pod), frozenset(nodes), now)
+        waiting = Waiting(pod.metadata, pod.spec.priority, demand, account_of(pod), frozenset(nodes), now, closed)
         self.preemption.ask(pod, demand, now, self.waiting.enter(waiting))
         causes = by_cause(self._shortfalls(pod, demand, nodes))
         refused = {node: text for text, named in causes for node in named}
@@ -71,6 +76,10 @@ class Bookings(Books):
                 refused[claim.holding.node] = f"room is claimed on {claim.holding.node}, where {count} must leave first"
             else:
                 self.preemption.drop(claim)
+        if claim and claim.holding.node in closed:
+            self.preemption.drop(claim)
+        if closed:
+            refused |= {node: closed[node] for node in offered if node in closed}
         return Verdict([], refused)
 
     def offer(self, pod: Pod, offers: Mapping[str, frozenset[str]], now: float) -> None:
@@ -78,7 +87,9 @@ class Bookings(Books):
         with suppress(InputError):
             if not self._is_committed(pod.metadata.uid) and (demand := self._demand(pod)):
                 self._unbook(pod.metadata.uid)
-                self.preemption.offer(pod, demand, now, offers)
+                closed = self.hand_offs.closed_to(demand, pod.spec.runtime_class_name)
+                usable = {node: victims for node, victims in offers.items() if node not in closed}
+                self.preemption.offer(pod, demand, now, usable)
 
     def favourite(self, uid: str, nodes: Sequence[str]) -> str | None:
         """The node that the policy would pick, for kube-scheduler to break its ties with."""
@@ -98,6 +109,9 @@ class Bookings(Books):
             raise InputError("an earlier bind of this pod may have succeeded")
         booking = self._booked.get(uid)
         demand, holding = (booking.demand, booking.holding) if booking else (self._demand(pod), None)
+        if demand and (reason := self.hand_offs.closed_to(demand, pod.spec.runtime_class_name).get(node)):
+            self._unbook(uid)
+            raise InputError(f"on {node} {reason}")
         if demand and (holding is None or holding.node != node):
             self._unbook(uid)
             holding = self._reserve(pod, demand, [node])
@@ -107,6 +121,12 @@ class Bookings(Books):
         self.preemption.withdraw(uid)
         self._booked[uid] = Booking(pod, demand, now, holding, binding=True, checked=now)
         return holding
+
+    def gpu_names(self, pod: Pod, node: str) -> GpuNames:
+        """How that node's runtime for this pod wants GPUs named. An older agent doesn't say."""
+        if hand_off := self.hand_offs.of(node, pod.spec.runtime_class_name):
+            return hand_off.names
+        return self._reader.config.gpu_names_on(node) or "uuid"
 
     def bind_failed(self, uid: str) -> None:
         """Call only once the bind is certain never to succeed."""

@@ -5,6 +5,7 @@ from sys import intern
 
 from msgspec.structs import replace
 
+from aliquot.kube.hand_off import HandOffTable, read_hand_offs
 from aliquot.kube.held import held_grants
 from aliquot.kube.nodes import NodeObject, read_node
 from aliquot.kube.preemption import Preemption
@@ -39,6 +40,7 @@ class Books:
     def __init__(self, reader: PodReader, policy: Policy) -> None:
         self.fleet = Fleet(reader.config)
         self.quotas = self.fleet.quotas
+        self.hand_offs = HandOffTable()
         self.residents = Residents()
         self.placer = Placer(self.fleet, policy)
         self.waiting = WaitingRoom(self.placer)
@@ -85,10 +87,14 @@ class Books:
             self.fleet.set_node(node)
             self.waiting.room_appeared(node.name)
             self.preemption.tenants_changed(node.name)
+        if self.hand_offs.set(node.name, read_hand_offs(changed.metadata.annotations)):
+            self.waiting.runtime_changed(node.name)
         self.preemption.node_changed(changed)
 
     def node_deleted(self, name: str) -> None:
         self._discouraged.discard(name)
+        if self.hand_offs.set(name, None):
+            self.waiting.runtime_changed(name)
         self.fleet.set_node(Node(name, (), unknown_holders=self.fleet.state(name).node.unknown_holders))
 
     def nodes_listed(self, names: set[str], began: float) -> None:

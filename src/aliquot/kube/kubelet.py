@@ -23,6 +23,9 @@ _MESSAGES = {
     "ContainerResources": [(1, "name", "string"), (2, "devices", "ContainerDevices*")],
     "PodResources": [(1, "name", "string"), (2, "namespace", "string"), (3, "containers", "ContainerResources*")],
     "ListPodResourcesResponse": [(1, "pods", "PodResources*")],
+    # These two are of the interface between the kubelet and the container engine.
+    "StatusRequest": [(1, "verbose", "bool")],
+    "StatusResponse": [(2, "info", "Variable*")],
 }
 
 

@@ -13,10 +13,13 @@ from aliquot.model.resource_names import ResourceNames
 Json = dict[str, Any]
 
 EXEMPT_LABEL = "aliquot.io/exempt"
+CDI_REFUSAL = (
+    f"annotations under {' and '.join(wiring.CDI_DOMAINS)} may not be set. Devices follow from resource limits"
+)
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
 _RBAC = "rbac.authorization.k8s.io"
-_GROUPS = {"leases": "coordination.k8s.io", "poddisruptionbudgets": "policy"}
+_GROUPS = {"leases": "coordination.k8s.io", "poddisruptionbudgets": "policy", "runtimeclasses": "node.k8s.io"}
 _CONTAINERS = "(object.spec.containers + object.spec.?initContainers.orValue([]))"
 
 
@@ -34,7 +37,7 @@ def access(namespace: str) -> list[Json]:
             "poddisruptionbudgets": ["list", "watch"],
             "leases": ["get"],
         },
-        "aliquot-agent": {"pods": ["list", "watch"], "nodes": [*read, "patch"]},
+        "aliquot-agent": {"pods": ["list", "watch"], "nodes": [*read, "patch"], "runtimeclasses": ["list", "watch"]},
         "aliquot-exporter": {"pods": ["list", "watch"]},
     }
     objects = [_object("v1", "Namespace", namespace)]
@@ -162,6 +165,7 @@ def _grant_policy(namespace: str) -> list[Json]:
         "variables": [
             {"name": "after", "expression": annotations("object")},
             {"name": "before", "expression": f"oldObject == null ? {{}} : {annotations('oldObject')}"},
+            {"name": "exempt", "expression": _is_exempt(namespace)},
         ],
         "validations": [
             {
@@ -177,6 +181,12 @@ def _grant_policy(namespace: str) -> list[Json]:
             {
                 "expression": f"request.userInfo.username == '{scheduler}' || {claim('after')} == {claim('before')}",
                 "message": f"only Aliquot's scheduler sets the annotation {wiring.CLAIM_ANNOTATION}",
+            },
+            {
+                # One that a pod had before this policy may stay, so that the pod can still be updated and deleted.
+                "expression": f"variables.after.all(key, !(key.split('/')[0] in {list(wiring.CDI_DOMAINS)}) || "
+                "(key in variables.before && variables.before[key] == variables.after[key])) || variables.exempt",
+                "message": CDI_REFUSAL,
             },
         ],
     }
@@ -198,6 +208,9 @@ def _variable_policy(namespace: str) -> list[Json]:
 
     def every_variable(test: str) -> str:
         return f"variables.containers.all(c, c.?env.orValue([]).all(e, {test}))"
+
+    def sets(variable: str) -> str:
+        return f"c.?env.orValue([]).exists(e, e.name == '{variable}')"
 
     spec = {
         "matchConstraints": {"resourceRules": [_rule("CREATE", "pods"), _rule("UPDATE", "pods/ephemeralcontainers")]},
@@ -224,6 +237,20 @@ def _variable_policy(namespace: str) -> list[Json]:
                 "c.?envFrom.orValue([]).all(source, !source.?prefix.orValue('').contains(' ')))",
                 "message": "an envFrom prefix may not hold a space",
             },
+            {
+                "expression": every_variable(f"!(e.name in {list(wiring.SWARM_VARIABLES)})"),
+                "message": f"{' and '.join(wiring.SWARM_VARIABLES)} may not be set",
+            },
+            {
+                "expression": "variables.containers.all(c, "
+                f"c.?volumeMounts.orValue([]).all(mount, !mount.mountPath.contains('{wiring.DEVICE_LIST_FOLDER}')))",
+                "message": f"nothing may be mounted under {wiring.DEVICE_LIST_FOLDER}",
+            },
+            {
+                # NVIDIA's runtime takes that for an old CUDA image. It only arises while the webhook is down.
+                "expression": f"variables.containers.all(c, !{sets('CUDA_VERSION')} || {sets(wiring.NVIDIA_DEVICES)})",
+                "message": f"CUDA_VERSION asks for every GPU unless {wiring.NVIDIA_DEVICES} is set. Set that to void",
+            },
         ],
     }
     return _policy("aliquot-variables", spec, {"namespaceSelector": _not_exempt(namespace)})
@@ -237,14 +264,28 @@ def _policy(name: str, spec: Json, scope: Json) -> list[Json]:
     ]
 
 
-def _not_exempt(namespace: str) -> Json:
-    exempt = {
+def _exempt_labels(namespace: str) -> dict[str, list[str]]:
+    return {
         "kubernetes.io/metadata.name": ["kube-system", namespace],
         EXEMPT_LABEL: ["true"],
         OPT_OUT_LABEL: ["ignore"],
         LEAVE_LABEL: ["true"],
     }
+
+
+def _not_exempt(namespace: str) -> Json:
+    exempt = _exempt_labels(namespace)
     return {"matchExpressions": [{"key": key, "operator": "NotIn", "values": values} for key, values in exempt.items()]}
+
+
+def _is_exempt(namespace: str) -> str:
+    """In CEL, whether this is a static pod's mirror, or a pod with no grant to come in an exempt namespace."""
+    labelled = " || ".join(
+        f"namespaceObject.metadata.?labels[?'{key}'].orValue('') in {values}"
+        for key, values in _exempt_labels(namespace).items()
+    )
+    is_ours = f"object.?spec.?schedulerName.orValue('') == '{wiring.SCHEDULER_NAME}'"
+    return f"request.userInfo.username.startsWith('system:node:') || (!({is_ours}) && ({labelled}))"
 
 
 def _rule(operation: str, *resources: str) -> Json:

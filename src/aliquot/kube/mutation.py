@@ -30,11 +30,15 @@ def mutate_pod(raw: Json, reader: PodReader) -> list[str]:
     for key in list(annotations):
         if wiring.is_grant_key(key) or key == wiring.CLAIM_ANNOTATION or (reading.demand and is_hami_record(key)):
             del annotations[key]
+        elif wiring.is_cdi_key(key):
+            del annotations[key]
+            warnings.append(f"the annotation {key} is removed. Devices follow from resource limits.")
 
     volumes = []
     for container in (*(spec.get("initContainers") or ()), *spec["containers"]):
         name = container["name"]
         warnings += _set_variables(container, wanted.get(name, []))
+        warnings += _remove_device_lists(container)
         _set_resources(container, reading.resources[name], reader)
         volumes += _set_mounts(container, name in wanted)
     _replace(spec, "volumes", [v for v in spec.get("volumes") or () if not _is_our_volume(v)] + volumes)
@@ -55,7 +59,11 @@ def mutate_ephemeral(raw: Json, old: Json) -> list[str]:
     containers = convert(added, list[Container])
     check_size(containers)
     check_variables(containers)
-    return [warning for container in added for warning in _set_variables(container, [])]
+    warnings = []
+    for container in added:
+        warnings += _set_variables(container, [])
+        warnings += _remove_device_lists(container)
+    return warnings
 
 
 def _set_variables(container: Json, granted: list[str]) -> list[str]:
@@ -69,7 +77,9 @@ def _set_variables(container: Json, granted: list[str]) -> list[str]:
     kept, warnings = [], []
     for variable in container.get("env") or ():
         # Huawei's runtime trims the names that it looks for.
-        if (name := variable["name"].strip()) not in wiring.VARIABLE_PREFIXES:
+        if (name := variable["name"].strip()) in wiring.SWARM_VARIABLES:
+            warnings.append(f'container "{container["name"]}": {name} is removed. Devices follow from resource limits.')
+        elif name not in wiring.VARIABLE_PREFIXES:
             kept.append(variable)
         elif variable.get("value", "") not in ("", "none", "void"):
             warnings.append(
@@ -78,6 +88,17 @@ def _set_variables(container: Json, granted: list[str]) -> list[str]:
     # Ours go first, so that the user's variables can refer to them as $(NAME).
     container["env"] = ours + kept
     return warnings
+
+
+def _remove_device_lists(container: Json) -> list[str]:
+    """NVIDIA's runtime can be set to read a mount's path as a request for a GPU. It tidies the path first."""
+    mounts = container.get("volumeMounts") or []
+    kept = [mount for mount in mounts if wiring.DEVICE_LIST_FOLDER not in mount.get("mountPath", "")]
+    if len(kept) == len(mounts):
+        return []
+    container["volumeMounts"] = kept
+    name, folder = container["name"], wiring.DEVICE_LIST_FOLDER
+    return [f'container "{name}": mounts under {folder} are removed. Devices follow from resource limits.']
 
 
 def _set_resources(container: Json, rounded: dict[str, str], reader: PodReader) -> None:

@@ -12,7 +12,18 @@ from aliquot.model.pod import ApiObject, Metadata, Taint
 from aliquot.model.quantity import parse_quantity
 from aliquot.placement.fleet import Node
 
+RUNTIME_CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
+
 _log = logging.getLogger(__name__)
+
+
+class RuntimeClass(ApiObject, frozen=True):
+    metadata: Metadata
+    handler: str
+
+
+class NodeInfo(ApiObject, frozen=True):
+    container_runtime_version: str = ""  # such as containerd://1.7.24
 
 
 class RuntimeHandler(ApiObject, frozen=True):
@@ -27,6 +38,7 @@ class NodeSpec(ApiObject, frozen=True):
 class NodeStatus(ApiObject, frozen=True):
     allocatable: dict[str, str] = {}
     runtime_handlers: tuple[RuntimeHandler, ...] = ()
+    node_info: NodeInfo = NodeInfo()
 
 
 class NodeObject(ApiObject, frozen=True):
@@ -38,6 +50,10 @@ class NodeObject(ApiObject, frozen=True):
         """The taints that keep out pods which don't tolerate them."""
         cordon = [Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")] * self.spec.unschedulable
         return (*cordon, *(taint for taint in self.spec.taints if taint.effect != "PreferNoSchedule"))
+
+    @property
+    def engine(self) -> str | None:
+        return self.status.node_info.container_runtime_version.partition(":")[0] or None
 
     @property
     def discouraged(self) -> bool:

@@ -1,12 +1,13 @@
 """The cluster's admission and placement, with no cluster."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from aliquot.kube.admission import admit
+from aliquot.kube.admission import admit, runtime_class
+from aliquot.kube.hand_off import HandOffTable
 from aliquot.kube.node_file import DescribedNode
 from aliquot.kube.quotas import account_of
 from aliquot.kube.sample import Sample
@@ -39,6 +40,7 @@ class Planner:
         self.fleet, self._live = live or Fleet(config), bool(live)
         self._taints = {node.name: taints for node, _, taints in nodes}
         self._offered = 0
+        self.hand_offs = HandOffTable()  # Only real nodes have any.
         self._reader = PodReader(config)
         self.placer = Placer(self.fleet, policy)
         self._labels = {node.name: {_HOSTNAME: node.name, **labels} for node, labels, _ in nodes}
@@ -69,6 +71,7 @@ class Planner:
             return
         warnings = (*reading.warnings, *self._unchecked(pod, reading.demand))
         account = account_of(pod)._replace(namespace=pod.metadata.namespace or "default")
+        closed = self._closed_to(pod, reading.demand)
         last: Planned | None = None
         for index, name in enumerate(names):
             if reading.demand is None:
@@ -76,8 +79,19 @@ class Planner:
             elif last and last.status == "pending" and not per_node:
                 last = Planned(name, "pending", reason=last.reason, warnings=warnings)
             else:
-                last = self._place(name, reading.demand, account, [selected[index]] if per_node else selected, warnings)
+                nodes = [selected[index]] if per_node else selected
+                usable = [node for node in nodes if node not in closed]
+                if nodes and not usable:
+                    last = Planned(name, "pending", reason=closed[nodes[0]], warnings=warnings)
+                else:
+                    last = self._place(name, reading.demand, account, usable, warnings)
             yield last
+
+    def _closed_to(self, pod: Pod, demand: Demand | None) -> Mapping[str, str]:
+        if demand is None:
+            return {}
+        given = pod.spec.runtime_class_name or runtime_class(pod, demand, self._reader.config)
+        return self.hand_offs.closed_to(demand, given or "")
 
     def _place(
         self, name: str, demand: Demand, account: Account, nodes: list[str], warnings: tuple[str, ...]

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from aliquot.kube.admission import HAMI_SCHEDULER
+from aliquot.kube.hand_off import read_hand_offs
 from aliquot.kube.held import checked_grants
 from aliquot.kube.live import Snapshot
 from aliquot.kube.nodes import NodeObject
 from aliquot.kube.wiring import SCHEDULER_NAME
-from aliquot.model.device import INVENTORY_ANNOTATION
+from aliquot.model.device import INVENTORY_ANNOTATION, NVIDIA
 from aliquot.model.errors import InputError
 from aliquot.model.pod import Pod
 from aliquot.model.pod_requests import PodReader
@@ -82,6 +83,7 @@ def describe(snapshot: Snapshot, reader: PodReader, namespace: str | None = None
                 )
                 slices[pod.spec.node_name, piece.id].append(slice_)
     nodes = []
+    gpu_class = reader.config.kinds[NVIDIA].runtime_class
     for node in snapshot.nodes:
         state = snapshot.fleet.state(name := node.metadata.name)
         devices = [
@@ -93,7 +95,7 @@ def describe(snapshot: Snapshot, reader: PodReader, namespace: str | None = None
             for at, (device, used) in enumerate(zip(state.node.devices, state.used, strict=True))
         ]
         if devices or state.node.unknown_holders or INVENTORY_ANNOTATION in node.metadata.annotations:
-            nodes.append(NodeReport(name, [*_notes(node, state), *unread[name]], devices))
+            nodes.append(NodeReport(name, [*_notes(node, state, gpu_class), *unread[name]], devices))
     waiting = [
         pod for pod in pods if pod.spec.scheduler_name in (SCHEDULER_NAME, HAMI_SCHEDULER) and not pod.spec.node_name
     ]
@@ -109,7 +111,7 @@ def describe(snapshot: Snapshot, reader: PodReader, namespace: str | None = None
     )
 
 
-def _notes(node: NodeObject, state: NodeState) -> Iterator[str]:
+def _notes(node: NodeObject, state: NodeState, gpu_class: str | None) -> Iterator[str]:
     if node.spec.unschedulable:
         yield "it is cordoned"
     if any(
@@ -118,6 +120,9 @@ def _notes(node: NodeObject, state: NodeState) -> Iterator[str]:
         yield "it is not ready"
     if not state.node.devices:
         yield "it offers no device: its agent is down, or found none"
+    report = read_hand_offs(node.metadata.annotations)
+    if report and report.of(gpu_class).closed:
+        yield f"it takes no GPU pod, since {report.of(gpu_class).detail}. Run aliquot doctor"
     if count := state.node.unknown_holders:
         yield f"it takes no device pod while it runs {count} whose devices are unknown"
 

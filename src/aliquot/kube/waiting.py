@@ -3,6 +3,7 @@
 kube-scheduler retries a pod the moment another ends, maybe before our watch has seen that, and then not for minutes.
 """
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from aliquot.model.pod import Metadata
@@ -23,6 +24,7 @@ class Waiting(NamedTuple):
     account: Account
     nodes: frozenset[str]  # those that only we refused; kube-scheduler watches the others itself
     since: float
+    closed: Container[str] = ()  # the nodes whose container runtime would have given it no GPU
 
 
 class WaitingRoom:
@@ -55,6 +57,17 @@ class WaitingRoom:
         if self._pods:
             self._due[node] = 0
 
+    def runtime_changed(self, node: str) -> None:
+        """Pods that the node was closed to may try it again."""
+        widened: dict[frozenset[str], frozenset[str]] = {}  # shared, as in `enter`
+        for uid, waiting in self._pods.items():
+            if node in waiting.closed:
+                if waiting.nodes not in widened:
+                    widened[waiting.nodes] = waiting.nodes | {node}
+                self._pods[uid] = waiting._replace(nodes=widened[waiting.nodes])
+        if widened:
+            self.room_appeared(node)
+
     def quota_changed(self, namespace: str) -> None:
         if self._pods:
             self._quota_due[namespace] = 0
@@ -84,7 +97,7 @@ class WaitingRoom:
     def _fitting_on(self, node: str, queue: list[Waiting]) -> list[Metadata]:
         state, woken = self._fleet.state(node).without(), []
         too_big: list[tuple[Demand, Account]] = []
-        for pod, _, demand, account, nodes, _ in queue:
+        for pod, _, demand, account, nodes, _, _ in queue:
             if node not in nodes or pod.uid not in self._pods or (demand, account) in too_big:
                 continue
             if isinstance(result := fit(state, self._fleet.quotas.limited(demand, account), self._placer.policy), Fit):
@@ -97,7 +110,7 @@ class WaitingRoom:
     def _within_quota(self, queue: list[Waiting]) -> list[Metadata]:
         quotas, woken = self._fleet.quotas, []
         too_big: list[tuple[Demand, Account, frozenset[str]]] = []
-        for pod, _, demand, account, nodes, _ in queue:
+        for pod, _, demand, account, nodes, _, _ in queue:
             if pod.uid not in self._pods or (demand, account, nodes) in too_big:
                 continue
             if holding := self._placer.place(quotas.limited(demand, account), nodes):

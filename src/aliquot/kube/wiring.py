@@ -1,6 +1,7 @@
 """How a grant reaches its container: through pod annotations that the container's spec refers to."""
 
-from aliquot.model.config import CorePolicy
+from aliquot.kube.hand_off import visible_name
+from aliquot.model.config import CorePolicy, GpuNames
 from aliquot.model.device import NVIDIA
 from aliquot.model.errors import located
 from aliquot.model.grant import Grant, decode_slices, encode_slices
@@ -25,12 +26,22 @@ VARIABLE_PREFIXES = {
     ASCEND_TEMPLATE: "template.grant.aliquot.io/",
 }
 
+# Other ways of asking NVIDIA's toolkit for GPUs. Where one is turned on, it comes before NVIDIA_VISIBLE_DEVICES.
+CDI_DOMAINS = ("cdi.k8s.io", "nvidia.cdi.k8s.io")  # of annotations
+DEVICE_LIST_FOLDER = "nvidia-container-devices"  # in /var/run, where a mount's name names a GPU
+SWARM_VARIABLES = ("DOCKER_RESOURCE_GPU", "DOCKER_RESOURCE_NVIDIA-GPU")
+
 GRANT_PATH = POD_LIMITER_DIR / GRANT_FILE
 COUNTERS_DIR = (POD_LIMITER_DIR / COUNTERS_FILE).parent
 
 
 def is_grant_key(key: str) -> bool:
     return GRANT_PREFIX in key
+
+
+def is_cdi_key(key: str) -> bool:
+    """NVIDIA's NRI plugin also obeys a key that is the domain alone."""
+    return key.partition("/")[0] in CDI_DOMAINS
 
 
 def field_path(prefix: str, container: str) -> str:
@@ -69,11 +80,11 @@ def is_wired(pod: Pod, demand: Demand) -> bool:
     return True
 
 
-def grant_annotations(grants: tuple[Grant, ...], core_policy: CorePolicy) -> dict[str, str]:
+def grant_annotations(grants: tuple[Grant, ...], core_policy: CorePolicy, names: GpuNames = "uuid") -> dict[str, str]:
     annotations = {}
     for grant in grants:
         values = {
-            NVIDIA_DEVICES: [piece.id for piece in grant.slices if piece.kind == NVIDIA],
+            NVIDIA_DEVICES: [visible_name(piece.id, names) for piece in grant.slices if piece.kind == NVIDIA],
             ASCEND_DEVICES: [str(piece.index) for piece in grant.slices if piece.kind != NVIDIA],
             ASCEND_TEMPLATE: [piece.template for piece in grant.slices if piece.template],
         }

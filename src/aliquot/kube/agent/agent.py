@@ -19,10 +19,12 @@ from aliquot.kube.agent.inherited import withhold_doubtful
 from aliquot.kube.agent.limiter import install_limiter
 from aliquot.kube.agent.plugin import Plugin, socket_path
 from aliquot.kube.agent.rivals import is_listening, rival_resource
+from aliquot.kube.agent.runtime_watcher import RuntimeWatcher
 from aliquot.kube.agent.sweeper import Sweeper
 from aliquot.kube.api import Api, ApiError
 from aliquot.kube.device_hold import change_annotations, held_devices, lifting_if_lapsed
 from aliquot.kube.hami import registrations
+from aliquot.kube.hand_off import HandOffs
 from aliquot.kube.nodes import NodeObject
 from aliquot.kube.watch import LIVE_PODS, Mirror, pages
 from aliquot.model.config import Config
@@ -44,6 +46,7 @@ class AgentSettings(NamedTuple):
     interval_s: float
     limiter: Path
     host_dir: Path
+    host_root: Path = Path("/")
 
 
 class Agent:
@@ -56,6 +59,7 @@ class Agent:
         self._discovery = Discovery(config, config.offer_on(settings.node))
         self._reader = PodReader(config)
         self._sweeper = Sweeper(self._reader, self._list_pods)
+        self._runtimes = RuntimeWatcher(api, config, settings.node, settings.host_root)
         self._pods = Mirror(Pod, lambda pod: pod.metadata.uid)
         self._nodes = Mirror(NodeObject, lambda node: node.metadata.name)
         self._plugins: dict[str, Plugin] = {}
@@ -77,7 +81,7 @@ class Agent:
                     await self._lift_lapsed_hold()
                     # Before the plugins: a node must not look ready under an inventory from before a restart.
                     devices = withhold_doubtful(await self._sweep(), self._pods.objects.values(), self._reader)
-                    await self._publish(encode_inventory(devices))
+                    await self._publish(encode_inventory(devices, await self._hand_offs(tasks)))
                     self._advertise(tasks)
                 except ApiError as error:
                     _log.warning("%s", error)
@@ -170,6 +174,12 @@ class Agent:
                 for device in self._scan.devices
             ]
         )
+
+    async def _hand_offs(self, tasks: asyncio.TaskGroup) -> HandOffs | None:
+        uuids = [device.id for device in self._scan.devices if device.kind == NVIDIA]
+        if not uuids:
+            return None
+        return await self._runtimes.look(tasks, self._nodes.objects.get(self._settings.node), uuids)
 
     async def _list_pods(self) -> list[Pod]:
         return [pod async for _, page in pages(self._api, "/api/v1/pods", self._pod_selector, Pod) for pod in page]

@@ -6,9 +6,11 @@ from typing import Any
 
 from aliquot.kube.api import Api, ApiError
 from aliquot.kube.doctor import Check, some
+from aliquot.kube.doctor.hand_offs import check_reports, reported_hand_offs
 from aliquot.kube.hami import LEAVE_LABEL, registrations
 from aliquot.kube.live import COMPONENT_LABEL, NAME_LABEL, Snapshot, list_all, look
-from aliquot.kube.nodes import NodeObject
+from aliquot.kube.manifests import CDI_REFUSAL
+from aliquot.kube.nodes import RUNTIME_CLASSES, NodeObject, RuntimeClass
 from aliquot.model.config import Config
 from aliquot.model.device import NVIDIA
 from aliquot.model.pod import Pod
@@ -37,6 +39,7 @@ async def check_cluster(api: Api, config: Config, namespace: str) -> list[Check]
         )
         return [*checks, alone, *check_pods(snapshot.pods)]
     checks += check_nodes(snapshot, config)
+    checks += check_reports(snapshot, config)
     for name, check in (
         ("RuntimeClass", _check_runtime_classes(api, config, snapshot)),
         ("webhook", _check_webhook(api, config, namespace)),
@@ -141,20 +144,17 @@ def check_rivals(snapshot: Snapshot) -> Check:
 
 
 async def _check_runtime_classes(api: Api, config: Config, snapshot: Snapshot) -> Check:
-    classes = await list_all(api, "/apis/node.k8s.io/v1/runtimeclasses", dict[str, Any])
-    handlers = {each["metadata"]["name"]: each["handler"] for each in classes}
+    handlers = {each.metadata.name: each.handler for each in await list_all(api, RUNTIME_CLASSES, RuntimeClass)}
     used: dict[str, None] = {}
     for node in snapshot.nodes:
         for device in snapshot.fleet.state(node.metadata.name).node.devices:
             if name := config.kinds[device.kind].runtime_class:
                 used[name] = None
                 if name not in handlers:
-                    return Check(
-                        "RuntimeClass",
-                        "failed",
-                        f"device pods are given {name}, which doesn't exist",
-                        "Create it, or have the chart do so.",
-                    )
+                    fix = "Create it, or have the chart do so."
+                    if device.kind == NVIDIA:
+                        fix += " The GPU Operator deletes its own when cdi.nriPluginEnabled is set."
+                    return Check("RuntimeClass", "failed", f"device pods are given {name}, which doesn't exist", fix)
                 known = [handler.name for handler in node.status.runtime_handlers]  # Older runtimes don't list them.
                 if known and handlers[name] not in known:
                     detail = f"the container runtime on {node.metadata.name} has no handler {handlers[name]}"
@@ -164,6 +164,10 @@ async def _check_runtime_classes(api: Api, config: Config, snapshot: Snapshot) -
                         detail,
                         "Add the vendor's runtime to its configuration under that name.",
                     )
+    in_doubt = [name for name, found in reported_hand_offs(snapshot, config).items() if found.status != "ok"]
+    if in_doubt and not config.kinds[NVIDIA].runtime_class:
+        detail = f"none is set for GPU pods, and {some(in_doubt)} may need one"
+        return Check("RuntimeClass", "warning", detail, "See the check of NVIDIA's runtime.")
     return Check(
         "RuntimeClass", "ok", ", ".join(used) or "none is set, so the vendor's runtime must be each node's default"
     )
@@ -218,6 +222,11 @@ async def _check_policy(api: Api) -> Check:
             f"{min(missing)} is not in force, so users can take devices",
             "Install the chart again.",
         )
+    policies = await list_all(api, f"{_ADMISSION}/validatingadmissionpolicies", dict[str, Any])
+    refusals = {rule.get("message") for policy in policies for rule in policy["spec"].get("validations", ())}
+    if CDI_REFUSAL not in refusals:
+        detail = "aliquot-grants is missing or from an older release, so users may take GPUs with CDI annotations"
+        return Check("admission policy", "failed", detail, "Upgrade the chart.")
     return Check("admission policy", "ok", "in force")
 
 

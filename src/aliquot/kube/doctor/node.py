@@ -11,8 +11,10 @@ from aliquot.drivers.discovery import Discovery
 from aliquot.drivers.errors import DriverError
 from aliquot.drivers.nvml import Nvml
 from aliquot.kube.doctor import Check
+from aliquot.kube.doctor.hand_offs import check_this_node
 from aliquot.kube.doctor.sharing import check_sharing
 from aliquot.model.config import Config
+from aliquot.model.device import NVIDIA
 
 OLDEST_NVIDIA, OLDEST_ASCEND = "450", "24.1.rc1"
 _CONTAINER_MODE = 0
@@ -24,10 +26,6 @@ _RUNTIME_FILES = (
     ("etc/docker/daemon.json",),
 )
 _RUNTIMES = {
-    "NVIDIA": (
-        "nvidia-container-runtime",
-        "Install the NVIDIA Container Toolkit, and run nvidia-ctk runtime configure.",
-    ),
     "Ascend": ("ascend-docker-runtime", "Install Ascend Docker Runtime for your container runtime, and restart that."),
 }
 
@@ -57,10 +55,11 @@ def check_node(config: Config, name: str, root: Path, engine: str | None) -> Ite
         yield from _nvidia(discovery.nvml, engine)
     if discovery.dcmi:
         yield from _ascend(discovery.dcmi)
-    for vendor, driver in (("NVIDIA", discovery.nvml), ("Ascend", discovery.dcmi)):
-        if driver:
-            kinds = [kind for kind in config.kinds.values() if bool(kind.chip) == (vendor == "Ascend")]
-            yield check_runtime(vendor, root, any(kind.runtime_class for kind in kinds))
+    if discovery.nvml:
+        uuids = [device.id for device in scan.devices if device.kind == NVIDIA]
+        yield check_this_node(root, config.kinds[NVIDIA].runtime_class, uuids, config.gpu_names_on(name))
+    if discovery.dcmi:
+        yield check_runtime("Ascend", root, any(kind.runtime_class for kind in config.kinds.values() if kind.chip))
 
 
 def check_driver(vendor: str, version: str, oldest: str) -> Check:
@@ -105,6 +104,8 @@ def _ascend(dcmi: Dcmi) -> Iterator[Check]:
 
 
 def check_runtime(vendor: str, root: Path, has_class: bool) -> Check:
+    if vendor == "NVIDIA":
+        return check_this_node(root, "nvidia" if has_class else None, (), None)
     (program, fix), name, texts = _RUNTIMES[vendor], f"{vendor} runtime", list[str]()
     for patterns in _RUNTIME_FILES:
         with suppress(OSError):

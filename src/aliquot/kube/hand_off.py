@@ -1,0 +1,100 @@
+"""How each node's container runtime takes a pod's GPUs, as its agent reports that in the inventory. No I/O."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from aliquot.model.config import GpuNames
+from aliquot.model.device import INVENTORY_ANNOTATION, NVIDIA
+from aliquot.model.request import Demand
+
+HAND_OFFS_VERSION = 1
+NO_CLASS = ""
+# NVIDIA's runtime makes a CDI spec for devices of this kind on the spot, so it needs none on disk.
+AUTOMATIC_KIND = "runtime.nvidia.com/gpu"
+
+_Text = Annotated[str, Meta(max_length=2000)]
+
+
+class HandOff(Struct, frozen=True, omit_defaults=True):
+    """What becomes of a GPU pod under one of a node's runtimes."""
+
+    status: Literal["ok", "warning", "failed", "skipped"]  # as `aliquot doctor` shows it
+    detail: _Text
+    fix: _Text = ""
+    names: GpuNames = "uuid"
+    closed: bool = False  # It is certain to fail, so no such pod is placed on the node.
+
+    @property
+    def reason(self) -> str:
+        return f"the pod would get no GPU: {self.detail}. {self.fix}".removesuffix(".")
+
+
+class HandOffs(Struct, frozen=True):
+    version: int
+    by_class: dict[str, HandOff]  # by the pod's RuntimeClass, or NO_CLASS
+    other: HandOff  # for a class that the node has no runtime for
+
+    def of(self, runtime_class: str | None) -> HandOff:
+        return self.by_class.get(runtime_class or NO_CLASS, self.other)
+
+
+class _Inventory(Struct):
+    hand_offs: HandOffs | None = None
+
+
+def visible_name(uuid: str, names: GpuNames) -> str:
+    """A GPU as NVIDIA_VISIBLE_DEVICES is to name it."""
+    return f"{AUTOMATIC_KIND}={uuid}" if names == "cdi" else uuid
+
+
+def read_hand_offs(annotations: Mapping[str, str]) -> HandOffs | None:
+    """A node's report. None if it has no GPUs, or an agent from before there were reports."""
+    if INVENTORY_ANNOTATION not in annotations:
+        return None
+    try:
+        report = msgspec.json.decode(annotations[INVENTORY_ANNOTATION], type=_Inventory).hand_offs
+    except (msgspec.DecodeError, RecursionError) as error:
+        # If it is the whole inventory that is malformed, the node offers nothing anyway.
+        return _unreadable(f"is malformed: {str(error)[:200]}") if "$.hand_offs" in str(error) else None
+    if report and report.version != HAND_OFFS_VERSION:
+        return _unreadable(f"has version {report.version}")
+    return report
+
+
+def _unreadable(problem: str) -> HandOffs:
+    detail = f"the agent's report of its container runtime {problem}"
+    return HandOffs(HAND_OFFS_VERSION, {}, HandOff("failed", detail, "Upgrade all of Aliquot.", closed=True))
+
+
+class HandOffTable:
+    """Every node's report."""
+
+    def __init__(self) -> None:
+        self._reports: dict[str, HandOffs] = {}
+        self._closed: dict[str, dict[str, str]] = {}  # by RuntimeClass, as last asked
+
+    def set(self, node: str, report: HandOffs | None) -> bool:
+        """Returns whether anything changed."""
+        if report == self._reports.get(node):
+            return False
+        if report is None:
+            del self._reports[node]
+        else:
+            self._reports[node] = report
+        self._closed = {}
+        return True
+
+    def of(self, node: str, runtime_class: str | None) -> HandOff | None:
+        return self._reports[node].of(runtime_class) if node in self._reports else None
+
+    def closed_to(self, demand: Demand, runtime_class: str) -> Mapping[str, str]:
+        """The nodes where a pod of that RuntimeClass would not get its GPUs, each with the reason."""
+        if all(claim.request.kind != NVIDIA for claim in demand.claims):
+            return {}
+        if runtime_class not in self._closed:
+            hand_offs = ((node, report.of(runtime_class)) for node, report in self._reports.items())
+            self._closed[runtime_class] = {node: hand_off.reason for node, hand_off in hand_offs if hand_off.closed}
+        return self._closed[runtime_class]

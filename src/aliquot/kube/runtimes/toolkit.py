@@ -1,0 +1,206 @@
+"""Reads the NVIDIA Container Toolkit behind one of its programs, and says which names of GPUs it takes."""
+
+import functools
+import posixpath
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from aliquot.kube.hand_off import AUTOMATIC_KIND, HandOff
+from aliquot.kube.runtimes.host_files import HostFiles
+from aliquot.kube.wiring import CDI_DOMAINS
+from aliquot.model.config import GpuNames
+from aliquot.model.documents import convert, load_documents
+from aliquot.model.errors import InputError, located
+
+RUNTIME = "nvidia-container-runtime"
+PACKAGED_CONFIG = f"/etc/{RUNTIME}/config.toml"
+
+_ACCEPT_VARIABLE = "accept-nvidia-visible-devices-envvar-when-unprivileged"
+_LIBRARY_DIRS = ("usr/lib64", "usr/lib/*", "usr/lib/*/nvidia/current", "usr/lib", "lib64", "lib/*", "lib")
+_FIRST_WITH_AUTOMATIC_KIND = (1, 15)
+_FIRST_WITHOUT_CLI = (1, 18)  # From here on, mode auto uses CDI for bare UUIDs too.
+# Go records a program's linker flags in it, and the toolkit's version is among them.
+_VERSION = re.compile(rb"nvidia-container-toolkit/internal/info\.version=v?(\d{1,4})\.(\d{1,4})")
+
+
+class _Cdi(Struct, rename="kebab"):
+    default_kind: str = "nvidia.com/gpu"
+    spec_dirs: tuple[str, ...] = ("/etc/cdi", "/var/run/cdi")
+    annotation_prefixes: tuple[str, ...] = ()
+
+
+class _Modes(Struct):
+    cdi: _Cdi = field(default_factory=_Cdi)
+
+
+class _Runtime(Struct):
+    mode: str = "auto"
+    modes: _Modes = field(default_factory=_Modes)
+
+
+class _Cli(Struct, rename="kebab"):
+    path: str = "nvidia-container-cli"
+    root: str = "/"  # of the driver's files
+    no_cgroups: bool = False
+
+
+class _Settings(Struct, rename="kebab"):
+    accepts_variable: bool = field(default=True, name=_ACCEPT_VARIABLE)
+    swarm_resource: str = ""
+    runtime: _Runtime = field(default_factory=_Runtime, name=RUNTIME)
+    cli: _Cli = field(default_factory=_Cli, name="nvidia-container-cli")
+
+
+class _Device(Struct):
+    name: str
+
+
+class _Spec(Struct):
+    kind: str
+    devices: tuple[_Device, ...]
+
+
+class _Build(NamedTuple):
+    version: tuple[int, int] | None = None
+    has_automatic_kind: bool | None = None  # None: unknown
+
+
+class Toolkit:
+    """Raises InputError if its settings can't be read."""
+
+    def __init__(self, host: HostFiles, program: str, is_hook: bool = False) -> None:
+        self._host, self._program = host, program
+        # The GPU Operator installs scripts, which point the programs beside them at settings of their own.
+        operators_config = f"{posixpath.dirname(program)}/.config/{RUNTIME}/config.toml"
+        self._is_operators = host.exists(operators_config)
+        self._config = operators_config if self._is_operators else PACKAGED_CONFIG
+        document = host.toml(self._config)
+        with located(self._config):
+            self._settings = convert(document, _Settings)
+        self._build = _read_build(host.local(f"{program}.real" if host.exists(f"{program}.real") else program))
+        self._mode = self._settings.runtime.mode
+        if is_hook or program.endswith(".legacy"):
+            self._mode = "legacy"
+        elif program.endswith(".cdi"):
+            self._mode = "cdi"
+
+    def hand_off(self, uuids: Collection[str], names: GpuNames | None) -> HandOff:
+        """With the given names, or else with bare UUIDs unless only CDI's names would work."""
+        if names is None:
+            bare, qualified = self.hand_off(uuids, "uuid"), self.hand_off(uuids, "cdi")
+            return qualified if bare.status == "failed" and qualified.status != "failed" else bare
+        trouble = self._refusal() or (self._with_cdi_names() if names == "cdi" else self._with_uuids(uuids))
+        found = trouble or self._missing_driver() or self._other_way_in() or HandOff("ok", self._summary(names))
+        return HandOff(found.status, found.detail, found.fix, names)
+
+    def _summary(self, names: GpuNames) -> str:
+        owner = "the GPU Operator's toolkit" if self._is_operators else "the toolkit"
+        version = " {}.{}".format(*self._build.version) if self._build.version else ""
+        return f"{owner}{version} in mode {self._mode} takes {'CDI names' if names == 'cdi' else 'UUIDs'}"
+
+    def _refusal(self) -> HandOff | None:
+        """What fails under either spelling."""
+        if not self._settings.accepts_variable:
+            fix = f"Set {_ACCEPT_VARIABLE} = true there."
+            if self._is_operators:
+                variable = _ACCEPT_VARIABLE.upper().replace("-", "_")
+                fix = f"Turn {_ACCEPT_VARIABLE} on: remove {variable} from the GPU Operator's toolkit.env."
+            return HandOff("failed", f"{self._config} makes NVIDIA's runtime ignore NVIDIA_VISIBLE_DEVICES", fix)
+        if self._mode not in ("auto", "legacy", "cdi", "jit-cdi"):
+            detail = f"the toolkit's mode is {self._mode[:40]!r}, in which Aliquot can't choose a GPU"
+            fix = f'Set {RUNTIME}.mode = "auto" in {self._config}.'
+            # Mode csv is for Tegra boards, where it gives the only GPU.
+            return HandOff("warning" if self._mode == "csv" else "failed", detail, fix)
+        return None
+
+    def _with_uuids(self, uuids: Collection[str]) -> HandOff | None:
+        cdi = self._settings.runtime.modes.cdi
+        if self._mode == "cdi" and cdi.default_kind == AUTOMATIC_KIND:
+            return self._with_cdi_names()
+        if self._mode == "cdi" and not self._listed(cdi).issuperset(uuids):
+            detail = f"in mode cdi a UUID means a device of {cdi.default_kind[:100]}, and no spec lists the GPUs so"
+            return HandOff("failed", detail, "Use toolkit 1.15 or newer, and leave aliquot.gpuNames at auto.")
+        version = self._build.version
+        if self._mode == "legacy" or (self._mode == "auto" and version and version < _FIRST_WITHOUT_CLI):
+            return self._with_cli()
+        return None
+
+    def _with_cli(self) -> HandOff | None:
+        if self._settings.cli.no_cgroups:
+            detail = "with no-cgroups a container gets its GPU's device file, but usually no right to open it"
+            return HandOff("warning", detail, f"Set no-cgroups = false in {self._config}.")
+        if self._build.version and not self._host.program(self._settings.cli.path):
+            detail = f"mode {self._mode} needs nvidia-container-cli, which wasn't found"
+            return HandOff("warning", detail, "Install the package nvidia-container-toolkit, and not only its base.")
+        return None
+
+    def _with_cdi_names(self) -> HandOff | None:
+        if self._mode == "legacy":
+            return HandOff("failed", "mode legacy takes no CDI names", "Set aliquot.gpuNames to auto.")
+        if self._build.has_automatic_kind is None:
+            detail = f"CDI names need toolkit 1.15, and the version of {self._program} can't be read"
+            return HandOff("warning", detail, f"Check {RUNTIME} --version on the node.")
+        if not self._build.has_automatic_kind:
+            return HandOff("failed", "CDI names need toolkit 1.15 or newer", "Upgrade the NVIDIA Container Toolkit.")
+        return None
+
+    def _missing_driver(self) -> HandOff | None:
+        """As when a driver that ran in a container has been replaced by one on the node."""
+        root = self._settings.cli.root.rstrip("/")
+        if not root or any(self._host.glob(f"{root}/{folder}/libcuda.so.*") for folder in _LIBRARY_DIRS):
+            return None
+        detail = f"no driver was found in {root[:200]}, where the toolkit looks for it"
+        return HandOff("warning", detail, f"Correct nvidia-container-cli.root in {self._config}.")
+
+    def _other_way_in(self) -> HandOff | None:
+        """Settings under which a pod can ask for GPUs in a way that admission doesn't know."""
+        if variable := self._settings.swarm_resource:
+            detail = f"a pod or an image that sets {variable[:100]} chooses its own GPUs"
+            return HandOff("warning", detail, f"Remove swarm-resource from {self._config}.")
+        for prefix in self._settings.runtime.modes.cdi.annotation_prefixes:
+            if prefix.partition("/")[0] not in CDI_DOMAINS:
+                detail = f"a pod with an annotation that starts with {prefix[:100]!r} may choose its own GPUs"
+                return HandOff("warning", detail, f"Remove that from annotation-prefixes in {self._config}.")
+        return None
+
+    def _listed(self, cdi: _Cdi) -> set[str]:
+        """The devices of the default kind in the specs on disk."""
+        patterns = [f"{folder}/*.{suffix}" for folder in cdi.spec_dirs for suffix in ("json", "yaml")]
+        names: set[str] = set()
+        for path in (path for pattern in patterns for path in self._host.glob(pattern)):
+            spec = _parse_spec(self._host.read(path) or b"")
+            if spec and spec.kind == cdi.default_kind:
+                names.update(device.name for device in spec.devices)
+        return names
+
+
+@functools.lru_cache(maxsize=16)
+def _parse_spec(data: bytes) -> _Spec | None:
+    """None for a malformed one, which NVIDIA's runtime passes over too."""
+    try:
+        return next((convert(document, _Spec) for document in load_documents(data)), None)
+    except InputError:
+        return None
+
+
+def _read_build(program: Path) -> _Build:
+    try:
+        status = program.stat()
+        return _scan_program(program, status.st_size, status.st_ctime_ns)
+    except (OSError, ValueError):
+        return _Build()
+
+
+@functools.lru_cache(maxsize=16)
+def _scan_program(program: Path, size: int, changed_ns: int) -> _Build:
+    """It is read and not run, as it may need the node's libraries. The other arguments are the cache's key."""
+    data = program.read_bytes()
+    if match := _VERSION.search(data):
+        version = int(match[1]), int(match[2])
+        return _Build(version, version >= _FIRST_WITH_AUTOMATIC_KIND)
+    # Some distributions' builds leave the flags out.
+    return _Build(has_automatic_kind=True) if b"runtime.nvidia.com" in data else _Build()
