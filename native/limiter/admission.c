@@ -46,9 +46,12 @@ static unsigned most_in_flight(const struct stream *stream, uint64_t now)
 {
     const struct meter *meter = stream->meter;
     uint64_t each_ns = most(meter->launch_ns, US);
-    /* A second long kernel keeps the GPU from idling between the two, if the job can pay for it. */
-    bool is_affordable = is_capped(meter->slice) && each_ns * 100 / meter->slice->cores < credit_ns(meter->slice, now);
-    unsigned at_least = each_ns < QUEUE_NS || is_affordable ? 2 : 1;
+    uint64_t at_least = each_ns < QUEUE_NS ? 2 : 1;
+    if (is_capped(meter->slice)) {
+        /* More keep the GPU from idling between long kernels, also with a brief one among them, if the job can pay. */
+        uint64_t affordable = credit_ns(meter->slice, now) * meter->slice->cores / 100 / each_ns;
+        at_least = each_ns < 2 * QUEUE_NS ? 3 : least(1 + affordable, 3);
+    }
     return (unsigned)least(stream->window, most(QUEUE_NS / each_ns, at_least));
 }
 
@@ -81,7 +84,7 @@ static uint64_t delay_for(struct stream *stream, uint64_t waiting_since, uint64_
     uint64_t queued = stream->launched - stream->finished, queued_ns = queued * meter->launch_ns;
     if (queued_ns < 400 * US && now < meter->stall.since + MS)
         return SPIN;
-    return queued == 1 ? 100 * US : most(100 * US, least(queued_ns / 4, 500 * US));
+    return queued == 1 ? 100 * US : 250 * US;
 }
 
 static void wait_for_admission(struct stream *stream)

@@ -25,7 +25,8 @@ struct activity {
 };
 
 struct turn {
-    uint32_t version, flags;
+    uint32_t version;
+    uint16_t flags, cores;
     uint64_t device, job, host_pid;
     uint64_t short_at, claim_until, priority;
     /* For monitoring: the device time used since `counted_since`, which is 0 while the process isn't metered. */
@@ -80,7 +81,8 @@ static struct seat *seat_for(const struct slice *slice)
         seat->is_taken = true;
         seat->number = next < SEATS ? next++ : SEATS;
         seat->activity = (struct activity){.device = device_key(slice), .job = job_id()};
-        seat->turn = (struct turn){TURN_VERSION, .device = device_key(slice), .job = job_id(), .host_pid = host_pid()};
+        seat->turn = (struct turn){TURN_VERSION, .cores = (uint16_t)slice->cores, .device = device_key(slice),
+                                   .job = job_id(), .host_pid = host_pid()};
     }
     return seat;
 }
@@ -134,9 +136,6 @@ static bool goes_before(const struct turn *other, struct report ours, uint64_t n
     bool is_claiming = other->claim_until > now && other->claim_until < now + LONGEST_CLAIM_NS;
     if (!is_claiming || other->priority <= ours.priority)
         return false;
-    /* Where the caps add up to more than the GPU, all fall behind, and the driver's equal turns are fairest. */
-    if (ours.is_behind)
-        return false;
     /* A light job takes little, and would notice the wait. */
     return !ours.is_light || other->flags & BEHIND;
 }
@@ -153,8 +152,27 @@ static void count_neighbour(const struct activity *other, const struct turn *tur
     census->other_job = true;
     if (turn && turn->flags & YIELDING)
         census->other_job_yields = true;
+    if (turn && turn->priority >= ours.priority && turn->claim_until > now)
+        census->has_rival = true;
     if (turn && goes_before(turn, ours, now))
         census->yield_until = most(census->yield_until, turn->claim_until);
+}
+
+/* The caps of the jobs that want their share. A job counts once, however many processes it has. */
+struct promises {
+    unsigned cores, count;
+    uint64_t jobs[MAX_NEIGHBOURS];
+};
+
+static void add_promise(struct promises *promises, const struct turn *turn, uint64_t now)
+{
+    if (!within(turn->short_at, now, WANTING_NS) || promises->count == MAX_NEIGHBOURS)
+        return;
+    for (unsigned at = 0; at < promises->count; at++)
+        if (promises->jobs[at] == turn->job)
+            return;
+    promises->jobs[promises->count++] = turn->job;
+    promises->cores += turn->cores;
 }
 
 void exchange_posts(const struct slice *slice, struct report report, uint64_t now, struct census *census)
@@ -163,6 +181,8 @@ void exchange_posts(const struct slice *slice, struct report report, uint64_t no
     *census = (struct census){0};
     fill_in(ours, report, now);
     publish(ours);
+    struct promises promises = {0};
+    add_promise(&promises, &ours->turn, now);
     ssize_t size = pread(board(), &seen, sizeof seen, 0);
     for (long seat = 0; seat < SEATS && (seat + 1) * (ssize_t)sizeof(struct activity) <= size; seat++) {
         const struct activity *other = &seen.activities[seat];
@@ -172,6 +192,13 @@ void exchange_posts(const struct slice *slice, struct report report, uint64_t no
         const struct turn *turn = &seen.turns[seat];
         bool has_turn = turn_offset(seat + 1) <= size && turn->version == TURN_VERSION && turn->job == other->job;
         count_neighbour(other, has_turn ? turn : NULL, other->job == ours->activity.job, report, now, census);
+        if (has_turn)
+            add_promise(&promises, turn, now);
+    }
+    /* Where more is promised than there is, the last in line would get nothing. The driver's equal turns are fairer. */
+    if (promises.cores > 100 && is_capped(slice)) {
+        census->has_rival = true;
+        census->yield_until = 0;
     }
 }
 

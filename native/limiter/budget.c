@@ -68,7 +68,7 @@ uint64_t throttled_until(struct meter *meter, uint64_t now)
     uint64_t paid_until = shared(meter->slice)->paid_until;
     if (paid_until > now && !meter->stop_at) {
         bool has_just_run_out = paid_until - now <= cost_of(meter->slice, GRACE_NS);
-        meter->stop_at = has_just_run_out ? stop_instant_after(now) : now;
+        meter->stop_at = has_just_run_out ? stop_instant_after(now, meter->slice->cores) : now;
     }
     if (!meter->stop_at || now < meter->stop_at)
         return 0;

@@ -128,7 +128,7 @@ uint64_t throttled_until(struct meter *meter, uint64_t now);
 /* timetable.c. All times are the monotonic clock's. */
 uint64_t resume_instant_before(uint64_t time);
 uint64_t resume_instant_after(uint64_t time);
-uint64_t stop_instant_after(uint64_t time);
+uint64_t stop_instant_after(uint64_t time, unsigned cores);
 
 /* stalls.c */
 void note_launch(struct meter *meter, uint64_t now);
@@ -139,6 +139,7 @@ bool has_peers(const struct meter *meter, uint64_t now);
 bool admit_if_stuck(struct meter *meter, uint64_t waiting_since, uint64_t now);
 
 /* board.c. `exchange_posts` is for the meter's thread alone, and neither is called under METER_LOCK. */
+#define RANKS_PRIORITY UINT64_MAX
 enum { MAX_NEIGHBOURS = 128 };
 struct report {
     bool is_busy, is_active, is_yielding;
@@ -150,6 +151,7 @@ struct census {
     unsigned busy;          /* other processes that have work now */
     bool other_job;         /* has wanted the GPU of late */
     bool other_job_yields;
+    bool has_rival;         /* another job claims the GPU, and won't make way for us */
     uint64_t yield_until;   /* the end of the last claim that goes before ours */
     unsigned recent, recent_pids[MAX_NEIGHBOURS]; /* those that NVML may still show. An unknown id is 0. */
 };
@@ -163,6 +165,6 @@ struct share {
     uint64_t used_ns;   /* our part of the time for which we had work */
     bool has_outsiders; /* processes that aren't on the board are using the GPU */
 };
-struct share share_of(const struct slice *slice, uint64_t busy_ns, const struct census *census, uint64_t now);
+struct share share_of(const struct slice *slice, uint64_t busy_ns, bool has_brief_kernels, const struct census *census, uint64_t now);
 
 #endif

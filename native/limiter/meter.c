@@ -59,7 +59,7 @@ static uint64_t priority_of(const struct meter *meter, uint64_t now)
     if (!is_capped(meter->slice))
         return 0;
     if (has_peers(meter, now))
-        return UINT64_MAX;
+        return RANKS_PRIORITY;
     return (uint64_t)(100 - meter->slice->cores) << 32 | (uint32_t)scramble(job_id());
 }
 
@@ -84,32 +84,44 @@ static struct report report_of(struct meter *meter, uint64_t elapsed_ns, uint64_
         meter->short_at = now;
         report.is_behind = credit_ns(meter->slice, now) > BEHIND_NS;
         if (!throttled_until(meter, now))
-            report.claim_until = meter->stop_at ? meter->stop_at : now + CLAIM_NS;
+            report.claim_until = least(now + CLAIM_NS, meter->stop_at ? meter->stop_at : UINT64_MAX);
     }
     report.short_at = meter->short_at;
     return report;
 }
 
+/* What a look costs the job. That is what it used, but for two cases in which others make way for it. */
+static uint64_t cost_of_look(struct report report, const struct census *census, struct share share, uint64_t elapsed_ns)
+{
+    if (census->has_rival || share.has_outsiders)
+        return share.used_ns;
+    /* It kept the GPU idle, and others waiting. */
+    if (report.claim_until && !report.is_busy && !census->busy && census->other_job_yields)
+        return elapsed_ns;
+    /* While a neighbour's last kernels slow a rank, its peers spin. All pay alike, so that all stop together. */
+    if (report.is_busy && report.priority == RANKS_PRIORITY && census->other_job)
+        return elapsed_ns;
+    return share.used_ns;
+}
+
 static void charge_job(struct meter *meter, struct report report, const struct census *census, struct share share,
-                       uint64_t elapsed_ns, uint64_t now)
+                       uint64_t cost_ns, uint64_t now)
 {
     if (grant()->policy == BURST && !census->other_job && !share.has_outsiders) {
         forgive_debt(meter->slice, now);
         meter->stop_at = meter->resume_at = 0;
         return;
     }
-    /* Time for which it kept the GPU idle, and others waiting, comes out of its share too. */
-    bool is_its_turn = report.claim_until && !census->yield_until;
-    bool kept_it_idle = is_its_turn && census->other_job_yields && !report.is_busy && !census->busy;
     bool is_catching_up = census->other_job && report.claim_until;
-    charge_time(meter->slice, kept_it_idle ? elapsed_ns : share.used_ns, is_catching_up ? CATCHING_UP_BANK_NS : BANK_NS, now);
+    charge_time(meter->slice, cost_ns, is_catching_up ? CATCHING_UP_BANK_NS : BANK_NS, now);
     throttled_until(meter, now); /* so that its stop instant follows from now, and not from its next launch */
 }
 
 static void update_launch_time(struct meter *meter, uint64_t used_ns)
 {
     meter->used_ns += used_ns;
-    if (!meter->finished)
+    bool is_enough_to_go_by = meter->used_ns >= 3 * TICK_NS || meter->finished >= MAX_IN_FLIGHT / 2;
+    if (!meter->finished || !is_enough_to_go_by)
         return;
     /* It rises at once, since too low a figure lets in too much. */
     uint64_t blended_ns = (meter->launch_ns + meter->used_ns) / (1 + meter->finished);
@@ -135,21 +147,23 @@ static enum pace tick(struct meter *meter, uint64_t elapsed_ns)
     uint64_t now = now_ns(), stalled_since = meter->stall.since;
     struct report report = report_of(meter, elapsed_ns, now);
     uint64_t busy_ns = report.is_busy ? elapsed_ns : 0;
+    bool has_brief_kernels = meter->launch_ns < 200 * US;
 
     unlock(METER_LOCK);
     struct census census;
     exchange_posts(meter->slice, report, now, &census);
     struct share share = {busy_ns / (1 + census.busy), false};
     if (is_capped(meter->slice))
-        share = share_of(meter->slice, busy_ns, &census, now);
+        share = share_of(meter->slice, busy_ns, has_brief_kernels, &census, now);
     lock(METER_LOCK);
 
     meter->yield_until = census.yield_until;
     meter->total_used_ns += share.used_ns;
-    if (meter->stall.since == stalled_since)
-        meter->stall.charged_ns += share.used_ns;
+    uint64_t cost_ns = cost_of_look(report, &census, share, elapsed_ns);
+    if (stalled_since && meter->stall.since == stalled_since)
+        meter->stall.charged_ns += cost_ns;
     if (is_capped(meter->slice))
-        charge_job(meter, report, &census, share, elapsed_ns, now);
+        charge_job(meter, report, &census, share, cost_ns, now);
     update_launch_time(meter, share.used_ns);
     check_for_idle_gpu(meter, now);
 

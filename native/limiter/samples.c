@@ -34,6 +34,7 @@ static struct view {
     unsigned outsiders;
     bool is_saturated;                          /* in the newest sample, somebody had the GPU all the time */
     double error_ns, variance, shared_ns;       /* fading sums over the sampled periods */
+    double sampled_alone_ns, alone_ns;          /* the same, over those in which nobody else had work */
     double factor;                              /* for the shared time */
 } views[MAX_SLICES];
 
@@ -145,8 +146,15 @@ static void compare(struct view *view, struct reading reading, uint64_t from, ui
     struct totals first = totals_at(view, from), last = totals_at(view, to);
     double window_ns = (double)(to - from), shared_ns = last.shared_ns - first.shared_ns;
     double estimated_ns = last.alone_ns - first.alone_ns + shared_ns;
-    if (shared_ns <= 0)
+    if (shared_ns <= 0) {
+        /* With one process at work, a sample is exact whatever the driver. */
+        bool was_alone = reading.own_percent == reading.total_percent && window_ns < 2 * PERIOD_NS;
+        if (was_alone) {
+            view->sampled_alone_ns = 0.9 * view->sampled_alone_ns + window_ns * reading.own_percent / 100;
+            view->alone_ns = 0.9 * view->alone_ns + estimated_ns;
+        }
         return;
+    }
 
     double memory_ns = view->is_exact ? SECOND : 30 * SECOND;
     double kept = memory_ns / (memory_ns + window_ns);
@@ -181,7 +189,14 @@ static void poll_nvml(struct view *view, const struct slice *slice, const struct
     }
 }
 
-struct share share_of(const struct slice *slice, uint64_t busy_ns, const struct census *census, uint64_t now)
+/* A look at a process that waits for each brief kernel may take its CPU away, and so finds the GPU idle too often. */
+static double factor_for_brief_kernels(const struct view *view)
+{
+    double factor = view->alone_ns > 20 * MS ? view->sampled_alone_ns / view->alone_ns : 1;
+    return factor < 1.05 ? 1 : factor > 4 ? 4 : factor;
+}
+
+struct share share_of(const struct slice *slice, uint64_t busy_ns, bool has_brief_kernels, const struct census *census, uint64_t now)
 {
     struct view *view = &views[slice->index];
     if (!view->polled_at)
@@ -193,13 +208,15 @@ struct share share_of(const struct slice *slice, uint64_t busy_ns, const struct 
     if (census->busy || view->outsiders) {
         view->totals.shared_ns += used_ns;
         used_ns *= view->factor > 0 ? view->factor : 0;
+        used_ns = (double)least(busy_ns, most(busy_ns / 50, (uint64_t)used_ns));
     } else {
         view->totals.alone_ns += used_ns;
+        used_ns *= has_brief_kernels ? factor_for_brief_kernels(view) : 1;
     }
     remember_totals(view);
     if (now >= view->polled_at + POLL_NS) {
         view->polled_at = now;
         poll_nvml(view, slice, census, now);
     }
-    return (struct share){least(busy_ns, most(busy_ns / 50, (uint64_t)used_ns)), view->outsiders > 0};
+    return (struct share){(uint64_t)used_ns, view->outsiders > 0};
 }

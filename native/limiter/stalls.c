@@ -72,8 +72,7 @@ static uint64_t released_at(const struct meter *meter, uint64_t usual, uint64_t 
 static uint64_t refund_until(struct meter *meter, uint64_t released, uint64_t now)
 {
     const struct stall *stall = &meter->stall;
-    double waited = (double)(released - stall->since) / (double)(now - stall->since);
-    uint64_t refund_ns = (uint64_t)(waited * (double)stall->charged_ns);
+    uint64_t refund_ns = stall->charged_ns - least(stall->charged_ns, now - released);
     /* The peer ran out of credit about when we began to wait. Leaving us the same has us stop together next time. */
     uint64_t peer_paid_until = most(stall->since, resume_instant_before(released - LATE_NS));
     refund_time(meter, refund_ns, stall->charged_ns - refund_ns, peer_paid_until);

@@ -10,7 +10,6 @@
 
 #define PERIOD_NS (100 * MS)
 #define JITTER_NS (60 * MS)
-#define STOP_PERIOD_NS (5 * MS)
 
 /* What the wall clock is ahead by. It is kept until that has really changed, so that an instant stays where it was. */
 static uint64_t wall_offset(void)
@@ -47,7 +46,9 @@ uint64_t resume_instant_after(uint64_t time)
     return resume_instant_of(period_at(time + offset) + 1) - offset;
 }
 
-uint64_t stop_instant_after(uint64_t time)
+/* Two to a turn. With more, ranks whose credit differs a little would often stop at different ones. */
+uint64_t stop_instant_after(uint64_t time, unsigned cores)
 {
-    return time + STOP_PERIOD_NS - (time + wall_offset()) % STOP_PERIOD_NS;
+    uint64_t spacing_ns = PERIOD_NS * cores / 100 / 2;
+    return time + spacing_ns - (time + wall_offset()) % spacing_ns;
 }
