@@ -33,6 +33,10 @@ SHARE = """
             launch()
         ok(cu.cuCtxSynchronize())
         return time.monotonic() - began
+    def share_of(launch, each, work_s):
+        count = round(work_s / each)
+        seconds_for(launch, count // 6)  # This spends any credit.
+        return count * each / seconds_for(launch, count)
     def kernel_seconds():
         marks = [ok(cu.cuEventCreate(0)) for _ in "ab"]
         ok(cu.cuEventRecord(marks[0], 0)), burn(loops.value), ok(cu.cuEventRecord(marks[1], 0))
@@ -47,12 +51,33 @@ def test_every_kind_of_launch_is_held_back(lab, per_thread):
         SHARE
         + """
     each = min(kernel_seconds() for _ in range(5))
-    tell({way: 40 * each / seconds_for(launch) for way, launch in ways.items()})
+    tell({way: share_of(launch, each, 0.15) for way, launch in ways.items()})
     """
     )
     shares = lab.run("--memory 2Gi --cores 10", script, env={"CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM": per_thread})
     assert len(shares) == 4
-    assert max(shares.values()) < 0.4, shares
+    assert max(shares.values()) < 0.13, shares
+
+
+@pytest.mark.simulator_only
+@pytest.mark.parametrize("ending", ["pass", "ok(cu.cuStreamDestroy(stream))"], ids=["kept", "destroyed"])
+def test_a_long_kernel_after_many_brief_ones_is_paid_for(lab, ending):
+    """Brief launches share one event, so the long one may have none of its own."""
+    script = f"""
+        import time
+        start()
+        burn, began = burner(), time.monotonic()
+        for extra in range(8):
+            stream = new_stream()
+            for _ in range(300 + extra):
+                burn(1000, stream)
+            burn(60_000_000, stream)
+            {ending}
+            ok(cu.cuCtxSynchronize())
+        burn(1000)
+        tell(8 * 0.06 / (time.monotonic() - began))
+    """
+    assert lab.run("--memory 2Gi --cores 25", script) < 0.33
 
 
 def test_capture_is_undisturbed_while_other_work_is_being_metered(lab):
@@ -118,14 +143,14 @@ def test_burst_holds_back_beside_a_busy_neighbour(lab, neighbour_sizes):
     end = time.monotonic() + 1
     while time.monotonic() < end:
         seconds_for(ways["kernel"], 1)
-    tell(40 * each / seconds_for(ways["kernel"]))
+    tell(share_of(ways["kernel"], each, 0.1))
     """
     )
     job = lab.start("--memory 2Gi --cores 5 --burst", *python(script))
     job.hear()
     neighbour.resume()
     neighbour.hear()
-    assert float(job.finish()[0]) < 0.25
+    assert float(job.finish()[0]) < 0.08
 
 
 def test_burst_lets_a_job_alone_run_past_its_cap(lab):

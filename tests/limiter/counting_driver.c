@@ -1,0 +1,75 @@
+/* Stands between the limiter and the driver that REAL_DRIVER names. It counts calls, and can hold one up.
+ *
+ * Every driver function takes at most eleven integers or pointers, so one signature forwards them all.
+ */
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef uintptr_t word;
+typedef int driver_function(word, word, word, word, word, word, word, word, word, word, word);
+
+static atomic_ulong calls;
+static const char *_Atomic name_to_hold;
+static atomic_int is_holding;
+
+unsigned long driver_calls_made(void)
+{
+    return calls;
+}
+
+/* The next call to this function waits until `let_go`. */
+void hold_next(const char *name)
+{
+    name_to_hold = strdup(name);
+}
+
+int holds_a_call(void)
+{
+    return is_holding;
+}
+
+void let_go(void)
+{
+    is_holding = 0;
+}
+
+static driver_function *in_real_driver(const char *name)
+{
+    return (driver_function *)dlsym(dlopen(getenv("REAL_DRIVER"), RTLD_LAZY), name);
+}
+
+static void note_call(const char *name)
+{
+    calls++;
+    const char *wanted = name_to_hold;
+    if (wanted && !strcmp(wanted, name) && atomic_compare_exchange_strong(&name_to_hold, &wanted, NULL))
+        for (is_holding = 1; is_holding;)
+            usleep(1000);
+}
+
+__attribute__((destructor)) static void report(void)
+{
+    FILE *file = getenv("DRIVER_CALLS_FILE") && calls ? fopen(getenv("DRIVER_CALLS_FILE"), "w") : NULL;
+    if (file) {
+        fprintf(file, "%lu\n", (unsigned long)calls);
+        fclose(file);
+    }
+}
+
+#define FORWARD(name)                                                                                                 \
+    int name(word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, word k)                  \
+    {                                                                                                                 \
+        static driver_function *_Atomic real;                                                                         \
+        if (!real)                                                                                                    \
+            real = in_real_driver(#name);                                                                             \
+        note_call(#name);                                                                                             \
+        return real(a, b, c, d, e, f, g, h, i, j, k);                                                                 \
+    }
+#define CALL(base, suffix, since, parameters) FORWARD(base##suffix)
+#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments) FORWARD(base##suffix) FORWARD(base##suffix##_ptsz)
+#include "cuda_calls.h"
