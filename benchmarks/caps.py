@@ -66,6 +66,7 @@ def beside_three(job, is_limited=True):
 
 JOB_CASES = [
     *([Job(cores, kernel_us)] for kernel_us in (20, 1000, 50_000) for cores in CAPS),
+    *([Job(cores, 40_000, "uneven")] for cores in CAPS),
     *([Job(cores, 200, "graph")] for cores in CAPS),
     *([Job(cores, 1000, processes=3)] for cores in CAPS),
     # Uncapped, this job leaves the GPU idle between kernels. Its cap is a share of the GPU, not of its own throughput.
@@ -74,8 +75,9 @@ JOB_CASES = [
     [Job(30, 50_000), Job(70, 20)],
     [Job(30, 1000, "sync"), Job(50, 1000)],
     [Job(30, 200, "sync"), Job(70, 1000)],
+    [Job(70, 1000, expected=50), Job(70, 1000, expected=50)],
     [Job(30, 1000), Job(0, 1000, expected=70)],
-    *(beside_three(Job(cores, kernel_us)) for kernel_us in (1000, 50_000) for cores in (20, 70)),
+    *(beside_three(Job(cores, kernel_us)) for kernel_us in (1000, 10_000, 50_000) for cores in (20, 70)),
     beside_three(Job(70, 1000, "sync")),
     beside_three(Job(20, 1000), is_limited=False),
     [Job(30, 1000, policy="burst", expected=100)],

@@ -2,7 +2,8 @@
  *
  *   load total                         the device's MiB, as CUDA reports it
  *   load rate LOOPS SECONDS START MODE launches finished per second, from START (seconds since 1970) on. MODE is
- *                                      stream, graph (of ten kernels), or sync (wait after every launch)
+ *                                      stream, graph (of ten kernels), sync (wait after every launch), or uneven
+ *                                      (kernels of up to twice LOOPS, counted by their length)
  *   load rank LOOPS STEPS START MODE FILE RANK RANKS DEVICE
  *                                      steps per second of one rank. A step is a kernel and a collective, launched
  *                                      singly (stream), singly with a wait after them (sync), or as a graph. The
@@ -144,6 +145,19 @@ static double step_rate(unsigned steps, double start, const char *mode, const ch
     return steps * 1e9 / (double)(now_ns() - began);
 }
 
+static double uneven_rate(double seconds, double start)
+{
+    wait_until(start);
+    uint64_t began = now_ns(), mean = loops, done = 0;
+    for (uint64_t count = 0; now_ns() - began < (uint64_t)(seconds * 1e9); count++) {
+        loops = 1 + scramble(count) % (2 * mean);
+        launch();
+        CHECK(cuStreamSynchronize(stream));
+        done += loops;
+    }
+    return (double)done / (double)mean * 1e9 / (double)(now_ns() - began);
+}
+
 static double seconds_behind_gate(void)
 {
     CUdeviceptr address;
@@ -178,7 +192,8 @@ int main(int count, char **arguments)
         printf("%zu\n", total_bytes >> 20);
     } else if (!strcmp(what, "rate") && count == 6) {
         loops = strtoull(arguments[2], NULL, 10);
-        printf("%f\n", rate(atof(arguments[3]), atof(arguments[4]), arguments[5]));
+        double seconds = atof(arguments[3]), start = atof(arguments[4]);
+        printf("%f\n", strcmp(arguments[5], "uneven") ? rate(seconds, start, arguments[5]) : uneven_rate(seconds, start));
     } else if (is_rank) {
         loops = strtoull(arguments[2], NULL, 10);
         rank = (unsigned)atoi(arguments[7]);

@@ -48,7 +48,7 @@ struct stream {
 /* The time for which a process has had work, and none of it has finished. */
 struct stall {
     uint64_t since;      /* 0 while there is no work */
-    uint64_t charged_ns;
+    uint64_t used_ns, charged_ns;
     uint64_t opened_at;  /* when launches were last let in, in case the work waits for them */
     unsigned openings, admissions_left;
     bool is_blocked;     /* NVML shows the GPU idle, so the work isn't running */
@@ -70,7 +70,8 @@ struct meter {
     uint64_t launch_ns;           /* recent device time for a launch */
     uint64_t used_ns, finished;   /* since that was last updated */
     uint64_t total_used_ns;
-    uint64_t launched_at, active_at; /* the second also counts work that is unfinished, and launches that wait */
+    uint64_t worked_at;           /* when a launch was last made or finished */
+    uint64_t active_at;           /* the same, or was unfinished or held back */
     unsigned waiting;             /* threads whose launches are held back */
     uint64_t stop_at, resume_at;  /* 0 unless the job has run out of credit */
     uint64_t yield_until;         /* a neighbour's claim */

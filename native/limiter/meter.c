@@ -18,9 +18,9 @@
 
 #define TICK_NS MS
 #define SLOW_TICK_NS (20 * MS)        /* while launches only wait for credit */
-#define LINGER_NS (1500 * US)         /* a gap between launches that still counts as wanting the GPU */
+#define LINGER_NS (1500 * US)         /* a gap in its work that still counts as wanting the GPU */
 #define AWAKE_NS (4 * MS)
-#define CLAIM_NS (10 * MS)            /* how long a claim lasts if it isn't renewed */
+#define CLAIM_NS (25 * MS)            /* how long a claim lasts if it isn't renewed */
 #define BEHIND_NS (200 * MS)          /* more credit than waiting for a resume instant can bring */
 #define CATCHING_UP_BANK_NS (3 * SECOND) /* for the time lost to a neighbour's long kernels */
 #define IDLE_CHECK_AFTER_NS (600 * MS)   /* NVML's figure for the GPU is this much behind at most */
@@ -66,7 +66,7 @@ static uint64_t priority_of(const struct meter *meter, uint64_t now)
 static struct report report_of(struct meter *meter, uint64_t elapsed_ns, uint64_t now)
 {
     bool is_busy = meter->stall.since && !meter->stall.is_blocked;
-    bool wants_gpu = !meter->stall.is_blocked && (is_busy || meter->waiting || now < meter->launched_at + LINGER_NS);
+    bool wants_gpu = !meter->stall.is_blocked && (is_busy || meter->waiting || now < meter->worked_at + LINGER_NS);
     follow(&meter->demand_now, is_busy || meter->waiting, elapsed_ns, 10 * MS);
     follow(&meter->demand_lately, is_busy || meter->waiting, elapsed_ns, 200 * MS);
     if (wants_gpu)
@@ -160,14 +160,16 @@ static enum pace tick(struct meter *meter, uint64_t elapsed_ns)
     meter->yield_until = census.yield_until;
     meter->total_used_ns += share.used_ns;
     uint64_t cost_ns = cost_of_look(report, &census, share, elapsed_ns);
-    if (stalled_since && meter->stall.since == stalled_since)
+    if (stalled_since && meter->stall.since == stalled_since) {
+        meter->stall.used_ns += share.used_ns;
         meter->stall.charged_ns += cost_ns;
+    }
     if (is_capped(meter->slice))
         charge_job(meter, report, &census, share, cost_ns, now);
     update_launch_time(meter, share.used_ns);
     check_for_idle_gpu(meter, now);
 
-    if (report.is_busy || meter->stall.since || now < meter->launched_at + AWAKE_NS)
+    if (report.is_busy || meter->stall.since || now < meter->worked_at + AWAKE_NS)
         return FAST;
     if (meter->waiting)
         return throttled_until(meter, now) ? SLOW : FAST;

@@ -9,7 +9,7 @@
  */
 #include "compute.h"
 
-#define SHORTEST_NS (8 * MS)        /* beyond the usual, for a stall to be judged at all */
+#define SHORTEST_NS (6 * MS)        /* beyond the usual, for a stall to be judged at all */
 #define EARLY_NS (2 * MS)           /* how far a peer's clock may be ahead */
 #define LATE_NS (6 * MS)            /* and how long it may take to wake, launch and be seen */
 #define GATE_NS (100 * MS)          /* for a program to make its launches and open its gate */
@@ -87,7 +87,9 @@ static uint64_t judge(struct meter *meter, uint64_t usual, uint64_t now)
     uint64_t since = meter->stall.since, stall_ns = now - since;
     uint64_t last_instant = resume_instant_before(now + EARLY_NS);
     bool could_be_a_wait = meter->stall.opened_at || last_instant > since + LATE_NS;
-    if (!could_be_a_wait || meter->stall.charged_ns < SHORTEST_NS / 2 || stall_ns < usual + SHORTEST_NS)
+    /* In device time, since a kernel that neighbours have slowed may also end in step with the timetable. */
+    bool is_unusual = meter->stall.used_ns >= usual + SHORTEST_NS;
+    if (!could_be_a_wait || !is_unusual)
         return stall_ns;
 
     uint64_t released = released_at(meter, usual, now);
@@ -123,7 +125,7 @@ static uint64_t judge(struct meter *meter, uint64_t usual, uint64_t now)
 
 void note_launch(struct meter *meter, uint64_t now)
 {
-    meter->launched_at = meter->active_at = now;
+    meter->worked_at = meter->active_at = now;
     if (!meter->stall.since)
         meter->stall.since = now;
 }
@@ -131,7 +133,7 @@ void note_launch(struct meter *meter, uint64_t now)
 void note_progress(struct meter *meter, uint64_t launches, const void *kernel, uint64_t now)
 {
     meter->finished += launches;
-    meter->active_at = now;
+    meter->worked_at = meter->active_at = now;
     if (meter->stall.since && now > meter->stall.since && is_capped(meter->slice)) {
         /* Marks cover several launches only while all are brief. */
         uint64_t took_ns = judge(meter, launches == 1 ? usual_ns(kernel) : 0, now);
@@ -149,8 +151,8 @@ void note_idle_gpu(struct meter *meter, bool is_idle)
     if (stall->is_blocked && is_capped(meter->slice) && stall->charged_ns) {
         refund_time(meter, stall->charged_ns, 0, stall->since);
         meter->used_ns -= least(meter->used_ns, stall->charged_ns);
-        meter->total_used_ns -= least(meter->total_used_ns, stall->charged_ns);
-        stall->charged_ns = 0;
+        meter->total_used_ns -= least(meter->total_used_ns, stall->used_ns);
+        stall->used_ns = stall->charged_ns = 0;
     }
 }
 
