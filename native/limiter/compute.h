@@ -60,7 +60,7 @@ struct stall_history {
     uint64_t lateness_ns;   /* how long after a resume instant the last unexplained stall ended */
     uint64_t longest_ns;    /* of the recent stalls that were taken for kernels */
     uint64_t on_trust_ns;   /* refunded on the evidence of one stall alone */
-    uint64_t waited_at;     /* when one was last found to be a wait for peers */
+    uint64_t waited_at;     /* when one was last found to be a wait for peers, beyond doubt */
     int evidence;           /* that the process has peers */
 };
 
@@ -77,6 +77,7 @@ struct meter {
     uint64_t yield_until;         /* a neighbour's claim */
     uint64_t short_at;            /* when it last claimed the GPU, or was throttled */
     double demand_now, demand_lately; /* the part of the last 10 and 200 ms in which it wanted the GPU */
+    uint64_t overlap_ns;          /* for how long it and others have had work at once */
     uint64_t checked_idle_at;
     struct stall stall;
     struct stall_history history;

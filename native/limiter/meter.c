@@ -21,6 +21,7 @@
 #define LINGER_NS (1500 * US)         /* a gap in its work that still counts as wanting the GPU */
 #define AWAKE_NS (4 * MS)
 #define CLAIM_NS (25 * MS)            /* how long a claim lasts if it isn't renewed */
+#define HANDOVER_NS (10 * MS)         /* for the work that a neighbour has queued to finish, unless its kernels are long */
 #define BEHIND_NS (200 * MS)          /* more credit than waiting for a resume instant can bring */
 #define CATCHING_UP_BANK_NS (3 * SECOND) /* for the time lost to a neighbour's long kernels */
 #define IDLE_CHECK_AFTER_NS (600 * MS)   /* NVML's figure for the GPU is this much behind at most */
@@ -91,7 +92,8 @@ static struct report report_of(struct meter *meter, uint64_t elapsed_ns, uint64_
 }
 
 /* What a look costs the job. That is what it used, but for two cases in which others make way for it. */
-static uint64_t cost_of_look(struct report report, const struct census *census, struct share share, uint64_t elapsed_ns)
+static uint64_t cost_of_look(const struct meter *meter, struct report report, const struct census *census,
+                             struct share share, uint64_t elapsed_ns)
 {
     if (census->has_rival || share.has_outsiders)
         return share.used_ns;
@@ -99,7 +101,8 @@ static uint64_t cost_of_look(struct report report, const struct census *census, 
     if (report.claim_until && !report.is_busy && !census->busy && census->other_job_yields)
         return elapsed_ns;
     /* While a neighbour's last kernels slow a rank, its peers spin. All pay alike, so that all stop together. */
-    if (report.is_busy && report.priority == RANKS_PRIORITY && census->other_job)
+    bool is_handing_over = census->other_job && meter->overlap_ns && meter->overlap_ns < HANDOVER_NS;
+    if (is_handing_over && report.priority == RANKS_PRIORITY)
         return elapsed_ns;
     return share.used_ns;
 }
@@ -159,7 +162,8 @@ static enum pace tick(struct meter *meter, uint64_t elapsed_ns)
 
     meter->yield_until = census.yield_until;
     meter->total_used_ns += share.used_ns;
-    uint64_t cost_ns = cost_of_look(report, &census, share, elapsed_ns);
+    meter->overlap_ns = report.is_busy && census.busy ? meter->overlap_ns + elapsed_ns : 0;
+    uint64_t cost_ns = cost_of_look(meter, report, &census, share, elapsed_ns);
     if (stalled_since && meter->stall.since == stalled_since) {
         meter->stall.used_ns += share.used_ns;
         meter->stall.charged_ns += cost_ns;

@@ -111,7 +111,6 @@ static uint64_t judge(struct meter *meter, uint64_t usual, uint64_t now)
     /* A wait that isn't refunded causes a longer one. So the first is taken on trust, and charged after all if the
      * next turns out to be a kernel. */
     if (released && stall_ns > history->longest_ns * 3 / 2) {
-        history->waited_at = now;
         history->on_trust_ns = refund_until(meter, released, now);
         return now - released;
     }
