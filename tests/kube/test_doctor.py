@@ -4,9 +4,17 @@ import asyncio
 import json
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 
-from aliquot.kube.doctor.cluster import _check_webhook, check_nodes, check_version
+from aliquot.kube import manifests
+from aliquot.kube.doctor.cluster import (
+    _check_policy,
+    _check_runtime_classes,
+    _check_webhook,
+    check_nodes,
+    check_version,
+)
 from aliquot.kube.doctor.node import OLDEST_ASCEND, OLDEST_NVIDIA, check_driver, check_runtime
 from aliquot.kube.live import Snapshot
 from aliquot.kube.nodes import NodeObject
@@ -101,3 +109,27 @@ def test_the_webhook_is_not_expected_in_a_namespace_that_is_left_to_hami(labels,
         get=lambda *_: asyncio.sleep(0, {"metadata": {"labels": labels}}),
     )
     assert asyncio.run(_check_webhook(api, READER.config, "default")).status == status
+
+
+def listing(objects):
+    """An API server that lists the bindings among these objects, or the others."""
+
+    async def get(path, shape, query):
+        items = [each for each in objects if each["kind"].endswith("Binding") == path.endswith("bindings")]
+        return msgspec.json.decode(json.dumps({"metadata": {}, "items": items}), type=shape)
+
+    return SimpleNamespace(get=get)
+
+
+def test_a_policy_that_lets_cdi_annotations_through_is_not_in_force():
+    objects = manifests.policies("ours")
+    assert asyncio.run(_check_policy(listing(objects))).status == "ok"
+    rules = objects[0]["spec"]["validations"]
+    rules[:] = [rule for rule in rules if "cdi.k8s.io" not in rule["expression"]]
+    assert asyncio.run(_check_policy(listing(objects))).status == "failed"
+
+
+def test_having_no_runtime_class_is_not_ok_for_a_gpu_node_that_nobody_has_looked_at():
+    nodes = [node_object("a", "nvidia")]
+    snapshot = Snapshot(nodes, [], World(*nodes).bookings.fleet)
+    assert asyncio.run(_check_runtime_classes(listing([]), READER.config, snapshot)).status == "warning"
