@@ -8,6 +8,7 @@
  *                                      steps per second of one rank. A step is a kernel and a collective, launched
  *                                      singly (stream), singly with a wait after them (sync), or as a graph. The
  *                                      ranks meet in FILE.
+ *   load repeat LOOPS COUNT            seconds for that many launches to finish
  *   load gate                          seconds to make 50 launches behind a stream that is blocked meanwhile
  *   load launch | empty | alloc        nanoseconds per launch, empty library call, or allocation and free
  *   load idle                          nothing: it holds memory, and runs a 30 ms kernel every 0.5 s until killed
@@ -199,6 +200,13 @@ int main(int count, char **arguments)
         rank = (unsigned)atoi(arguments[7]);
         ranks = (unsigned)atoi(arguments[8]);
         printf("%f\n", step_rate((unsigned)atoi(arguments[3]), atof(arguments[4]), arguments[5], arguments[6]));
+    } else if (!strcmp(what, "repeat") && count == 4) {
+        loops = strtoull(arguments[2], NULL, 10);
+        uint64_t began = now_ns();
+        for (int left = atoi(arguments[3]); left > 0; left--)
+            launch();
+        CHECK(cuStreamSynchronize(stream));
+        printf("%f\n", (double)(now_ns() - began) / 1e9);
     } else if (!strcmp(what, "gate")) {
         printf("%f\n", seconds_behind_gate());
     } else if (!strcmp(what, "idle")) {

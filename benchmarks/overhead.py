@@ -4,13 +4,19 @@ python -m benchmarks.overhead [--peer PATH]. Exits 1 if a target is missed.
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+from aliquot.sim import Machine
 from benchmarks.harness import Bench
+from tests.limiter.counting import counting_driver
+
+CAP = 70
+BRIEF_KERNEL_US = 20
 
 
 def seconds(action):
@@ -24,6 +30,29 @@ def interleaved(measures, rounds, summary):
     return dict(zip(measures, map(summary, zip(*results, strict=True)), strict=True))
 
 
+def added_driver_calls(bench, limiter, counting):
+    """For each launch of a stream of brief kernels under a cap, and the share of the GPU that the stream then gets."""
+    per_second = bench.result(bench.start(bench.job(), "rate", 10**7, 1, 0, "stream"))
+    loops = round(BRIEF_KERNEL_US * per_second * 10)
+    calls_file = bench.folder / "calls"
+
+    def launches_and_calls(job, launches):
+        job |= counting | {"DRIVER_CALLS_FILE": str(calls_file)}
+        took_s = bench.result(bench.start(job, "repeat", loops, launches))
+        return took_s, int(calls_file.read_text())
+
+    launches = 100_000
+    _, for_starting = launches_and_calls(bench.job(limiter, CAP), 1)
+    took_s, calls = launches_and_calls(bench.job(limiter, CAP), 1 + launches)
+    return (calls - for_starting) / launches - 1, 100 * launches * BRIEF_KERNEL_US / 1e6 / took_s
+
+
+def print_rows(title, names, rows):
+    print(f"{title:32}" + "".join(f"{name:>12}" for name in names))
+    for label, row in rows.items():
+        print(f"{label:32}" + "".join(f"{value:12.2f}" for value in row.values()))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", help="another limiter library, by path")
@@ -33,8 +62,8 @@ def main():
     for limiter in filter(None, limiters.values()):
         bench.check_in_force(limiter)
 
-    def load(limiter, what):
-        return lambda: bench.result(bench.start(bench.job(limiter), what))
+    def load(limiter, what, cores=0):
+        return lambda: bench.result(bench.start(bench.job(limiter, cores), what))
 
     def start_up(limiter):
         job = bench.job(limiter)
@@ -49,14 +78,26 @@ def main():
             {name: lambda x=limiter: start_up(x) for name, limiter in limiters.items()}, 21, statistics.median
         ),
     }
-    print(f"{'With no compute cap':24}" + "".join(f"{name:>12}" for name in limiters))
-    for label, row in rows.items():
-        print(f"{label:24}" + "".join(f"{value:12.1f}" for value in row.values()))
+    print_rows("With no compute cap", limiters, rows)
+
+    # A simulated driver finds its machine beside the link by which it was loaded.
+    driver = Machine.current().libraries / "libcuda.so.1" if bench.is_simulated else bench.driver
+    counting = counting_driver(bench.folder, driver, os.environ)
+    streams = {name: added_driver_calls(bench, limiter, counting) for name, limiter in limiters.items()}
+    capped_rows = {
+        "launch, ns": interleaved({name: load(limiter, "launch", CAP) for name, limiter in limiters.items()}, 5, min),
+        f"{BRIEF_KERNEL_US} us kernels: calls added": {name: calls for name, (calls, _) in streams.items()},
+        f"{BRIEF_KERNEL_US} us kernels: % of the GPU": {name: percent for name, (_, percent) in streams.items()},
+    }
+    print()
+    print_rows(f"With a cap of {CAP}", limiters, capped_rows)
+    added_calls = streams["aliquot"][0]
+    print(f"\nUnder a cap, a launch gains {added_calls:.2f} driver calls (fewer than 1).", end="")
 
     empty_ns = min(load(None, "empty")() for _ in range(5))
     added_ns = rows["launch, ns"]["aliquot"] - rows["launch, ns"]["none"]
     print(
-        f"\nA launch gains {added_ns:.1f} ns: {added_ns / empty_ns:.1f} empty calls of {empty_ns:.1f} ns (at most 5)."
+        f"\nWith none it gains {added_ns:.1f} ns: {added_ns / empty_ns:.1f} empty calls of {empty_ns:.1f} ns (at most 5)."
     )
 
     script = Path(sys.executable).with_name("aliquot")
@@ -77,7 +118,7 @@ def main():
     )
     print(f"With --cores 30 it takes {ratios['slice']:.1f} times.")
     slower = any(row["aliquot"] > row.get("peer", row["aliquot"]) for row in rows.values())
-    sys.exit(added_ns > 5 * empty_ns or max(ratios.values()) > 15 or slower)
+    sys.exit(added_ns > 5 * empty_ns or max(ratios.values()) > 15 or slower or added_calls >= 1)
 
 
 if __name__ == "__main__":

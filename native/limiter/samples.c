@@ -12,6 +12,7 @@
 
 #define POLL_NS (100 * MS)
 #define PERIOD_NS (SECOND / 6)       /* about what drivers use */
+#define LAG_NS (300 * MS)            /* from the middle of a period until we have read its sample */
 #define EXACT_MEMORY_NS (600 * MS)   /* how late a sample may come */
 #define HISTORY_STEP_NS (4 * MS)
 enum { HISTORY = 512, MAX_SAMPLES = 2048, SATURATED_PERCENT = 90 };
@@ -20,6 +21,7 @@ enum { HISTORY = 512, MAX_SAMPLES = 2048, SATURATED_PERCENT = 90 };
 struct totals {
     uint64_t at;
     double alone_ns, shared_ns;
+    double busy_ns; /* before any division */
 };
 
 static struct view {
@@ -32,6 +34,7 @@ static struct view {
         uint64_t at;
     } others[MAX_NEIGHBOURS];
     unsigned outsiders;
+    double overcharged_ns;                      /* before they were seen, and not yet made good */
     bool is_saturated;                          /* in the newest sample, somebody had the GPU all the time */
     double error_ns, variance, shared_ns;       /* fading sums over the sampled periods */
     double sampled_alone_ns, alone_ns;          /* the same, over those in which nobody else had work */
@@ -54,6 +57,7 @@ static struct totals totals_at(const struct view *view, uint64_t when)
             double part = (double)(when - earlier.at) / (double)(later.at - earlier.at);
             earlier.alone_ns += part * (later.alone_ns - earlier.alone_ns);
             earlier.shared_ns += part * (later.shared_ns - earlier.shared_ns);
+            earlier.busy_ns += part * (later.busy_ns - earlier.busy_ns);
             return earlier;
         }
         later = earlier;
@@ -171,6 +175,14 @@ static void compare(struct view *view, struct reading reading, uint64_t from, ui
     view->factor = 1 + believed_ns / view->shared_ns;
 }
 
+/* A newly seen outsider had been at work for a while: for as long as a sample takes, and a lottery to draw it. */
+static void make_up_for_late_news(struct view *view, unsigned known_before, uint64_t now)
+{
+    uint64_t unseen_ns = LAG_NS + (view->is_exact ? 0 : view->outsiders * PERIOD_NS);
+    double busy_ns = view->totals.busy_ns - totals_at(view, now - least(now, unseen_ns)).busy_ns;
+    view->overcharged_ns += busy_ns / (1 + known_before) - busy_ns / (1 + view->outsiders);
+}
+
 static void poll_nvml(struct view *view, const struct slice *slice, const struct census *census, uint64_t now)
 {
     uint64_t wall_us = clock_ns(CLOCK_REALTIME) / US;
@@ -178,11 +190,14 @@ static void poll_nvml(struct view *view, const struct slice *slice, const struct
     uint64_t previous_us = view->sampled_us <= wall_us ? view->sampled_us : 0;
     uint64_t after_us = most(previous_us, wall_us - SAMPLE_MEMORY_NS / US);
     struct reading reading = read_since(view, slice, after_us, wall_us, now);
+    unsigned known_before = view->outsiders;
     view->outsiders = count_outsiders(view, census, now);
     if (!reading.newest_us)
         return;
     view->sampled_us = reading.newest_us;
     view->is_saturated = reading.total_percent >= SATURATED_PERCENT;
+    if (view->is_saturated && view->outsiders > known_before)
+        make_up_for_late_news(view, known_before, now);
     if (after_us == previous_us && host_pid()) {
         uint64_t from = now - least(now, (wall_us - previous_us) * US);
         compare(view, reading, from, from + (reading.newest_us - previous_us) * US);
@@ -205,6 +220,7 @@ struct share share_of(const struct slice *slice, uint64_t busy_ns, bool has_brie
     unsigned sharers = 1 + census->busy + (view->is_saturated ? view->outsiders : 0);
     double used_ns = (double)busy_ns / sharers;
     view->totals.at = now;
+    view->totals.busy_ns += (double)busy_ns;
     if (census->busy || view->outsiders) {
         view->totals.shared_ns += used_ns;
         used_ns *= view->factor > 0 ? view->factor : 0;
@@ -213,6 +229,9 @@ struct share share_of(const struct slice *slice, uint64_t busy_ns, bool has_brie
         view->totals.alone_ns += used_ns;
         used_ns *= has_brief_kernels ? factor_for_brief_kernels(view) : 1;
     }
+    double made_good_ns = used_ns < view->overcharged_ns ? used_ns : view->overcharged_ns;
+    view->overcharged_ns -= made_good_ns;
+    used_ns -= made_good_ns;
     remember_totals(view);
     if (now >= view->polled_at + POLL_NS) {
         view->polled_at = now;
