@@ -15,7 +15,12 @@ import pytest
 import yaml
 
 from aliquot.kube import certificates
+from aliquot.kube.device_hold import HOLD_ANNOTATION
+from aliquot.model.device import CORDON_ANNOTATION
 from aliquot.model.native import LIMITER
+from aliquot.selftest.names import CHECKS
+from aliquot.selftest.recording.file import parse_recording
+from aliquot.selftest.recording.rows import BusyProcesses
 from tests.cluster import chart_images, cuda_pod, images, nvidia_toolkit, services
 from tests.cluster.cluster import PODS
 from tests.cluster.control_plane import RefusedError, kubectl, write_json
@@ -43,6 +48,7 @@ def simulated_drivers(machine):
     for folder, name in ((nvidia, "libnvidia-ml.so.1"), (ascend, "libdcmi.so")):
         folder.mkdir(parents=True)
         shutil.copy(machine.libraries / name, folder)
+    shutil.copy(machine.libraries / "libcuda.so.1", nvidia)
     (ascend / "machine").symlink_to("/drivers/nvidia/machine")
     mounted = {
         "extraVolumes": [{"name": "machine", "hostPath": {"path": str(machine.libraries / "machine")}}],
@@ -156,6 +162,39 @@ def test_doctor_and_status_find_the_charts_settings(release, jobs):
     command = re.search(r"AGENT_POD (-- .*)", helm("get", "notes", "aliquot"))[1].split()
     said = kubectl("exec", "-n", NAMESPACE, own_pods(release)["agent"]["metadata"]["name"], *command)
     assert re.search(r"ok +Ascend driver", said)
+
+
+def test_the_selftest_runs_in_the_agents_pod_on_the_devices_that_no_pod_has(release, jobs):
+    agent = own_pods(release)["agent"]["metadata"]["name"]
+    command = re.search(r"AGENT_POD (-- aliquot selftest .*)", helm("get", "notes", "aliquot"))[1].split()
+    command += ["--json", "--duration=30s", "--out=/tmp/driver.jsonl"]
+    # Not the parts that take long. This one has four CUDA processes at once, which is the most that any has.
+    command += [f"--only={name}" for name in (*CHECKS, "samples")]
+    admin = f"--kubeconfig={WORK}/admin.kubeconfig"
+    result = subprocess.run(
+        ["kubectl", admin, "exec", "-n", NAMESPACE, agent, *command], capture_output=True, text=True
+    )
+    assert result.stdout, result.stderr
+    checks = {check["name"]: check for check in json.loads(result.stdout)["checks"]}
+
+    (granted,) = release.grant("gpu-job")
+    assert f"testing GPU {1 - granted['index']}: " in result.stderr
+    assert [checks[name]["status"] for name in ("memory-limit", "memory-figures", "ascend-discovery")] == ["pass"] * 3
+    # Side by side they are too noisy to pass in so short a run, but they must not fail.
+    assert checks["compute-figures"]["status"] == "skip", checks["compute-figures"]
+    assert re.search(r"% idle; .* side by side, .* as the exporter reads them", checks["compute-figures"]["detail"])
+    # On a busy machine a job can fall short of its cap, and then its check fails.
+    shares = re.findall(r"cap (\d+) got ([\d.]+)%", result.stdout)
+    assert [int(cap) / 2 < float(share) < int(cap) + 5 for cap, share in shares] == [True] * 4, shares
+    assert "it is granted to pod default/guide-910b" in checks["ascend-templates"]["detail"]
+    assert "an Ascend310P took 7 vir01" in checks["ascend-templates"]["detail"]
+
+    recording = parse_recording(kubectl("exec", "-n", NAMESPACE, agent, "--", "cat", "/tmp/driver.jsonl").encode())
+    four = recording.all(BusyProcesses)[-1]
+    assert len({*four.own_pids, *four.listed_pids} - {None}) == 8  # NVML's ids are the host's.
+    assert not {CORDON_ANNOTATION, HOLD_ANNOTATION} & release.node()["metadata"]["annotations"].keys()
+    assert own_pods(release)["agent"]["status"]["containerStatuses"][0]["restartCount"] == 0
+    assert running_jobs(release) == jobs
 
 
 def test_the_exporter_names_both_vendors_slices(release, jobs):
