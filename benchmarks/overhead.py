@@ -92,13 +92,12 @@ def main():
     print()
     print_rows(f"With a cap of {CAP}", limiters, capped_rows)
     added_calls = streams["aliquot"][0]
-    print(f"\nUnder a cap, a launch gains {added_calls:.2f} driver calls (fewer than 1).", end="")
+    print(f"\nUnder a cap, a launch gains {added_calls:.2f} driver calls (fewer than 1).")
 
     empty_ns = min(load(None, "empty")() for _ in range(5))
     added_ns = rows["launch, ns"]["aliquot"] - rows["launch, ns"]["none"]
-    print(
-        f"\nWith none it gains {added_ns:.1f} ns: {added_ns / empty_ns:.1f} empty calls of {empty_ns:.1f} ns (at most 5)."
-    )
+    empty_calls = f"{added_ns / empty_ns:.1f} empty calls of {empty_ns:.1f} ns"
+    print(f"With none it gains {added_ns:.1f} ns: {empty_calls} (at most 5).")
 
     script = Path(sys.executable).with_name("aliquot")
     run = [script, "run"] if script.exists() else [sys.executable, "-m", "aliquot", "run"]

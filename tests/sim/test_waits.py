@@ -1,10 +1,13 @@
 """Work that waits for the host or for peers, and the two models of NVML's utilisation samples."""
 
 import json
+import subprocess
 
 import pytest
 
 from tests.lab import python
+from tests.monitor.test_load import from_wheel
+from tests.ranks import MEET_PTX
 
 UTILISATION = """
     import os, time, pynvml
@@ -67,3 +70,11 @@ def test_one_period_of_two_busy_processes(lab, model, percents):
     tell([sample.smUtil for sample in samples])
     """
     assert json.loads(lab.spawn(python(UTILISATION + script)).finish()[0]) == pytest.approx(percents, abs=1)
+
+
+def test_nvidias_assembler_takes_the_collective(tmp_path):
+    """The benchmarks run it on real GPUs too."""
+    (tmp_path / "meet.ptx").write_bytes(MEET_PTX)
+    command = [from_wheel("nvidia-cuda-nvcc-cu12", "ptxas"), "-Werror", "-arch", "sm_80", "meet.ptx"]
+    assembled = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (assembled.returncode, assembled.stderr) == (0, "")
