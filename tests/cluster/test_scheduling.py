@@ -47,16 +47,17 @@ def test_the_only_node_with_room_among_200_is_found(cluster):
 def test_preferred_affinity_outweighs_packing(cluster):
     cluster.add_nodes([node("a", zone="a"), node("b", zone="b"), node("c", zone="c")])
 
-    def prefer(name, zone, memory_mib):
+    def prefer(name, zone, memory_mib, cores):
         term = {"weight": 1, "preference": {"matchExpressions": [{"key": "zone", "operator": "In", "values": [zone]}]}}
         affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}}
-        cluster.create(name, gpu(mem=memory_mib), nodeSelector=FAKE, affinity=affinity)
+        cluster.create(name, gpu(mem=memory_mib, cores=cores), nodeSelector=FAKE, affinity=affinity)
         return cluster.bound(name)
 
-    assert prefer("first", "a", 2000) == "a"
-    assert prefer("second", "c", 20000) == "c"
+    assert prefer("first", "a", 4576, 20) == "a"
+    assert prefer("second", "c", 20000, 80) == "c"
     # Its preferred node is full, so the policy breaks the tie between the others.
-    assert prefer("third", "c", 20000) == "a"
+    # It fills node a exactly. A looser fit would turn on what the policy has learnt from earlier tests' pods.
+    assert prefer("third", "c", 20000, 80) == "a"
 
 
 def test_spread_constraints_count_and_racing_binds_never_overcommit(cluster):
