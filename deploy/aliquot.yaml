@@ -482,10 +482,12 @@ spec:
                   break
                 done
                 for folder; do
-                  for file in "/host$folder"/libdcgm*.so*; do
+                  for file in "/host$folder"/libdcgm*.so* "/host$folder"/libnvperf*.so*; do
                     [ ! -e "$file" ] || ln -sf "$file" /drivers/nvidia/
                   done
                 done
+                # DCGM profiles older GPUs through this. NVIDIA's own exporter gives it the second name too.
+                [ ! -e /drivers/nvidia/libnvperf_dcgm_host.so ] || ln -sf libnvperf_dcgm_host.so /drivers/nvidia/libnvperf_host.so
                 if [ -d "/host$ascend/lib64" ]; then
                   ln -sfn "/host$ascend" /usr/local/Ascend/driver
                   found="${found}Ascend's in $ascend."
@@ -657,10 +659,12 @@ spec:
                   break
                 done
                 for folder; do
-                  for file in "/host$folder"/libdcgm*.so*; do
+                  for file in "/host$folder"/libdcgm*.so* "/host$folder"/libnvperf*.so*; do
                     [ ! -e "$file" ] || ln -sf "$file" /drivers/nvidia/
                   done
                 done
+                # DCGM profiles older GPUs through this. NVIDIA's own exporter gives it the second name too.
+                [ ! -e /drivers/nvidia/libnvperf_dcgm_host.so ] || ln -sf libnvperf_dcgm_host.so /drivers/nvidia/libnvperf_host.so
                 if [ -d "/host$ascend/lib64" ]; then
                   ln -sfn "/host$ascend" /usr/local/Ascend/driver
                   found="${found}Ascend's in $ascend."
@@ -910,6 +914,8 @@ metadata:
     app.kubernetes.io/instance: aliquot
     app.kubernetes.io/name: aliquot
     app.kubernetes.io/version: 0.1.0
+  annotations:
+    admissions.enforcer/disabled: "true"
 webhooks:
   - admissionReviewVersions:
     - v1

@@ -29,7 +29,7 @@ nodes:
 # Paths on the nodes.
 drivers:
   ascendDir: /usr/local/Ascend/driver
-  nvidiaLibraryDirs:  # The first that holds libnvidia-ml.so.1 is used.
+  nvidiaLibraryDirs:  # The first that holds libnvidia-ml.so.1 is used, and DCGM's libraries from any.
     - /run/nvidia/driver/usr/lib/x86_64-linux-gnu
     - /run/nvidia/driver/usr/lib/aarch64-linux-gnu
     - /run/nvidia/driver/usr/lib64

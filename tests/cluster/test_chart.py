@@ -14,6 +14,7 @@ from tests.helpers import ROOT
 
 CHART = ROOT / "deploy/chart"
 WORKLOADS = ("Deployment", "DaemonSet", "Pod")
+AKS_KEEPS_OFF = {"admissions.enforcer/disabled": "true"}
 CHIP = {"chipName": "910X", "commonWord": "X", "memoryAllocatable": 1000, "aiCore": 4}
 RENAMED = {
     "nvidia": {"resourceCountName": "example.com/GPU", "resourcePriorityName": "example.com/priority"},
@@ -22,8 +23,9 @@ RENAMED = {
 }
 
 
-def template(values, namespace="ours", kubernetes="1.34.3"):
+def template(values, namespace="ours", kubernetes="1.34.3", apis=()):
     command = ["helm", "template", "a", CHART, f"--namespace={namespace}", f"--kube-version={kubernetes}", "-f", "-"]
+    command += [f"--api-versions={api}" for api in apis]
     return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
 
 
@@ -62,6 +64,8 @@ def test_admission_and_rights_equal_those_of_aliquot_manifest(namespace, config)
 
     expected = manifests.webhooks(settings, namespace, "", b"")
     assert comparable(chart["MutatingWebhookConfiguration", "aliquot"]) == comparable(expected)
+    for webhooks in (chart["MutatingWebhookConfiguration", "aliquot"], expected):
+        assert webhooks["metadata"]["annotations"] == AKS_KEEPS_OFF
 
 
 def test_sharing_and_monitoring_each_install_alone():
@@ -100,7 +104,7 @@ def test_with_cert_manager_the_scheduler_mounts_the_issued_secret_and_may_not_wr
     volumes = pod_specs(chart)["aliquot-scheduler"]["volumes"]
     assert {"name": "tls", "secret": {"secretName": certificate["secretName"]}} in volumes
     annotations = chart["MutatingWebhookConfiguration", "aliquot"]["metadata"]["annotations"]
-    assert annotations == {"cert-manager.io/inject-ca-from": "ours/aliquot-scheduler"}
+    assert annotations == AKS_KEEPS_OFF | {"cert-manager.io/inject-ca-from": "ours/aliquot-scheduler"}
     assert not {("ClusterRole", "aliquot-certificates"), ("Role", "aliquot-scheduler")} & set(chart)
 
 

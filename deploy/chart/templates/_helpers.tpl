@@ -21,11 +21,18 @@ image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
-{{/* A container's securityContext. */}}
+{{/* Not empty on OpenShift. `helm template` needs --api-versions to know. */}}
+{{- define "aliquot.onOpenShift" -}}
+{{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}true{{ end }}
+{{- end }}
+
+{{/* A container's securityContext. OpenShift gives it a user from its namespace's range, and refuses any other. */}}
 {{- define "aliquot.unprivileged" -}}
 runAsNonRoot: true
+{{- if not (include "aliquot.onOpenShift" .) }}
 runAsUser: 65532
 runAsGroup: 65532
+{{- end }}
 allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true
 capabilities: {drop: [ALL]}

@@ -39,10 +39,12 @@ runtime. NVIDIA's folder can't go on the search path whole: it often holds the n
           break
         done
         for folder; do
-          for file in "/host$folder"/libdcgm*.so*; do
+          for file in "/host$folder"/libdcgm*.so* "/host$folder"/libnvperf*.so*; do
             [ ! -e "$file" ] || ln -sf "$file" /drivers/nvidia/
           done
         done
+        # DCGM profiles older GPUs through this. NVIDIA's own exporter gives it the second name too.
+        [ ! -e /drivers/nvidia/libnvperf_dcgm_host.so ] || ln -sf libnvperf_dcgm_host.so /drivers/nvidia/libnvperf_host.so
         if [ -d "/host$ascend/lib64" ]; then
           ln -sfn "/host$ascend" /usr/local/Ascend/driver
           found="${found}Ascend's in $ascend."

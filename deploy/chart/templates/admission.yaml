@@ -12,8 +12,10 @@ kind: MutatingWebhookConfiguration
 metadata:
   name: aliquot
   labels: {{- toYaml $labels | nindent 4 }}
-  {{- if eq .Values.certificates.source "cert-manager" }}
   annotations:
+    {{- /* Otherwise AKS edits the namespace selectors, and the next upgrade conflicts with it. */}}
+    admissions.enforcer/disabled: "true"
+  {{- if eq .Values.certificates.source "cert-manager" }}
     cert-manager.io/inject-ca-from: {{ $namespace }}/aliquot-scheduler
   {{- end }}
 webhooks:

@@ -93,7 +93,11 @@ def webhooks(config: Config, namespace: str, url: str, ca_pem: bytes) -> Json:
             {"name": "not-a-mirror", "expression": "!request.userInfo.username.startsWith('system:node:')"},
         ],
     }
-    return _object(_ADMISSION, "MutatingWebhookConfiguration", "aliquot", webhooks=[devices | common, others | common])
+    hooks = [devices | common, others | common]
+    configuration = _object(_ADMISSION, "MutatingWebhookConfiguration", "aliquot", webhooks=hooks)
+    # Otherwise AKS edits the namespace selectors, and the next server-side apply conflicts with it.
+    configuration["metadata"]["annotations"] = {"admissions.enforcer/disabled": "true"}
+    return configuration
 
 
 def policies(namespace: str) -> list[Json]:

@@ -81,7 +81,8 @@ spec:
           readinessProbe: {httpGet: {path: /api/health, port: web}}
           livenessProbe: {httpGet: {path: /api/health, port: web}, periodSeconds: 30, timeoutSeconds: 10}
           {{- /* 472 is the image's own user. */}}
-          securityContext: {{- merge (dict "runAsUser" 472 "runAsGroup" 472) (include "aliquot.unprivileged" . | fromYaml) | toYaml | nindent 12 }}
+          {{- $user := include "aliquot.onOpenShift" . | empty | ternary (dict "runAsUser" 472 "runAsGroup" 472) dict }}
+          securityContext: {{- merge $user (include "aliquot.unprivileged" . | fromYaml) | toYaml | nindent 12 }}
           resources: {{- toYaml $grafana.resources | nindent 12 }}
           volumeMounts:
             - {name: datasources, mountPath: /etc/grafana/provisioning/datasources, readOnly: true}

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aliquot.atomic import write_atomically
+from aliquot.kube.agent.selinux import share_with_containers
 from aliquot.model.errors import InputError
 from aliquot.model.native import BOARD_DIR, LIMITER, POD_LIMITER_DIR
 
@@ -19,6 +20,8 @@ def install_limiter(library: Path, host_dir: Path) -> list[Mount]:
     board = host_dir / BOARD_DIR / "v1"
     try:
         board.parent.mkdir(parents=True, exist_ok=True)
+        # First, since a new file gets its folder's type, and a container may start while the limiter is replaced.
+        share_with_containers(host_dir)
         board.touch()
         board.chmod(0o666)
         # By rename, since running containers have the old file mapped.
@@ -26,8 +29,10 @@ def install_limiter(library: Path, host_dir: Path) -> list[Mount]:
         write_atomically(host_dir / "ld.so.preload", f"{POD_LIMITER_DIR / LIMITER}\n".encode(), 0o644)
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}. Check --limiter and --host-dir.") from None
-    return [
+    mounts = [
         Mount(str(POD_LIMITER_DIR / LIMITER), str(host_dir / LIMITER), True),
         Mount("/etc/ld.so.preload", str(host_dir / "ld.so.preload"), True),
         Mount(str(POD_LIMITER_DIR / BOARD_DIR / board.name), str(board), False),
     ]
+    share_with_containers(host_dir, [Path(mount.host_path) for mount in mounts])
+    return mounts
