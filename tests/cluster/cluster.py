@@ -24,7 +24,7 @@ PHYSICAL_IDS = {"910B3": 2, "310P": 3}
 # Prints what the container sees as one line of JSON, then stays until it is deleted.
 REPORT = r"""
 printf '{"env": "%s", "grant": %s, "dev": "%s"}\n' "$(env | grep -E '^(ASCEND|NVIDIA)_' | tr '\n' ' ')" \
-    "$(cat /run/aliquot/grant/grant.json 2>/dev/null || echo null)" "$(ls /dev | grep davinci | tr '\n' ' ')"
+    "$(cat /run/aliquot/grant/grant.json 2>/dev/null || echo null)" "$(ls /dev | grep 'davinci[0-9]' | tr '\n' ' ')"
 """
 STAY = "trap 'exit 0' TERM; sleep 86400 & wait"
 

@@ -1,4 +1,4 @@
-"""Ascend slices on the real kubelet, under a stand-in for Huawei's runtime."""
+"""Ascend slices on the real kubelet, under Huawei's runtime or its stand-in. See ascend_node.py."""
 
 import subprocess
 import time
@@ -6,7 +6,10 @@ import time
 import pytest
 import yaml
 
+from tests.cluster import images
+from tests.cluster.ascend_node import DRIVER_LIBRARY
 from tests.cluster.cluster import PHYSICAL_IDS, PODS
+from tests.cluster.control_plane import kubectl
 from tests.helpers import ROOT, container, eventually, npu
 
 QUARTER = "vir05_1c_16g"
@@ -30,6 +33,40 @@ def test_the_guides_request_runs(cluster, example, chip, template, memory_mib, w
     assert [(d["memory_mib"], d["template"]) for d in seen["grant"]["devices"]] == [(memory_mib, template)]
     [(vnpu_id, made)] = cluster.chips[chip].vnpus().items()
     assert (made, seen["dev"]) == (template, [f"davinci{vnpu_id}"])
+
+
+def in_pod(cluster, name, script):
+    eventually(lambda: cluster.pod(name)["status"]["phase"] == "Running")
+    return kubectl("exec", name, "--", "sh", "-c", script).split()
+
+
+def test_a_container_gets_its_own_device_and_the_drivers_libraries(cluster):
+    no_driver = [{"name": "ASCEND_RUNTIME_OPTIONS", "value": "NODRV"}]
+    cluster.create("whole", npu("310P"))
+    cluster.create("slice", npu("910B3", memory=2000), image=images.GREEDY)
+    cluster.create("no-driver", containers=[container("main", npu("910B3", memory=32768), env=no_driver)])
+    cluster.create("plain-slice", npu("910B3", memory=2000))
+    names = ("whole", "slice", "plain-slice", "no-driver")
+
+    # The test bed gives each of the node's device files its chip's or vNPU's id as the minor number.
+    minors = {name: in_pod(cluster, name, "stat -c %T /dev/davinci[0-9]*") for name in names}
+    owned = {PHYSICAL_IDS["310P"]: "whole"} | cluster.chips["910B3"].vnpus()
+    devices = [owned.pop(int(minor, 16)) for name in names for minor in minors[name]]
+    assert devices == ["whole", QUARTER, QUARTER, "vir10_3c_32g"]
+
+    libraries = {name: in_pod(cluster, name, f"ls {DRIVER_LIBRARY} 2>/dev/null || true") for name in names}
+    assert libraries == {name: [str(DRIVER_LIBRARY)] for name in names} | {"no-driver": []}
+    # Of the first process, since `kubectl exec` starts from the spec that the runtime hadn't edited yet.
+    (search_path,) = in_pod(cluster, "slice", "xargs -0 -n 1 </proc/1/environ | sed -n s/^LD_LIBRARY_PATH=//p")
+    assert str(DRIVER_LIBRARY.parent) in search_path.split(":")
+
+
+def test_a_vnpu_of_the_images_own_template_is_not_the_grant_and_is_removed(cluster):
+    image = "testbed.invalid/own-template:1"
+    images.load(image, [images.busybox_layer()], ["ASCEND_VNPU_SPECS=vir10_3c_32g"])
+    cluster.create("overreaching", npu("910B3", memory=2000), image=image)
+    assert len(cluster.seen_by("overreaching")["dev"]) == 1
+    eventually(lambda: not cluster.chips["910B3"].vnpus())
 
 
 def test_the_runtime_destroys_and_remakes_the_vnpu_across_a_restart(cluster):

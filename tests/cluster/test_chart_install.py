@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import re
 import shutil
 import signal
@@ -22,11 +23,12 @@ from aliquot.selftest.names import CHECKS
 from aliquot.selftest.recording.file import parse_recording
 from aliquot.selftest.recording.rows import BusyProcesses
 from tests.cluster import chart_images, cuda_pod, images, nvidia_toolkit, services
+from tests.cluster.ascend_node import DRIVER_LIBRARY
 from tests.cluster.cluster import PODS
 from tests.cluster.control_plane import RefusedError, kubectl, write_json
 from tests.cluster.sandbox import WORK
 from tests.cluster.worker import NODE
-from tests.helpers import ROOT, aliquot, eventually, gpu, pod
+from tests.helpers import ROOT, aliquot, eventually, gpu, npu, pod
 
 CHART, NAMESPACE = ROOT / "deploy/chart", "accelerators"
 SECRET = f"/api/v1/namespaces/{NAMESPACE}/secrets/aliquot-scheduler"
@@ -44,17 +46,22 @@ def helm(*arguments):
 
 def simulated_drivers(machine):
     """Values for drivers in each vendor's layout. A simulated one finds its machine in a file beside itself."""
-    nvidia, ascend = WORK / "nvidia", WORK / "ascend/lib64/driver"
-    for folder, name in ((nvidia, "libnvidia-ml.so.1"), (ascend, "libdcmi.so")):
+    nvidia, dcgm, ascend = WORK / "nvidia", WORK / "dcgm", WORK / "ascend/lib64/driver"
+    layout = {
+        nvidia: ["libnvidia-ml.so.1", "libcuda.so.1"],
+        dcgm: ["libdcgm.so.4", "libnvperf_dcgm_host.so"],  # Its packages are installed apart from the driver.
+        ascend: ["libdcmi.so"],
+    }
+    for folder, names in layout.items():
         folder.mkdir(parents=True)
-        shutil.copy(machine.libraries / name, folder)
-    shutil.copy(machine.libraries / "libcuda.so.1", nvidia)
+        for name in names:
+            shutil.copy(machine.libraries / name, folder)
     (ascend / "machine").symlink_to("/drivers/nvidia/machine")
     mounted = {
         "extraVolumes": [{"name": "machine", "hostPath": {"path": str(machine.libraries / "machine")}}],
         "extraVolumeMounts": [{"name": "machine", "mountPath": "/drivers/nvidia/machine"}],
     }
-    drivers = {"ascendDir": str(WORK / "ascend"), "nvidiaLibraryDirs": ["/absent", str(nvidia)]}
+    drivers = {"ascendDir": str(WORK / "ascend"), "nvidiaLibraryDirs": ["/absent", str(nvidia), str(dcgm)]}
     return {"drivers": drivers, "agent": mounted, "exporter": mounted | {"intervalMs": 500}}
 
 
@@ -67,6 +74,10 @@ def release(installed):
     kubectl("delete", "--ignore-not-found", "mutatingwebhookconfiguration/aliquot", *roles, *policies)
     node = {"labels": {"accelerator": "huawei-Ascend"}, "annotations": {"aliquot.io/devices": None}}
     installed.admin.patch(f"/api/v1/nodes/{NODE}", {"metadata": node})
+
+    # As SELinux labels a new folder there. This kernel only stores the label.
+    ON_NODE.mkdir()
+    os.setxattr(ON_NODE, "security.selinux", b"system_u:object_r:var_lib_t:s0\0")
 
     services.start()
     version = yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"]
@@ -131,6 +142,19 @@ def test_the_guides_pod_runs_under_the_charts_own_pods_and_accounts(release, job
         assert "forbidden" not in log
 
 
+def test_a_pod_gets_its_vnpu_and_the_driver_and_the_vnpu_goes_with_it(release):
+    chip = release.chips["310P"]
+    release.create("brief", npu("310P", memory=12288))
+    seen = release.seen_by("brief")
+    [(vnpu_id, template)] = chip.vnpus().items()
+    assert (template, seen["dev"]) == ("vir04", [f"davinci{vnpu_id}"])
+    eventually(lambda: release.pod("brief")["status"]["phase"] == "Running")
+    assert kubectl("exec", "brief", "--", "ls", DRIVER_LIBRARY).strip() == str(DRIVER_LIBRARY)
+    release.delete("brief")
+    eventually(lambda: not chip.vnpus())
+    assert "-f vir04" not in Path("/etc/vnpu.cfg").read_text()
+
+
 def test_the_agents_pod_destroys_a_leaked_vnpu_and_keeps_it_from_returning_at_boot(release, jobs):
     chip, at_boot = release.chips["310P"], Path("/etc/vnpu.cfg")
     assert "-f vir05_1c_16g" in at_boot.read_text()
@@ -151,6 +175,16 @@ def test_in_the_agents_pod_dcmi_finds_out_that_the_node_is_a_virtual_machine(rel
     # The image hands the question to the node's own program, whatever that answers here.
     on_node = subprocess.run("/usr/bin/systemd-detect-virt -v; echo $?", shell=True, capture_output=True, text=True)
     assert kubectl(*in_agent, "sh", "-c", "/usr/bin/systemd-detect-virt -v; echo $?") == on_node.stdout
+
+
+def test_whatever_a_pod_mounts_from_the_limiters_folder_is_labelled_for_containers(release, jobs):
+    id = release.pod("gpu-job")["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+    info = subprocess.run(["ctr", "-n", "k8s.io", "containers", "info", id], check=True, capture_output=True).stdout
+    sources = [Path(mount["source"]) for mount in json.loads(info)["Spec"]["mounts"]]
+    ours = [source for source in sources if source.is_relative_to(ON_NODE)]
+    assert {ON_NODE / LIMITER, ON_NODE / "ld.so.preload"} < set(ours)
+    labels = {os.getxattr(path, "security.selinux") for path in (ON_NODE, *ours)}
+    assert labels == {b"system_u:object_r:container_file_t:s0\0"}
 
 
 def test_doctor_and_status_find_the_charts_settings(release, jobs):
@@ -197,15 +231,22 @@ def test_the_selftest_runs_in_the_agents_pod_on_the_devices_that_no_pod_has(rele
     assert running_jobs(release) == jobs
 
 
-def test_the_exporter_names_both_vendors_slices(release, jobs):
+def scraped(cluster, family):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    url = f"http://{own_pods(release)['exporter']['status']['podIP']}:9400/metrics"
+    url = f"http://{own_pods(cluster)['exporter']['status']['podIP']}:9400/metrics"
+    return [line for line in opener.open(url).read().decode().splitlines() if line.startswith(family + "{")]
 
+
+def test_the_exporter_names_both_vendors_slices(release, jobs):
     def named():
-        limits = [line for line in opener.open(url).read().decode().splitlines() if "slice_memory_limit" in line]
+        limits = scraped(release, "aliquot_slice_memory_limit_bytes")
         return all(any(f'pod="{name}"' in line for line in limits) for name in JOBS)
 
     eventually(named)
+
+
+def test_the_exporter_profiles_a100s_with_the_nodes_dcgm(release):
+    eventually(lambda: len(scraped(release, "DCGM_FI_PROF_SM_ACTIVE")) == 2)
 
 
 def test_the_scheduler_may_read_no_other_secret(release):
@@ -235,7 +276,19 @@ def test_an_ageing_certificate_is_renewed_and_helm_test_runs_a_slice_of_each_ven
     assert base64.b64decode(eventually(renewed)["ca.crt"]).count(b"BEGIN CERTIFICATE") == 2
 
 
+def enforce_as_aks_does(cluster):
+    """Its admissions enforcer adds to each webhook's selector, and so becomes that field's manager."""
+    configuration = cluster.admin.get(certificates.WEBHOOKS)
+    if configuration["metadata"].get("annotations", {}).get("admissions.enforcer/disabled") == "true":
+        return
+    not_aks = {"key": "kubernetes.azure.com/managedby", "operator": "NotIn", "values": ["aks"]}
+    for hook in configuration["webhooks"]:
+        hook["namespaceSelector"]["matchExpressions"].append(not_aks)
+    cluster.admin.patch(f"{certificates.WEBHOOKS}?fieldManager=admissionsenforcer", configuration)
+
+
 def test_an_upgrade_replaces_our_pods_and_leaves_jobs_and_the_certificate_alone(release, jobs):
+    enforce_as_aks_does(release)
     before, secret, limiter = own_pods(release), release.admin.get(SECRET)["data"], (ON_NODE / LIMITER).stat().st_ino
     helm("upgrade", "aliquot", CHART, "--reuse-values", "--set", "config.nvidia.deviceSplitCount=4")
     wait_until_up(release)

@@ -146,7 +146,9 @@ def test_a_container_that_asks_for_nothing_gets_nothing(cluster, user):
     )
     user.post(PODS, cluster.runnable(plain, images.GREEDY))
     cluster.create("mixed", containers=[container("main", gpu(mem=1000)), container("helper")], image=images.GREEDY)
-    assert [cluster.seen_by("plain", name) for name in names] == [NOTHING] * 3
+    # Huawei's runtime marks every container that it starts.
+    marked = NOTHING | {"env": NOTHING["env"] | {"ASCEND_DOCKER_RUNTIME": "True"}}
+    assert [cluster.seen_by("plain", name) for name in names] == [marked] * 3
     assert cluster.seen_by("mixed", "helper") == NOTHING
 
     debugger = {"name": "debug", "image": images.GREEDY, "command": ["sh", "-c", REPORT], "env": containers[1]["env"]}

@@ -1,23 +1,20 @@
 """A real containerd and kubelet."""
 
-import shlex
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
-from tests.cluster import images, nvidia_toolkit
+from tests.cluster import ascend_node, images, nvidia_toolkit
 from tests.cluster.control_plane import write_json
 from tests.cluster.daemon import RUNNING, Daemon
 from tests.cluster.sandbox import NODE_IP, TESTBED, WORK
-from tests.helpers import ROOT, eventually
+from tests.helpers import eventually
 
 NODE = "worker"
 # In this mode a container keeps its NVIDIA_VISIBLE_DEVICES, so tests can read what it was handed.
 USUAL_TOOLKIT = nvidia_toolkit.LEGACY
 
 _CONTAINERD_CONFIG = Path("/etc/containerd/config.toml")
-_ASCEND_RUNTIME = WORK / "ascend-docker-runtime"
 _CRI_READY = "Start streaming server"
 
 
@@ -76,16 +73,8 @@ def set_up_toolkit(set_up):
         _wait_for_containerd(earlier_starts)
 
 
-def _install_ascend_runtime(machine):
-    """runc, behind a stand-in that edits each new container's spec."""
-    stand_in = ["-m", "tests.cluster.ascend_runtime", f"{machine.libraries}/libdcmi.so"]
-    edit = shlex.join(["env", f"PYTHONPATH={ROOT}", sys.executable, "-S", *stand_in])
-    _ASCEND_RUNTIME.write_text(f'#!/bin/sh\ncase " $* " in *" create "*) {edit} "$@" || exit;; esac\nexec runc "$@"\n')
-    _ASCEND_RUNTIME.chmod(0o755)
-
-
 def _start_containerd(machine):
-    _install_ascend_runtime(machine)
+    ascend_node.install(machine)
     (WORK / "cni").mkdir()
     write_json("cni/loopback.conflist", {"cniVersion": "0.4.0", "name": "loopback", "plugins": [{"type": "loopback"}]})
     nvidia_toolkit.install_driver(machine)
@@ -96,7 +85,7 @@ def _start_containerd(machine):
 
 
 def _configure_containerd(toolkit):
-    programs = {"runc": "", "ascend": _ASCEND_RUNTIME, **nvidia_toolkit.install(toolkit)}
+    programs = {"runc": "", "ascend": ascend_node.RUNTIME, **nvidia_toolkit.install(toolkit)}
     if "nvidia" in programs:
         programs["gpus"] = programs["nvidia"]  # for a RuntimeClass that the chart creates
     cri = 'plugins."io.containerd.grpc.v1.cri"'

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from google.protobuf.message import DecodeError
 
 from aliquot.kube import kubelet, wiring
 from aliquot.kube.agent.limiter import Mount
+from aliquot.kube.agent.rivals import is_listening
 from aliquot.kube.kubelet import MESSAGES
 from aliquot.model.config import Kind
 from aliquot.model.device import Device
@@ -19,6 +22,11 @@ from aliquot.model.pod_requests import MAX_CONTAINERS
 MAX_REQUEST_BYTES = 2**18
 
 _CHECK_S = 0.5
+_SEARCH_S = 0.01  # between checks, while no kubelet is connected
+_NO_GPU = {"key": wiring.NVIDIA_DEVICES}
+# containerd keeps both this value and the pod's. Huawei's runtime takes the devices from the last, but its hook mounts
+# the driver's libraries only if the first is not empty.
+_NO_NPU = {"key": wiring.ASCEND_DEVICES, "value": "void"}
 _log = logging.getLogger(__name__)
 
 
@@ -39,6 +47,8 @@ class Plugin:
         self._kubelet = folder / "kubelet.sock"
         self._changed = asyncio.Event()
         self._listeners = 0
+        self._dropped = asyncio.Event()  # A listener has gone.
+        self._complaint: str | None = None
 
     def advertise(self, devices: Iterable[Device]) -> None:
         if (wanted := tokens(devices)) != self.tokens:
@@ -60,22 +70,44 @@ class Plugin:
                 await asyncio.shield(server.stop(0))
 
     async def _stay_registered(self) -> None:
-        """Returns when our socket has gone, which is how a starting kubelet asks its plugins to register again."""
+        """Returns when our socket has gone, which is how a starting kubelet asks its plugins to register again.
+
+        A starting kubelet soon admits its pods again, and fails each that has a stopped container with our resource,
+        such as a finished init container, unless we have registered by then. So it is awaited closely.
+        """
+        next_attempt = 0.0
+        while True:
+            is_due = not self._listeners and time.monotonic() >= next_attempt
+            # In this order, since a kubelet removes our socket before it listens on its own.
+            has_kubelet = is_due and is_listening(self._kubelet)
+            if not self._socket.exists():
+                return
+            if has_kubelet:
+                await self._register()
+                next_attempt = time.monotonic() + _CHECK_S
+            elif is_due:
+                self._complain("nothing listens there")
+            self._dropped.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CHECK_S if self._listeners else _SEARCH_S):
+                    await self._dropped.wait()
+
+    async def _register(self) -> None:
         request = MESSAGES["RegisterRequest"](
             version="v1beta1", endpoint=self._socket.name, resource_name=self.kind.resources.count
         )
-        complaint = None
-        while self._socket.exists():
-            if not self._listeners:
-                try:
-                    await kubelet.call(self._kubelet, "/v1beta1.Registration/Register", request)
-                    _log.info("registered %s with the kubelet", request.resource_name)
-                    complaint = None
-                except grpc.aio.AioRpcError as error:
-                    if complaint != error.code():
-                        _log.warning("waiting for the kubelet at %s: %s", self._kubelet, error.details())
-                    complaint = error.code()
-            await asyncio.sleep(_CHECK_S)
+        try:
+            await kubelet.call(self._kubelet, "/v1beta1.Registration/Register", request)
+        except grpc.aio.AioRpcError as error:
+            self._complain(error.details())
+        else:
+            _log.info("registered %s with the kubelet", request.resource_name)
+            self._complaint = None
+
+    def _complain(self, problem: str | None) -> None:
+        if problem != self._complaint:
+            _log.warning("waiting for the kubelet at %s: %s", self._kubelet, problem)
+        self._complaint = problem
 
     def _handler(self) -> grpc.GenericRpcHandler:
         def serialize(message: Any) -> bytes:
@@ -102,6 +134,7 @@ class Plugin:
                 await changed.wait()
         finally:
             self._listeners -= 1
+            self._dropped.set()
 
     async def _allocate(self, request: Any, context: Any) -> Any:
         """The same for everyone: the limiter, and no device. The pod's own variable overrides this one."""
@@ -111,6 +144,6 @@ class Plugin:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "not an AllocateRequest")
         if count > MAX_CONTAINERS:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"more than {MAX_CONTAINERS} containers")
-        variable = wiring.ASCEND_DEVICES if self.kind.chip else wiring.NVIDIA_DEVICES
-        answer = {"envs": [{"key": variable}], "mounts": self._mounts}
+        no_device = _NO_NPU if self.kind.chip else _NO_GPU
+        answer = {"envs": [no_device], "mounts": self._mounts}
         return MESSAGES["AllocateResponse"](containers=[answer] * count)
