@@ -105,7 +105,7 @@ static void wait_for_admission(struct stream *stream)
             stream->allowance = stream->meter ? group_size(stream, now) - 1 : 0;
             break;
         }
-        if (admit_if_stuck(meter, since, now))
+        if (!stream->meter || admit_if_stuck(stream, since, now))
             break;
         /* Once the meter knows that it is throttled, it has little to do. */
         bool meter_knows = now > since && throttled_until(meter, now);
@@ -145,7 +145,7 @@ static struct stream *admit_first_of_group(CUstream handle)
 {
     /* A captured launch runs nothing. Its graph is metered when that is launched. */
     CUcontext context;
-    if (!must_be_metered() || is_capturing(handle) || DRIVER(cuStreamGetCtx, handle, &context) != CUDA_SUCCESS)
+    if (!must_be_metered() || is_capturing(handle) || !context_of_stream(handle, &context))
         return NULL;
     lock(METER_LOCK);
     struct stream *stream = find_stream(handle, context);
@@ -191,8 +191,10 @@ CUresult after_launch(struct launch launch, CUresult result)
         return result;
     lock(METER_LOCK);
     if (result == CUDA_SUCCESS && stream->meter && wake_meter()) {
-        stream->launched++;
         stream->launched_at = now_ns();
+        if (stream->finished == stream->launched)
+            stream->stalled_since = stream->launched_at;
+        stream->launched++;
         stream->last_kernel = launch.kernel;
         note_launch(stream->meter, stream->launched_at);
         if (launch.needs_mark || !can_be_queried(stream))

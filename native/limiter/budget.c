@@ -75,5 +75,8 @@ uint64_t throttled_until(struct meter *meter, uint64_t now)
     /* Work that is still running adds to the debt. */
     if (paid_until > meter->resume_at)
         meter->resume_at = resume_instant_after(most(paid_until, meter->stop_at));
+    /* The job launched nothing for so long that its stop is over already. */
+    if (now >= meter->resume_at)
+        meter->stop_at = meter->resume_at = 0;
     return meter->resume_at;
 }

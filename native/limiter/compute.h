@@ -27,6 +27,11 @@ struct mark {
     const void *kernel; /* the function or graph that was launched last */
 };
 
+/* Launches that are let in against the other rules, because unfinished work may be waiting for them. */
+struct instalments {
+    unsigned count, admissions_left;
+};
+
 /* One stream's launches. The counts only grow, also when the entry is reused for another stream. It is never freed. */
 struct stream {
     struct meter *meter; /* NULL once its context has ended */
@@ -39,6 +44,8 @@ struct stream {
     unsigned allowance;  /* launches that may still go ahead with no question to the driver */
     uint64_t launched, marked, finished;
     uint64_t launched_at;
+    uint64_t stalled_since; /* when it last finished a launch, or got one while it had none */
+    struct instalments instalments;
     const void *last_kernel;
     unsigned marks_made, marks_reached;
     struct mark marks[MAX_IN_FLIGHT];
@@ -50,7 +57,7 @@ struct stall {
     uint64_t since;      /* 0 while there is no work */
     uint64_t used_ns, charged_ns;
     uint64_t opened_at;  /* when launches were last let in, in case the work waits for them */
-    unsigned openings, admissions_left;
+    struct instalments instalments;
     bool is_blocked;     /* NVML shows the GPU idle, so the work isn't running */
 };
 
@@ -79,6 +86,7 @@ struct meter {
     double demand_now, demand_lately; /* the part of the last 10 and 200 ms in which it wanted the GPU */
     uint64_t overlap_ns;          /* for how long it and others have had work at once */
     uint64_t checked_idle_at;
+    uint64_t late_at;             /* when a look last came long after the one before */
     struct stall stall;
     struct stall_history history;
 };
@@ -138,7 +146,7 @@ void note_progress(struct meter *meter, uint64_t launches, const void *kernel, u
 void note_idle_gpu(struct meter *meter, bool is_idle);
 bool has_peers(const struct meter *meter, uint64_t now);
 /* Whether to let a launch in against every other rule, because the unfinished work may be waiting for it. */
-bool admit_if_stuck(struct meter *meter, uint64_t waiting_since, uint64_t now);
+bool admit_if_stuck(struct stream *stream, uint64_t waiting_since, uint64_t now);
 
 /* board.c. `exchange_posts` is for the meter's thread alone, and neither is called under METER_LOCK. */
 #define RANKS_PRIORITY UINT64_MAX
@@ -167,6 +175,6 @@ struct share {
     uint64_t used_ns;   /* our part of the time for which we had work */
     bool has_outsiders; /* processes that aren't on the board are using the GPU */
 };
-struct share share_of(const struct slice *slice, uint64_t busy_ns, bool has_brief_kernels, const struct census *census, uint64_t now);
+struct share share_of(const struct slice *slice, uint64_t busy_ns, bool may_miss_work, const struct census *census, uint64_t now);
 
 #endif

@@ -9,6 +9,11 @@ static struct {
 } devices[MAX_SLICES];
 static atomic_uint contexts_made;
 
+void count_context(void)
+{
+    contexts_made++;
+}
+
 bool has_had_several_contexts(void)
 {
     return contexts_made > 1;
@@ -138,7 +143,7 @@ static CUresult create(struct creation creation)
     CUresult result = exists ? call_driver(creation) : create_charged(creation, slice, &bytes);
     if (result == CUDA_SUCCESS && !exists) {
         track((struct tracked){CONTEXT, (uintptr_t)*creation.out, bytes, slice, .context = *creation.out});
-        contexts_made++;
+        count_context();
         overhead_add_context(slice, *creation.out);
     }
     if (result == CUDA_SUCCESS && creation.call == PRIMARY) {

@@ -130,7 +130,7 @@ void counters_lock_measuring(bool locked);
 void counters_after_fork(void);
 
 /* tracked.c: what this process has been charged for. */
-enum kind { ADDRESS, ARRAY, HANDLE, MAPPING, CONTEXT, EXEC };
+enum kind { ADDRESS, ARRAY, HANDLE, MAPPING, CONTEXT, GREEN_CONTEXT, EXEC };
 struct tracked {
     enum kind kind;
     uint64_t key, bytes;
@@ -196,7 +196,10 @@ void overhead_after_fork(void);
 void meter_forget_context(CUcontext context);
 void meter_after_fork(void);
 
-/* contexts.c */
+/* contexts.c and green_contexts.c */
+void count_context(void);
 bool has_had_several_contexts(void);
+/* For a green context's stream, it is that context and not the primary one. */
+bool context_of_stream(CUstream stream, CUcontext *out);
 
 #endif

@@ -14,6 +14,7 @@ static const struct driver always = {
     ONE(cuDevicePrimaryCtxRetain), ONE(cuDevicePrimaryCtxRelease), ONE(cuDevicePrimaryCtxRelease_v2),
     ONE(cuDevicePrimaryCtxReset), ONE(cuDevicePrimaryCtxReset_v2),
     ONE(cuCtxCreate_v2), ONE(cuCtxCreate_v3), ONE(cuCtxCreate_v4), ONE(cuCtxDestroy), ONE(cuCtxDestroy_v2),
+    ONE(cuGreenCtxCreate), ONE(cuGreenCtxDestroy),
     ONE(cuCtxSetLimit), ONE(cuModuleLoad), ONE(cuModuleLoadData), ONE(cuModuleLoadDataEx), ONE(cuModuleLoadFatBinary),
     ONE(cuModuleUnload), ONE(cuModuleGetFunction), ONE(cuLibraryLoadData), ONE(cuLibraryLoadFromFile),
     ONE(cuLibraryUnload), ONE(cuLibraryGetModule), ONE(cuLibraryGetKernel), ONE(cuKernelGetFunction),

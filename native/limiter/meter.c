@@ -27,11 +27,14 @@
 #define IDLE_CHECK_AFTER_NS (600 * MS)   /* NVML's figure for the GPU is this much behind at most */
 #define IDLE_CHECK_NS (100 * MS)
 #define UNKNOWN_KERNEL_NS (50 * MS)
+#define LATE_LOOK_NS (20 * MS)
+#define EXIT_WAIT_NS SECOND
 
 enum pace { ASLEEP, SLOW, FAST };
 
 static struct meter meters[MAX_SLICES];
-static enum { ABSENT, RUNNING, EXITING } thread_state;
+static _Atomic enum { ABSENT, RUNNING, EXITING } thread_state;
+static atomic_bool is_looking; /* The thread may be in the driver. */
 static enum pace pace;
 static atomic_int wake_ups;
 
@@ -145,19 +148,29 @@ static void check_for_idle_gpu(struct meter *meter, uint64_t now)
         note_idle_gpu(meter, is_idle);
 }
 
+/* Looks find the GPU idle too often in two cases. One at a process that waits for each brief kernel may take its CPU
+ * away. And a process that is frozen, as by its pod's CPU limit, doesn't see how long its work ran on. */
+static bool looks_may_miss_work(struct meter *meter, uint64_t elapsed_ns, uint64_t now)
+{
+    if (elapsed_ns > LATE_LOOK_NS)
+        meter->late_at = now;
+    bool is_frozen_at_times = meter->late_at && now < meter->late_at + SECOND;
+    return is_frozen_at_times || meter->launch_ns < 200 * US;
+}
+
 static enum pace tick(struct meter *meter, uint64_t elapsed_ns)
 {
     uint64_t now = now_ns(), stalled_since = meter->stall.since;
     struct report report = report_of(meter, elapsed_ns, now);
     uint64_t busy_ns = report.is_busy ? elapsed_ns : 0;
-    bool has_brief_kernels = meter->launch_ns < 200 * US;
+    bool may_miss_work = looks_may_miss_work(meter, elapsed_ns, now);
 
     unlock(METER_LOCK);
     struct census census;
     exchange_posts(meter->slice, report, now, &census);
     struct share share = {busy_ns / (1 + census.busy), false};
     if (is_capped(meter->slice))
-        share = share_of(meter->slice, busy_ns, has_brief_kernels, &census, now);
+        share = share_of(meter->slice, busy_ns, may_miss_work, &census, now);
     lock(METER_LOCK);
 
     meter->yield_until = census.yield_until;
@@ -211,9 +224,11 @@ static void poll_all_streams(void)
     unlock(METER_LOCK);
     lock(POLLING_LOCK);
     lock(METER_LOCK);
+    is_looking = true;
     for (struct meter *meter = meters; meter < meters + MAX_SLICES && thread_state == RUNNING; meter++)
         if (meter->slice)
             poll_streams(meter);
+    is_looking = false;
     unlock(POLLING_LOCK);
 }
 
@@ -250,14 +265,14 @@ static void *run_meters(void *unused)
     return unused;
 }
 
-/* The driver's own exit handlers run after this one, and nothing may call it once they have begun. */
+/* The driver's own exit handlers run after this one, and nothing may call it once they have begun.
+ * It takes no lock, since a signal handler may call exit while its thread holds one. */
 static void stop_thread(void)
 {
-    lock(POLLING_LOCK);
-    lock(METER_LOCK);
     thread_state = EXITING;
-    unlock(METER_LOCK);
-    unlock(POLLING_LOCK);
+    uint64_t deadline = now_ns() + EXIT_WAIT_NS;
+    while (is_looking && now_ns() < deadline)
+        sleep_ns(100 * US);
 }
 
 static void start_thread(void)
@@ -292,4 +307,5 @@ void meter_after_fork(void)
 {
     if (thread_state != ABSENT)
         thread_state = EXITING;
+    is_looking = false;
 }

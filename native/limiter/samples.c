@@ -204,14 +204,14 @@ static void poll_nvml(struct view *view, const struct slice *slice, const struct
     }
 }
 
-/* A look at a process that waits for each brief kernel may take its CPU away, and so finds the GPU idle too often. */
-static double factor_for_brief_kernels(const struct view *view)
+/* By how much NVML says that the looks fall short. */
+static double factor_for_missed_work(const struct view *view)
 {
     double factor = view->alone_ns > 20 * MS ? view->sampled_alone_ns / view->alone_ns : 1;
     return factor < 1.05 ? 1 : factor > 4 ? 4 : factor;
 }
 
-struct share share_of(const struct slice *slice, uint64_t busy_ns, bool has_brief_kernels, const struct census *census, uint64_t now)
+struct share share_of(const struct slice *slice, uint64_t busy_ns, bool may_miss_work, const struct census *census, uint64_t now)
 {
     struct view *view = &views[slice->index];
     if (!view->polled_at)
@@ -227,7 +227,7 @@ struct share share_of(const struct slice *slice, uint64_t busy_ns, bool has_brie
         used_ns = (double)least(busy_ns, most(busy_ns / 50, (uint64_t)used_ns));
     } else {
         view->totals.alone_ns += used_ns;
-        used_ns *= has_brief_kernels ? factor_for_brief_kernels(view) : 1;
+        used_ns *= may_miss_work ? factor_for_missed_work(view) : 1;
     }
     double made_good_ns = used_ns < view->overcharged_ns ? used_ns : view->overcharged_ns;
     view->overcharged_ns -= made_good_ns;

@@ -12,6 +12,7 @@
 #define SHORTEST_NS (6 * MS)        /* beyond the usual, for a stall to be judged at all */
 #define EARLY_NS (2 * MS)           /* how far a peer's clock may be ahead */
 #define LATE_NS (6 * MS)            /* and how long it may take to wake, launch and be seen */
+#define TELLING_NS (20 * MS)        /* A shorter stall that spans a resume instant nearly always ends just after it. */
 #define GATE_NS (100 * MS)          /* for a program to make its launches and open its gate */
 #define PEERS_NS (60 * SECOND)
 enum { CONVINCED = 3, MOST_EVIDENCE = 8, KERNELS = 256, FIRST_ADMISSIONS = 64 };
@@ -93,9 +94,10 @@ static uint64_t judge(struct meter *meter, uint64_t usual, uint64_t now)
         return stall_ns;
 
     uint64_t released = released_at(meter, usual, now);
-    if (released) {
+    bool was_gate = meter->stall.opened_at;
+    if (released && !was_gate && stall_ns >= TELLING_NS) {
         history->evidence = (int)least(history->evidence + 1, MOST_EVIDENCE);
-    } else {
+    } else if (!released) {
         history->evidence = history->evidence > 2 ? history->evidence - 2 : 0;
         history->lateness_ns = now - least(now, last_instant);
     }
@@ -160,22 +162,34 @@ bool has_peers(const struct meter *meter, uint64_t now)
     return meter->history.waited_at && now < meter->history.waited_at + PEERS_NS;
 }
 
-bool admit_if_stuck(struct meter *meter, uint64_t waiting_since, uint64_t now)
+/* In instalments, since it may be a long kernel after all, and what is let in can't be held back. */
+static bool admit_instalment(struct meter *meter, struct instalments *instalments, uint64_t stalled_since,
+                             uint64_t waiting_since, uint64_t now)
 {
+    if (!instalments->admissions_left) {
+        /* It varies, or a kernel of just that length would always look like a gate. */
+        uint64_t patience_ns = most(700 * MS + scramble(stalled_since) % (400 * MS), 8 * meter->launch_ns);
+        if (now < most(waiting_since, stalled_since) + patience_ns)
+            return false;
+        instalments->admissions_left = FIRST_ADMISSIONS << least(instalments->count, 10);
+        instalments->count++;
+        meter->stall.opened_at = now;
+    }
+    instalments->admissions_left--;
+    return true;
+}
+
+bool admit_if_stuck(struct stream *stream, uint64_t waiting_since, uint64_t now)
+{
+    struct meter *meter = stream->meter;
     struct stall *stall = &meter->stall;
     if (!stall->since)
         return false;
     if (stall->is_blocked)
         return true;
-    if (!stall->admissions_left) {
-        /* It varies, or a kernel of just that length would always look like a gate. */
-        uint64_t patience_ns = most(700 * MS + scramble(stall->since) % (400 * MS), 8 * meter->launch_ns);
-        if (now < most(waiting_since, stall->since) + patience_ns)
-            return false;
-        /* In instalments, since it may be a long kernel after all, and what is let in can't be held back. */
-        stall->admissions_left = FIRST_ADMISSIONS << least(stall->openings++, 10);
-        stall->opened_at = now;
-    }
-    stall->admissions_left--;
-    return true;
+    /* A stream can be stuck while the others go on. */
+    if (stream->finished < stream->launched)
+        return admit_instalment(meter, &stream->instalments, stream->stalled_since, waiting_since, now);
+    /* The gate in another stream may be opened by a kernel in this one. */
+    return admit_instalment(meter, &stall->instalments, stall->since, waiting_since, now);
 }

@@ -59,6 +59,7 @@ struct stream *add_stream(struct meter *meter, CUstream handle, CUcontext contex
     stream->is_destroyed = false;
     stream->window = FIRST_IN_FLIGHT;
     stream->allowance = 0;
+    stream->instalments = (struct instalments){0};
     return stream;
 }
 
@@ -111,8 +112,10 @@ static void finish_up_to(struct stream *stream, uint64_t launches, const void *k
         return;
     uint64_t count = launches - stream->finished;
     stream->finished = launches;
+    stream->stalled_since = now_ns();
+    stream->instalments = (struct instalments){0};
     stream->window = (unsigned)least(stream->window + count, MAX_IN_FLIGHT);
-    note_progress(stream->meter, count, kernel, now_ns());
+    note_progress(stream->meter, count, kernel, stream->stalled_since);
 }
 
 void poll_marks(struct stream *stream)

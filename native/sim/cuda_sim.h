@@ -60,9 +60,9 @@ struct object {
     uint64_t bytes; /* of the device's memory, which go back when the object ends */
     void *owned;    /* freed when the object ends */
     union {
-        struct { int active; } ctx;
+        struct { int active, is_green; } ctx;
         struct { int burns, meets; double units[SIM_COUNTERS]; } function;
-        struct { unsigned flags; uint64_t work_ns; struct object *capture; } stream;
+        struct { unsigned flags; int is_green; uint64_t work_ns; struct object *capture; } stream;
         struct { unsigned flags; int recorded, captured; uint64_t work_ns, mark, time; struct object *capture; } event;
         struct {
             size_t count; /* of the nodes in `owned` */

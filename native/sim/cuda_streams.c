@@ -107,15 +107,22 @@ CUresult cuStreamGetCtx(CUstream handle, CUcontext *out)
     struct object *stream = NULL;
     CUresult result = find_stream(handle, 0, &stream);
     REQUIRE(stream, result);
+    REQUIRE(!stream->stream.is_green, CUDA_ERROR_NOT_SUPPORTED); /* as in CUDA 12.6, the most awkward version */
     *out = (CUcontext)stream->context;
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext *out, CUgreenCtx *green)
+CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext *out, CUgreenCtx *green)
 {
+    LOCKED;
+    struct object *stream = NULL;
+    CUresult result = find_stream(handle, 0, &stream);
+    REQUIRE(stream, result);
+    struct object *context = stream->context;
+    *out = (CUcontext)(context->ctx.is_green ? context->device->primary : context);
     if (green)
-        *green = NULL;
-    return cuStreamGetCtx(stream, out);
+        *green = context->ctx.is_green ? (CUgreenCtx)context : NULL;
+    return CUDA_SUCCESS;
 }
 
 static CUresult finish(struct device *device, uint64_t work_ns, int waiting)

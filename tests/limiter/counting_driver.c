@@ -1,4 +1,5 @@
 /* Stands between the limiter and the driver that REAL_DRIVER names. It counts calls, and can hold one up.
+ * It can also make one stream look blocked, where the simulator would block all of a process's streams.
  *
  * Every driver function takes at most eleven integers or pointers, so one signature forwards them all.
  */
@@ -11,12 +12,16 @@
 #include <string.h>
 #include <unistd.h>
 
+enum { NOT_READY = 600 };
+
 typedef uintptr_t word;
 typedef int driver_function(word, word, word, word, word, word, word, word, word, word, word);
 
 static atomic_ulong calls;
 static const char *_Atomic name_to_hold;
 static atomic_int is_holding;
+static _Atomic word blocked_stream, its_events[1024];
+static atomic_uint event_count;
 
 unsigned long driver_calls_made(void)
 {
@@ -37,6 +42,26 @@ int holds_a_call(void)
 void let_go(void)
 {
     is_holding = 0;
+}
+
+/* Until this is called with 0, nothing in the stream seems to finish. */
+void block_stream(word stream)
+{
+    blocked_stream = stream;
+}
+
+static int seems_unfinished(const char *name, word first, word second)
+{
+    if (!blocked_stream)
+        return 0;
+    if (!strcmp(name, "cuEventRecord") && second == blocked_stream)
+        its_events[event_count++ % 1024] = first;
+    if (!strcmp(name, "cuStreamQuery"))
+        return first == blocked_stream;
+    for (unsigned at = 0; at < 1024 && !strcmp(name, "cuEventQuery"); at++)
+        if (its_events[at] == first)
+            return 1;
+    return 0;
 }
 
 /* With libc's own dlsym, since a limiter's would hand back its hook. */
@@ -75,6 +100,8 @@ __attribute__((destructor)) static void report(void)
         if (!real)                                                                                                    \
             real = in_real_driver(#name);                                                                             \
         note_call(#name);                                                                                             \
+        if (seems_unfinished(#name, a, b))                                                                            \
+            return NOT_READY;                                                                                         \
         return real(a, b, c, d, e, f, g, h, i, j, k);                                                                 \
     }
 #define CALL(base, suffix, since, parameters) FORWARD(base##suffix)

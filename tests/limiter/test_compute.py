@@ -4,7 +4,9 @@ A busy machine can only lower a job's share, so a ceiling on it can't fail by ch
 """
 
 import os
+import select
 import signal
+import time
 
 import pytest
 
@@ -77,6 +79,31 @@ def test_a_long_kernel_after_many_brief_ones_is_paid_for(lab, ending):
     """
     # About one in ten ends just after a resume instant by chance, and is taken for a wait until the next long kernel.
     assert any(lab.run("--memory 2Gi --cores 10", script) < 0.13 for _ in range(8))
+
+
+@pytest.mark.simulator_only
+def test_a_job_that_is_frozen_most_of_the_time_pays_for_what_runs_meanwhile(lab):
+    """A pod's CPU limit does that. Each kernel outlasts the time for which the job is awake."""
+    script = """
+        import os, time
+        start()
+        burn = burner()
+        tell(os.getpid())
+        def share_of(count):
+            began = time.monotonic()
+            for _ in range(count):
+                burn(60_000_000), ok(cu.cuCtxSynchronize()), time.sleep(0.003)
+            return count * 0.06 / (time.monotonic() - began)
+        share_of(10)
+        tell(share_of(15)), pause()
+    """
+    job = lab.start("--memory 2Gi --cores 30", *python(script))
+    pid = job.hear()
+    while not select.select([job.stdout], [], [], 0.02)[0]:
+        os.kill(pid, signal.SIGSTOP)
+        time.sleep(0.08)
+        os.kill(pid, signal.SIGCONT)
+    assert job.hear() < 0.4
 
 
 def test_capture_is_undisturbed_while_other_work_is_being_metered(lab):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.lab import python
+from tests.limiter.building import build
 from tests.limiter.counting import counting_driver
 
 pytestmark = pytest.mark.simulator_only
@@ -69,6 +70,34 @@ def test_a_slow_driver_call_for_one_gpu_holds_up_no_launch_on_another(run_counti
     other.join()
     """
     assert run_counting("--gpus 2 --memory 2Gi --cores 50", script) == 1
+
+
+def test_a_gate_opens_while_another_stream_goes_on(run_counting):
+    """With `--burst`, the job is never throttled, so the other stream never stops."""
+    script = """
+    gpu, context, gated = Gpu(), ctypes.c_void_p(), ctypes.c_void_p()
+    gpu.call("cuCtxGetCurrent", ctypes.byref(context))
+    gpu.call("cuStreamCreate", ctypes.byref(gated), 1)
+    def go_on():
+        gpu.call("cuCtxSetCurrent", context)
+        while not is_open.is_set():
+            gpu.burn(5_000_000), gpu.call("cuCtxSynchronize")
+    is_open = threading.Event()
+    threading.Thread(target=go_on).start()
+    driver.block_stream(gated)
+    values = ctypes.pointer(ctypes.pointer(ctypes.c_uint64(1000)))
+    for count in range(1, 51):
+        gpu.call("cuLaunchKernel", gpu.kernel, 1, 1, 1, 1, 1, 1, 0, gated, values, None)
+    driver.block_stream(None), is_open.set()
+    tell(count)
+    """
+    assert run_counting("--memory 2Gi --cores 70 --burst", script) == 50
+
+
+def test_a_signal_handler_can_exit_in_the_middle_of_a_launch(lab, tmp_path):
+    program = build(lab, "exit_on_alarm", tmp_path)
+    many_times = 'for _ in $(seq 30); do "$0" || exit; done; echo ended'
+    assert lab.start("--memory 2Gi --cores 90", "sh", "-c", many_times, program).finish()[0] == "ended\n"
 
 
 @pytest.mark.parametrize(("sizes", "threads"), [("--memory 2Gi", 0), ("--memory 2Gi --cores 50", 1)])
