@@ -1,9 +1,12 @@
 """How a GPU's busy time is divided, from samples that the tests make up."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
+from aliquot.drivers import gpu_shares
+from aliquot.drivers.board import Metered
 from aliquot.drivers.gpu_shares import GpuShares, Sample, divide, mean_ratios
 
 
@@ -35,6 +38,20 @@ def test_a_process_that_has_not_been_drawn_for_seconds_has_stopped():
 
 def test_a_gpu_that_has_gone_idle_shows_nobody_busy():
     assert GpuShares("GPU-a", ()).read({1, 2}, driver([], [Sample(1, 50, 25), Sample(2, 40, 75)])) == {}
+
+
+@pytest.mark.parametrize("last_ten", [{1: 70, 2: 10, 3: 5}, {2: 10, 3: 5}], ids=["late neighbour", "early neighbour"])
+def test_an_interval_longer_than_the_drivers_memory_keeps_what_was_metered(monkeypatch, last_ten):
+    """Process 1 worked at 70% for ten of the thirty seconds, 2 worked at 10% throughout, and 3 isn't metered."""
+    shares = GpuShares("GPU-a", [])
+    samples = [Sample(pid, stamp_us=pid, percent=percent) for pid, percent in last_ten.items()]
+    for now_s, used_s in ((1000, {1: 0, 2: 0}), (1030, {1: 7, 2: 3})):
+        now_ns = now_s * 10**9
+        board = {pid: Metered(1, seconds * 10**9, 0, 0) for pid, seconds in used_s.items()}
+        monkeypatch.setattr(gpu_shares, "time", SimpleNamespace(time_ns=now_ns.__int__, monotonic_ns=now_ns.__int__))
+        monkeypatch.setattr(gpu_shares, "read_metered", lambda *_, board=board: board)
+        found = shares.read([1, 2, 3], lambda _: samples)
+    assert found == pytest.approx({1: 7 / 30, 2: 0.1, 3: 0.05})
 
 
 def test_a_driver_that_lists_every_period_is_averaged_over_them_all():

@@ -53,6 +53,14 @@ def divide(total: float, metered: Mapping[int, float], drawn: Mapping[int, float
     return scaled_to(total, metered)
 
 
+def beside_metered(metered: Mapping[int, float], sampled: Mapping[int, float]) -> dict[int, float]:
+    """For a time of which the driver has kept only the end. Its total then says nothing about what was metered."""
+    metered_total = min(1, sum(metered.values()))
+    others = {pid: ratio for pid, ratio in sampled.items() if pid not in metered}
+    others_total = min(1 - metered_total, sum(others.values()))
+    return scaled_to(metered_total, metered) | scaled_to(others_total, others)
+
+
 def still_busy(samples: Sequence[Sample]) -> dict[int, float]:
     """Their ratios, but for those that would almost surely have been drawn again if they had gone on as before."""
     ratios = mean_ratios(samples)
@@ -107,6 +115,8 @@ class GpuShares:
         if self._is_exact:
             return scaled_to(total, recent)
         metered = self._metered_ratios()
+        if metered and since_us < now_us - _KEPT_US:
+            return beside_metered(metered, recent)
         drawn = {pid: ratio for pid, ratio in kept.items() if pid not in metered}
         return divide(total, metered, drawn) or scaled_to(total, recent)
 
