@@ -22,6 +22,7 @@ from aliquot.model.documents import convert
 from aliquot.model.pod import Pod
 from tests.exporter import free_port
 from tests.helpers import gpu, pod
+from tests.kube.test_runtimes import PACKAGED, RUNNING_DOCKER, write
 from tests.kube.world import READER, World, node_object
 
 CONTAINERD = """
@@ -41,6 +42,7 @@ def host(folder, text):
 
 def test_a_sound_node_passes_and_each_fault_has_its_fix(new_lab, tmp_path):
     lab, root = new_lab("1xA100-80GB,1xAscend910B3"), host(tmp_path, CONTAINERD)
+    write(root, PACKAGED | RUNNING_DOCKER | {"/etc/containerd/config.toml": CONTAINERD})
 
     def troubles(*flags, status):
         checks = json.loads(lab.aliquot("doctor", "--node", "--host-root", root, "--json", *flags, status=status)[0])[
@@ -77,7 +79,7 @@ def test_versions():
     [
         ('BinaryName = "/usr/bin', '# BinaryName = "/usr/bin', True, "failed"),
         ('= "nvidia"', '= "runc"', False, "failed"),
-        ('= "nvidia"', '= "runc"', True, "ok"),
+        ('= "nvidia"', '= "runc"', True, "warning"),  # since no containerd is running
     ],
 )
 def test_the_container_runtime(tmp_path, old, new, has_class, status):

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import time
 
 import pytest
 
@@ -47,6 +49,10 @@ RUNNING_CRIO = {
     "/etc/crio/crio.conf.d/10-crio.conf": '[crio.runtime]\ndefault_runtime = "crun"\n'
     'runtimes.crun.runtime_path = "/usr/libexec/crio/crun"\nruntimes.kata.runtime_path = "/opt/kata/shim"',
 }
+RUNNING_DOCKER = {
+    "/run/cri-dockerd.sock": "",
+    "/etc/docker/daemon.json": json.dumps({"default-runtime": "gpu", "runtimes": {"gpu": {"path": RUNTIME}}}),
+}
 CRIO_HANDLER = {
     "/etc/crio/crio.conf.d/99-nvidia.conf": "[crio.runtime.runtimes.nvidia]\n"
     f'runtime_path = "{OPERATOR}/nvidia-container-runtime"'
@@ -57,6 +63,8 @@ def write(root, files):
     for path, text in files.items():
         (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
         (root / path[1:]).write_text(text)
+    for socket in root.rglob("*.sock"):
+        socket.touch()  # Its engine starts once the files are in place.
 
 
 def inspect(root, files, names=None, handlers=None, engine=None):
@@ -102,7 +110,18 @@ def inspect(root, files, names=None, handlers=None, engine=None):
         ({CONFIG: CDI_MODE + 'modes.cdi.annotation-prefixes = ["nvidia.cdi.k8s.io/"]'}, None, "ok", "cdi", "cdi"),
         ({CONFIG: "mode = = 1"}, None, "failed", "uuid", CONFIG),
         ({CONFIG: "nvidia-container-runtime = 3"}, None, "failed", "uuid", CONFIG),
-        ({CONTAINERD: containerd(plugin="io.containerd.cri.v1.runtime")}, None, "ok", "uuid", "auto"),
+    ],
+)
+def test_a_pod_with_no_class_under_a_packaged_toolkit(tmp_path, changes, forced, status, names, said):
+    found = inspect(tmp_path, PACKAGED | RUNNING_DOCKER | changes, forced).of(None)
+    assert (found.status, found.names, found.closed) == (status, names, status == "failed")
+    assert said in f"{found.detail} {found.fix}"
+
+
+@pytest.mark.parametrize(
+    ("changes", "forced", "status", "names", "said"),
+    [
+        ({CONTAINERD: containerd(plugin="io.containerd.cri.v1.runtime")}, None, "warning", "uuid", "no socket"),
         ({CONTAINERD: containerd(default="runc")}, None, "failed", "uuid", "runtimeClasses.nvidia.name=nvidia"),
         ({CONTAINERD: containerd("/opt/wrapper")}, None, "failed", "uuid", "nvidia-ctk runtime configure"),
         ({CONTAINERD: "[plugins"}, None, "skipped", "uuid", CONTAINERD),
@@ -110,7 +129,7 @@ def inspect(root, files, names=None, handlers=None, engine=None):
         ({"/run/containerd/containerd.sock": ""}, None, "warning", "uuid", "doesn't tell"),
     ],
 )
-def test_a_pod_with_no_class_under_a_packaged_toolkit(tmp_path, changes, forced, status, names, said):
+def test_containerds_files_alone_are_never_ok_and_never_close_a_node(tmp_path, changes, forced, status, names, said):
     found = inspect(tmp_path, PACKAGED | changes, forced).of(None)
     assert (found.status, found.names) == (status, names)
     assert said in f"{found.detail} {found.fix}"
@@ -125,20 +144,16 @@ def test_a_pod_with_no_class_under_a_packaged_toolkit(tmp_path, changes, forced,
         {CONTAINERD: "", "/var/lib/rancher/k3s/agent/etc/containerd/config.toml": containerd()},
         {CONTAINERD: "", "/var/snap/microk8s/current/args/containerd.toml": containerd("nvidia-container-runtime")},
         {CONTAINERD: containerd(), "/etc/docker/daemon.json": "{}"},
-        {
-            CONTAINERD: "",
-            "/run/cri-dockerd.sock": "",
-            "/etc/docker/daemon.json": json.dumps({"default-runtime": "gpu", "runtimes": {"gpu": {"path": RUNTIME}}}),
-        },
+        {CONTAINERD: ""} | RUNNING_DOCKER,
     ],
 )
 def test_the_engine_that_runs_pods_is_the_one_that_is_read(tmp_path, files):
-    assert inspect(tmp_path, PACKAGED | files).of(None).detail == "the toolkit 1.18 in mode auto takes UUIDs"
+    assert inspect(tmp_path, PACKAGED | files).of(None).detail.endswith("the toolkit 1.18 in mode auto takes UUIDs")
 
 
 def test_the_kubelets_word_on_the_engine_comes_before_a_leftover_socket(tmp_path):
     assert inspect(tmp_path, PACKAGED | RUNNING_CRIO).of(None).closed
-    assert inspect(tmp_path, {}, engine="containerd").of(None).status == "ok"
+    assert inspect(tmp_path, {}, engine="containerd").of(None).detail.endswith("takes UUIDs")
     assert inspect(tmp_path, {}, engine="isulad").of(None).status == "skipped"
 
 
@@ -150,7 +165,7 @@ def test_links_are_followed_within_the_nodes_root(tmp_path):
     (tmp_path / "etc/nvidia-container-runtime").symlink_to("../../../store")
     (tmp_path / "etc/cdi").symlink_to("/etc/cdi")
     found = inspect(tmp_path, {CONTAINERD: containerd(), RUNTIME: program("1.18.0")}).of(None)
-    assert found.detail == "the toolkit 1.18 in mode cdi takes UUIDs"
+    assert found.detail.endswith("the toolkit 1.18 in mode cdi takes UUIDs")
 
 
 def test_each_class_is_judged_by_its_own_handler(tmp_path):
@@ -168,11 +183,20 @@ def test_each_class_is_judged_by_its_own_handler(tmp_path):
     assert inspect(tmp_path, {}).of("nvidia").closed
 
 
-def test_crios_hook_serves_every_container_in_mode_legacy(tmp_path):
+def test_settings_that_changed_since_the_engine_started_are_a_doubt(tmp_path):
+    write(tmp_path, PACKAGED | RUNNING_DOCKER)
+    os.utime(tmp_path / "etc/docker/daemon.json", (0, time.time() + 3600))
+    found = inspect(tmp_path, {}).of(None)
+    assert (found.status, "restart docker" in found.fix) == ("warning", True)
+
+
+@pytest.mark.parametrize(("folder", "status"), [("/run", "ok"), ("/etc", "failed")])
+def test_crios_hook_serves_every_container_if_it_is_in_a_hooks_dir(tmp_path, folder, status):
     hook = json.dumps({"version": "1.0.0", "hook": {"path": f"{OPERATOR}/nvidia-container-runtime-hook"}})
     files = {"/run/containers/oci/hooks.d/oci-nvidia-hook.json": hook, f"{OPERATOR}/nvidia-container-runtime-hook": ""}
+    files["/etc/crio/crio.conf"] = f'crio.runtime.hooks_dir = ["{folder}/containers/oci/hooks.d"]'
     found = inspect(tmp_path, OPERATORS | RUNNING_CRIO | files).of(None)
-    assert (found.status, found.names) == ("ok", "uuid")
+    assert (found.status, found.names) == (status, "uuid")
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from aliquot.model.errors import InputError, located
 
 CONTAINERD, CRIO, DOCKER = "containerd", "cri-o", "docker"  # as a Node's status names them
 
-_CRIO_HOOKS = ("/usr/share/containers/oci/hooks.d", "/etc/containers/oci/hooks.d", "/run/containers/oci/hooks.d")
+_DEFAULT_HOOK_DIRS = ["/usr/share/containers/oci/hooks.d", "/etc/containers/oci/hooks.d"]  # CRI-O's
 
 
 class Engine(NamedTuple):
@@ -22,8 +22,13 @@ class Engine(NamedTuple):
     default: str  # the handler of pods that have no RuntimeClass
     programs: dict[str, str]  # by handler
     hook: str | None = None  # NVIDIA's OCI hook, if the engine runs it for every container
-    is_running: bool = False  # These are known to be the settings of the engine in use.
-    is_silent: bool = False  # It has a socket but didn't tell, so it may be running with other settings.
+    doubt: str | None = None  # why the engine in use may have other settings than these
+    files: tuple[str, ...] = ()  # that they were read from
+
+    @property
+    def is_running(self) -> bool:
+        """Whether these are known to be the settings of the engine in use."""
+        return self.doubt is None
 
 
 class _Install(NamedTuple):
@@ -85,14 +90,24 @@ async def find_engine(host: HostFiles, name: str | None = None) -> Engine | None
         if not host.exists(install.socket):
             continue
         if install.engine != CONTAINERD:
-            return _read_files(host, install)._replace(is_running=True)
+            return _check_restarted(host, install.socket, _read_files(host, install))
         # Its files may have changed since it started, and its versions merge them in different ways.
-        return await _ask_containerd(host, install.socket) or _read_files(host, install)._replace(is_silent=True)
+        answer = await _ask_containerd(host, install.socket)
+        return answer or _read_files(host, install)._replace(doubt="doesn't tell its settings")
     # Many nodes have Docker's settings, and few run pods with it.
     for install in sorted(installs, key=lambda each: each.engine == DOCKER):
         if any(host.glob(pattern) for pattern in install.files):
-            return _read_files(host, install)
+            return _read_files(host, install)._replace(doubt=f"has no socket at {install.socket}")
     return None
+
+
+def _check_restarted(host: HostFiles, socket: str, engine: Engine) -> Engine:
+    """An engine reads its files as it starts, which is when it makes its socket."""
+    started_at = host.changed_at(socket)
+    for path in engine.files:
+        if host.changed_at(path) > started_at:
+            return engine._replace(doubt=f"was started before {path} last changed")
+    return engine
 
 
 async def _ask_containerd(host: HostFiles, socket: str) -> Engine | None:
@@ -104,12 +119,13 @@ async def _ask_containerd(host: HostFiles, socket: str) -> Engine | None:
     except (grpc.RpcError, InputError):
         return None
     programs = {handler: runtime.containerd_program() for handler, runtime in settings.runtimes.items()}
-    return Engine(CONTAINERD, settings.default, programs, is_running=True)
+    return Engine(CONTAINERD, settings.default, programs)
 
 
 def _read_files(host: HostFiles, install: _Install) -> Engine:
     paths = [path for pattern in install.files for path in host.glob(pattern)]
     default, runtimes = "runc", {"runc": _Runtime()}
+    hook_dirs = _DEFAULT_HOOK_DIRS
     for path, document in _documents(host, paths, install.engine):
         with located(path):
             # containerd's versions keep these under different plugins' names.
@@ -118,13 +134,15 @@ def _read_files(host: HostFiles, install: _Install) -> Engine:
                     default = convert(value, str) or default
                 elif key == "runtimes":
                     runtimes |= convert(value, dict[str, _Runtime])
+                elif key == "hooks_dir":
+                    hook_dirs = convert(value, list[str])
     if install.engine == CONTAINERD:
         programs = {handler: runtime.containerd_program() for handler, runtime in runtimes.items()}
         return Engine(CONTAINERD, default, programs)
     # CRI-O looks for a program of the handler's name.
     programs = {handler: runtime.runtime_path or runtime.path or handler for handler, runtime in runtimes.items()}
-    hook = _nvidia_hook(host) if install.engine == CRIO else None
-    return Engine(install.engine, default, {default: default} | programs, hook)
+    hook = _nvidia_hook(host, hook_dirs) if install.engine == CRIO else None
+    return Engine(install.engine, default, {default: default} | programs, hook, files=tuple(paths))
 
 
 def _documents(host: HostFiles, paths: list[str], engine: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -150,9 +168,9 @@ def _entries(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             yield from _entries(value)
 
 
-def _nvidia_hook(host: HostFiles) -> str | None:
+def _nvidia_hook(host: HostFiles, folders: list[str]) -> str | None:
     """The GPU Operator sets CRI-O up so when CDI is off."""
-    for folder in _CRIO_HOOKS:
+    for folder in folders:
         for path in host.glob(f"{folder}/*nvidia*.json"):
             document = _json_file(host, path)
             with located(path):

@@ -39,6 +39,13 @@ class HostFiles:
     def exists(self, path: str) -> bool:
         return os.path.exists(self.local(path))
 
+    def changed_at(self, path: str) -> float:
+        """The file's modification time. Raises InputError if it has gone."""
+        try:
+            return self.local(path).stat().st_mtime
+        except OSError as error:
+            raise InputError(f"{path} can't be read: {error.strerror}") from None
+
     def glob(self, pattern: str) -> list[str]:
         """The files that match, in name order."""
         folder = PurePosixPath(pattern).parent

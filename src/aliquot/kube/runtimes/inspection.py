@@ -81,9 +81,9 @@ class Inspection:
 
     def _concluded(self, engine: Engine, found: HandOff) -> HandOff:
         """With what follows from how sure the look at the engine was."""
-        if engine.is_silent and found.status == "ok":
-            detail = f"{engine.name} doesn't tell its settings. By its files, {found.detail}"
-            found = HandOff("warning", detail, "Run this as root, or start it.", found.names)
+        if engine.doubt and found.status == "ok":
+            detail = f"{engine.name} {engine.doubt}. By its files, {found.detail}"
+            found = HandOff("warning", detail, f"Run this as root, or restart {engine.name}.", found.names)
         is_certain = engine.is_running and any(map(self._host.exists, _SIGNS_OF_NVIDIA))
         return replace(found, names=self._names or found.names, closed=found.status == "failed" and is_certain)
 
