@@ -22,8 +22,11 @@ LIMITS_FOR_USE = """
 """
 
 
-def test_memory_is_limited_in_every_way_and_its_figures_are_true(lab):
-    found = checks(lab, *only("memory-limit", "memory-figures"), "--duration=1s")
+def test_memory_is_limited_in_every_way_and_its_figures_are_true(lab, tmp_path):
+    unfit_for_a_ledger = tmp_path / "my files"
+    unfit_for_a_ledger.mkdir()
+    flags = (*only("memory-limit", "memory-figures"), "--duration=1s")
+    found = checks(lab, *flags, env={"TMPDIR": str(unfit_for_a_ledger)})
     assert [status for status, _ in found.values()] == ["pass", "pass"]
     assert re.fullmatch(r"a slice of 4096 MiB was full at 40\d\d to 40\d\d MiB, in 5 ways", found["memory-limit"][1])
     assert found["memory-figures"][1].startswith("the figures grew by 640 for 640 and 1440 for 1440 MiB allocated")

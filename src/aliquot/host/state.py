@@ -32,20 +32,23 @@ def ledger_dir() -> Path:
     """That folder, checked and made."""
     folder = ledger_path()
     state = folder.parent
-    if any(character in str(folder) for character in " :"):
-        raise InputError(
-            f"{state}: LD_PRELOAD can't name a path with a space or colon. Set {STATE_VARIABLE} to another."
-        )
-    if (kind := _filesystem(state)).startswith(_SHARED_FILESYSTEMS):
-        raise InputError(
-            f"{state} is on {kind}, and a ledger is one machine's. Set {STATE_VARIABLE} to a local folder."
-        )
+    if problem := why_unfit_for_a_ledger(state):
+        raise InputError(problem)
     try:
         with open_to_all():
             (folder / "jobs").mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise unusable(state, error.strerror) from None
     return folder
+
+
+def why_unfit_for_a_ledger(state: Path) -> str | None:
+    if any(character in str(state) for character in " :"):
+        return f"{state}: LD_PRELOAD can't name a path with a space or colon. Set {STATE_VARIABLE} to another."
+    kind = _filesystem(state)
+    if kind.startswith(_SHARED_FILESYSTEMS):
+        return f"{state} is on {kind}, and a ledger is one machine's. Set {STATE_VARIABLE} to a local folder."
+    return None
 
 
 def unusable(path: Path, reason: object) -> InputError:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from aliquot.drivers.discovery import Discovery
 from aliquot.drivers.errors import DriverError
+from aliquot.host.state import why_unfit_for_a_ledger
 from aliquot.model.config import Config, Offer
 from aliquot.model.device import NVIDIA, Device
 from aliquot.model.errors import InputError
@@ -120,6 +121,13 @@ def _recorded(device: Device, discovery: Discovery) -> rows.RecordedDevice:
     return rows.RecordedDevice(device.kind, device.model, device.memory_mib, driver, architecture)
 
 
+def _new_state_dir() -> tempfile.TemporaryDirectory[str]:
+    """For the ledger of the selftest's own jobs. Under Slurm, TMPDIR is often on a shared file system."""
+    usual = Path(tempfile.gettempdir())
+    parent = "/var/tmp" if why_unfit_for_a_ledger(usual) else usual
+    return tempfile.TemporaryDirectory(prefix="aliquot-selftest-", dir=parent)
+
+
 class _Session:
     def __init__(
         self,
@@ -138,7 +146,7 @@ class _Session:
         with ExitStack() as stack:
             harness = None
             if NVIDIA in self._hold.devices:
-                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="aliquot-selftest-"))
+                folder = stack.enter_context(_new_state_dir())
                 harness = Harness(self._hold.devices[NVIDIA], Path(folder), self._hold.keep)
                 stack.callback(harness.close)
                 self._check_gpu(harness)
