@@ -176,7 +176,8 @@ tell(made)
     assert made["Ascend910B2"] == made["Ascend910C 9382"] == [["vir06_1c_16g"] * 4, ["vir12_3c_32g"] * 2]
     assert made["Ascend910C 9362"] == [["vir05_1c_16g"] * 4, ["vir10_3c_32g"] * 2]
     assert made["Ascend910C 9363"] == [[], []]
-    assert [len(each) for each in made["Ascend910A"] + made["Ascend910ProB"]] == [16, 8, 4, 2, 15, 7, 3, 1]
+    assert [len(each) for each in made["Ascend910A"]] == [0, 0, 0, 0, 16, 8, 4, 2]  # with 16 GiB, and with 32
+    assert [len(each) for each in made["Ascend910ProB"]] == [15, 7, 3, 1]
 
 
 @pytest.mark.parametrize(
@@ -186,6 +187,7 @@ tell(made)
         ("Ascend910A", {"virtual_machine": True}, {}, "virtual machine"),
         ("Ascend910C", {"virtual_machine": True}, {}, "virtual machine"),
         ("Ascend910A", {"smp": True}, {}, "SMP"),
+        ("Ascend910A-16GB", {}, {}, "half of the memory"),
         ("Ascend910C", {}, {"version": "25.5.0"}, "26.0"),
         ("Ascend310P", {"virtual_machine": True}, {}, None),
     ],

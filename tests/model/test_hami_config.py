@@ -38,6 +38,14 @@ def test_aliases_can_be_pointed_elsewhere():
     assert where(result) == ["b2-0/0"]
 
 
+def test_a_file_may_use_the_word_of_a_chip_that_hami_lacks():
+    own_chip = {"chipName": "X", "commonWord": "X", "memoryAllocatable": 9000, "aiCore": 4}
+    as_alias = {"aliquot": {"aliases": {"Ascend910B1": "Ascend910B2"}}}
+    as_resource = {"vnpus": [own_chip | {"resourceName": "huawei.com/Ascend910B1"}]}
+    for file, model in ((as_alias, "Ascend910B2"), (as_resource, "X")):
+        assert where(plan([pod(npu("910B1"))], node({"model": model}, name="n"), config=config_from(file))) == ["n-0/0"]
+
+
 def test_renamed_resources_and_defaults():
     nvidia = {"resourceCountName": "corp.example/gpu", "defaultMemory": 2000, "defaultCores": 20, "memoryFactor": 1024}
     pods = [pod({"corp.example/gpu": 1, "nvidia.com/gpumem": 3}), pod(gpu(None, cores=10)), pod(gpu())]

@@ -65,6 +65,8 @@ def test_requests_round_without_remark(limits, expected):
         (npu("310P") | {"huawe.com/Ascend310P-memory": 1024}, [(3072, 12, "vir01")], "read huawe.com/"),
         (npu("310P", None, memory=1024), [(3072, 12, "vir01")], "one chip is assumed"),
         (npu("310P", memory=24576), [(21527, 100, None)], "21527 are usable"),
+        (npu("910A", memory=2184), [(2048, 6, "vir02")], "really has 2048"),
+        (npu("910A", memory=17476), [(16384, 50, "vir16")], "really has 16384"),
         (npu("910C"), [(65536, 100, None)] * 2, "come in pairs"),
         (gpu(mem=3000, percentage=50), [(3000, 0, None)], "wins over"),
         (gpu(mem=3000, cores=150), [(3000, 100, None)], "150 counts as 100"),

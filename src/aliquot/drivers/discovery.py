@@ -126,6 +126,8 @@ class Discovery:
             return None
         if not own.templates:
             return f"no templates are known for its variant, {npu.variant or 'which the driver does not name'}"
+        if own.is_half_size(npu.memory_mib):
+            return f"with {npu.memory_mib} MiB, its vNPUs would have half of the memory that their templates promise"
         if self._config.always_slice:
             return None
         self._slicing = self._slicing or Slicing(dcmi)

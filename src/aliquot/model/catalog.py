@@ -33,6 +33,7 @@ class Chip(Struct, frozen=True):
     paired: bool = False  # whole chips are given as modules of two
     strict_rings: bool = False  # a container's chips must keep to the rings, and don't merely prefer to
     variants: tuple[Variant, ...] = ()
+    has_half_size: bool = False  # Some have half the memory, and their templates half as much under the same names.
     sizes_vary: bool = False  # the figures above are those of the largest of many sizes
     other_templates: tuple[Template, ...] = ()  # the driver has these too, and we never choose them
     former_templates: tuple[Template, ...] = ()  # as HAMi and earlier releases had them, which running pods may hold
@@ -63,6 +64,18 @@ class Chip(Struct, frozen=True):
             ai_cores=variant.ai_cores,
             templates=self.templates if keeps_own else variant.templates,
         )
+
+    def is_half_size(self, memory_mib: int | None) -> bool:
+        """Whether a chip with that much memory would make vNPUs that are smaller than our templates say."""
+        return self.has_half_size and memory_mib is not None and memory_mib <= self.allocatable_mib // 2
+
+    def formerly_sized(self, memory_mib: int) -> Template | None:
+        """The template that HAMi and earlier releases list with exactly this memory, as pods' specs may have it."""
+        for former in self.former_templates:
+            current = self.template(former.name)
+            if former.memory_mib == memory_mib and current and current.memory_mib != memory_mib:
+                return current
+        return None
 
     def percent(self, template: Template) -> int:
         return 100 * template.ai_cores // self.ai_cores
@@ -114,7 +127,9 @@ _910C_VARIANTS = (
 
 
 def _first_910(name: str, word: str, ai_cores: int) -> Chip:
-    return Chip(name, word, 32768, 32768, ai_cores, None, _FIRST_910, network_size=4, strict_rings=True)
+    return Chip(
+        name, word, 32768, 32768, ai_cores, None, _FIRST_910, network_size=4, strict_rings=True, has_half_size=True
+    )
 
 
 def _910b(name: str, memory_mib: int, ai_cores: int, ai_cpus: int, templates: tuple[Template, ...]) -> Chip:
@@ -126,7 +141,7 @@ def _310p(name: str, word: str, ai_cores: int, ai_cpus: int) -> Chip:
     return Chip(name, word, 21527, 24576, ai_cores, ai_cpus, _310P, grouped=True, other_templates=_OTHER_310P)
 
 
-CHIPS = (
+_HAMIS_CHIPS = (
     replace(_first_910("910A", "Ascend910A", 32), former_templates=_FORMER_910A),
     replace(_910b("910B2", 65536, 24, 6, _24_CORES), former_templates=_FORMER_910B2),
     _910b("910B3", 65536, 20, 7, _64G),
@@ -134,7 +149,9 @@ CHIPS = (
     replace(_910b("910B4", 32768, 20, 7, _32G), other_templates=_OTHER_32G),
     _310p("310P3", "Ascend310P", 8, 7),
     Chip("Ascend910", "Ascend910C", 65536, 65536, 20, 7, _64G, paired=True, variants=_910C_VARIANTS),
-    # HAMi has no word for the rest.
+)
+# HAMi has no word for these, so a configuration may use ours for something else.
+EXTRA_CHIPS = (
     _first_910("910ProA", "Ascend910ProA", 32),
     _first_910("910PremiumA", "Ascend910PremiumA", 32),
     _first_910("910ProB", "Ascend910ProB", 30),
@@ -147,6 +164,7 @@ CHIPS = (
     Chip("Ascend950PR", "Ascend950PR", 131072, 131072, 36, None, (), sizes_vary=True),
     Chip("Ascend950DT", "Ascend950DT", 147456, 147456, 36, None, (), sizes_vary=True),
 )
+CHIPS = (*_HAMIS_CHIPS, *EXTRA_CHIPS)
 
 # Older names for a chip, to the name that DCMI reports.
 ALIASES = {"Ascend910": "910B3", "Ascend910B": "910B3"}

@@ -79,7 +79,8 @@ class Offer(Struct, frozen=True):
     ) -> Device:
         """Offer the catalog's memory or the measured, whichever is less: templates grow with a larger chip."""
         own = chip.as_variant(variant)
-        whole_only = bool(chip.templates) and not (can_slice and own.templates)
+        has_templates = bool(own.templates) and not own.is_half_size(memory_mib)
+        whole_only = bool(chip.templates) and not (can_slice and has_templates)
         # The kubelet has a token for each slot, and pods that hold a former template go on holding theirs.
         sizes = [template.memory_mib for template in (*own.templates, *own.former_templates)]
         most = max(1, own.allocatable_mib // min(sizes)) if own.templates else 1

@@ -1,12 +1,12 @@
 """Reads HAMi's device configuration: the bare files, or the ConfigMaps that hold them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
-from aliquot.model.catalog import CHIPS, REFUSED_TEMPLATES, Chip, Template
+from aliquot.model.catalog import CHIPS, EXTRA_CHIPS, REFUSED_TEMPLATES, Chip, Template
 from aliquot.model.config import NVIDIA_RESOURCES, Config, CorePolicy, GpuNames, Kind, Offer, Resources
 from aliquot.model.device import NVIDIA, Natural, Positive
 from aliquot.model.documents import convert, load_documents
@@ -216,6 +216,8 @@ def _with_chips(config: Config, file: _File) -> Config:
             if old.chip and old.chip.name == entry.chip_name and word != kind.name:
                 del kinds[word]
                 aliases = {alias: kind.name if to == word else to for alias, to in aliases.items()} | {word: kind.name}
+            elif old.chip in EXTRA_CHIPS and old.resources.count == kind.resources.count:
+                del kinds[word]
         kinds[kind.name] = kind
     return replace(config, kinds=kinds, aliases={alias: to for alias, to in aliases.items() if alias not in kinds})
 
@@ -297,7 +299,14 @@ def _with_nodes(config: Config, file: _File) -> Config:
     return replace(config, node_offers=offers)
 
 
+def _without_extra_chips(config: Config, words: Collection[str]) -> Config:
+    """A file's own use of a word comes before a built-in chip that HAMi doesn't have."""
+    kinds = {word: kind for word, kind in config.kinds.items() if not (word in words and kind.chip in EXTRA_CHIPS)}
+    return replace(config, kinds=kinds)
+
+
 def _with_ours(config: Config, file: _File) -> Config:
+    config = _without_extra_chips(config, file.aliquot.aliases)
     chips, words = config.chips, config.chip_words()
     aliases = dict(config.aliases)
     for alias, word in file.aliquot.aliases.items():

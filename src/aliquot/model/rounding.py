@@ -92,7 +92,11 @@ def _round_npu(kind: Kind, chip: Chip, written: dict[str, Written], warnings: li
         raise InputError(f"{cores.name} is {cores.value}. Write a percentage from 0 to 100.")
 
     sized = memory or (cores if cores and cores.value else None)
-    template = chip.covering(memory.value if memory else 0, cores.value if cores else 0) if sized else None
+    least_mib = memory.value if memory else 0
+    if meant := chip.formerly_sized(least_mib):
+        warnings.append(f"{least_mib} MiB is HAMi's size for {meant.name}, which really has {meant.memory_mib}.")
+        least_mib = meant.memory_mib
+    template = chip.covering(least_mib, cores.value if cores else 0) if sized else None
     if sized and template:
         if count.value != 1:
             raise InputError(

@@ -6,6 +6,8 @@ These figures are kept apart from the product's catalog, so that a mistake in th
 from enum import IntEnum
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from aliquot.model.catalog import Chip, Template
 
 
@@ -70,8 +72,9 @@ def _model(
     return NpuModel(chip, memory_mib, family, variant)
 
 
-def _first_910(name: str, ai_cores: int) -> NpuModel:
-    return _model(Family.ASCEND_910A, name, 32768, ai_cores, None, _FIRST_910)
+def _first_910(name: str, ai_cores: int, memory_mib: int = 32768) -> NpuModel:
+    templates = tuple(replace(each, memory_mib=each.memory_mib * memory_mib // 32768) for each in _FIRST_910)
+    return _model(Family.ASCEND_910A, name, memory_mib, ai_cores, None, templates)
 
 
 def _310p(name: str, ai_cores: int, ai_cpus: int, product: str = "Atlas 300I Pro", is_48g: bool = False) -> NpuModel:
@@ -86,6 +89,7 @@ def _910c(variant: str, ai_cores: int, memory_mib: int, templates: tuple[Templat
 
 NPU_MODELS = {
     "Ascend910A": _first_910("910A", 32),
+    "Ascend910A-16GB": _first_910("910A", 32, 16384),
     "Ascend910ProA": _first_910("910ProA", 32),
     "Ascend910PremiumA": _first_910("910PremiumA", 32),
     "Ascend910ProB": _first_910("910ProB", 30),
