@@ -11,6 +11,15 @@ ROOT = Path(__file__).parents[1]
 ALIQUOT = Path(sys.executable).with_name("aliquot")
 
 
+def _can_unshare():
+    return subprocess.run("unshare --map-root-user --mount true", shell=True, capture_output=True).returncode == 0
+
+
+needs_user_namespaces = pytest.mark.skipif(
+    "ALIQUOT_TEST_EVERYTHING" not in os.environ and not _can_unshare(), reason="this machine allows no user namespaces"
+)
+
+
 def aliquot(*arguments, stdin="", status=0, timeout=120, **options):
     result = subprocess.run(
         [ALIQUOT, *map(str, arguments)], input=stdin, capture_output=True, text=True, timeout=timeout, **options

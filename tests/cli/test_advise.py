@@ -31,6 +31,7 @@ def by_name(text):
 
 
 def test_jobs_and_tasks_are_measured_with_no_exporter(lab, tmp_path):
+    lab.machine.set_samples("lottery")
     Project(tmp_path).write("flow.py", f"""
         import subprocess
         @task(gpu_memory="8Gi")
@@ -39,6 +40,7 @@ def test_jobs_and_tasks_are_measured_with_no_exporter(lab, tmp_path):
     """)  # fmt: skip
     flow = lab.spawn([sys.executable, "-m", "aliquot", "flow", "run", "flow.py"], cwd=tmp_path)
     jobs = [lab.start("--memory 16Gi --cores 20", *BURN, "--mib=2000", "--seconds=10")]
+    jobs.append(lab.start("--memory 4Gi --name neighbour", *BURN, "--mib=100", "--seconds=10"))
     greedy = "from examples.burn import *\ntry: Gpu().allocate(9000)\nexcept MemoryError: pass"
     jobs.append(lab.start("--memory 4Gi --name greedy", sys.executable, "-c", greedy))
     jobs.append(lab.start("--memory 4Gi --name escaped", *ESCAPED, *BURN, "--seconds=0"))
@@ -48,7 +50,7 @@ def test_jobs_and_tasks_are_measured_with_no_exporter(lab, tmp_path):
     found = by_name(lab.aliquot("advise", "--json")[0])
     burn = found.pop(next(name for name in found if name.endswith(" burn.py")))
     assert 2000 < burn["peak_memory_mib"] < 2700
-    assert 0 < burn["typical_cores"] < 40
+    assert 0 < burn["typical_cores"] < 28
     assert burn["request"].startswith(f"--memory {burn['suggested']['memory_mib']}")
     assert (found["greedy"]["verdict"], found["greedy"]["peak_memory_mib"] < 1000) == ("at-limit", True)
     assert found["escaped"]["peak_memory_mib"] is None

@@ -84,7 +84,7 @@ def test_a_library_that_julia_opens_is_limited_and_capped_under_aliquot_run(sand
     output, errors = lab.start("--memory 2Gi", *julia_calling(build, tmp_path, "allocate")).finish()
     assert (by_route(output), errors) == (all_limited(build), "")
     output, _ = lab.start("--memory 2Gi --cores 10", *julia_calling(build, tmp_path, "burn")).finish()
-    assert int(by_route(output)["busy"]) < 25
+    assert int(by_route(output)["busy"]) < 13
 
 
 @pytest.mark.parametrize("build", ["linked", "lookups"])

@@ -89,7 +89,7 @@ def test_it_limits_and_caps_a_deep_library_on_glibc_2_17(old, build):
     linking = ["-DLINKED", *old.drivers] if build == "linked" else []
     library = old.build(f"{build}.so", "-shared", "-fPIC", SOURCES / "deep.c", *linking, "-ldl")
     assert by_route(old.run(program, library, "allocate")) == all_limited(build)
-    assert int(by_route(old.run(program, library, "burn"))["busy"]) < 25
+    assert int(by_route(old.run(program, library, "burn"))["busy"]) < 13
 
 
 def test_a_library_that_libc_itself_loads_can_use_dlsym_on_glibc_2_17(old):

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from aliquot.flow.folder import read_trace
-from tests.helpers import ALIQUOT, eventually
+from tests.helpers import ALIQUOT, eventually, needs_user_namespaces
 
 # It writes half of its output, waits at a gate, and exits with 0 even when it is told to stop.
 GATED = """
@@ -127,6 +127,7 @@ def test_a_run_on_another_machine_is_known_by_its_beat(gated):
     assert (status(gated)["outcome"], gated.submitted()) == ("interrupted", [])
 
 
+@needs_user_namespaces
 def test_a_full_disk_leaves_no_result(project):
     project.write("flow.py", """
         careless = shell("careless", "head -c 3000000 /dev/zero > out || true", outputs="out")

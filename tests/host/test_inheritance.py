@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from aliquot.model.native import NATIVE_DIR
-from tests.helpers import ROOT
+from tests.helpers import ROOT, needs_user_namespaces
 from tests.lab import ALIQUOT
 
 pytestmark = pytest.mark.simulator_only
@@ -98,6 +98,7 @@ for path in ("/absent", "{tmp_path}/script"):
     assert output.split() == ["ENOENT", "ENOENT", "ENOEXEC", "ENOEXEC"]
 
 
+@needs_user_namespaces
 def test_where_the_jobs_files_cannot_be_seen_nothing_is_added(lab):
     script = 'mount -t tmpfs none "$ALIQUOT_STATE_DIR"; exec -c /usr/bin/env'
     assert lab.start("--memory 4Gi", "unshare", "-rm", "bash", "-c", script).finish() == ("", "")

@@ -72,15 +72,18 @@ void allocate(void)
 /* Prints the percentage of the time for which its kernels ran. */
 void burn(void)
 {
-    enum { KERNELS = 15 };
+    enum { ON_CREDIT = 3, KERNELS = 20 };
     CUmodule module;
     CUfunction kernel;
-    uint64_t each_ns = 10 * MS, began = now_ns();
+    uint64_t each_ns = 10 * MS, began = 0;
     if (CUDA(cuModuleLoadData)(&module, ".entry burn() {}") || CUDA(cuModuleGetFunction)(&kernel, module, "burn"))
         exit(5);
-    for (int count = 0; count < KERNELS; count++)
+    for (int count = 0; count < ON_CREDIT + KERNELS; count++) {
+        if (count == ON_CREDIT)
+            began = now_ns();
         if (CUDA(cuLaunchKernel)(kernel, 1, 1, 1, 1, 1, 1, 0, NULL, (void *[]){&each_ns}, NULL) || CUDA(cuCtxSynchronize)())
             exit(6);
+    }
     printf("busy: %d\n", (int)(100 * KERNELS * each_ns / (now_ns() - began)));
     fflush(stdout);
 }

@@ -78,7 +78,10 @@ def test_a_long_kernel_after_many_brief_ones_is_paid_for(lab, ending):
         tell(0.15 / (time.monotonic() - began))
     """
     # About one in ten ends just after a resume instant by chance, and is taken for a wait until the next long kernel.
-    assert any(lab.run("--memory 2Gi --cores 10", script) < 0.13 for _ in range(8))
+    outcomes = []
+    while outcomes.count("paid") < 2 and outcomes.count("unpaid") < 6:
+        outcomes.append("paid" if lab.run("--memory 2Gi --cores 10", script) < 0.13 else "unpaid")
+    assert outcomes.count("paid") == 2
 
 
 @pytest.mark.simulator_only

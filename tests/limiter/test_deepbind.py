@@ -50,7 +50,7 @@ def test_their_launches_are_capped(new_lab, folder):
         new_lab("1xT4").start("--memory 2Gi --cores 10", folder / "open_deep", f"{build}.so", "burn")
         for build in BUILDS
     ]
-    assert [int(results(job)["busy"]) < 25 for job in jobs] == [True] * len(BUILDS)
+    assert [int(results(job)["busy"]) < 13 for job in jobs] == [True] * len(BUILDS)
 
 
 def test_they_bind_to_all_else_as_without_the_limiter(lab, folder):

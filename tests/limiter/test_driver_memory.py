@@ -5,6 +5,7 @@ import textwrap
 
 import pytest
 
+from tests.helpers import needs_user_namespaces
 from tests.lab import python
 from tests.limiter.driver_memory import COUNTED, LIMITS, REFUSED
 
@@ -12,7 +13,9 @@ pytestmark = pytest.mark.simulator_only
 
 # As in a pod, NVML then lists the process under an id that it doesn't have.
 OWN_PIDS = ("unshare", "--map-root-user", "--pid", "--fork", "--kill-child")
-EITHER_NAMESPACE = pytest.mark.parametrize("wrapper", [(), OWN_PIDS], ids=["host's ids", "own ids"])
+EITHER_NAMESPACE = pytest.mark.parametrize(
+    "wrapper", [(), pytest.param(OWN_PIDS, marks=needs_user_namespaces)], ids=["host's ids", "own ids"]
+)
 
 
 def start(lab, sizes, script, wrapper=(), **options):
@@ -57,6 +60,7 @@ def test_what_can_be_refused_is_and_leaves_nothing_behind(lab, wrapper):
     assert run(lab, "--memory 2Gi", script, wrapper) == {take.__name__: [False, 0, 0] for take in REFUSED}
 
 
+@needs_user_namespaces
 def test_after_what_cannot_be_refused_the_smallest_allocation_fails(lab):
     script = """
         start()
@@ -87,6 +91,7 @@ def test_a_stack_that_grows_long_after_its_kernel_was_loaded_stops_every_allocat
     assert run(lab, "--memory 2Gi", script) is False
 
 
+@needs_user_namespaces
 def test_a_stack_is_counted_against_the_jobs_other_processes(lab):
     script = """
         import subprocess, sys
@@ -99,6 +104,7 @@ def test_a_stack_is_counted_against_the_jobs_other_processes(lab):
     assert run(lab, "--memory 2Gi", script, OWN_PIDS) == [False, True]
 
 
+@needs_user_namespaces
 def test_jobs_that_start_together_are_never_charged_for_each_other(lab):
     script = """
         ok(cu.cuInit(0))

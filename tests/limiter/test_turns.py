@@ -1,6 +1,7 @@
 """Jobs that wait for each other: ranks in collectives, launches behind a gate, and neighbours that make way.
 
-A limiter that gets a wait wrong takes minutes where it should take seconds, so those tests only have to finish.
+A limiter that gets a wait wrong takes minutes where it should take seconds, so those tests can leave room for a busy
+machine. benchmarks/caps.py holds them to a few points.
 """
 
 import json
@@ -48,7 +49,7 @@ def test_ranks_neither_starve_each_other_nor_pass_their_cap(new_lab, tmp_path, a
         jobs = [lab.start("--memory 50Gi --cores 30", *rank, number, 0, in_graph) for number in (0, 1)]
     shares = [float(share) for job in jobs for share in job.finish()[0].split()]
     assert len(shares) == 2
-    assert max(shares) < 0.35
+    assert 0.05 < min(shares) <= max(shares) < 0.35
 
 
 @pytest.mark.parametrize(
@@ -58,16 +59,18 @@ def test_ranks_neither_starve_each_other_nor_pass_their_cap(new_lab, tmp_path, a
 )
 def test_launches_behind_a_gate_are_let_in_together(lab, block):
     script = f"""
+    import time
     start()
     stream, burn, (words, address) = new_stream(), burner(), host_words()
     {block}
-    for count in range(1, 181):
+    began = time.monotonic()
+    for _ in range(180):
         burn(1000, stream)
     words[1] = 1
     ok(cu.cuStreamSynchronize(stream))
-    tell(count)
+    tell(time.monotonic() - began)
     """
-    assert lab.run("--memory 2Gi --cores 30", script) == 180
+    assert lab.run("--memory 2Gi --cores 30", script) < 20  # One at a time, they would take three minutes.
 
 
 def test_a_gate_that_leaves_the_gpu_idle_is_not_charged(lab):
