@@ -15,8 +15,13 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_configure():
-    # A shell ignores these for a background job, and every program that a test starts would inherit that.
-    for number, handler in ((signal.SIGINT, signal.default_int_handler), (signal.SIGQUIT, signal.SIG_DFL)):
+    # A background job and nohup ignore these, and every program that a test starts would inherit that.
+    handlers = {
+        signal.SIGINT: signal.default_int_handler,
+        signal.SIGQUIT: signal.SIG_DFL,
+        signal.SIGHUP: lambda *_: None,  # The tests still outlive their terminal.
+    }
+    for number, handler in handlers.items():
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, handler)
 
