@@ -141,7 +141,7 @@ def _slices(config: Config, request: Request, container: Container, entries: lis
     for id, memory_mib, cores in entries:
         name = request.template
         if kind.chip:
-            template = kind.chip.covering(memory_mib, 0)
+            template = kind.chip.formerly_sized(memory_mib) or kind.chip.covering(memory_mib, 0)
             agrees = (template and template.name) == request.template and not cores
             if former := _former_template(kind.chip, memory_mib, limits.get(kind.resources.memory)):
                 name, cores = former.name, kind.chip.percent(former)

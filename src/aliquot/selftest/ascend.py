@@ -113,7 +113,7 @@ def _size_faults(npu: Npu, chip: Chip) -> list[str]:
         faults.append(f"an {chip.word} has {npu.ai_cores} AI cores, and the catalog says {chip.ai_cores}")
     if npu.memory_mib is None:
         faults.append(f"the driver gives no size for the memory of an {chip.word}")
-    elif npu.memory_mib < _LEAST_PART_OF_MEMORY * chip.allocatable_mib:
+    elif npu.memory_mib < _LEAST_PART_OF_MEMORY * chip.allocatable_mib and not chip.is_half_size(npu.memory_mib):
         faults.append(f"an {chip.word} has {npu.memory_mib} MiB, and the catalog says {chip.allocatable_mib}")
     return faults
 
