@@ -21,7 +21,7 @@ WRONG_CATALOG = """
 
 
 def test_every_chip_that_has_templates_takes_as_many_as_the_scheduler_would_place(new_lab):
-    models = [name for name in NPU_MODELS if not name.startswith(("Ascend950", "Ascend910C-"))]
+    models = [name for name in NPU_MODELS if not name.startswith(("Ascend950", "Ascend910C-", "Ascend910A-"))]
     lab = new_lab(",".join(models))
     lab.machine.set_ascend_driver("26.0.0")
     found = checks(lab)
@@ -33,6 +33,11 @@ def test_every_chip_that_has_templates_takes_as_many_as_the_scheduler_would_plac
     assert "an Ascend310P took 7 vir01, 3 vir02, 1 vir04" in found["ascend-templates"][1]
     devices = json.loads(lab.aliquot("devices", "--json")[0])["devices"]
     assert [device["vnpus"] for device in devices] == [[]] * len(models)
+
+
+def test_a_910_of_half_the_size_is_no_fault(new_lab):
+    found = checks(new_lab("Ascend910A-16GB"))
+    assert (found["ascend-discovery"][0], found["ascend-templates"][0]) == ("pass", "skip")
 
 
 @pytest.mark.parametrize(
