@@ -169,7 +169,8 @@ def test_slurm_gets_each_labels_options_and_no_more_jobs_than_the_bound(on_slurm
         SHOW = 'echo $LOADED $SLURM_JOB_ACCOUNT $SLURM_JOB_PARTITION $OMP_NUM_THREADS ${CUDA_VISIBLE_DEVICES:+gpu} '
         plain = shell("plain", SHOW + "${SLURM_ARRAY_TASK_COUNT-}", cpus=2)
         boxed = shell("boxed", SHOW + '$(squeue -h -j $SLURM_JOB_ID -o "%k %l")', labels="gpu", time="90s")
-        sliced = shell("sliced", SHOW + "$SLURM_SHARDS_ON_NODE ${LD_PRELOAD##*/}", labels="gpu", gpu_cores=30)
+        sliced = shell("sliced", SHOW + "$SLURM_SHARDS_ON_NODE $(basename ${LD_PRELOAD%%:*})",
+                           labels="gpu", gpu_cores=30)
         @workflow
         def main():
             handles = [*(plain(n=n) for n in range(4)), boxed(), sliced()]
