@@ -17,6 +17,7 @@ from tests.limiter.counting import counting_driver
 
 CAP = 70
 BRIEF_KERNEL_US = 20
+ROUNDS = 31  # A shared core is a quarter slower for seconds on end, and each column must catch it at its fastest.
 
 
 def seconds(action):
@@ -70,9 +71,9 @@ def main():
         return 1000 * seconds(lambda: bench.result(bench.start(job, "start")))
 
     rows = {
-        "launch, ns": interleaved({name: load(limiter, "launch") for name, limiter in limiters.items()}, 9, min),
+        "launch, ns": interleaved({name: load(limiter, "launch") for name, limiter in limiters.items()}, ROUNDS, min),
         "allocate and free, ns": interleaved(
-            {name: load(limiter, "alloc") for name, limiter in limiters.items()}, 9, min
+            {name: load(limiter, "alloc") for name, limiter in limiters.items()}, ROUNDS, min
         ),
         "start-up, ms": interleaved(
             {name: lambda x=limiter: start_up(x) for name, limiter in limiters.items()}, 21, statistics.median
@@ -85,7 +86,9 @@ def main():
     counting = counting_driver(bench.folder, driver, os.environ)
     streams = {name: added_driver_calls(bench, limiter, counting) for name, limiter in limiters.items()}
     capped_rows = {
-        "launch, ns": interleaved({name: load(limiter, "launch", CAP) for name, limiter in limiters.items()}, 5, min),
+        "launch, ns": interleaved(
+            {name: load(limiter, "launch", CAP) for name, limiter in limiters.items()}, ROUNDS, min
+        ),
         f"{BRIEF_KERNEL_US} us kernels: calls added": {name: calls for name, (calls, _) in streams.items()},
         f"{BRIEF_KERNEL_US} us kernels: % of the GPU": {name: percent for name, (_, percent) in streams.items()},
     }
