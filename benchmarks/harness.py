@@ -10,7 +10,7 @@ from pathlib import Path
 
 from aliquot.host.job_folder import JobFolder
 from aliquot.model.grant import Slice
-from aliquot.model.native import LIMITER
+from aliquot.support.native import LIMITER
 from examples.burn import PTX
 from tests.ranks import MEET_PTX
 

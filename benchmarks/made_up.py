@@ -8,15 +8,15 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from aliquot.config.config import Config
 from aliquot.kube.mutation import mutate_pod
 from aliquot.kube.wiring import grant_annotations
-from aliquot.model.config import Config
 from aliquot.model.device import INVENTORY_ANNOTATION, encode_inventory
-from aliquot.model.documents import convert
 from aliquot.model.grant import Grant
-from aliquot.model.pod import Pod
-from aliquot.model.pod_requests import PodReader, host_requests
 from aliquot.placement.fleet import Fleet, Holding, Node, NodeState
+from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod_requests import PodReader, host_requests
+from aliquot.support.documents import convert
 from tests.helpers import gpu, npu, pod
 
 READER = PodReader(Config())

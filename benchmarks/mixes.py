@@ -4,7 +4,7 @@ import heapq
 import random
 from statistics import fmean
 
-from aliquot.model.config import Config
+from aliquot.config.config import Config
 from aliquot.model.device import NVIDIA
 from aliquot.model.request import Claim, Demand, Request
 from aliquot.placement.fleet import Fleet, Node

@@ -13,8 +13,8 @@ from aliquot.kube.bodies import decode_body
 from aliquot.kube.bookings import Bookings
 from aliquot.kube.extender import Candidates, filter_reply
 from aliquot.kube.nodes import NodeObject
-from aliquot.model.pod import Pod
 from aliquot.placement.policy import policy_named
+from aliquot.podspec.pod import Pod
 from benchmarks.listing import run_scheduler
 from benchmarks.made_up import ENCODE, READER, MadeUp, bound, workload
 from tests.helpers import gpu

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import yaml
 
+from aliquot.config.config import Config
 from aliquot.kube import manifests
-from aliquot.model.config import Config
-from aliquot.model.resource_names import ResourceNames
+from aliquot.podspec.resource_names import ResourceNames
 
 DEPLOY = Path(__file__).parent
 HEADER = "# Written by `make chart`. Don't edit it.\n"

@@ -3,11 +3,11 @@
 import json
 
 from aliquot.cli.plan_report import as_json
+from aliquot.config.config import Config
+from aliquot.config.hami_config import parse_config
 from aliquot.kube.node_file import parse_nodes
 from aliquot.kube.planner import Planner
 from aliquot.kube.workloads import read_workloads
-from aliquot.model.config import Config
-from aliquot.model.hami_config import parse_config
 from aliquot.placement.policy import POLICIES
 
 

@@ -1,6 +1,6 @@
 """The nodes, and the pods that contend for them."""
 
-from aliquot.model.config import Config
+from aliquot.config.config import Config
 from benchmarks.faults.audit import CAPACITY, TEMPLATES, Ask, Device, Job
 from tests.cluster.worker import NODE
 from tests.helpers import container, gpu, npu, pod

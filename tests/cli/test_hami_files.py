@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from aliquot.model.config import Config
-from aliquot.model.documents import load_documents
-from aliquot.model.hami_config import parse_config
+from aliquot.config.config import Config
+from aliquot.config.hami_config import parse_config
+from aliquot.support.documents import load_documents
 from tests.helpers import outside_data
 from tests.planning import chips, node, plan
 

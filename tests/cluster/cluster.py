@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from aliquot.model.device import INVENTORY_ANNOTATION, encode_inventory
-from aliquot.model.native import LIMITER
 from aliquot.sim import Machine
+from aliquot.support.native import LIMITER
 from tests.cluster import control_plane, images, proxy, worker
 from tests.cluster.control_plane import CERT, KEY, RefusedError, kubeconfig, kubectl, write_json
 from tests.cluster.daemon import Daemon

@@ -16,7 +16,7 @@ from tests.helpers import eventually, gpu, npu
 RIVAL = """
 import asyncio, pathlib, sys
 from aliquot.kube.agent.plugin import Plugin
-from aliquot.model.config import Kind, Offer, Resources
+from aliquot.config.config import Kind, Offer, Resources
 plugin = Plugin(Kind("rival", Resources.ascend(sys.argv[1])), pathlib.Path("/var/lib/kubelet/device-plugins"))
 plugin.advertise([Offer().gpu("theirs", "", 0, 1)])
 asyncio.run(plugin.run())

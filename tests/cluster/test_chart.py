@@ -8,8 +8,8 @@ import subprocess
 import pytest
 import yaml
 
+from aliquot.config.hami_config import parse_config
 from aliquot.kube import manifests
-from aliquot.model.hami_config import parse_config
 from tests.helpers import ROOT
 
 CHART = ROOT / "deploy/chart"

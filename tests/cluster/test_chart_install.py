@@ -18,10 +18,10 @@ import yaml
 from aliquot.kube import certificates
 from aliquot.kube.device_hold import HOLD_ANNOTATION
 from aliquot.model.device import CORDON_ANNOTATION
-from aliquot.model.native import LIMITER
 from aliquot.selftest.names import CHECKS
 from aliquot.selftest.recording.file import parse_recording
 from aliquot.selftest.recording.rows import BusyProcesses
+from aliquot.support.native import LIMITER
 from tests.cluster import chart_images, cuda_pod, images, nvidia_toolkit, services
 from tests.cluster.ascend_node import DRIVER_LIBRARY
 from tests.cluster.cluster import PODS

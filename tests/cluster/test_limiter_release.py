@@ -11,8 +11,8 @@ import pytest
 
 from aliquot.host.job_folder import JobFolder
 from aliquot.model.grant import Slice
-from aliquot.model.native import LIMITER, NATIVE_DIR
 from aliquot.sim import Machine
+from aliquot.support.native import LIMITER, NATIVE_DIR
 from tests.cluster.sandbox import TESTBED
 from tests.helpers import ROOT, aliquot
 from tests.limiter.deep_libraries import all_limited, by_route, compile_c

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from aliquot.model.config import Offer
+from aliquot.config.config import Offer
 from tests.cluster import hami
 from tests.cluster.cluster import PHYSICAL_IDS, PODS
 from tests.cluster.control_plane import CERT, KEY, RefusedError

@@ -12,7 +12,7 @@ import pytest
 from aliquot.flow.environments import store
 from aliquot.flow.environments.julia import prepare_julia
 from aliquot.flow.environments.python import prepare_python
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 from tests.flow import wheels
 from tests.helpers import aliquot, eventually
 

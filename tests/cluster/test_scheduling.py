@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from aliquot.model.config import Config
+from aliquot.config.config import Config
 from tests.cluster.control_plane import Client, RefusedError
 from tests.helpers import container, eventually, gpu, npu
 

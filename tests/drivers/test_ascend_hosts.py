@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from aliquot.model.catalog import CHIPS
 from aliquot.sim.chips import NPU_MODELS, Family
+from aliquot.vendors.ascend.catalog import CHIPS
 from tests.helpers import simulated
 
 START = """
@@ -14,8 +14,8 @@ import asyncio, json, logging, msgspec
 from aliquot.drivers.discovery import Discovery
 from aliquot.drivers.npu_meter import NpuMeter, npu_addresses
 from aliquot.kube.agent.sweeper import Sweeper
-from aliquot.model.config import Config
-from aliquot.model.pod_requests import PodReader
+from aliquot.config.config import Config
+from aliquot.podspec.pod_requests import PodReader
 from aliquot.sim import Machine
 from tests.dcmi_client import Chip
 machine, discovery = Machine.current(), Discovery(Config(), Config().offer)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from aliquot.model.catalog import CHIPS
+from aliquot.vendors.ascend.catalog import CHIPS
 from tests.helpers import ALIQUOT, aliquot, simulated
 
 
@@ -44,7 +44,7 @@ def test_a_smaller_chip_offers_only_what_it_has(tmp_path):
 HEALTH = """
 import json
 from aliquot.drivers.discovery import Discovery, XID_QUIET_S
-from aliquot.model.config import Config
+from aliquot.config.config import Config
 from aliquot.sim import Machine
 machine, now = Machine.current(), 0
 discovery = Discovery(Config(), Config().offer, lambda: now)

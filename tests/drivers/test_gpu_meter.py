@@ -11,7 +11,7 @@ import time
 from msgspec import to_builtins
 from aliquot.drivers.errors import DriverError
 from aliquot.drivers.gpu_meter import NVML_FIELDS, GpuMeter, count_gpus
-from aliquot.model.fields import FIELD_IDS
+from aliquot.vendors.nvidia.fields import FIELD_IDS
 from aliquot.sim import Machine
 from tests.helpers import eventually
 machine = Machine.current()

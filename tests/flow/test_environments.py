@@ -12,7 +12,7 @@ import pytest
 
 from aliquot.flow.environments import find_project, interpreters, locking, store
 from aliquot.flow.environments.python import prepare_python
-from aliquot.model.errors import AliquotError
+from aliquot.support.errors import AliquotError
 from tests.flow import wheels
 from tests.helpers import ALIQUOT, aliquot, eventually
 

@@ -6,8 +6,8 @@ import pytest
 
 from aliquot.flow.profiles import parse_profile
 from aliquot.flow.tables import combine, read_rows
-from aliquot.model.errors import InputError
-from aliquot.model.quantity import duration_s, size_mib
+from aliquot.support.errors import InputError
+from aliquot.support.quantity import duration_s, size_mib
 
 PROFILE = """
 [profiles.cluster]

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from aliquot.model.native import NATIVE_DIR
+from aliquot.support.native import NATIVE_DIR
 from tests.helpers import ROOT, needs_user_namespaces
 from tests.lab import ALIQUOT
 

@@ -3,9 +3,9 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from aliquot.config.config import Offer
 from aliquot.host.ledger import Job
 from aliquot.host.queue import decide, machine_state, next_turn
-from aliquot.model.config import Offer
 from aliquot.model.grant import Slice
 from aliquot.model.request import Request
 

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
+from aliquot.config.project import Project, parse_project
 from aliquot.drivers.toolkit import GpuInfo, Toolkit, advise
-from aliquot.model.errors import InputError
-from aliquot.model.project import Project, parse_project
+from aliquot.support.errors import InputError
 from tests.helpers import ALIQUOT, ROOT, aliquot
 
 PACKAGES = dict.fromkeys(("numba", "numba-cuda", "cupy-cuda12x"), "1")

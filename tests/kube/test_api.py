@@ -14,8 +14,8 @@ from aliquot.kube import events, lease
 from aliquot.kube.api import Api, ApiError, connect
 from aliquot.kube.credentials import Access
 from aliquot.kube.watch import Mirror
-from aliquot.model.errors import InputError
-from aliquot.model.pod import Metadata, Pod
+from aliquot.podspec.pod import Metadata, Pod
+from aliquot.support.errors import InputError
 
 
 @asynccontextmanager

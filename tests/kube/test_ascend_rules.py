@@ -3,8 +3,8 @@
 import pytest
 
 from aliquot.kube.manifests import kube_scheduler
-from aliquot.model.catalog import CHIPS
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
+from aliquot.vendors.ascend.catalog import CHIPS
 from tests.helpers import npu, pod
 from tests.kube.test_preemption import claim_for
 from tests.kube.world import READER, World, node_object

@@ -10,7 +10,7 @@ from aiohttp import web
 from aliquot.kube.api import Api
 from aliquot.kube.held import held_grants
 from aliquot.kube.watch import Mirror
-from aliquot.model.pod import Pod
+from aliquot.podspec.pod import Pod
 from tests.helpers import gpu, pod
 from tests.kube.bad_requests import served
 from tests.kube.world import READER

@@ -8,14 +8,14 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
+from aliquot.config.config import Config
 from aliquot.kube import bodies, serving
 from aliquot.kube.agent.plugin import Plugin, socket_path
 from aliquot.kube.extender import MAX_NODES, extender_app
 from aliquot.kube.kubelet import MESSAGES
 from aliquot.kube.metrics import Metrics, metrics_app
 from aliquot.kube.webhook import webhook_app
-from aliquot.model.config import Config
-from aliquot.model.pod_requests import PodReader
+from aliquot.podspec.pod_requests import PodReader
 from tests.exporter import start_exporter
 from tests.helpers import container, eventually, gpu, pod
 from tests.kube.bad_requests import BOMB, answer, broken_http, connect, request, send, served

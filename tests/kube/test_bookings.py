@@ -5,10 +5,10 @@ import pytest
 
 from aliquot.kube.bookings import RESERVATION_S
 from aliquot.kube.waiting import TURN_S
-from aliquot.model.documents import convert
-from aliquot.model.errors import InputError
-from aliquot.model.pod import Pod
-from aliquot.placement.usage import IDLE
+from aliquot.model.usage import IDLE
+from aliquot.podspec.pod import Pod
+from aliquot.support.documents import convert
+from aliquot.support.errors import InputError
 from tests.helpers import container, gpu, npu, pod, sidecar
 from tests.kube.world import CAPACITY, World, node_object
 

@@ -18,8 +18,8 @@ from aliquot.kube.doctor.cluster import (
 from aliquot.kube.doctor.node import OLDEST_ASCEND, OLDEST_NVIDIA, check_driver, check_runtime
 from aliquot.kube.live import Snapshot
 from aliquot.kube.nodes import NodeObject
-from aliquot.model.documents import convert
-from aliquot.model.pod import Pod
+from aliquot.podspec.pod import Pod
+from aliquot.support.documents import convert
 from tests.exporter import free_port
 from tests.helpers import gpu, pod
 from tests.kube.test_runtimes import PACKAGED, RUNNING_DOCKER, write

@@ -6,13 +6,13 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from aliquot.config.hami_config import parse_config
 from aliquot.kube.agent.inherited import withhold_doubtful
 from aliquot.kube.held import held_grants
 from aliquot.kube.nodes import read_node
-from aliquot.model.documents import convert
-from aliquot.model.hami_config import parse_config
-from aliquot.model.pod import Pod
-from aliquot.model.pod_requests import PodReader
+from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.documents import convert
 from tests.helpers import container, gpu, npu, pod, sidecar
 from tests.kube.world import READER, node_object
 

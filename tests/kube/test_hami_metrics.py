@@ -1,8 +1,8 @@
 from prometheus_client import CollectorRegistry, generate_latest
 
 from aliquot.kube.hami_metrics import HamiMetrics
-from aliquot.model.documents import convert
-from aliquot.model.pod import Pod
+from aliquot.podspec.pod import Pod
+from aliquot.support.documents import convert
 from tests.exporter import Metrics
 from tests.helpers import container, gpu, npu, pod
 from tests.kube.world import World, node_object

@@ -6,6 +6,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from aliquot.config.config import Config
 from aliquot.kube.agent.runtime_watcher import RuntimeWatcher
 from aliquot.kube.api import ApiError
 from aliquot.kube.bookings import Bookings
@@ -13,11 +14,10 @@ from aliquot.kube.doctor.hand_offs import check_reports
 from aliquot.kube.hand_off import HandOff, HandOffs
 from aliquot.kube.live import Snapshot
 from aliquot.kube.wiring import grant_annotations
-from aliquot.model.config import Config
 from aliquot.model.device import INVENTORY_ANNOTATION, decode_inventory, encode_inventory
-from aliquot.model.errors import InputError
-from aliquot.model.pod_requests import PodReader
 from aliquot.placement.policy import POLICIES
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.errors import InputError
 from tests.helpers import gpu, npu, pod
 from tests.kube.test_runtimes import CRIO_HANDLER, CRIO_SOCKET, OPERATORS, RUNNING_CRIO, UUIDS, write
 from tests.kube.world import READER, World, node_object

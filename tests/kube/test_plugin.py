@@ -4,9 +4,9 @@ import asyncio
 
 import grpc
 
+from aliquot.config.config import Config
 from aliquot.kube.agent import plugin
 from aliquot.kube.kubelet import MESSAGES
-from aliquot.model.config import Config
 
 KIND = Config().kinds["nvidia"]
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from aliquot.kube.budgets import BudgetObject
 from aliquot.kube.nodes import NodeSpec
 from aliquot.kube.preemption import GATHER_S, GIVE_UP_S, KEEP_S, REVIEW_S
-from aliquot.model.documents import convert
+from aliquot.support.documents import convert
 from tests.helpers import gpu, npu, pod
 from tests.kube.world import World, node_object
 

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from aliquot.kube.agent.limiter import install_limiter
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 VAR_LIB = b"system_u:object_r:var_lib_t:s0\0"
 

@@ -8,14 +8,14 @@ import jsonpatch
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
+from aliquot.config.config import Config
 from aliquot.kube.mutation import mutate_pod
 from aliquot.kube.webhook import webhook_app
 from aliquot.kube.wiring import is_wired
-from aliquot.model.config import Config
-from aliquot.model.documents import convert
-from aliquot.model.errors import InputError
-from aliquot.model.pod import Pod
-from aliquot.model.pod_requests import PodReader
+from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.documents import convert
+from aliquot.support.errors import InputError
 from tests.helpers import container, gpu, npu, pod
 from tests.planning import config_from
 

@@ -6,18 +6,18 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from aliquot.config.config import Config
 from aliquot.kube.bookings import Bookings
 from aliquot.kube.mutation import mutate_pod
 from aliquot.kube.nodes import NodeObject
 from aliquot.kube.quotas import QuotaObject
 from aliquot.kube.wiring import grant_annotations
-from aliquot.model.config import Config
 from aliquot.model.device import INVENTORY_ANNOTATION, encode_inventory
-from aliquot.model.documents import convert
-from aliquot.model.errors import InputError
-from aliquot.model.pod import Condition, Pod, PodStatus
-from aliquot.model.pod_requests import PodReader
 from aliquot.placement.policy import POLICIES
+from aliquot.podspec.pod import Condition, Pod, PodStatus
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.documents import convert
+from aliquot.support.errors import InputError
 
 READER = PodReader(Config())
 READY = PodStatus("Running", conditions=(Condition("Ready", "True"),))

@@ -11,7 +11,7 @@ import pytest
 
 from aliquot.host.job_folder import JobFolder
 from aliquot.model.grant import Slice
-from aliquot.model.native import LIMITER, NATIVE_DIR
+from aliquot.support.native import LIMITER, NATIVE_DIR
 from tests.helpers import ROOT
 
 BRANCHES = ["535", "575", "595"]

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from aliquot.model.native import NATIVE_DIR
+from aliquot.support.native import NATIVE_DIR
 from tests.helpers import ROOT
 
 DRIVERS = [NATIVE_DIR / "libcuda.so.1", NATIVE_DIR / "libnvidia-ml.so.1"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from aliquot.model.native import LIMITER, NATIVE_DIR
+from aliquot.support.native import LIMITER, NATIVE_DIR
 from tests.lab import python
 from tests.limiter.building import build
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from aliquot.model.grant import Slice, encode_slices
-from aliquot.model.native import LIMITER
+from aliquot.support.native import LIMITER
 from examples.burn import PTX
 from tests.helpers import ROOT
 from tests.lab import ON_HARDWARE

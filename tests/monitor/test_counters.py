@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from aliquot.model.errors import InputError
-from aliquot.model.fields import FIELD_IDS
 from aliquot.monitor.counters import MAX_BYTES, Row, parse_counters
+from aliquot.support.errors import InputError
+from aliquot.vendors.nvidia.fields import FIELD_IDS
 from tests.helpers import outside_data
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from aliquot.model.config import Config
+from aliquot.config.config import Config
 from aliquot.model.request import Claim, Demand, Preferences, Request, Selector
 from aliquot.placement import table
 from aliquot.placement.fleet import Fleet, Node

@@ -9,10 +9,10 @@ from click.testing import CliRunner
 
 from aliquot.cli.replay import command
 from aliquot.model import trace
-from aliquot.model.errors import InputError
 from aliquot.model.trace import TraceNode, TracePod, parse_nodes, parse_pods
 from aliquot.placement.policy import POLICIES
 from aliquot.placement.replay import Shares, at_load, replay
+from aliquot.support.errors import InputError
 from tests.helpers import ROOT, aliquot
 
 PODS = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\n"

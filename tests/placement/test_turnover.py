@@ -2,7 +2,7 @@
 
 import pytest
 
-from aliquot.model.config import Config
+from aliquot.config.config import Config
 from aliquot.model.request import Claim, Demand, Request
 from aliquot.placement.fleet import Fleet, Node
 from aliquot.placement.mix import Mix

@@ -5,17 +5,17 @@ import sys
 
 import pytest
 
-from aliquot.model.catalog import Chip, Template
 from aliquot.selftest.ascend import judge_templates
 from aliquot.selftest.recording.rows import MadeVnpu, Vnpus
 from aliquot.sim.chips import NPU_MODELS
+from aliquot.vendors.ascend.catalog import Chip, Template
 from tests.selftest.running import checks, fault, refusal
 
 # The catalog's 910B3 is changed.
 WRONG_CATALOG = """
     from msgspec.structs import replace
-    from aliquot.model import catalog
-    from aliquot.model.catalog import Template
+    from aliquot.vendors.ascend import catalog
+    from aliquot.vendors.ascend.catalog import Template
     catalog.CHIPS = tuple(replace(c, {}) if c.name == "910B3" else c for c in catalog.CHIPS)
 """
 

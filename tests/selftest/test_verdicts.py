@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from aliquot.model.quantity import MIB
 from aliquot.selftest.caps import judge_caps
 from aliquot.selftest.exporter import COMPUTE_LIMIT, COMPUTE_USED, MEMORY_LIMIT, MEMORY_USED, Scrape
 from aliquot.selftest.figures import Allocation, judge_compute_figures, judge_memory_figures
@@ -14,6 +13,7 @@ from aliquot.selftest.memory_limit import Fill, judge_fills
 from aliquot.selftest.messages import Filled
 from aliquot.selftest.pair import Phase
 from aliquot.selftest.progress import percent_of_gpu
+from aliquot.support.quantity import MIB
 
 JOB_IDS = {30: "1", 70: "2"}
 

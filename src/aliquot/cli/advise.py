@@ -21,7 +21,7 @@ from aliquot.cli.inputs import (
     user_option,
 )
 from aliquot.cli.text import console, print_json, printable, table
-from aliquot.model.errors import InputError, located
+from aliquot.support.errors import InputError, located
 
 if TYPE_CHECKING:
     from aliquot.monitor.advice.report import Report

@@ -2,7 +2,7 @@ import os
 
 import click
 
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 _SHELLS = ["bash", "zsh", "fish"]
 

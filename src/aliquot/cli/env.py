@@ -9,7 +9,7 @@ from aliquot.cli import completers, units
 from aliquot.cli.groups import Group
 from aliquot.cli.inputs import FOLDER, WRAPPER, dry_run_option, json_option, program_argument
 from aliquot.cli.text import age, console, disk_size, print_json, printable, table
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 if TYPE_CHECKING:
     from aliquot.flow.environments import Elsewhere, Environment

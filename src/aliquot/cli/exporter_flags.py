@@ -7,7 +7,7 @@ import click
 
 from aliquot.cli import units
 from aliquot.cli.inputs import FILE
-from aliquot.model.native import AGENT_HOST_DIR
+from aliquot.support.native import AGENT_HOST_DIR
 
 _TRUE, _FALSE = ("1", "t", "true"), ("0", "f", "false")
 

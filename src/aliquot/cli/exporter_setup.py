@@ -17,15 +17,15 @@ from aliquot.cli.inputs import STDIN, load_config, read_file
 from aliquot.cli.sources import boards, owner_sources, profiling_paused
 from aliquot.kube.api import Api, connect
 from aliquot.kube.serving import Address, listening, systemd_socket
-from aliquot.model.errors import InputError, located
 from aliquot.model.hami_metrics import hami_names
-from aliquot.model.pod import ApiObject
 from aliquot.monitor import counters
 from aliquot.monitor.counters import CountersSource
 from aliquot.monitor.metrics import Naming
 from aliquot.monitor.sampler import Sampler, SamplerSettings
 from aliquot.monitor.selection import Selection
 from aliquot.monitor.server import Exporter
+from aliquot.podspec.pod import ApiObject
+from aliquot.support.errors import InputError, located
 
 if TYPE_CHECKING:
     from aliquot.kube.owners import PodOwners
@@ -136,7 +136,7 @@ def _configmap(reference: str, api: Api) -> CountersSource:
 
 async def _pods(flags: Flags, stack: AsyncExitStack) -> "PodOwners":
     from aliquot.kube.owners import PodOwners
-    from aliquot.model.pod_requests import PodReader
+    from aliquot.podspec.pod_requests import PodReader
 
     reader = PodReader(load_config(flags.config))
     api: Api | InputError

@@ -5,7 +5,7 @@ import click
 
 from aliquot.cli import completers
 from aliquot.cli.text import printable
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 
 @click.command()

@@ -8,7 +8,7 @@ import click
 from aliquot.cli import completers
 from aliquot.cli.inputs import FILE, json_option
 from aliquot.cli.text import print_json, printable
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 if TYPE_CHECKING:
     from aliquot.flow.console import Console

@@ -11,7 +11,7 @@ import click
 from aliquot.cli import units
 from aliquot.cli.inputs import dry_run_option, json_option
 from aliquot.cli.text import console, disk_size, print_json, printable, table
-from aliquot.model.errors import AliquotError
+from aliquot.support.errors import AliquotError
 
 run_option = click.option("--run", "number", type=units.whole(1), metavar="N", help="By default the latest.")
 

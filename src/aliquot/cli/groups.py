@@ -2,7 +2,7 @@
 
 import click
 
-from aliquot.model.errors import suggestion
+from aliquot.support.errors import suggestion
 
 
 class Group(click.Group):

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from aliquot.cli import completers
-from aliquot.model.errors import AliquotError, InputError, install_advice
+from aliquot.support.errors import AliquotError, InputError, install_advice
 
 if TYPE_CHECKING:
-    from aliquot.model.config import Config
-    from aliquot.model.project import Project
+    from aliquot.config.config import Config
+    from aliquot.config.project import Project
 
 FILE = click.Path(path_type=Path, readable=False, allow_dash=True)  # Reading it gives the better message.
 FOLDER: dict[str, Any] = {"type": click.Path(path_type=Path), "metavar": "DIR", "shell_complete": completers.folders}
@@ -59,7 +59,7 @@ def display_name(path: Path) -> str:
 
 def read_file(path: Path) -> bytes:
     """Reads just past the size limit, which is enough for the parser to refuse it."""
-    from aliquot.model.documents import MAX_BYTES
+    from aliquot.support.documents import MAX_BYTES
 
     try:
         if path == STDIN:
@@ -71,11 +71,11 @@ def read_file(path: Path) -> bytes:
 
 
 def load_config(paths: tuple[Path, ...]) -> "Config":
-    from aliquot.model.config import Config
+    from aliquot.config.config import Config
 
     if not paths:
         return Config()
-    from aliquot.model.hami_config import parse_config
+    from aliquot.config.hami_config import parse_config
 
     config = parse_config((display_name(path), read_file(path)) for path in paths)
     for warning in config.warnings:
@@ -85,7 +85,7 @@ def load_config(paths: tuple[Path, ...]) -> "Config":
 
 def load_project() -> "Project":
     """The settings that this environment was prepared with, or else those in the current folder."""
-    from aliquot.model.project import KERNEL_SETTINGS, PREPARED_SETTINGS, Project, parse_project
+    from aliquot.config.project import KERNEL_SETTINGS, PREPARED_SETTINGS, Project, parse_project
 
     beside = [Path(folder, KERNEL_SETTINGS) for folder in os.getenv("ALIQUOT_KERNEL_PATH", "").split(":") if folder]
     found = next(

@@ -8,7 +8,7 @@ from aliquot.cli import completers
 from aliquot.cli.groups import Group
 from aliquot.cli.inputs import FOLDER, json_option, load_project, require_extra
 from aliquot.cli.text import print_json, printable
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 
 @click.group(cls=Group)
@@ -39,8 +39,8 @@ def build(sources: tuple[str, ...], gpus: tuple[str, ...], cpu: str | None, out:
       aliquot kernels build examples/kernels/basics.py --gpu sm_70,sm_80,sm_90 --out prebuilt
     """
     require_extra("kernels", "numpy", "llvmlite")
+    from aliquot.config.project import architecture_number
     from aliquot.kernels import build, cache
-    from aliquot.model.project import architecture_number
 
     project = load_project()
     numbers = [architecture_number(name) for names in gpus or project.gpus for name in names.split(",")]

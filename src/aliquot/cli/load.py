@@ -10,7 +10,7 @@ import click
 from aliquot.cli import completers, units
 from aliquot.cli.inputs import json_option
 from aliquot.cli.text import console, print_json, printable
-from aliquot.model.errors import AliquotError, InputError
+from aliquot.support.errors import AliquotError, InputError
 
 if TYPE_CHECKING:
     from aliquot.drivers.cuda import Device

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from aliquot.cli.groups import Group
-from aliquot.model.errors import AliquotError
+from aliquot.support.errors import AliquotError
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem

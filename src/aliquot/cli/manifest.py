@@ -7,7 +7,7 @@ import click
 from aliquot.cli import completers
 from aliquot.cli.inputs import FILE, config_option, load_config, read_file
 from aliquot.cli.scheduler import extender_port_option, lease_option
-from aliquot.model.errors import InputError, located
+from aliquot.support.errors import InputError, located
 
 
 @click.command()

@@ -16,7 +16,7 @@ from aliquot.cli.inputs import (
     read_file,
 )
 from aliquot.cli.text import print_json
-from aliquot.model.errors import InputError, located
+from aliquot.support.errors import InputError, located
 
 if TYPE_CHECKING:
     from aliquot.kube.planner import Planned, Planner
@@ -116,7 +116,7 @@ def _files(path: Path, others: set[Path]) -> list[Path]:
 
 def _read(file: Path) -> list["Workload"]:
     from aliquot.kube.workloads import read_workloads
-    from aliquot.model.documents import load_documents
+    from aliquot.support.documents import load_documents
 
     data = read_file(file)
     with located(display_name(file)):

@@ -8,8 +8,8 @@ from aliquot.cli.text import console, printable, table
 from aliquot.kube.planner import Planned
 from aliquot.model.device import Device
 from aliquot.model.grant import Slice
+from aliquot.model.usage import Usage
 from aliquot.placement.fleet import Fleet, NodeState, charge
-from aliquot.placement.usage import Usage
 
 _BAR_WIDTH = 24
 _FILLS = (("█", "cyan"), ("▓", "magenta"), ("▒", "yellow"))

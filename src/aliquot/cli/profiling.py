@@ -5,7 +5,7 @@ import click
 from aliquot.cli import units
 from aliquot.cli.inputs import json_option
 from aliquot.cli.text import print_json
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 
 @click.command()

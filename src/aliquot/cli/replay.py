@@ -10,7 +10,7 @@ import click
 from aliquot.cli import completers, units
 from aliquot.cli.inputs import FILE, STDIN, display_name, json_option, read_file
 from aliquot.cli.text import console, print_json, printable, table
-from aliquot.model.errors import InputError, located, suggestion
+from aliquot.support.errors import InputError, located, suggestion
 
 if TYPE_CHECKING:
     from aliquot.model.trace import TraceNode, TracePod

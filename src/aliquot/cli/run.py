@@ -8,7 +8,7 @@ import click
 
 from aliquot.cli import units
 from aliquot.cli.inputs import FILE, WRAPPER, program_argument
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 
 @click.command(context_settings=WRAPPER)

@@ -5,8 +5,8 @@ import click
 
 from aliquot.cli import units
 from aliquot.cli.inputs import FILE, config_option, kubeconfig_option, load_config, log_format_option, policy_option
-from aliquot.model.errors import InputError, located
 from aliquot.placement.policy import policy_named
+from aliquot.support.errors import InputError, located
 
 extender_port_option = click.option(
     "--extender-port",
@@ -72,7 +72,7 @@ def command(
     from aliquot.kube.serving import Address, listening
     from aliquot.kube.webhook import webhook_app
     from aliquot.model.hami_metrics import hami_names
-    from aliquot.model.pod_requests import PodReader
+    from aliquot.podspec.pod_requests import PodReader
 
     reader = PodReader(load_config(config))
     chosen = policy_named(policy)

@@ -9,11 +9,11 @@ from click.core import ParameterSource
 from aliquot.cli import units
 from aliquot.cli.inputs import FILE, STDIN, config_option, json_option, kubeconfig_option, load_config
 from aliquot.cli.text import print_json, printable
-from aliquot.model.errors import InputError
 from aliquot.selftest.names import CHECKS, PARTS
+from aliquot.support.errors import InputError
 
 if TYPE_CHECKING:
-    from aliquot.model.config import Config
+    from aliquot.config.config import Config
     from aliquot.selftest.node import ClusterNode
     from aliquot.selftest.results import Check
 

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from aliquot.cli.text import printable
-from aliquot.model.errors import AliquotError
+from aliquot.support.errors import AliquotError
 
 
 class _Lines(logging.Formatter):

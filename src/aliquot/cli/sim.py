@@ -9,10 +9,10 @@ import click
 from aliquot.cli import completers
 from aliquot.cli.inputs import WRAPPER, program_argument
 from aliquot.host.child import run_child
-from aliquot.model.errors import located
 from aliquot.sim import Machine
 from aliquot.sim.gpus import SampleModel
 from aliquot.sim.models import MODELS
+from aliquot.support.errors import located
 
 
 @click.command(context_settings=WRAPPER)

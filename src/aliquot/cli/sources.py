@@ -7,12 +7,12 @@ from pathlib import Path
 from aliquot.host.owners import RunJobs
 from aliquot.host.profiling import current_pause
 from aliquot.host.state import ledger_path
-from aliquot.model.native import AGENT_HOST_DIR, BOARD_FILE
 from aliquot.monitor.owners import OwnerSource
 from aliquot.monitor.sample import snapshot
 from aliquot.monitor.sampler import Sampler, SamplerSettings
 from aliquot.monitor.slurm import SlurmJobs
 from aliquot.monitor.snapshot import Snapshot
+from aliquot.support.native import AGENT_HOST_DIR, BOARD_FILE
 
 
 def owner_sources(pods: OwnerSource | None = None, job_mapping_dir: Path | None = None) -> dict[str, OwnerSource]:

@@ -29,7 +29,7 @@ def command(namespace: str | None, config: tuple[Path, ...], kubeconfig: Path | 
     from aliquot.cli.live import on_cluster
     from aliquot.kube.live import look
     from aliquot.kube.status import describe
-    from aliquot.model.pod_requests import PodReader
+    from aliquot.podspec.pod_requests import PodReader
 
     async def ask(api: "Api", installed: "Installed") -> "ClusterStatus":
         return describe(await look(api, installed.config), PodReader(installed.config), namespace)

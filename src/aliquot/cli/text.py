@@ -3,7 +3,7 @@
 import sys
 from typing import TYPE_CHECKING
 
-from aliquot.model.text import printable as printable
+from aliquot.support.text import printable as printable
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -11,7 +11,7 @@ import click
 from aliquot.cli import units
 from aliquot.cli.inputs import cacert_option, json_option, login, user_option
 from aliquot.cli.text import console, print_json, printable
-from aliquot.model.errors import AliquotError, InputError
+from aliquot.support.errors import AliquotError, InputError
 
 if TYPE_CHECKING:
     from aliquot.monitor.top_client import Client

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from click import BadParameter
 
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 _UNIT_S = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
@@ -41,7 +41,7 @@ def duration(least: str, most: str = "3650d", unit: str = "s") -> Callable[[obje
 def _seconds(text: str, bare_unit: str) -> float:
     if match := re.fullmatch(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?) *(ms|[smhd]?)", text.lower()):
         return float(match[1]) * _UNIT_S[match[2] or bare_unit]
-    from aliquot.model.quantity import duration_s
+    from aliquot.support.quantity import duration_s
 
     try:
         return duration_s(text)
@@ -51,7 +51,7 @@ def _seconds(text: str, bare_unit: str) -> float:
 
 def size(written: object) -> int:
     """In MiB. It reads what a task's sizes may be, and beyond those what a pod's may, such as 3k."""
-    from aliquot.model.quantity import device_memory_mib, parse_quantity, size_mib
+    from aliquot.support.quantity import device_memory_mib, parse_quantity, size_mib
 
     text = str(written).strip()
     try:

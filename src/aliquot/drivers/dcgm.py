@@ -10,8 +10,8 @@ from aliquot.drivers.dcgm_entities import UUID_FIELD, Gpu, Inventory, Labels
 from aliquot.drivers.dcgm_health import HealthWatch
 from aliquot.drivers.dcgm_watch import Watch
 from aliquot.drivers.errors import DriverError
-from aliquot.model.fields import PROFILING_FIELDS
 from aliquot.model.readings import EngineReading, Fields, GpuReading, Health, InstanceReading, Missing, PartReading
+from aliquot.vendors.nvidia.fields import PROFILING_FIELDS
 
 _XID = 230
 _PROFILING = frozenset((*PROFILING_FIELDS, 1532, 1533))  # The last two are per link.

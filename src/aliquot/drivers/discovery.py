@@ -7,14 +7,14 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from aliquot.config.config import Config, Offer
 from aliquot.drivers.dcmi import Dcmi, Npu
 from aliquot.drivers.errors import DriverAbsentError, DriverError
 from aliquot.drivers.nvml import Gpu, Nvml
 from aliquot.drivers.slicing import Slicing
-from aliquot.model.catalog import Chip
-from aliquot.model.config import Config, Offer
 from aliquot.model.device import Device
-from aliquot.model.xids import PROGRAM_XIDS
+from aliquot.vendors.ascend.catalog import Chip
+from aliquot.vendors.nvidia.xids import PROGRAM_XIDS
 
 T = TypeVar("T")
 

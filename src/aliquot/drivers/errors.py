@@ -1,4 +1,4 @@
-from aliquot.model.errors import AliquotError
+from aliquot.support.errors import AliquotError
 
 
 class DriverError(AliquotError):

@@ -18,8 +18,8 @@ from aliquot.drivers.nvml_gpm import GpmReader, has_gpm
 from aliquot.drivers.nvml_processes import ProcessReader
 from aliquot.drivers.nvml_queries import MEMORY
 from aliquot.drivers.nvml_raw import LASTING, reason
-from aliquot.model.fields import PROFILING_FIELDS
 from aliquot.model.readings import Fields, GpuReading, InstanceReading, Missing
+from aliquot.vendors.nvidia.fields import PROFILING_FIELDS
 
 _MIG_MODE, _LAST_XID = 67, 230
 _PEER_WAIT_S = 1.0

@@ -8,8 +8,8 @@ from typing import Any
 
 from aliquot.drivers.dcmi import DDR_INFO, HBM_INFO, ChipAddress, Dcmi, DcmiError, Npu, Vnpu
 from aliquot.drivers.errors import DriverError
-from aliquot.model.quantity import MIB
 from aliquot.model.readings import Missing, NpuReading, Process, VnpuReading
+from aliquot.support.quantity import MIB
 
 _Figure = int | float | Missing
 

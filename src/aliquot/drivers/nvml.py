@@ -7,7 +7,7 @@ import pynvml
 
 from aliquot.drivers.errors import DriverAbsentError, DriverError
 from aliquot.drivers.gpu_shares import Sample
-from aliquot.model.quantity import MIB
+from aliquot.support.quantity import MIB
 
 _ABSENT = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 _UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_NO_PERMISSION)

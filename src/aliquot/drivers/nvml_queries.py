@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-from aliquot.model.quantity import MIB
 from aliquot.model.readings import Missing, Value
+from aliquot.support.quantity import MIB
 
 _BRANDS = dict(enumerate((
     "Unknown", "Quadro", "Tesla", "NVS", "Grid", "GeForce", "Titan", "NVIDIA Virtual Applications", "NVIDIA Virtual PC",

@@ -6,7 +6,7 @@ import re
 
 from aliquot.drivers.dcmi import Dcmi, Npu
 from aliquot.drivers.errors import DriverError
-from aliquot.model.catalog import Chip
+from aliquot.vendors.ascend.catalog import Chip
 
 _CONTAINER_MODE, _SMP_MODE = 0, 1
 _FIRST_RELEASE_FOR_910C = 26

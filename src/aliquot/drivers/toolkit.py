@@ -9,11 +9,11 @@ from importlib import metadata
 
 from msgspec import Struct
 
+from aliquot.config.project import Project, architecture_number
 from aliquot.drivers import cuda
 from aliquot.drivers.errors import DriverAbsentError, DriverError
 from aliquot.drivers.nvml import Nvml
-from aliquot.model.errors import install_advice
-from aliquot.model.project import Project, architecture_number
+from aliquot.support.errors import install_advice
 
 # Each is a wheel, nvidia-NAME-cu12 or from CUDA 13 on nvidia-NAME.
 _LIBRARIES = {

@@ -15,7 +15,7 @@ from aliquot.flow.folder import CODE, INPUTS, RETURNED, TRACE, matching, outputs
 from aliquot.flow.sources import Sources
 from aliquot.flow.tasks import Task
 from aliquot.flow.values import RESULT, dump_result, thaw
-from aliquot.model.errors import AliquotError
+from aliquot.support.errors import AliquotError
 
 
 def run(folder: Path) -> None:

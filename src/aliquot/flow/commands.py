@@ -16,7 +16,7 @@ from aliquot.flow.folder import CODE, LOG, SCRIPT, STDERR, WRAPPER, exit_status,
 from aliquot.flow.profiles import Profile, Site, load_profile
 from aliquot.flow.runs import ActiveJobs, Run, all_runs, sole_use
 from aliquot.flow.work import Work
-from aliquot.model.errors import AliquotError
+from aliquot.support.errors import AliquotError
 
 Elsewhere = Callable[[str, Sequence[str], Mapping[str, str]], None]
 _ANSWER_S = 120

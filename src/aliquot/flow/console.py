@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from aliquot.flow.folder import LOG, STDERR, STDOUT, WRAPPER, log_tail
 from aliquot.flow.graph import Node, Status
-from aliquot.model.text import printable
+from aliquot.support.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

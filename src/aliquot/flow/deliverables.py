@@ -14,7 +14,7 @@ from urllib.parse import quote
 from aliquot.flow.engine import Engine
 from aliquot.flow.tasks import Handle
 from aliquot.flow.values import as_json
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 DELIVERABLES_VERSION = 1
 RECORD = "provenance.json"

@@ -29,8 +29,8 @@ from aliquot.flow.sources import Sources
 from aliquot.flow.staging import Stage
 from aliquot.flow.tasks import Task, TaskError, Workflow
 from aliquot.flow.work import Work
-from aliquot.model.errors import AliquotError, InputError, suggestion
-from aliquot.model.text import printable
+from aliquot.support.errors import AliquotError, InputError, suggestion
+from aliquot.support.text import printable
 
 
 class Request(NamedTuple):

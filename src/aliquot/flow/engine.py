@@ -16,8 +16,8 @@ from aliquot.flow.staging import Stage
 from aliquot.flow.tasks import Handle, Task, TaskError
 from aliquot.flow.values import freeze, thaw
 from aliquot.flow.work import Work
-from aliquot.model.errors import located
-from aliquot.model.text import printable
+from aliquot.support.errors import located
+from aliquot.support.text import printable
 
 _TICK_S = 0.25
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from aliquot.atomic import write_atomically
 from aliquot.flow.work import WORK_NAME
-from aliquot.model.errors import InputError
+from aliquot.support.atomic import write_atomically
+from aliquot.support.errors import InputError
 
 DIGESTS_VERSION = 1
 _LARGE_BYTES = 2**30  # Larger files count by size and time, to spare a login node.

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from aliquot.flow.executors import Job
 from aliquot.flow.resources import Resources
 from aliquot.flow.tasks import Handle, Task
-from aliquot.model.text import printable
+from aliquot.support.text import printable
 
 Status = Literal["waiting", "submitted", "cached", "completed", "failed", "ignored", "skipped", "cancelled"]
 GOOD = ("cached", "completed")

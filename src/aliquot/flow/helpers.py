@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from aliquot.flow.tasks import Handle, engine_for, running, task
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 _MOST_COMBINATIONS = 10**6
 

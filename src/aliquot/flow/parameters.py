@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from aliquot.flow.tasks import Workflow
-from aliquot.model.errors import InputError, located, suggestion
+from aliquot.support.errors import InputError, located, suggestion
 
 _TRUTHS = {**dict.fromkeys(("true", "yes", "1", "on"), True), **dict.fromkeys(("false", "no", "0", "off"), False)}
 

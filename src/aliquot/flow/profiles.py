@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from aliquot.flow.resources import Resources, Settings, combine, parse_settings
-from aliquot.model.errors import InputError, located, suggestion
-from aliquot.model.quantity import duration_s, size_mib
+from aliquot.support.errors import InputError, located, suggestion
+from aliquot.support.quantity import duration_s, size_mib
 
 PROFILES_FILE = "aliquot.toml"
 DEFAULT_PROFILE = "local"
@@ -77,7 +77,7 @@ def load_profile(name: str | None, start: Path) -> Profile:
 
 
 def parse_profile(name: str, data: bytes) -> Profile:
-    from aliquot.model.documents import convert, load_toml
+    from aliquot.support.documents import convert, load_toml
 
     document = load_toml(data)
     if strays := document.keys() - {"profiles"}:

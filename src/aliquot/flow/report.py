@@ -9,8 +9,8 @@ from pathlib import Path
 
 from aliquot.flow.console import summary
 from aliquot.flow.runs import RunInfo, TaskRecord
-from aliquot.model.markup import page_top, table_row
 from aliquot.model.use import Use
+from aliquot.support.markup import page_top, table_row
 
 _MOST_ROWS = 1000
 _GPU_COLUMNS = {"size_mib": "device_mib"} | {

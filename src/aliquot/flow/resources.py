@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from aliquot.model.errors import InputError, located, suggestion
-from aliquot.model.quantity import duration_s, size_mib
+from aliquot.support.errors import InputError, located, suggestion
+from aliquot.support.quantity import duration_s, size_mib
 
 Count = Annotated[int, Meta(ge=0, le=10**6)]
 Settings = dict[str, Any]  # some of Resources' fields
@@ -63,7 +63,7 @@ SETTING_NAMES = [*_WRITTEN, *(name for name in Resources.__struct_fields__ if na
 
 def parse_settings(written: Mapping[str, Any], others: Iterable[str] = ()) -> Settings:
     """`others` are the names that could also have been meant here."""
-    from aliquot.model.documents import convert
+    from aliquot.support.documents import convert
 
     settings: Settings = {}
     for name, value in written.items():

@@ -12,14 +12,14 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from aliquot.atomic import write_atomically
 from aliquot.flow.folder import write_bytes
 from aliquot.flow.graph import Status
 from aliquot.flow.profiles import Site
 from aliquot.flow.resources import Resources
 from aliquot.flow.work import Work
-from aliquot.model.errors import AliquotError, InputError
 from aliquot.model.use import Use
+from aliquot.support.atomic import write_atomically
+from aliquot.support.errors import AliquotError, InputError
 
 Outcome = Literal["running", "succeeded", "failed", "cancelled", "interrupted"]
 _BEAT_S, _SILENT_S = 5, 90  # NFS may show a file's time up to a minute late.

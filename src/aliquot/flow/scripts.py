@@ -10,7 +10,7 @@ from typing import Any
 
 from aliquot.flow.folder import EXIT, SCRIPT, STDERR, STDOUT, TRACE, WRAPPER
 from aliquot.flow.resources import Resources, is_variable_name
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 _THREADS = (
     "ALIQUOT_THREADS",

@@ -10,7 +10,6 @@ from pathlib import Path
 from shlex import join
 from typing import Any
 
-from aliquot.atomic import write_atomically
 from aliquot.flow import scripts
 from aliquot.flow.code import Code
 from aliquot.flow.environments import Environment
@@ -23,7 +22,8 @@ from aliquot.flow.sources import Sources
 from aliquot.flow.tasks import Handle, Task
 from aliquot.flow.values import PROTOCOL, Reference, fingerprint, freeze, thaw
 from aliquot.flow.work import WORK_VERSION, Work
-from aliquot.model.errors import InputError
+from aliquot.support.atomic import write_atomically
+from aliquot.support.errors import InputError
 
 
 class Stage:

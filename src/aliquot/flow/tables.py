@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from aliquot.model.errors import InputError, located
-from aliquot.model.tables import parse_rows
+from aliquot.support.errors import InputError, located
+from aliquot.support.tables import parse_rows
 
 
 def combine(parts: Sequence[tuple[dict[str, Any], Path]], out: Path) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
 
-from aliquot.model.errors import AliquotError, InputError, located
+from aliquot.support.errors import AliquotError, InputError, located
 
 if TYPE_CHECKING:
     from aliquot.flow.engine import Engine

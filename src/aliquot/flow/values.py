@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from aliquot.flow.tasks import Handle, Task
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 PROTOCOL = 5
 RESULT = ".result"

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from aliquot.atomic import write_atomically
-from aliquot.model.errors import AliquotError
+from aliquot.support.atomic import write_atomically
+from aliquot.support.errors import AliquotError
 
 WORK_VERSION = 1
 WORK_NAME = "flow-work"

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from aliquot.host.ledger import Ledger
 from aliquot.host.processes import ProcessTree, lock_holders
-from aliquot.model.errors import AliquotError, InputError
+from aliquot.support.errors import AliquotError, InputError
 
 _KILL_S = 10
 

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from aliquot.model.errors import AliquotError
+from aliquot.support.errors import AliquotError
 
 PASSED_ON = frozenset(
     signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "XCPU", "PWR")

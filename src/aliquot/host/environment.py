@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from aliquot.model.native import COUNTERS_FILE, GRANT_FILE, INHERIT, LIMITER
+from aliquot.support.native import COUNTERS_FILE, GRANT_FILE, INHERIT, LIMITER
 
 PRELOAD_VARIABLE = "LD_PRELOAD"
 

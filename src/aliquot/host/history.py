@@ -11,8 +11,8 @@ import msgspec
 
 from aliquot.host.database import Schema, read_rows, writing
 from aliquot.host.state import ledger_dir, ledger_path
-from aliquot.model.errors import AliquotError
 from aliquot.model.use import USE_VERSION, JobUse
+from aliquot.support.errors import AliquotError
 
 MOST_JOBS = 10_000
 MOST_NAME_CHARACTERS = 200

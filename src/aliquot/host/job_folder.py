@@ -5,11 +5,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from aliquot.config.config import CorePolicy
 from aliquot.host.counters import Counters, read_counters
-from aliquot.model.config import CorePolicy
-from aliquot.model.errors import AliquotError
 from aliquot.model.grant import Slice, encode_slices
-from aliquot.model.native import BOARD_DIR, COUNTERS_FILE, GRANT_FILE, INHERIT, LIMITER, NATIVE_DIR, VARIABLES_FILE
+from aliquot.support.errors import AliquotError
+from aliquot.support.native import BOARD_DIR, COUNTERS_FILE, GRANT_FILE, INHERIT, LIMITER, NATIVE_DIR, VARIABLES_FILE
 
 
 class JobFolder:

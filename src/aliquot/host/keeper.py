@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from aliquot.host.child import CommandError, attend, reap, spawn
 from aliquot.host.processes import KEEPER_NAME
-from aliquot.model.errors import AliquotError
+from aliquot.support.errors import AliquotError
 
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 _NUMBER = struct.Struct("i")

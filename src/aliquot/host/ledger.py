@@ -14,9 +14,9 @@ from msgspec import Struct
 from aliquot.host.database import Schema, read_rows, writing
 from aliquot.host.job_folder import JobFolder
 from aliquot.host.state import ledger_dir, ledger_path, unusable
-from aliquot.model.errors import AliquotError
 from aliquot.model.grant import Slice
 from aliquot.model.request import Request
+from aliquot.support.errors import AliquotError
 
 LEDGER_VERSION = 1
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from aliquot.config.config import Config, Offer
 from aliquot.drivers.discovery import Discovery
 from aliquot.drivers.errors import DriverError
 from aliquot.drivers.gpu_shares import GpuShares
@@ -14,13 +15,12 @@ from aliquot.host.ledger import Job, Ledger
 from aliquot.host.processes import ProcessTree
 from aliquot.host.queue import machine_state
 from aliquot.host.state import ledger_path
-from aliquot.model.config import Config, Offer
 from aliquot.model.device import NVIDIA, Device
-from aliquot.model.errors import InputError
 from aliquot.model.grant import Slice
-from aliquot.model.native import BOARD_FILE
-from aliquot.model.quantity import MIB
 from aliquot.placement.fleet import NodeState
+from aliquot.support.errors import InputError
+from aliquot.support.native import BOARD_FILE
+from aliquot.support.quantity import MIB
 
 GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 NPU_VARIABLE = "ASCEND_RT_VISIBLE_DEVICES"

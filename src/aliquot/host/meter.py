@@ -11,8 +11,8 @@ from aliquot.host.counters import read_open_counters
 from aliquot.host.ledger import Job, Ledger
 from aliquot.host.machine import Machine
 from aliquot.host.usage import measure
-from aliquot.model.quantity import MIB
 from aliquot.model.use import Tally, Use
+from aliquot.support.quantity import MIB
 
 _EARLY_S = 60
 _EARLY_INTERVAL_S, _INTERVAL_S = 1, 5

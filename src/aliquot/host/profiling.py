@@ -5,8 +5,8 @@ import time
 
 import msgspec
 
-from aliquot.atomic import write_atomically
 from aliquot.host.state import ledger_dir, ledger_path, unusable
+from aliquot.support.atomic import write_atomically
 
 PAUSE_VERSION = 1
 

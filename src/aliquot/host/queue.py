@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from aliquot.config.config import Config
 from aliquot.host.ledger import Job
-from aliquot.model.config import Config
 from aliquot.model.device import Device
 from aliquot.model.grant import Grant, Slice
 from aliquot.model.request import Claim, Demand, Preferences, Request, Selector

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from aliquot.config.config import CorePolicy
 from aliquot.drivers.procfs import user_name
 from aliquot.host.child import PASSED_ON, hold_signals
 from aliquot.host.environment import is_in_a_slice, job_environment
@@ -22,15 +23,14 @@ from aliquot.host.meter import Meter
 from aliquot.host.queue import decide, machine_state, next_turn, slices_for
 from aliquot.host.state import open_to_all
 from aliquot.host.visible import VisibleAs, gpu_variables
-from aliquot.model.config import CorePolicy
 from aliquot.model.device import NVIDIA, Device
-from aliquot.model.errors import AliquotError, InputError
 from aliquot.model.grant import Slice
-from aliquot.model.native import GRANT_FILE, POD_LIMITER_DIR
 from aliquot.model.request import Request
-from aliquot.model.text import printable
 from aliquot.model.use import USE_VERSION, JobUse
 from aliquot.placement.reasons import Misfit, Reason, describe_misfit, describe_request
+from aliquot.support.errors import AliquotError, InputError
+from aliquot.support.native import GRANT_FILE, POD_LIMITER_DIR
+from aliquot.support.text import printable
 
 _POLL_S = 0.1
 _RESCAN_S = 2

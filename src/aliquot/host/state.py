@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 STATE_VARIABLE = "ALIQUOT_STATE_DIR"
 

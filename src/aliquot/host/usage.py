@@ -7,7 +7,7 @@ from aliquot.drivers import procfs
 from aliquot.host.ledger import Job, Ledger
 from aliquot.host.machine import Machine
 from aliquot.host.processes import ProcessTree, keeper_above
-from aliquot.model.quantity import MIB
+from aliquot.support.quantity import MIB
 
 
 class Reading(NamedTuple):

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Literal
 
 from aliquot.host.machine import GPU_VARIABLE
-from aliquot.model.errors import AliquotError
 from aliquot.model.grant import Slice
+from aliquot.support.errors import AliquotError
 
 VisibleAs = Literal["auto", "uuid", "index"]
 

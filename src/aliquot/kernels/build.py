@@ -13,7 +13,7 @@ from aliquot.kernels import cache, cpus, launch
 from aliquot.kernels.compiler.client import compile_for
 from aliquot.kernels.errors import KernelError
 from aliquot.kernels.launch import Kernel
-from aliquot.model.errors import AliquotError, InputError
+from aliquot.support.errors import AliquotError, InputError
 
 
 class Built(NamedTuple):

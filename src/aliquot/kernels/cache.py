@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from aliquot.atomic import write_atomically
+from aliquot.config.project import PREBUILT_KERNELS
 from aliquot.kernels.compiler.client import Binary
 from aliquot.kernels.compiler.program import Program
 from aliquot.kernels.errors import notice
-from aliquot.model.project import PREBUILT_KERNELS
+from aliquot.support.atomic import write_atomically
 
 CACHE_VERSION = 1
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from aliquot.drivers.cpu_limits import usable_cpus
 from aliquot.kernels.errors import KernelError
-from aliquot.model.errors import InputError, suggestion
+from aliquot.support.errors import InputError, suggestion
 
 # Each level has these features, and those of the levels before it.
 _LEVELS = {

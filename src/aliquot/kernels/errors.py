@@ -4,7 +4,7 @@ import sys
 from functools import cache
 from typing import NamedTuple
 
-from aliquot.model.errors import AliquotError
+from aliquot.support.errors import AliquotError
 
 
 class Place(NamedTuple):

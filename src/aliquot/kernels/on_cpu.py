@@ -12,8 +12,8 @@ from aliquot.kernels.arguments import Packer
 from aliquot.kernels.compiler.client import compile_for
 from aliquot.kernels.compiler.program import Program
 from aliquot.kernels.errors import KernelError, KernelIndexError
-from aliquot.model.errors import install_advice
-from aliquot.model.native import NATIVE_DIR
+from aliquot.support.errors import install_advice
+from aliquot.support.native import NATIVE_DIR
 
 _MOST_ITEMS = 2**20  # in a chunk, after which Ctrl-C is seen
 _loading = threading.Lock()

@@ -6,7 +6,7 @@ import warnings
 
 from aliquot.kernels.errors import RefusalError
 from aliquot.kernels.types import INT, NONE, SIZES, Array, Number, Tuple, Type, weak
-from aliquot.model.errors import suggestion
+from aliquot.support.errors import suggestion
 
 _SCALARS: dict[str, Type] = {name: Number(name) for name in SIZES}
 _SCALARS |= {"int": INT, "float": weak("f", "float64"), "complex": weak("c", "float64")}

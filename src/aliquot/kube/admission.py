@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
+from aliquot.config.config import Config
 from aliquot.kube.wiring import SCHEDULER_NAME
-from aliquot.model.config import Config
-from aliquot.model.errors import InputError
-from aliquot.model.pod import Container, Pod
-from aliquot.model.pod_requests import PodReader, Reading
 from aliquot.model.request import Demand
+from aliquot.podspec.pod import Container, Pod
+from aliquot.podspec.pod_requests import PodReader, Reading
+from aliquot.support.errors import InputError
 
 RUNTIME_OPTIONS = "ASCEND_RUNTIME_OPTIONS"
 RUNTIME_SOCKETS = "MOUNT_BY_RUNTIME_FOR_DP"

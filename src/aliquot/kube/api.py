@@ -14,7 +14,7 @@ import msgspec
 
 from aliquot.kube.credentials import Access, find_access
 from aliquot.kube.replies import decode_reply
-from aliquot.model.errors import AliquotError
+from aliquot.support.errors import AliquotError
 
 T = TypeVar("T")
 

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
+from aliquot.config.config import CorePolicy
 from aliquot.kube import wiring
 from aliquot.kube.api import Api, ApiError, pod_path
 from aliquot.kube.bookings import Bookings
@@ -12,10 +13,9 @@ from aliquot.kube.events import Events
 from aliquot.kube.lease import WRITE_TIMEOUT_S
 from aliquot.kube.metrics import Metrics
 from aliquot.kube.waker import Waker
-from aliquot.model.config import CorePolicy
-from aliquot.model.errors import AliquotError, InputError
 from aliquot.model.grant import Grant, Slice
-from aliquot.model.pod import Metadata, Pod
+from aliquot.podspec.pod import Metadata, Pod
+from aliquot.support.errors import AliquotError, InputError
 
 _log = logging.getLogger(__name__)
 

@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from aliquot.config.config import GpuNames
 from aliquot.kube.books import Booking, Books
 from aliquot.kube.claims import read_claim
 from aliquot.kube.quotas import account_of
 from aliquot.kube.waiting import Waiting
 from aliquot.kube.wiring import is_wired
-from aliquot.model.config import GpuNames
-from aliquot.model.errors import InputError
-from aliquot.model.pod import Metadata, Pod
 from aliquot.model.request import Demand
 from aliquot.placement.fleet import Holding
 from aliquot.placement.reasons import Shortfall, by_cause, summarize
 from aliquot.placement.search import Fit, fit
+from aliquot.podspec.pod import Metadata, Pod
+from aliquot.support.errors import InputError
 
 # kube-scheduler never says that it has given up on a pod. A bind that comes later than this is checked afresh.
 RESERVATION_S = 30

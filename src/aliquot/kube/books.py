@@ -14,14 +14,14 @@ from aliquot.kube.residents import Residents
 from aliquot.kube.sample import Sample
 from aliquot.kube.waiting import WaitingRoom
 from aliquot.kube.wiring import CLAIM_ANNOTATION
-from aliquot.model.errors import InputError
-from aliquot.model.pod import Pod
-from aliquot.model.pod_requests import PodReader, host_requests
 from aliquot.model.request import Demand
 from aliquot.placement.fleet import Fleet, Holding, Node
 from aliquot.placement.placer import Placer
 from aliquot.placement.policy import Policy
 from aliquot.placement.quota import Cap
+from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod_requests import PodReader, host_requests
+from aliquot.support.errors import InputError
 
 
 @dataclass

@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable, Sequence
 
-from aliquot.model.pod import ApiObject
 from aliquot.placement.quota import Requirement
+from aliquot.podspec.pod import ApiObject
 
 BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 

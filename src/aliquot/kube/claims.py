@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import msgspec
 
 from aliquot.kube.wiring import CLAIM_ANNOTATION
-from aliquot.model.pod import Pod
 from aliquot.placement.fleet import Fleet, Holding
+from aliquot.podspec.pod import Pod
 
 CLAIM_VERSION = 1
 

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 

@@ -13,8 +13,8 @@ from msgspec import Struct
 
 from aliquot.kube.api import Api, ApiError
 from aliquot.kube.nodes import NodeObject
-from aliquot.model.annotations import comma_list
 from aliquot.model.device import CORDON_ANNOTATION
+from aliquot.podspec.annotations import comma_list
 
 HOLD_ANNOTATION = "aliquot.io/selftest"
 HOLD_VERSION = 1

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from aliquot.kube.api import Api, ApiError
 from aliquot.kube.wiring import SCHEDULER_NAME
-from aliquot.model.pod import Metadata
+from aliquot.podspec.pod import Metadata
 
 _PER_SECOND = 20
 # An event costs the API server as much as a bind. When they come faster than they can be sent, the binds go first.

@@ -13,8 +13,8 @@ from aliquot.kube.metrics import Metrics
 from aliquot.kube.preemption import Preemption
 from aliquot.kube.residents import Resident
 from aliquot.kube.wiring import CLAIM_ANNOTATION
-from aliquot.model.errors import InputError
-from aliquot.model.pod import Metadata, Pod
+from aliquot.podspec.pod import Metadata, Pod
+from aliquot.support.errors import InputError
 
 _TICK_S = 0.05
 _RETRY_S = 1

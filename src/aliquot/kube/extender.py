@@ -9,8 +9,8 @@ from msgspec import Meta, Struct, field
 from aliquot.kube.bookings import Verdict
 from aliquot.kube.replica import Replica
 from aliquot.kube.serving import application, json_response, read_json
-from aliquot.model.errors import AliquotError
-from aliquot.model.pod import Pod
+from aliquot.podspec.pod import Pod
+from aliquot.support.errors import AliquotError
 
 MAX_NODES = 20_000
 

@@ -11,15 +11,15 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct, field
 
-from aliquot.model.annotations import GPU_MODE, NPU_MODE
-from aliquot.model.catalog import Chip, Template
-from aliquot.model.config import Config
+from aliquot.config.config import Config
 from aliquot.model.device import NVIDIA, Device
-from aliquot.model.errors import InputError, located
 from aliquot.model.grant import Grant, Slice
-from aliquot.model.pod import Container, Metadata, Pod
-from aliquot.model.pod_requests import PodReader
 from aliquot.model.request import Claim, Request
+from aliquot.podspec.annotations import GPU_MODE, NPU_MODE
+from aliquot.podspec.pod import Container, Metadata, Pod
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.errors import InputError, located
+from aliquot.vendors.ascend.catalog import Chip, Template
 
 # On a namespace, "true" keeps Aliquot's webhooks away from its pods.
 LEAVE_LABEL = "aliquot.io/leave-to-hami"

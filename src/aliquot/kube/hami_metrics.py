@@ -8,9 +8,9 @@ from prometheus_client.registry import Collector
 from aliquot.kube.bookings import Bookings
 from aliquot.model.device import NVIDIA, Device
 from aliquot.model.hami_metrics import ZONE, HamiFamily, HamiNames, device_type
-from aliquot.model.quantity import MIB
+from aliquot.model.usage import Usage
 from aliquot.placement.fleet import charge
-from aliquot.placement.usage import Usage
+from aliquot.support.quantity import MIB
 
 Figure = tuple[HamiFamily, tuple[object, ...], float]
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from aliquot.model.config import GpuNames
+from aliquot.config.config import GpuNames
 from aliquot.model.device import INVENTORY_ANNOTATION, NVIDIA
 from aliquot.model.request import Demand
 

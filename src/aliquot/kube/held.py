@@ -2,10 +2,10 @@
 
 from aliquot.kube.hami import hami_grants
 from aliquot.kube.wiring import read_grants
-from aliquot.model.errors import InputError
 from aliquot.model.grant import Grant
-from aliquot.model.pod import Pod
-from aliquot.model.pod_requests import PodReader
+from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.errors import InputError
 
 
 def held_grants(pod: Pod, reader: PodReader) -> tuple[Grant, ...] | None:

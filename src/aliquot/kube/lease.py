@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from aliquot.kube.api import Api, ApiError
 from aliquot.kube.names import split_name
-from aliquot.model.errors import InputError
-from aliquot.model.pod import ApiObject
+from aliquot.podspec.pod import ApiObject
+from aliquot.support.errors import InputError
 
 FRESH_S = 2
 WRITE_TIMEOUT_S = 3

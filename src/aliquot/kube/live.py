@@ -2,17 +2,17 @@
 
 from typing import NamedTuple, TypeVar
 
+from aliquot.config.config import Config
+from aliquot.config.hami_config import parse_config
 from aliquot.kube.api import Api, ApiError
 from aliquot.kube.bookings import Bookings
 from aliquot.kube.nodes import NodeObject
 from aliquot.kube.quotas import QUOTAS, QuotaObject
 from aliquot.kube.watch import LIVE_PODS, pages
-from aliquot.model.config import Config
-from aliquot.model.hami_config import parse_config
-from aliquot.model.pod import ApiObject, Metadata, Pod
-from aliquot.model.pod_requests import PodReader
 from aliquot.placement.fleet import Fleet
 from aliquot.placement.policy import policy_named
+from aliquot.podspec.pod import ApiObject, Metadata, Pod
+from aliquot.podspec.pod_requests import PodReader
 
 T = TypeVar("T")
 NAME_LABEL, COMPONENT_LABEL = "app.kubernetes.io/name", "app.kubernetes.io/component"

@@ -3,12 +3,12 @@
 import base64
 from typing import Any
 
+from aliquot.config.config import Config
 from aliquot.kube import wiring
 from aliquot.kube.admission import OPT_OUT_LABEL, RUNTIME_OPTIONS, RUNTIME_SOCKETS
 from aliquot.kube.hami import LEAVE_LABEL, RECORD_KEYS
 from aliquot.kube.lease import LeaseName
-from aliquot.model.config import Config
-from aliquot.model.resource_names import ResourceNames
+from aliquot.podspec.resource_names import ResourceNames
 
 Json = dict[str, Any]
 

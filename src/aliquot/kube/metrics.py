@@ -16,7 +16,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from aliquot.kube.bookings import Bookings
-from aliquot.model.quantity import MIB
+from aliquot.support.quantity import MIB
 
 _BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 _BY_NODE = {

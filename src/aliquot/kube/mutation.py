@@ -6,12 +6,12 @@ from typing import Any
 
 from aliquot.kube import wiring
 from aliquot.kube.admission import HAMI_SCHEDULER, admit, check_variables, runtime_class
-from aliquot.model.annotations import is_hami_record
 from aliquot.model.device import NVIDIA
-from aliquot.model.documents import convert
-from aliquot.model.native import POD_LIMITER_DIR
-from aliquot.model.pod import Container, Pod
-from aliquot.model.pod_requests import PodReader, check_size
+from aliquot.podspec.annotations import is_hami_record
+from aliquot.podspec.pod import Container, Pod
+from aliquot.podspec.pod_requests import PodReader, check_size
+from aliquot.support.documents import convert
+from aliquot.support.native import POD_LIMITER_DIR
 
 Json = dict[str, Any]
 

@@ -2,7 +2,7 @@
 
 import re
 
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 
 def split_name(text: str, kind: str) -> tuple[str, str]:

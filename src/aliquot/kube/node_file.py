@@ -5,15 +5,15 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from aliquot.model.annotations import comma_list
-from aliquot.model.catalog import Chip
-from aliquot.model.config import Config, Offer
+from aliquot.config.config import Config, Offer
 from aliquot.model.device import CORDON_ANNOTATION, Device, Natural
-from aliquot.model.documents import convert, load_documents
-from aliquot.model.errors import InputError, located, suggestion
-from aliquot.model.pod import Taint
-from aliquot.model.quantity import RawQuantity, device_memory_mib, parse_quantity
 from aliquot.placement.fleet import Node
+from aliquot.podspec.annotations import comma_list
+from aliquot.podspec.pod import Taint
+from aliquot.support.documents import convert, load_documents
+from aliquot.support.errors import InputError, located, suggestion
+from aliquot.support.quantity import RawQuantity, device_memory_mib, parse_quantity
+from aliquot.vendors.ascend.catalog import Chip
 
 MAX_NODES = 20_000
 MAX_DEVICES_PER_NODE = 64

@@ -3,14 +3,14 @@
 import logging
 import math
 
+from aliquot.config.config import Config
 from aliquot.kube.hami import registrations
-from aliquot.model.annotations import comma_list
-from aliquot.model.config import Config
 from aliquot.model.device import CORDON_ANNOTATION, INVENTORY_ANNOTATION, decode_inventory
-from aliquot.model.errors import InputError
-from aliquot.model.pod import ApiObject, Metadata, Taint
-from aliquot.model.quantity import parse_quantity
 from aliquot.placement.fleet import Node
+from aliquot.podspec.annotations import comma_list
+from aliquot.podspec.pod import ApiObject, Metadata, Taint
+from aliquot.support.errors import InputError
+from aliquot.support.quantity import parse_quantity
 
 RUNTIME_CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
 

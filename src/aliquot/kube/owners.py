@@ -17,10 +17,10 @@ from aliquot.kube.device_ids import holding_of
 from aliquot.kube.held import held_grants
 from aliquot.kube.watch import LIVE_PODS, Mirror
 from aliquot.kube.wiring import read_grants
-from aliquot.model.errors import InputError
 from aliquot.model.holding import Claims, Holding, Owner, PodDetails
-from aliquot.model.pod import Pod
-from aliquot.model.pod_requests import PodReader
+from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.errors import InputError
 
 _CONTAINER_ID = re.compile(rb"[0-9a-f]{64}")
 _VNPU_NODE = re.compile(r"davinci(\d{3,})")

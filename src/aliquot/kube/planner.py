@@ -6,22 +6,22 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from aliquot.config.config import Config
 from aliquot.kube.admission import admit, runtime_class
 from aliquot.kube.hand_off import HandOffTable
 from aliquot.kube.node_file import DescribedNode
 from aliquot.kube.quotas import account_of
 from aliquot.kube.sample import Sample
 from aliquot.kube.workloads import Workload
-from aliquot.model.config import Config
-from aliquot.model.errors import InputError
-from aliquot.model.pod import Pod
-from aliquot.model.pod_requests import PodReader
 from aliquot.model.request import Demand
 from aliquot.placement.fleet import Fleet, Holding
 from aliquot.placement.placer import Placer
 from aliquot.placement.policy import Policy
 from aliquot.placement.quota import Account
 from aliquot.placement.reasons import Misfit, Reason, Shortfall, summarize
+from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.errors import InputError
 
 _HOSTNAME = "kubernetes.io/hostname"
 

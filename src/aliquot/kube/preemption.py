@@ -16,11 +16,11 @@ from aliquot.kube.quotas import account_of
 from aliquot.kube.residents import Resident, Residents
 from aliquot.kube.victims import Plea, Victims
 from aliquot.kube.waiting import WaitingRoom
-from aliquot.model.pod import Metadata, Pod
 from aliquot.model.request import Demand
 from aliquot.placement.fleet import Holding
 from aliquot.placement.placer import Placer
 from aliquot.placement.search import Fit, fit
+from aliquot.podspec.pod import Metadata, Pod
 
 GATHER_S = 0.25  # for kube-scheduler to follow its filter call with the nodes that lack CPU or memory
 KEEP_S = 30  # how long freed room waits for its pod

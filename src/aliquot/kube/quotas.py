@@ -4,12 +4,12 @@ import logging
 import math
 from functools import lru_cache
 
-from aliquot.model.errors import InputError
-from aliquot.model.pod import ApiObject, Metadata, Pod
-from aliquot.model.pod_requests import PodReader
-from aliquot.model.quantity import MIB, parse_quantity
 from aliquot.model.request import Measure
 from aliquot.placement.quota import Account, Cap, Requirement
+from aliquot.podspec.pod import ApiObject, Metadata, Pod
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.errors import InputError
+from aliquot.support.quantity import MIB, parse_quantity
 
 QUOTAS = "/api/v1/resourcequotas"
 

@@ -9,9 +9,9 @@ from aliquot.kube.bookings import Bookings
 from aliquot.kube.lease import Leadership, Term
 from aliquot.kube.metrics import Metrics
 from aliquot.kube.scheduler import Scheduler
-from aliquot.model.errors import AliquotError
-from aliquot.model.pod_requests import PodReader
 from aliquot.placement.policy import Policy
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.errors import AliquotError
 
 _PATIENCE_S = 25  # kube-scheduler gives up on us after 30
 _log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from sys import intern
 
 from msgspec import Struct
 
-from aliquot.model.pod import Pod
+from aliquot.podspec.pod import Pod
 
 Labels = tuple[tuple[str, str], ...]
 

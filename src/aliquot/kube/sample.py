@@ -3,10 +3,10 @@
 import random
 from contextlib import suppress
 
-from aliquot.model.errors import InputError
-from aliquot.model.pod import Pod
-from aliquot.model.pod_requests import PodReader
 from aliquot.placement.mix import WINDOW, Mix
+from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.errors import InputError
 
 
 class Sample:

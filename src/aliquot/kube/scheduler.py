@@ -9,6 +9,7 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
+from aliquot.config.config import CorePolicy
 from aliquot.kube import wiring
 from aliquot.kube.api import Api, ApiError
 from aliquot.kube.binder import Binder
@@ -21,8 +22,7 @@ from aliquot.kube.nodes import NodeObject
 from aliquot.kube.quotas import QUOTAS, QuotaObject
 from aliquot.kube.waker import Waker
 from aliquot.kube.watch import LIVE_PODS, Watch
-from aliquot.model.config import CorePolicy
-from aliquot.model.pod import Metadata, Pod
+from aliquot.podspec.pod import Metadata, Pod
 
 _TICK_S = 0.05
 _ALLOCATIONS_PER_COLLECTION = 50_000

@@ -14,7 +14,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from aliquot.kube.bodies import decode_body, read_body
-from aliquot.model.errors import AliquotError, InputError
+from aliquot.support.errors import AliquotError, InputError
 
 T = TypeVar("T")
 

@@ -12,10 +12,10 @@ from aliquot.kube.live import Snapshot
 from aliquot.kube.nodes import NodeObject
 from aliquot.kube.wiring import SCHEDULER_NAME
 from aliquot.model.device import INVENTORY_ANNOTATION, NVIDIA
-from aliquot.model.errors import InputError
-from aliquot.model.pod import Pod
-from aliquot.model.pod_requests import PodReader
 from aliquot.placement.fleet import NodeState
+from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.errors import InputError
 
 
 class SliceStatus(Struct):

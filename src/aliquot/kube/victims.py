@@ -10,12 +10,12 @@ from aliquot.kube.claims import RoomClaim
 from aliquot.kube.nodes import NodeObject
 from aliquot.kube.quotas import account_of
 from aliquot.kube.residents import Residents
-from aliquot.model.pod import Pod, Taint
 from aliquot.model.request import Demand
 from aliquot.placement.eviction import Eviction, Site, Tenant, fewest
 from aliquot.placement.fleet import Holding
 from aliquot.placement.placer import Placer
 from aliquot.placement.quota import least_spending, overspent
+from aliquot.podspec.pod import Pod, Taint
 
 
 @dataclass

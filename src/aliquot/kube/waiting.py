@@ -6,12 +6,12 @@ kube-scheduler retries a pod the moment another ends, maybe before our watch has
 from collections.abc import Container
 from typing import NamedTuple
 
-from aliquot.model.pod import Metadata
 from aliquot.model.request import Demand
 from aliquot.placement.fleet import Holding
 from aliquot.placement.placer import Placer
 from aliquot.placement.quota import Account
 from aliquot.placement.search import Fit, fit
+from aliquot.podspec.pod import Metadata
 
 # A woken pod may not take the room, say for want of CPU. After this long the next in line gets its turn.
 TURN_S = 2

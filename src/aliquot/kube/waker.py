@@ -9,7 +9,7 @@ from aliquot.kube import wiring
 from aliquot.kube.api import Api, ApiError, pod_path
 from aliquot.kube.lease import WRITE_TIMEOUT_S
 from aliquot.kube.watch import LIVE_PODS, pages
-from aliquot.model.pod import Metadata, Pod
+from aliquot.podspec.pod import Metadata, Pod
 
 _RETRY_S = 1
 _WAKE_FOR_S = 300  # by then kube-scheduler has tried the pod again by itself

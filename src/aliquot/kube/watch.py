@@ -11,7 +11,7 @@ import msgspec
 
 from aliquot.kube.api import Api, ApiError
 from aliquot.kube.replies import decode_object, decode_reply
-from aliquot.model.pod import ApiObject
+from aliquot.podspec.pod import ApiObject
 
 T = TypeVar("T")
 

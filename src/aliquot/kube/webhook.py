@@ -10,9 +10,9 @@ from aliquot.kube.bodies import decode_body, read_body
 from aliquot.kube.mutation import Json, mutate_ephemeral, mutate_pod
 from aliquot.kube.serving import application, json_response
 from aliquot.kube.wiring import WEBHOOK_PATH
-from aliquot.model.errors import InputError
-from aliquot.model.pod import ApiObject
-from aliquot.model.pod_requests import PodReader
+from aliquot.podspec.pod import ApiObject
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.errors import InputError
 
 _MAX_WARNINGS = 50
 # As the API server writes a review, its uid comes before the pod.

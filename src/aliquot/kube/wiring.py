@@ -1,13 +1,13 @@
 """How a grant reaches its container: through pod annotations that the container's spec refers to."""
 
+from aliquot.config.config import CorePolicy, GpuNames
 from aliquot.kube.hand_off import visible_name
-from aliquot.model.config import CorePolicy, GpuNames
 from aliquot.model.device import NVIDIA
-from aliquot.model.errors import located
 from aliquot.model.grant import Grant, decode_slices, encode_slices
-from aliquot.model.native import COUNTERS_FILE, GRANT_FILE, POD_LIMITER_DIR
-from aliquot.model.pod import Pod
 from aliquot.model.request import Demand, Request
+from aliquot.podspec.pod import Pod
+from aliquot.support.errors import located
+from aliquot.support.native import COUNTERS_FILE, GRANT_FILE, POD_LIMITER_DIR
 
 SCHEDULER_NAME = "aliquot-scheduler"
 WEBHOOK_PATH = "/mutate"

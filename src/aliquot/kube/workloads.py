@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from aliquot.model.device import Natural
-from aliquot.model.documents import convert
-from aliquot.model.errors import InputError, located
-from aliquot.model.pod import ApiObject, Metadata, Pod
+from aliquot.podspec.pod import ApiObject, Metadata, Pod
+from aliquot.support.documents import convert
+from aliquot.support.errors import InputError, located
 
 MAX_PODS = 100_000
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 NVIDIA = "nvidia"
 

@@ -5,10 +5,10 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from aliquot.model.config import CorePolicy
+from aliquot.config.config import CorePolicy
 from aliquot.model.device import MAX_DEVICES, DeviceId, Label, Natural
-from aliquot.model.errors import InputError
 from aliquot.model.request import Role
+from aliquot.support.errors import InputError
 
 GRANT_VERSION = 1
 

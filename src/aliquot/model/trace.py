@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from aliquot.model.documents import MAX_BYTES
-from aliquot.model.errors import InputError, located
-from aliquot.model.tables import parse_rows
+from aliquot.support.documents import MAX_BYTES
+from aliquot.support.errors import InputError, located
+from aliquot.support.tables import parse_rows
 
 WHOLE = 1000  # a device, in `gpu_milli`
 MAX_PODS = 200_000

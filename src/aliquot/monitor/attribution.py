@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from aliquot.model.holding import Holding, Owner
-from aliquot.model.quantity import MIB
 from aliquot.model.readings import Missing, NpuReading, Process, VnpuReading
 from aliquot.monitor.owners import Ownership
 from aliquot.monitor.snapshot import SliceUse
+from aliquot.support.quantity import MIB
 
 N = TypeVar("N", int, float)
 

@@ -12,9 +12,9 @@ from aliquot.drivers.dcgm import Engine
 from aliquot.drivers.errors import DriverAbsentError
 from aliquot.drivers.gpu_meter import GpuMeter, count_gpus
 from aliquot.drivers.npu_meter import NpuMeter, npu_addresses
-from aliquot.model.errors import AliquotError
 from aliquot.model.readings import EngineReading, Fields, GpuReading, Missing, NpuReading
 from aliquot.monitor.workers import Worker
+from aliquot.support.errors import AliquotError
 
 Problems = dict[str, str | None]  # by source; None where it answered
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from aliquot.model.documents import decode_text
-from aliquot.model.errors import InputError, located, suggestion
-from aliquot.model.fields import FIELD_IDS
+from aliquot.support.documents import decode_text
+from aliquot.support.errors import InputError, located, suggestion
+from aliquot.vendors.nvidia.fields import FIELD_IDS
 
 MAX_BYTES = 2**20
 

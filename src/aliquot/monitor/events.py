@@ -3,8 +3,8 @@
 from collections import Counter, deque
 from collections.abc import Iterable
 
-from aliquot.model.fields import CLOCK_EVENT_REASONS
 from aliquot.model.readings import GpuReading
+from aliquot.vendors.nvidia.fields import CLOCK_EVENT_REASONS
 
 _CLOCK_EVENTS = (
     *("gpu_idle", "clocks_setting", "power_cap", "hw_slowdown", "sync_boost"),

@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from aliquot.model.errors import AliquotError
 from aliquot.model.holding import Claims, Holding, Owner, PodDetails
 from aliquot.monitor.collector import Problems
 from aliquot.monitor.workers import Worker
+from aliquot.support.errors import AliquotError
 
 
 class OwnerSource(Protocol):

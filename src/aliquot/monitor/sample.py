@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from aliquot.model import fields as ids
-from aliquot.model.quantity import MIB
 from aliquot.model.readings import Fields, GpuReading, InstanceReading, NpuReading
 from aliquot.monitor.attribution import Shares, Unit, divide, total
 from aliquot.monitor.collector import Readings
@@ -11,6 +9,8 @@ from aliquot.monitor.counters import Counters
 from aliquot.monitor.events import Events
 from aliquot.monitor.owners import Ownership
 from aliquot.monitor.snapshot import DeviceUse, SliceUse, Snapshot
+from aliquot.support.quantity import MIB
+from aliquot.vendors.nvidia import fields as ids
 
 ALWAYS_READ = frozenset({ids.FB_TOTAL, ids.FB_USED, ids.GPU_UTIL, ids.MEM_COPY_UTIL, ids.GPU_TEMP, ids.POWER_USAGE})
 

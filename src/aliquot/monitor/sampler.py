@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from aliquot.model.errors import AliquotError
-from aliquot.model.fields import CLOCK_EVENT_REASONS, XID_ERRORS
 from aliquot.monitor import counters as names
 from aliquot.monitor.attribution import divide_npu
 from aliquot.monitor.collector import Collector, Problems, Wanted
@@ -19,6 +17,8 @@ from aliquot.monitor.owners import Owners, OwnerSource
 from aliquot.monitor.sample import ALWAYS_READ, NpuSample, Sample, sample_gpu
 from aliquot.monitor.selection import Selection
 from aliquot.monitor.workers import Worker
+from aliquot.support.errors import AliquotError
+from aliquot.vendors.nvidia.fields import CLOCK_EVENT_REASONS, XID_ERRORS
 
 _NEEDED_FOR = {names.XID_COUNT: XID_ERRORS, names.CLOCK_EVENTS_COUNT: CLOCK_EVENT_REASONS}
 _SECOND_SAMPLE_S = 2  # Rates need two samples, and nobody should wait a long interval for their first ones.

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 _ALL = (range(2**32),)
 _ITEM = r"\d{1,9}(?:-\d{1,9})?"

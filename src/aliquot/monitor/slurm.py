@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from aliquot.drivers import procfs
-from aliquot.model.documents import decode_text
 from aliquot.model.holding import Claims, Holding, Owner
+from aliquot.support.documents import decode_text
 
 _CGROUP = re.compile(rb"slurm.*?/job_(\d+)")
 _VARIABLE = re.compile(rb"(?:^|\0)SLURM_JOB_ID=(\d{1,20})\0")

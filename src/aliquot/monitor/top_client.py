@@ -4,10 +4,10 @@ from pathlib import Path
 
 import msgspec
 
-from aliquot.model.errors import AliquotError
 from aliquot.monitor.page_history import Recent
 from aliquot.monitor.remote import Credentials, RefusedError, Remote
 from aliquot.monitor.snapshot import SNAPSHOT_VERSION
+from aliquot.support.errors import AliquotError
 
 DEFAULT_PORT = 9400
 MAX_REPLY_BYTES = 16 * 2**20

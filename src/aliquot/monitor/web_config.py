@@ -13,8 +13,8 @@ from typing import Literal
 from aiohttp import web
 from msgspec import Struct
 
-from aliquot.model.documents import convert, load_documents
-from aliquot.model.errors import InputError
+from aliquot.support.documents import convert, load_documents
+from aliquot.support.errors import InputError
 
 _VERSIONS = {"TLS13": ssl.TLSVersion.TLSv1_3}
 _CLIENT_CHECKS = {"VerifyClientCertIfGiven": ssl.CERT_OPTIONAL, "RequireAndVerifyClientCert": ssl.CERT_REQUIRED}

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from aliquot.model.errors import AliquotError
+from aliquot.support.errors import AliquotError
 
 T = TypeVar("T")
 

@@ -7,13 +7,13 @@ from typing import TypeVar
 
 from aliquot.model.device import NVIDIA, Device
 from aliquot.model.request import Preferences, Request
-from aliquot.model.rings import can_link
+from aliquot.model.usage import Usage
 from aliquot.placement.fleet import NodeState
 from aliquot.placement.policy import Policy
 from aliquot.placement.reasons import Misfit, Reason
-from aliquot.placement.rule import FitRule
-from aliquot.placement.templates import cards_in_other_mode
-from aliquot.placement.usage import Usage
+from aliquot.vendors.ascend.rings import can_link
+from aliquot.vendors.ascend.templates import cards_in_other_mode
+from aliquot.vendors.base import FitRule
 
 Choice = tuple[int, ...]  # positions in the node's devices
 T = TypeVar("T")

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from aliquot.model.config import Config
+from aliquot.config.config import Config
 from aliquot.model.device import Device
 from aliquot.model.grant import Grant
-from aliquot.model.pod import phases
-from aliquot.placement.fractions import FractionRule
+from aliquot.model.usage import IDLE, Usage
 from aliquot.placement.policy import fullness
 from aliquot.placement.quota import Account, Quotas
-from aliquot.placement.rule import FitRule
-from aliquot.placement.templates import TemplateRule
-from aliquot.placement.usage import IDLE, Usage
+from aliquot.podspec.pod import phases
+from aliquot.vendors.ascend.templates import TemplateRule
+from aliquot.vendors.base import FitRule
+from aliquot.vendors.nvidia.fractions import FractionRule
 
 Rules = Mapping[str, FitRule]
 

@@ -6,9 +6,9 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from aliquot.model.device import Device
-from aliquot.model.errors import InputError, suggestion
 from aliquot.model.request import Direction, Preferences, Request
-from aliquot.placement.usage import Usage
+from aliquot.model.usage import Usage
+from aliquot.support.errors import InputError, suggestion
 
 _SIGN = {"binpack": -1, "spread": 1}
 

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from aliquot.model.device import NVIDIA
 from aliquot.model.grant import Grant
-from aliquot.model.pod import phases
 from aliquot.model.request import Allowance, Demand, Measure, Role
 from aliquot.placement.reasons import Misfit, Reason, Shortfall
+from aliquot.podspec.pod import phases
 
 Spending = Counter[tuple[str, Measure]]  # by kind of device
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from aliquot.model.device import NVIDIA
 from aliquot.model.request import Allowance, Claim, Request
-from aliquot.model.rings import explain_counts
+from aliquot.vendors.ascend.rings import explain_counts
 
 
 class Reason(IntEnum):

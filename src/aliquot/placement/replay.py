@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aliquot.model.config import Config
+from aliquot.config.config import Config
 from aliquot.model.device import NVIDIA, Device
-from aliquot.model.errors import InputError
-from aliquot.model.quantity import MIB
 from aliquot.model.request import Claim, Demand, Preferences, Request, Selector
 from aliquot.model.trace import MAX_PODS, WHOLE, TraceNode, TracePod
 from aliquot.placement.fleet import Fleet, Holding, Node
 from aliquot.placement.placer import Placer
 from aliquot.placement.policy import Policy
 from aliquot.placement.prices import Ints
+from aliquot.support.errors import InputError
+from aliquot.support.quantity import MIB
 
 _NO_SPLIT_COUNT = 10**6
 _MOST_SHAPES = 1024

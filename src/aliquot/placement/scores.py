@@ -9,12 +9,12 @@ import numpy as np
 
 from aliquot.model.device import Device
 from aliquot.model.request import Demand, Request
+from aliquot.model.usage import Usage
 from aliquot.placement.fleet import Rules
 from aliquot.placement.mix import Shape, shape_of
 from aliquot.placement.policy import Policy
 from aliquot.placement.prices import Floats, Ints
 from aliquot.placement.table import PLENTY, Condition, Table
-from aliquot.placement.usage import Usage
 from aliquot.placement.waste import MOST_DEVICES, Sort, Waste, share_of, size_on
 
 _NO_FIT = 2**40

@@ -4,14 +4,14 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from aliquot.model.grant import Grant
-from aliquot.model.quantity import MIB
 from aliquot.model.request import Demand
+from aliquot.model.usage import Usage
 from aliquot.placement.choices import Choice, Chooser
 from aliquot.placement.fleet import Holding, NodeState
 from aliquot.placement.policy import Policy
 from aliquot.placement.quota import overspent, spending
 from aliquot.placement.reasons import Misfit, Reason, Shortfall
-from aliquot.placement.usage import Usage
+from aliquot.support.quantity import MIB
 
 # Packing a pod's containers is NP-hard. Real pods need a handful of tries; this bounds a contrived one.
 _MAX_TRIES = 300

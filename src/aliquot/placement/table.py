@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from aliquot.model.device import Device
+from aliquot.model.usage import IDLE, Usage
 from aliquot.placement.fleet import Fleet, Node, NodeState
 from aliquot.placement.prices import Ints
-from aliquot.placement.usage import IDLE, Usage
 from aliquot.placement.waste import MOST_DEVICES, Sort, sort_of
 
 PLENTY = 1e18

@@ -23,11 +23,11 @@ import numpy as np
 
 from aliquot.model.device import Device
 from aliquot.model.request import Request
+from aliquot.model.usage import IDLE, Usage
 from aliquot.placement.fleet import Rules
 from aliquot.placement.mix import Job, Shape
 from aliquot.placement.prices import Floats, Grid, Ints, worth
-from aliquot.placement.rule import FitRule
-from aliquot.placement.usage import IDLE, Usage
+from aliquot.vendors.base import FitRule
 
 _UNUSABLE, _TOO_FEW, _UNFED = 0.1, 0.3, 0.5
 _MOST_PRICED = 8  # sizes of device, the commonest first

@@ -3,21 +3,21 @@
 from collections import Counter
 from contextlib import ExitStack
 
+from aliquot.config.config import Config
 from aliquot.drivers.dcmi import Dcmi, Npu, Vnpu
 from aliquot.drivers.discovery import WHOLE_ONLY, Discovery, Scan
 from aliquot.drivers.errors import DriverError
-from aliquot.model.catalog import Chip, Template
-from aliquot.model.config import Config
 from aliquot.model.device import NVIDIA, Device
 from aliquot.model.request import Request
-from aliquot.model.text import plural
-from aliquot.placement.templates import TemplateRule
-from aliquot.placement.usage import IDLE
+from aliquot.model.usage import IDLE
 from aliquot.selftest.hold import Hold, device_name
 from aliquot.selftest.recording import rows
 from aliquot.selftest.recording.file import Recorder
 from aliquot.selftest.results import Verdict, combined
 from aliquot.selftest.signals import uninterrupted
+from aliquot.support.text import plural
+from aliquot.vendors.ascend.catalog import Chip, Template
+from aliquot.vendors.ascend.templates import TemplateRule
 
 # The sizes in Huawei's tables are nominal. Some boards keep an eighth of a template's memory for the driver.
 _LEAST_PART_OF_MEMORY = 0.85

@@ -4,13 +4,13 @@ import math
 from statistics import fmean
 from typing import NamedTuple
 
-from aliquot.model.quantity import MIB
 from aliquot.model.readings import Missing
 from aliquot.selftest.exporter import COMPUTE_LIMIT, COMPUTE_USED, MEMORY_LIMIT, MEMORY_USED, Scrape
 from aliquot.selftest.messages import Filled, Progress
 from aliquot.selftest.pair import CAPS, Pair, Phase
 from aliquot.selftest.progress import percent_of_gpu
 from aliquot.selftest.results import Verdict, combined
+from aliquot.support.quantity import MIB
 
 _GROWTH_MIB = 16  # how far a figure's growth may be from the allocation that caused it
 _TOTAL_MIB = 64  # The GPU's own figure has page tables in it, which no process is charged for.

@@ -14,13 +14,13 @@ from aliquot.drivers.nvml import Nvml
 from aliquot.host.machine import GPU_VARIABLE
 from aliquot.host.state import STATE_VARIABLE, ledger_path
 from aliquot.model.device import Device
-from aliquot.model.fields import FB_USED
-from aliquot.model.native import BOARD_FILE
 from aliquot.selftest.host_memory import free_host_mib
 from aliquot.selftest.messages import Progress
 from aliquot.selftest.processes import ALIQUOT, PATIENCE_S, Worker
 from aliquot.selftest.progress import percent_of_gpu
 from aliquot.selftest.results import CannotLookError, DisturbedError
+from aliquot.support.native import BOARD_FILE
+from aliquot.vendors.nvidia.fields import FB_USED
 
 _CALIBRATION_AMOUNT = 10**7
 _WORKER_HOST_MIB = 250  # a CUDA process with the driver's compiler loaded, and `aliquot run` around it

@@ -8,7 +8,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from aliquot.model.quantity import MIB
+from aliquot.support.quantity import MIB
 
 # By the controller in /proc/self/cgroup, which is empty for cgroup v2: the limit's file, and the lines of memory.stat
 # that count what can't be reclaimed.

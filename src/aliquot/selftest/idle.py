@@ -9,9 +9,9 @@ from aliquot.drivers.gpu_meter import GpuMeter
 from aliquot.drivers.npu_meter import NpuMeter
 from aliquot.drivers.nvml import Nvml
 from aliquot.model.device import Device
-from aliquot.model.fields import FB_USED, GPU_UTIL
-from aliquot.model.quantity import MIB
-from aliquot.model.text import plural
+from aliquot.support.quantity import MIB
+from aliquot.support.text import plural
+from aliquot.vendors.nvidia.fields import FB_USED, GPU_UTIL
 
 _FB_RESERVED = 253
 _IDLE_MIB = 64  # Any CUDA context is larger.

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from aliquot.config.config import Config
 from aliquot.kube.api import Api, ApiError, connect
 from aliquot.kube.device_hold import (
     HOLD_ANNOTATION,
@@ -21,11 +22,10 @@ from aliquot.kube.device_hold import (
 from aliquot.kube.held import held_grants
 from aliquot.kube.nodes import NodeObject, read_node
 from aliquot.kube.watch import LIVE_PODS, pages
-from aliquot.model.config import Config
-from aliquot.model.errors import InputError
-from aliquot.model.pod import Pod
-from aliquot.model.pod_requests import PodReader
+from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod_requests import PodReader
 from aliquot.selftest.results import DisturbedError
+from aliquot.support.errors import InputError
 
 T = TypeVar("T")
 

@@ -15,8 +15,8 @@ from typing import Any
 import msgspec
 
 from aliquot.drivers.errors import DriverError
-from aliquot.model.errors import AliquotError
 from aliquot.selftest.messages import Reply, Request
+from aliquot.support.errors import AliquotError
 
 ALIQUOT = (sys.executable, "-m", "aliquot")
 PATIENCE_S = 60  # A cold driver takes many seconds to make a context, and so does importing a framework.

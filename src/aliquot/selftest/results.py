@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from aliquot.model.errors import AliquotError
+from aliquot.support.errors import AliquotError
 
 REPORT_VERSION = 1
 

@@ -10,12 +10,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from aliquot.config.config import Config, Offer
 from aliquot.drivers.discovery import Discovery
 from aliquot.drivers.errors import DriverError
 from aliquot.host.state import why_unfit_for_a_ledger
-from aliquot.model.config import Config, Offer
 from aliquot.model.device import NVIDIA, Device
-from aliquot.model.errors import InputError
 from aliquot.selftest.ascend import Ascend
 from aliquot.selftest.caps import check_caps
 from aliquot.selftest.figures import check_compute_figures, check_memory_figures
@@ -29,6 +28,7 @@ from aliquot.selftest.recording import compute, fields, memory, rows, samples
 from aliquot.selftest.recording.file import Recorder
 from aliquot.selftest.results import CannotLookError, Check, DisturbedError, Verdict
 from aliquot.selftest.signals import exit_on_signals
+from aliquot.support.errors import InputError
 
 if TYPE_CHECKING:
     from aliquot.selftest.node import ClusterNode

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from aliquot.model.catalog import Chip, Template
+from aliquot.vendors.ascend.catalog import Chip, Template
 
 
 class Family(IntEnum):

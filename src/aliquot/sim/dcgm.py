@@ -1,7 +1,7 @@
 """Changes what the simulated DCGM finds."""
 
-from aliquot.model.errors import AliquotError, InputError
 from aliquot.sim.state import State
+from aliquot.support.errors import AliquotError, InputError
 
 DCGM_LIBRARY = "libdcgm.so.4"
 PROFILING_LIBRARY = "libnvperf_dcgm_host.so"

@@ -4,9 +4,9 @@ import ctypes
 import uuid
 from typing import Literal
 
-from aliquot.model.errors import InputError
 from aliquot.sim.models import MODELS, GpuModel
 from aliquot.sim.state import State, identity
+from aliquot.support.errors import InputError
 
 SampleModel = Literal["exact", "lottery"]
 

@@ -7,9 +7,9 @@ import threading
 
 import click
 
-from aliquot.model.errors import AliquotError
 from aliquot.sim import Machine
 from aliquot.sim.dcgm import DCGM_LIBRARY
+from aliquot.support.errors import AliquotError
 
 
 @click.command()

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from aliquot.model.errors import InputError
-from aliquot.model.native import NATIVE_DIR
 from aliquot.sim.dcgm import DCGM_LIBRARY, PROFILING_LIBRARY, Dcgm
 from aliquot.sim.gpus import Gpus
 from aliquot.sim.models import GpuModel, NpuModel, parse_devices
 from aliquot.sim.npus import Npus
+from aliquot.support.errors import InputError
+from aliquot.support.native import NATIVE_DIR
 
 _DRIVERS = ("libnvidia-ml.so.1", "libcuda.so.1", "libdcmi.so", DCGM_LIBRARY, PROFILING_LIBRARY)
 _FOLDER_VARIABLE = "ALIQUOT_SIM_DIR"

@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from aliquot.model.errors import InputError, suggestion
 from aliquot.sim.chips import NPU_MODELS, Family
 from aliquot.sim.chips import NpuModel as NpuModel
+from aliquot.support.errors import InputError, suggestion
 
 MAX_DEVICES = 64
 

@@ -5,9 +5,9 @@ import struct
 from collections.abc import Sequence
 from pathlib import Path
 
-from aliquot.model.errors import InputError
 from aliquot.sim.chips import NpuModel
 from aliquot.sim.state import State, identity
+from aliquot.support.errors import InputError
 
 
 class Npus(State):

@@ -4,8 +4,8 @@ import ctypes
 import hashlib
 from pathlib import Path
 
-from aliquot.model.errors import AliquotError, InputError
-from aliquot.model.native import NATIVE_DIR
+from aliquot.support.errors import AliquotError, InputError
+from aliquot.support.native import NATIVE_DIR
 
 
 class State:

@@ -1,13 +1,13 @@
 import pytest
 
+from aliquot.config.config import Config
 from aliquot.drivers.dcmi import ChipAddress, Npu, Vnpu
 from aliquot.kube.agent.vnpus import audit
 from aliquot.kube.wiring import grant_annotations
-from aliquot.model.config import Config
-from aliquot.model.documents import convert
 from aliquot.model.grant import Grant, Slice
-from aliquot.model.pod import Pod
-from aliquot.model.pod_requests import PodReader
+from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.documents import convert
 from tests.helpers import npu, pod
 
 

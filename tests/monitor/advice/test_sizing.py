@@ -3,16 +3,16 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from aliquot.model.config import Config
-from aliquot.model.documents import convert, load_documents
-from aliquot.model.pod import Pod
-from aliquot.model.pod_requests import PodReader
+from aliquot.config.config import Config
 from aliquot.model.use import Tally
 from aliquot.monitor.advice.holders import holder_of, may_be_scrapers
 from aliquot.monitor.advice.page import page
 from aliquot.monitor.advice.report import advise
 from aliquot.monitor.advice.runs import Run
 from aliquot.monitor.advice.sizing import Rules, size_up
+from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.documents import convert, load_documents
 from tests.helpers import pod
 from tests.planning import config_from
 

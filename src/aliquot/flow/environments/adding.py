@@ -12,7 +12,7 @@ from aliquot.flow.environments.locking import LOCK
 from aliquot.flow.environments.python import prepare_python
 from aliquot.flow.environments.settings import read_toml, settings_of, store_of
 from aliquot.flow.environments.steps import Say
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 
 @contextmanager

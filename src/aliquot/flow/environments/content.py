@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 _MADE_BY_BUILDS = ("build", "dist", "target")  # at a Python package's top
 

@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from aliquot.model.errors import AliquotError
+from aliquot.support.errors import AliquotError
 
 
 def _compile(path: str) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from aliquot.flow.environments.content import digest
 from aliquot.flow.environments.settings import expand
 from aliquot.flow.environments.steps import Say, run
-from aliquot.model.errors import AliquotError, InputError
+from aliquot.support.errors import AliquotError, InputError
 
 _SHARED = re.compile(r"nfs|lustre|gpfs|beegfs|ceph|cifs|smb|panfs|wekafs|cvmfs|gluster|afs|dvs|fuse")
 

@@ -10,13 +10,13 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from aliquot.config.project import Project
 from aliquot.flow.environments import store
 from aliquot.flow.environments.content import copy_tree, digest
 from aliquot.flow.environments.julia_project import JuliaProject, needs_registry, project_file, read_project
 from aliquot.flow.environments.settings import expand, settings_of, store_of
 from aliquot.flow.environments.steps import Elsewhere, Environment, Say, compute, run
-from aliquot.model.errors import AliquotError, InputError
-from aliquot.model.project import Project
+from aliquot.support.errors import AliquotError, InputError
 
 _STEPS = Path(__file__).with_name("steps.jl")
 _RUNTIME = "CUDA_Runtime_jll"

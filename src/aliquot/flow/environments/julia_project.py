@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from aliquot.flow.environments.content import digest, tree_digest
 from aliquot.flow.environments.settings import read_toml
-from aliquot.model.errors import located
+from aliquot.support.errors import located
 
 
 class _Project(Struct):
@@ -42,7 +42,7 @@ def project_file(folder: Path) -> Path:
 
 
 def _read(path: Path, shape: Any) -> Any:
-    from aliquot.model.documents import convert
+    from aliquot.support.documents import convert
 
     document = read_toml(path) if path.exists() else {}
     with located(str(path)):

@@ -7,12 +7,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from aliquot.atomic import write_atomically
 from aliquot.flow.environments.content import digest, file_digest, tree_digest
 from aliquot.flow.environments.interpreters import Interpreter, uv
 from aliquot.flow.environments.settings import read_toml
 from aliquot.flow.environments.steps import Say
-from aliquot.model.errors import InputError, located
+from aliquot.support.atomic import write_atomically
+from aliquot.support.errors import InputError, located
 
 LOCK = "pylock.aliquot.toml"
 _HEADER = "# Written by aliquot env prepare (format 1) from inputs {}. Commit it.\n"
@@ -53,7 +53,7 @@ def own_requirements(cuda: str | None) -> list[str]:
 
 
 def read_lock(path: Path) -> Lock:
-    from aliquot.model.documents import decode_text, load_toml
+    from aliquot.support.documents import decode_text, load_toml
 
     text = decode_text(path.read_bytes()).replace("\r\n", "\n")
     # The lists of wheels are nearly all of the file, and would take a second to parse.

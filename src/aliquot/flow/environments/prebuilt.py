@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
+from aliquot.config.project import KERNEL_SETTINGS, Project
 from aliquot.flow.environments import store
 from aliquot.flow.environments.content import digest, file_digest
 from aliquot.flow.environments.steps import Elsewhere, Say, compute, run
-from aliquot.model.project import KERNEL_SETTINGS, Project
 
 
 def inside(environment: Path, *arguments: str | Path) -> list[str | Path]:

@@ -5,14 +5,14 @@ import shlex
 from importlib import metadata
 from pathlib import Path
 
+from aliquot.config.project import PREPARED_SETTINGS
 from aliquot.flow.environments import interpreters, store
 from aliquot.flow.environments.content import copy_tree, digest, file_digest, source_files
 from aliquot.flow.environments.locking import LOCK, lock_project, read_lock
 from aliquot.flow.environments.prebuilt import inside, prepare_kernels
 from aliquot.flow.environments.settings import settings_of, store_of
 from aliquot.flow.environments.steps import Elsewhere, Environment, Say, compute
-from aliquot.model.errors import AliquotError, InputError
-from aliquot.model.project import PREPARED_SETTINGS
+from aliquot.support.errors import AliquotError, InputError
 
 _PACKAGE = Path(__file__).parents[2]
 

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from aliquot.model.errors import InputError, located
-from aliquot.model.project import Project, parse_project
+from aliquot.config.project import Project, parse_project
+from aliquot.support.errors import InputError, located
 
 DEFAULT_STORE = ".aliquot/store"  # In the project, which jobs must see in any case.
 
@@ -32,7 +32,7 @@ def read(path: Path) -> bytes:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    from aliquot.model.documents import load_toml
+    from aliquot.support.documents import load_toml
 
     data = read(path)
     with located(str(path)):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from aliquot.model.errors import AliquotError, InputError
+from aliquot.support.errors import AliquotError, InputError
 
 Say = Callable[[str, str, bool], None]  # the step, its digest, and whether it was done before
 Elsewhere = Callable[[str, Sequence[str], Mapping[str, str]], None]  # runs a named command on a compute node

@@ -15,9 +15,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from aliquot.atomic import write_atomically
 from aliquot.flow.environments.content import digest
-from aliquot.model.errors import AliquotError
+from aliquot.support.atomic import write_atomically
+from aliquot.support.errors import AliquotError
 
 VERSION = 1
 KINDS = ("python", "kernels", "julia")

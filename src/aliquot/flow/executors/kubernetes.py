@@ -16,7 +16,7 @@ from aliquot.flow.folder import LOG, WRAPPER, read_text
 from aliquot.flow.profiles import Site
 from aliquot.flow.resources import Resources
 from aliquot.kube.api import Api, ApiError, connect
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 T = TypeVar("T")
 _OURS = {"app.kubernetes.io/managed-by": "aliquot-flow"}

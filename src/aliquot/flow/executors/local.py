@@ -18,9 +18,9 @@ from aliquot.flow.executors.base import Ended, Executor, Job, Say
 from aliquot.flow.folder import GPU_USE, LOG, WRAPPER, exit_status, read_trace
 from aliquot.flow.profiles import Site
 from aliquot.flow.resources import Resources
-from aliquot.model.errors import AliquotError
-from aliquot.model.text import printable
 from aliquot.model.use import TASK_PREFIX
+from aliquot.support.errors import AliquotError
+from aliquot.support.text import printable
 
 _GRACE_S = 5
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from aliquot.flow.executors.base import Ended, Executor, Job, Say
 from aliquot.flow.folder import EXIT, exit_status
 from aliquot.flow.profiles import Site
-from aliquot.model.errors import AliquotError
+from aliquot.support.errors import AliquotError
 
 _FOLDERS_PER_S = 200  # to spare a shared file system
 

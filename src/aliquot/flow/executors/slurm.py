@@ -18,7 +18,7 @@ from aliquot.flow.executors.remote import BusyError, Remote, State
 from aliquot.flow.folder import LOG, WRAPPER, read_text
 from aliquot.flow.profiles import Site
 from aliquot.flow.resources import Resources
-from aliquot.model.errors import AliquotError, InputError
+from aliquot.support.errors import AliquotError, InputError
 
 _TICKET = ".command.slurm"  # its job's name and array index, written before it is submitted
 # Any other state, such as SUSPENDED, CONFIGURING or one that is newer than we are, may yet run.

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from aliquot.kernels.compiler.program import Program
 from aliquot.kernels.errors import KernelError
-from aliquot.model.errors import install_advice
+from aliquot.support.errors import install_advice
 
 _SETTINGS = {"NUMBA_OPT": "0", "NUMBA_LOOP_VECTORIZE": "0", "NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING": "1"}
 

@@ -38,7 +38,7 @@ from aliquot.kernels.compiler.values import (
 from aliquot.kernels.errors import KernelError, RefusalError
 from aliquot.kernels.language import DEVICE_MARK
 from aliquot.kernels.types import BOOL, Array, Number, Static, Tuple, Type, join, leaves
-from aliquot.model.errors import suggestion
+from aliquot.support.errors import suggestion
 
 _SYMBOLS: dict[type[ast.AST], str] = {
     ast.Add: "+",

@@ -13,6 +13,7 @@ from urllib.parse import quote
 
 import grpc
 
+from aliquot.config.config import Config
 from aliquot.drivers.discovery import Discovery, Scan, unhealthy
 from aliquot.kube import kubelet
 from aliquot.kube.agent.inherited import withhold_doubtful
@@ -27,11 +28,10 @@ from aliquot.kube.hami import registrations
 from aliquot.kube.hand_off import HandOffs
 from aliquot.kube.nodes import NodeObject
 from aliquot.kube.watch import LIVE_PODS, Mirror, pages
-from aliquot.model.config import Config
 from aliquot.model.device import INVENTORY_ANNOTATION, NVIDIA, Device, encode_inventory
-from aliquot.model.errors import AliquotError, InputError
-from aliquot.model.pod import Pod
-from aliquot.model.pod_requests import PodReader
+from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.errors import AliquotError, InputError
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from aliquot.kube.hami import check_on_node
 from aliquot.kube.held import held_grants
 from aliquot.kube.wiring import is_grant_key
 from aliquot.model.device import Device
-from aliquot.model.errors import InputError
-from aliquot.model.pod import Pod
-from aliquot.model.pod_requests import PodReader
+from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.errors import InputError
 
 
 def withhold_doubtful(devices: tuple[Device, ...], pods: Iterable[Pod], reader: PodReader) -> tuple[Device, ...]:

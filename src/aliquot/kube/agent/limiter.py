@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from aliquot.atomic import write_atomically
 from aliquot.kube.agent.selinux import share_with_containers
-from aliquot.model.errors import InputError
-from aliquot.model.native import BOARD_DIR, LIMITER, POD_LIMITER_DIR
+from aliquot.support.atomic import write_atomically
+from aliquot.support.errors import InputError
+from aliquot.support.native import BOARD_DIR, LIMITER, POD_LIMITER_DIR
 
 
 class Mount(NamedTuple):

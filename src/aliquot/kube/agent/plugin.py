@@ -11,13 +11,13 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
+from aliquot.config.config import Kind
 from aliquot.kube import kubelet, wiring
 from aliquot.kube.agent.limiter import Mount
 from aliquot.kube.agent.rivals import is_listening
 from aliquot.kube.kubelet import MESSAGES
-from aliquot.model.config import Kind
 from aliquot.model.device import Device
-from aliquot.model.pod_requests import MAX_CONTAINERS
+from aliquot.podspec.pod_requests import MAX_CONTAINERS
 
 MAX_REQUEST_BYTES = 2**18
 

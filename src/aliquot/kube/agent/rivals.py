@@ -4,9 +4,9 @@ import socket
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from aliquot.model.config import Config
+from aliquot.config.config import Config
 from aliquot.model.device import NVIDIA, Device
-from aliquot.model.resource_names import ResourceNames
+from aliquot.podspec.resource_names import ResourceNames
 
 
 def is_listening(path: Path) -> bool:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 _ATTRIBUTE = "security.selinux"
 # With no categories, so that it suits every pod.

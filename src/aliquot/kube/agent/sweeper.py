@@ -10,8 +10,8 @@ from aliquot.drivers.dcmi import Dcmi, Npu, Vnpu
 from aliquot.drivers.errors import DriverError
 from aliquot.kube.agent.vnpus import Audit, audit
 from aliquot.model.device import Device
-from aliquot.model.pod import Pod
-from aliquot.model.pod_requests import PodReader
+from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod_requests import PodReader
 
 # vNPU ids are reused, so a verdict holds only for less time than a new pod needs to be bound and started.
 _VERDICT_S = 0.5

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from aliquot.drivers.dcmi import Npu, Vnpu
 from aliquot.kube import wiring
 from aliquot.kube.held import held_grants
-from aliquot.model.errors import InputError
-from aliquot.model.pod import Container, Pod
-from aliquot.model.pod_requests import PodReader
-from aliquot.model.resource_names import ResourceNames
+from aliquot.podspec.pod import Container, Pod
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.podspec.resource_names import ResourceNames
+from aliquot.support.errors import InputError
 
 
 class Audit(NamedTuple):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from aliquot.config.config import Config
 from aliquot.kube.api import Api, ApiError
 from aliquot.kube.doctor import Check, some
 from aliquot.kube.doctor.hand_offs import check_reports, reported_hand_offs
@@ -11,9 +12,8 @@ from aliquot.kube.hami import LEAVE_LABEL, registrations
 from aliquot.kube.live import COMPONENT_LABEL, NAME_LABEL, Snapshot, list_all, look
 from aliquot.kube.manifests import CDI_REFUSAL
 from aliquot.kube.nodes import RUNTIME_CLASSES, NodeObject, RuntimeClass
-from aliquot.model.config import Config
 from aliquot.model.device import NVIDIA
-from aliquot.model.pod import Pod
+from aliquot.podspec.pod import Pod
 
 OLDEST_KUBERNETES = (1, 30)
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1"

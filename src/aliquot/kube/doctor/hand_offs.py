@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from aliquot.config.config import Config, GpuNames
 from aliquot.kube.doctor import Check, some
 from aliquot.kube.hand_off import HandOff, read_hand_offs
 from aliquot.kube.live import Snapshot
 from aliquot.kube.runtimes.host_files import HostFiles
 from aliquot.kube.runtimes.inspection import Inspection
-from aliquot.model.config import Config, GpuNames
 from aliquot.model.device import NVIDIA
 
 _NAME = "NVIDIA runtime"

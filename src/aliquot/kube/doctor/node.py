@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from aliquot.config.config import Config
 from aliquot.drivers.dcgm_api import Connection
 from aliquot.drivers.dcmi import Dcmi
 from aliquot.drivers.discovery import Discovery
@@ -13,7 +14,6 @@ from aliquot.drivers.nvml import Nvml
 from aliquot.kube.doctor import Check
 from aliquot.kube.doctor.hand_offs import check_this_node
 from aliquot.kube.doctor.sharing import check_sharing
-from aliquot.model.config import Config
 from aliquot.model.device import NVIDIA
 
 OLDEST_NVIDIA, OLDEST_ASCEND = "450", "24.1.rc1"

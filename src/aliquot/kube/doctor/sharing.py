@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from aliquot.config.config import Config
 from aliquot.drivers.discovery import EXCLUSIVE, WHOLE_ONLY, Scan
 from aliquot.kube.doctor import Check
-from aliquot.model.config import Config
 from aliquot.model.device import Device
 
 

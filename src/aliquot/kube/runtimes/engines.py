@@ -9,8 +9,8 @@ from msgspec import Struct, field
 
 from aliquot.kube import kubelet
 from aliquot.kube.runtimes.host_files import HostFiles
-from aliquot.model.documents import convert, load_documents
-from aliquot.model.errors import InputError, located
+from aliquot.support.documents import convert, load_documents
+from aliquot.support.errors import InputError, located
 
 CONTAINERD, CRIO, DOCKER = "containerd", "cri-o", "docker"  # as a Node's status names them
 

@@ -4,8 +4,8 @@ import os
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from aliquot.model.documents import load_toml
-from aliquot.model.errors import InputError, located
+from aliquot.support.documents import load_toml
+from aliquot.support.errors import InputError, located
 
 _MAX_LINKS = 40  # as in Linux
 _PROGRAM_DIRS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")

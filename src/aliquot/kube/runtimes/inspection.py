@@ -5,12 +5,12 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
+from aliquot.config.config import GpuNames
 from aliquot.kube.hand_off import HAND_OFFS_VERSION, NO_CLASS, HandOff, HandOffs
 from aliquot.kube.runtimes.engines import Engine, find_engine
 from aliquot.kube.runtimes.host_files import HostFiles
 from aliquot.kube.runtimes.toolkit import PACKAGED_CONFIG, RUNTIME, Toolkit
-from aliquot.model.config import GpuNames
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 _OPERATOR_DIR = "/usr/local/nvidia/toolkit"
 _RUNTIMES_WITHOUT_GPUS = ("runc", "crun", "ascend-docker-runtime")

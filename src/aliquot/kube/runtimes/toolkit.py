@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from aliquot.config.config import GpuNames
 from aliquot.kube.hand_off import AUTOMATIC_KIND, HandOff
 from aliquot.kube.runtimes.host_files import HostFiles
 from aliquot.kube.wiring import CDI_DOMAINS
-from aliquot.model.config import GpuNames
-from aliquot.model.documents import convert, load_documents
-from aliquot.model.errors import InputError, located
+from aliquot.support.documents import convert, load_documents
+from aliquot.support.errors import InputError, located
 
 RUNTIME = "nvidia-container-runtime"
 PACKAGED_CONFIG = f"/etc/{RUNTIME}/config.toml"

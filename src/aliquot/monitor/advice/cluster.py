@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from aliquot.model.quantity import MIB
 from aliquot.model.use import Tally, Use
 from aliquot.monitor.advice.holders import Holder, holder_of, may_be_scrapers, node_of
 from aliquot.monitor.advice.prometheus import Prometheus, Series
 from aliquot.monitor.advice.runs import Run
+from aliquot.support.quantity import MIB
 
 _MOST_STEPS = 2016  # a week in steps of five minutes
 _STEPS_AT_ONCE = 288

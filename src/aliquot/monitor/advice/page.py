@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from html import escape
 from importlib.resources import files
 
-from aliquot.model.markup import page_top, table_row
 from aliquot.monitor.advice.report import POOL_HEADINGS, Report, cells, headline, pool_cells
 from aliquot.monitor.advice.sizing import Advice
+from aliquot.support.markup import page_top, table_row
 
 
 def page(report: Report) -> str:

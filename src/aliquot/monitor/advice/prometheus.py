@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from aliquot.model.errors import AliquotError
 from aliquot.monitor.remote import Credentials, RefusedError, Remote
+from aliquot.support.errors import AliquotError
 
 _TIMEOUT_S = 130  # Prometheus itself gives up after 120
 _MOST_BYTES = 256 * 2**20

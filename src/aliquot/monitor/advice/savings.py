@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from aliquot.model.config import Config
+from aliquot.config.config import Config
 from aliquot.model.device import NVIDIA, Device
 from aliquot.model.request import Claim, Demand, Request
 from aliquot.model.use import Use

@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from aliquot.model.catalog import Chip
-from aliquot.model.config import Config
+from aliquot.config.config import Config
 from aliquot.model.use import Use, quantile
 from aliquot.monitor.advice.runs import Run, covered_s
 from aliquot.monitor.advice.spelling import Size, spell
+from aliquot.vendors.ascend.catalog import Chip
 
 Verdict = Literal["resize", "keep", "at-limit", "too-little-data"]
 

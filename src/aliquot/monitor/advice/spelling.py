@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-from aliquot.model.catalog import Chip
-from aliquot.model.config import Config
+from aliquot.config.config import Config
 from aliquot.model.device import NVIDIA
-from aliquot.model.pod_requests import spell_figure
 from aliquot.monitor.advice.runs import Dialect
+from aliquot.podspec.pod_requests import spell_figure
+from aliquot.vendors.ascend.catalog import Chip
 
 
 class Size(Struct, frozen=True):

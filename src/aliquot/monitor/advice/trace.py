@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 
-from aliquot.model.documents import MAX_BYTES
-from aliquot.model.errors import InputError, located
-from aliquot.model.tables import parse_rows
 from aliquot.model.use import Use
 from aliquot.monitor.advice.runs import Run
+from aliquot.support.documents import MAX_BYTES
+from aliquot.support.errors import InputError, located
+from aliquot.support.tables import parse_rows
 
 _NEEDED = ("task", "status", "start", "realtime_s", "gpus", "gpu_memory_mib", "gpu_cores")
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from aliquot.model.errors import InputError, suggestion
 from aliquot.monitor.load import ptx, work
+from aliquot.support.errors import InputError, suggestion
 
 
 class Load(NamedTuple):

@@ -8,8 +8,8 @@ from ctypes import c_uint64
 from typing import NamedTuple
 
 from aliquot.drivers.cuda import Attribute, Context, Event, Memory, Module, OutOfMemoryError, PinnedMemory
-from aliquot.model.quantity import MIB
 from aliquot.monitor.load import ptx
+from aliquot.support.quantity import MIB
 
 PERIOD_S = 0.05  # far shorter than a metric's sample, and far longer than a launch
 

@@ -2,11 +2,11 @@
 
 from aliquot.drivers.npu_meter import NPU_FIELD_LABELS, NPU_FIELDS
 from aliquot.model.holding import Owner
-from aliquot.model.quantity import MIB
 from aliquot.model.readings import Missing, NpuReading
 from aliquot.monitor.attribution import Shares
 from aliquot.monitor.metrics.text import SHARED, Exposition, Family, Naming, labels, owner_labels
 from aliquot.monitor.sample import Sample
+from aliquot.support.quantity import MIB
 
 _CHIPS = Family("machine_npu_nums", "Ascend chips in this machine.")
 _CARDS = Family("machine_card_nums", "Ascend cards in this machine.")

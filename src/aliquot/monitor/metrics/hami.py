@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from aliquot.model import fields as ids
 from aliquot.model.hami_metrics import ZONE, HamiFamily, device_type
 from aliquot.model.holding import Owner
-from aliquot.model.quantity import MIB
 from aliquot.monitor.metrics.text import Exposition, Family, Naming, labels
 from aliquot.monitor.sample import Sample
+from aliquot.support.quantity import MIB
+from aliquot.vendors.nvidia import fields as ids
 
 _DEVICE = ("node", "device_index", "device_uuid", "device_type")
 _OLD_DEVICE = ("nodeid", "deviceidx", "deviceuuid", "devicetype")

@@ -3,14 +3,14 @@
 import math
 import re
 
-from aliquot.model.fields import CLOCK_EVENT_REASONS, FB_TOTAL, PROFILING_FIELDS, XID_ERRORS
 from aliquot.model.readings import Fields, InstanceReading, Missing, PartReading
-from aliquot.model.xids import XID_NAMES
 from aliquot.monitor import counters
 from aliquot.monitor.attribution import Shares
 from aliquot.monitor.events import Window
 from aliquot.monitor.metrics.text import SHARED, Exposition, Family, Naming, labels, owner_labels
 from aliquot.monitor.sample import GpuSample, Sample
+from aliquot.vendors.nvidia.fields import CLOCK_EVENT_REASONS, FB_TOTAL, PROFILING_FIELDS, XID_ERRORS
+from aliquot.vendors.nvidia.xids import XID_NAMES
 
 _OLD_NAMES = {"UUID": "uuid", "pod": "pod_name", "namespace": "pod_namespace", "container": "container_name"}
 _PER_INSTANCE = {*range(FB_TOTAL, FB_TOTAL + 5), *PROFILING_FIELDS}

@@ -4,10 +4,10 @@ from functools import lru_cache
 
 from aliquot.model.holding import Owner
 from aliquot.model.readings import GpuReading, Missing, NpuReading
-from aliquot.model.xids import PROGRAM_XIDS
 from aliquot.monitor.attribution import Shares
 from aliquot.monitor.metrics.text import Exposition, Family, Naming, labels, owner_labels
 from aliquot.monitor.sample import Sample
+from aliquot.vendors.nvidia.xids import PROGRAM_XIDS
 
 _MEMORY_USED = Family("aliquot_slice_memory_used_bytes", "Device memory that a container or job holds.")
 _MEMORY_LIMIT = Family("aliquot_slice_memory_limit_bytes", "Device memory that it was granted.")

@@ -10,11 +10,11 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from aliquot.drivers.errors import DriverError
-from aliquot.model.documents import MAX_BYTES, decode_text
-from aliquot.model.errors import InputError
 from aliquot.selftest.processes import ChildError
 from aliquot.selftest.recording.rows import RECORDING_VERSION, Finished, Header, NotRecorded, PartBegan, PartEnded, Row
 from aliquot.selftest.results import CannotLookError
+from aliquot.support.documents import MAX_BYTES, decode_text
+from aliquot.support.errors import InputError
 
 R = TypeVar("R")
 

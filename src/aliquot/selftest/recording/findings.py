@@ -5,11 +5,11 @@ from itertools import pairwise
 from statistics import fmean, median
 from typing import NamedTuple
 
-from aliquot.model.quantity import MIB
 from aliquot.selftest.names import ASCEND_PART
 from aliquot.selftest.progress import percent_of_gpu
 from aliquot.selftest.recording import rows
 from aliquot.selftest.recording.file import Recording
+from aliquot.support.quantity import MIB
 
 _STEP_WORDS = {
     "context": "a context",

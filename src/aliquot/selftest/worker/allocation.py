@@ -7,9 +7,9 @@ from ctypes import byref, c_size_t, c_uint64, c_void_p
 from functools import partial
 
 from aliquot.drivers import cuda
-from aliquot.model.quantity import MIB
 from aliquot.selftest.messages import CHUNK_MIB, Filled
 from aliquot.selftest.worker.gpu import Gpu, call, get
+from aliquot.support.quantity import MIB
 
 STACK_LIMIT = 0  # CU_LIMIT_STACK_SIZE
 _CHUNK_BYTES = CHUNK_MIB * MIB

@@ -1,11 +1,11 @@
 """Does, one at a time, the things for which the driver may take memory of its own."""
 
 from aliquot.drivers import cuda
-from aliquot.model.quantity import MIB
 from aliquot.selftest.worker import ptx
 from aliquot.selftest.worker.allocation import STACK_LIMIT
 from aliquot.selftest.worker.cublas import matrix_product
 from aliquot.selftest.worker.gpu import Gpu, call, capture, get
+from aliquot.support.quantity import MIB
 
 _GRAPH_KERNELS = 2000
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from importlib import import_module
 
-from aliquot.model.quantity import MIB
 from aliquot.selftest.messages import Filled
 from aliquot.selftest.worker.gpu import Gpu
+from aliquot.support.quantity import MIB
 
 _CHUNK_MIB = 128
 

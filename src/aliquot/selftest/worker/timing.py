@@ -7,8 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from aliquot.model.quantity import MIB
 from aliquot.selftest.worker.gpu import SLEEPING, Gpu, call, function, get
+from aliquot.support.quantity import MIB
 
 _ROUNDS = 300
 _FILLING_LAUNCHES = 2500  # Drivers queue about a thousand.

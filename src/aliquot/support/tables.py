@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import BinaryIO
 
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 _MOST_CELL_CHARACTERS = 2**24
 

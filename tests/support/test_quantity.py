@@ -3,8 +3,8 @@ from fractions import Fraction
 
 import pytest
 
-from aliquot.model.errors import InputError
-from aliquot.model.quantity import device_memory_mib, parse_quantity
+from aliquot.support.errors import InputError
+from aliquot.support.quantity import device_memory_mib, parse_quantity
 
 
 @pytest.mark.parametrize(

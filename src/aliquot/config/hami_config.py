@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
-from aliquot.model.catalog import CHIPS, EXTRA_CHIPS, REFUSED_TEMPLATES, Chip, Template
-from aliquot.model.config import NVIDIA_RESOURCES, Config, CorePolicy, GpuNames, Kind, Offer, Resources
+from aliquot.config.config import NVIDIA_RESOURCES, Config, CorePolicy, GpuNames, Kind, Offer, Resources
 from aliquot.model.device import NVIDIA, Natural, Positive
-from aliquot.model.documents import convert, load_documents
-from aliquot.model.errors import InputError, located, suggestion
+from aliquot.support.documents import convert, load_documents
+from aliquot.support.errors import InputError, located, suggestion
+from aliquot.vendors.ascend.catalog import CHIPS, EXTRA_CHIPS, REFUSED_TEMPLATES, Chip, Template
 
 _Scaling = Annotated[float, Meta(gt=0, le=100)]
 _Slots = Annotated[int, Meta(ge=1, le=1000)]

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from aliquot.model.catalog import Chip, Template
 from aliquot.model.device import Device
 from aliquot.model.grant import Slice
 from aliquot.model.request import Request
+from aliquot.model.usage import IDLE, Usage
 from aliquot.placement.reasons import Misfit, Reason
-from aliquot.placement.usage import IDLE, Usage
+from aliquot.vendors.ascend.catalog import Chip, Template
 
 # Chips of one model report sizes a few MiB apart, and a request for the catalog's figure means any of them.
 _SIZE_TOLERANCE = 1.01

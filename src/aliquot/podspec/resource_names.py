@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from aliquot.model.config import Config, Resources
-from aliquot.model.errors import InputError, suggestion
+from aliquot.config.config import Config, Resources
+from aliquot.support.errors import InputError, suggestion
 
 # Names that mean a device of ours even when we can't serve them. NVIDIA's network resources are not among them.
 _VENDOR_NAMES = r"nvidia[.]com/(gpu|vgpu|mig|mps)|huawei?[.]com/(ascend|npu|vnpu)"

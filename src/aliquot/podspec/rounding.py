@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from aliquot.model.catalog import Chip
-from aliquot.model.config import Config, Kind
-from aliquot.model.errors import InputError
+from aliquot.config.config import Config, Kind
 from aliquot.model.request import Request
-from aliquot.model.rings import can_link, explain_counts
+from aliquot.support.errors import InputError
+from aliquot.vendors.ascend.catalog import Chip
+from aliquot.vendors.ascend.rings import can_link, explain_counts
 
 
 class Written(NamedTuple):

@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 MIB = 2**20
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from aliquot.model.catalog import CHIPS
-from aliquot.model.config import Config
+from aliquot.config.config import Config
 from aliquot.model.grant import Grant, Slice
 from aliquot.placement.fleet import Fleet, Holding, Node
+from aliquot.vendors.ascend.catalog import CHIPS
 from tests.helpers import container, npu, pod
 from tests.planning import chips, config_from, node, plan, where
 

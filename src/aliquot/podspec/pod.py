@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, field
 
-from aliquot.model.quantity import RawQuantity
 from aliquot.model.request import Role
+from aliquot.support.quantity import RawQuantity
 
 T = TypeVar("T")
 

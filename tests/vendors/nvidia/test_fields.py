@@ -1,6 +1,6 @@
 import csv
 
-from aliquot.model.fields import FIELD_IDS
+from aliquot.vendors.nvidia.fields import FIELD_IDS
 from tests.helpers import outside_data
 
 

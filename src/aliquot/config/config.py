@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from aliquot.model.catalog import ALIASES, CHIPS, Chip
 from aliquot.model.device import NVIDIA, Device
+from aliquot.vendors.ascend.catalog import ALIASES, CHIPS, Chip
 
 CorePolicy = Literal["burst", "hard", "off"]
 GpuNames = Literal["uuid", "cdi"]  # how NVIDIA_VISIBLE_DEVICES names a GPU: GPU-a, or runtime.nvidia.com/gpu=GPU-a

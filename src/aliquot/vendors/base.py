@@ -5,8 +5,8 @@ from typing import Protocol
 from aliquot.model.device import Device
 from aliquot.model.grant import Slice
 from aliquot.model.request import Request
+from aliquot.model.usage import Usage
 from aliquot.placement.reasons import Misfit
-from aliquot.placement.usage import Usage
 
 
 class FitRule(Protocol):

@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from aliquot.model.errors import InputError, located
+from aliquot.support.errors import InputError, located
 
 # In a prepared environment:
 PREBUILT_KERNELS = "share/aliquot/kernels"
@@ -24,7 +24,7 @@ class Project(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def parse_project(name: str, data: bytes) -> Project:
-    from aliquot.model.documents import convert, load_toml
+    from aliquot.support.documents import convert, load_toml
 
     with located(name):
         tools = load_toml(data).get("tool")

@@ -3,10 +3,10 @@
 import re
 from typing import cast, get_args
 
-from aliquot.model.config import Config
+from aliquot.config.config import Config
 from aliquot.model.device import CORDON_ANNOTATION, NVIDIA
-from aliquot.model.errors import InputError, suggestion
 from aliquot.model.request import Direction, Preferences, Selector, SortKey
+from aliquot.support.errors import InputError, suggestion
 
 USE_MODELS = "nvidia.com/use-gputype"
 AVOID_MODELS = "nvidia.com/nouse-gputype"

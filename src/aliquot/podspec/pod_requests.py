@@ -7,15 +7,15 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from aliquot.model.annotations import MAX_NAME_LENGTH, read_preferences
-from aliquot.model.config import Config, Kind
+from aliquot.config.config import Config, Kind
 from aliquot.model.device import NVIDIA
-from aliquot.model.errors import InputError, located
-from aliquot.model.pod import Container, Pod, PodSpec, ResourceLists, phases
-from aliquot.model.quantity import RawQuantity, device_memory_mib, parse_quantity
 from aliquot.model.request import Claim, Demand, Request, Role
-from aliquot.model.resource_names import ResourceNames
-from aliquot.model.rounding import Written, check_rings, round_request
+from aliquot.podspec.annotations import MAX_NAME_LENGTH, read_preferences
+from aliquot.podspec.pod import Container, Pod, PodSpec, ResourceLists, phases
+from aliquot.podspec.resource_names import ResourceNames
+from aliquot.podspec.rounding import Written, check_rings, round_request
+from aliquot.support.errors import InputError, located
+from aliquot.support.quantity import RawQuantity, device_memory_mib, parse_quantity
 
 MAX_CONTAINERS = 256
 MAX_DEVICE_CONTAINERS = 64

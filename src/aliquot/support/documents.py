@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 import yaml
 
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 
 MAX_BYTES = 16 * 2**20
 MAX_TOML_BYTES = 2**20

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from aliquot.model.errors import InputError
+from aliquot.support.errors import InputError
 from tests.helpers import gpu, npu, pod
 from tests.planning import a10, chips, config_from, node, plan, where
 

@@ -3,8 +3,8 @@
 from aliquot.model.device import Device
 from aliquot.model.grant import Slice
 from aliquot.model.request import Request
+from aliquot.model.usage import IDLE, Usage
 from aliquot.placement.reasons import Misfit, Reason
-from aliquot.placement.usage import IDLE, Usage
 
 
 class FractionRule:

@@ -4,8 +4,8 @@ import random
 import pytest
 import yaml
 
-from aliquot.model.documents import MAX_BYTES, load_documents
-from aliquot.model.errors import InputError
+from aliquot.support.documents import MAX_BYTES, load_documents
+from aliquot.support.errors import InputError
 
 CLEAN = "kind: Pod\nspec:\n  containers:\n    - name: main\n      limits:\n        gpu: on\n"
 LOADED = {"kind": "Pod", "spec": {"containers": [{"name": "main", "limits": {"gpu": "on"}}]}}

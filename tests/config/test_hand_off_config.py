@@ -1,7 +1,7 @@
 import pytest
 
-from aliquot.model.errors import InputError
-from aliquot.model.hami_config import parse_config
+from aliquot.config.hami_config import parse_config
+from aliquot.support.errors import InputError
 
 
 def config_of(*texts):

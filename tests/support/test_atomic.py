@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from aliquot.atomic import write_atomically
+from aliquot.support.atomic import write_atomically
 
 
 def test_a_reader_keeps_the_old_file_and_a_mode_beats_the_umask(tmp_path):

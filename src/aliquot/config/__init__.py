@@ -1,0 +1,1 @@
+"""The configuration of a cluster, and of a research project."""

@@ -1,0 +1,1 @@
+"""What any part may need, and what knows nothing of devices: errors, files and text."""

@@ -1,0 +1,1 @@
+"""What differs between makers of accelerators, apart from their drivers. No I/O."""

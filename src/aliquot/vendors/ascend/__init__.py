@@ -1,0 +1,1 @@
+"""Huawei's Ascend chips, which are cut into templates."""
