@@ -5,7 +5,7 @@
  * written but never mapped, since any job could truncate it and so crash the others.
  *
  * The file holds a table of `struct activity`, and after it one of `struct turn`. Limiters that know only the first
- * can share a node with these. aliquot.drivers.board reads the second.
+ * can share a node with these. aliquot.drivers.nvidia.board reads the second.
  */
 #include "compute.h"
 

@@ -113,7 +113,7 @@ def test_a_slice_comes_from_the_ledger_and_a_simulated_result_stays_with_the_sim
     project = Project(tmp_path).write("flow.py", """
         @task(labels="gpu", gpu_memory="8Gi")
         def on_gpu():
-            from aliquot.drivers import cuda
+            from aliquot.drivers.nvidia import cuda
             if os.environ["CUDA_VISIBLE_DEVICES"]:
                 return cuda.Context(cuda.devices()[0]).memory_bytes()[1] >> 30
         @task

@@ -5,7 +5,7 @@ from tests.lab import python
 SCRIPT = """
     import threading, time, uuid
     from msgspec import to_builtins
-    from aliquot.drivers.gpu_meter import NVML_FIELDS, GpuMeter, count_gpus
+    from aliquot.drivers.nvidia.gpu_meter import NVML_FIELDS, GpuMeter, count_gpus
     def keep_busy():
         start()
         burn = burner()

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.simulator_only
 
 SEEN = """
     import os
-    from aliquot.drivers import cuda
+    from aliquot.drivers.nvidia import cuda
     tell([os.environ["CUDA_VISIBLE_DEVICES"], [device.uuid for device in cuda.devices()]])
 """
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from aliquot.config.project import Project, parse_project
-from aliquot.drivers.toolkit import GpuInfo, Toolkit, advise
+from aliquot.drivers.nvidia.toolkit import GpuInfo, Toolkit, advise
 from aliquot.support.errors import InputError
 from tests.helpers import ALIQUOT, ROOT, aliquot
 

@@ -9,7 +9,7 @@ from importlib.metadata import files
 
 import pytest
 
-from aliquot.drivers import cuda
+from aliquot.drivers.nvidia import cuda
 from aliquot.monitor.load import ptx
 from aliquot.monitor.load.catalog import CYCLE, choose
 from aliquot.monitor.load.runner import Course
@@ -22,8 +22,8 @@ simulator_only = pytest.mark.simulator_only
 # Prints the first GPU's profiling fields over each load.
 MEASURE = """
 import json, sys
-from aliquot.drivers import cuda
-from aliquot.drivers.gpu_meter import GpuMeter, count_gpus
+from aliquot.drivers.nvidia import cuda
+from aliquot.drivers.nvidia.gpu_meter import GpuMeter, count_gpus
 from aliquot.monitor.load.catalog import choose
 from aliquot.monitor.load.runner import Course, Runner
 

@@ -8,7 +8,7 @@ from tests.lab import python
 
 METERS = """
     import time
-    from aliquot.drivers.gpu_meter import GpuMeter
+    from aliquot.drivers.nvidia.gpu_meter import GpuMeter
     NAMES = dict(enumerate("sm occupancy tensor dram fp64 fp32 fp16 pcie_tx pcie_rx nvlink_tx nvlink_rx".split(), 1002))
     def during(work, gpus):
         meters = [GpuMeter(index) for index in range(gpus)]

@@ -8,7 +8,7 @@ from aliquot.cli.inputs import json_option, load_project
 from aliquot.cli.text import print_json, printable
 
 if TYPE_CHECKING:
-    from aliquot.drivers.toolkit import Toolkit
+    from aliquot.drivers.nvidia.toolkit import Toolkit
 
 
 @click.command()
@@ -22,7 +22,7 @@ def command(json: bool) -> None:
     """
     import msgspec
 
-    from aliquot.drivers.toolkit import survey
+    from aliquot.drivers.nvidia.toolkit import survey
 
     found, kernels = survey(load_project()), _kernel_settings()
     if json:

@@ -13,7 +13,7 @@ from aliquot.cli.text import console, print_json, printable
 from aliquot.support.errors import AliquotError, InputError
 
 if TYPE_CHECKING:
-    from aliquot.drivers.cuda import Device
+    from aliquot.drivers.nvidia.cuda import Device
     from aliquot.monitor.load.catalog import Load
     from aliquot.monitor.load.runner import Course, Outcome, Runner
 
@@ -82,8 +82,8 @@ def command(
 
 
 def _gpus(listed: str | None) -> list["Device"]:
-    from aliquot.drivers import cuda
     from aliquot.drivers.errors import DriverAbsentError
+    from aliquot.drivers.nvidia import cuda
 
     try:
         visible = {str(device.ordinal): device for device in cuda.devices()}

@@ -8,10 +8,10 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from aliquot.config.config import Config, Offer
-from aliquot.drivers.dcmi import Dcmi, Npu
+from aliquot.drivers.ascend.dcmi import Dcmi, Npu
+from aliquot.drivers.ascend.slicing import Slicing
 from aliquot.drivers.errors import DriverAbsentError, DriverError
-from aliquot.drivers.nvml import Gpu, Nvml
-from aliquot.drivers.slicing import Slicing
+from aliquot.drivers.nvidia.nvml import Gpu, Nvml
 from aliquot.model.device import Device
 from aliquot.vendors.ascend.catalog import Chip
 from aliquot.vendors.nvidia.xids import PROGRAM_XIDS

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from aliquot.config.config import Config, Offer
 from aliquot.drivers.discovery import Discovery
 from aliquot.drivers.errors import DriverError
-from aliquot.drivers.gpu_shares import GpuShares
-from aliquot.drivers.nvml import GpuUse
+from aliquot.drivers.nvidia.gpu_shares import GpuShares
+from aliquot.drivers.nvidia.nvml import GpuUse
 from aliquot.host.ledger import Job, Ledger
 from aliquot.host.processes import ProcessTree
 from aliquot.host.queue import machine_state

@@ -23,7 +23,8 @@ _CUDA_TIMEOUT_S = 120
 
 # CUDA reads its variables once, so each question takes a new process.
 _LIST_GPUS = """
-from aliquot.drivers import cuda, errors
+from aliquot.drivers.nvidia import cuda
+from aliquot.drivers import errors
 cuda.driver_version()
 try:
     print(*(device.uuid for device in cuda.devices()))

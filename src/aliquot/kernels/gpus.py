@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from functools import cache
 
-from aliquot.drivers import cuda
 from aliquot.drivers.errors import DriverAbsentError, DriverError
+from aliquot.drivers.nvidia import cuda
 from aliquot.kernels.arguments import View
 from aliquot.kernels.errors import KernelError, notice
 

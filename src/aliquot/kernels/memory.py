@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from aliquot.drivers import cuda
+from aliquot.drivers.nvidia import cuda
 from aliquot.kernels import gpus
 from aliquot.kernels.arguments import View, view_of
 from aliquot.kernels.backends import default_backend, parse_backend

@@ -8,7 +8,7 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from aliquot.drivers import cuda
+from aliquot.drivers.nvidia import cuda
 from aliquot.kernels import cache
 from aliquot.kernels.arguments import Packer, View
 from aliquot.kernels.compiler.client import compile_for

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from aliquot.drivers.dcgm import Engine
+from aliquot.drivers.ascend.npu_meter import NpuMeter, npu_addresses
 from aliquot.drivers.errors import DriverAbsentError
-from aliquot.drivers.gpu_meter import GpuMeter, count_gpus
-from aliquot.drivers.npu_meter import NpuMeter, npu_addresses
+from aliquot.drivers.nvidia.dcgm import Engine
+from aliquot.drivers.nvidia.gpu_meter import GpuMeter, count_gpus
 from aliquot.model.readings import EngineReading, Fields, GpuReading, Missing, NpuReading
 from aliquot.monitor.workers import Worker
 from aliquot.support.errors import AliquotError

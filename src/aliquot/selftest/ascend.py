@@ -4,7 +4,7 @@ from collections import Counter
 from contextlib import ExitStack
 
 from aliquot.config.config import Config
-from aliquot.drivers.dcmi import Dcmi, Npu, Vnpu
+from aliquot.drivers.ascend.dcmi import Dcmi, Npu, Vnpu
 from aliquot.drivers.discovery import WHOLE_ONLY, Discovery, Scan
 from aliquot.drivers.errors import DriverError
 from aliquot.model.device import NVIDIA, Device

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aliquot.drivers.errors import DriverError
-from aliquot.drivers.gpu_meter import GpuMeter
-from aliquot.drivers.nvml import Nvml
+from aliquot.drivers.nvidia.gpu_meter import GpuMeter
+from aliquot.drivers.nvidia.nvml import Nvml
 from aliquot.host.machine import GPU_VARIABLE
 from aliquot.host.state import STATE_VARIABLE, ledger_path
 from aliquot.model.device import Device

@@ -3,11 +3,11 @@
 import time
 from contextlib import closing
 
-from aliquot.drivers.dcmi import Npu
+from aliquot.drivers.ascend.dcmi import Npu
+from aliquot.drivers.ascend.npu_meter import NpuMeter
 from aliquot.drivers.errors import DriverError
-from aliquot.drivers.gpu_meter import GpuMeter
-from aliquot.drivers.npu_meter import NpuMeter
-from aliquot.drivers.nvml import Nvml
+from aliquot.drivers.nvidia.gpu_meter import GpuMeter
+from aliquot.drivers.nvidia.nvml import Nvml
 from aliquot.model.device import Device
 from aliquot.support.quantity import MIB
 from aliquot.support.text import plural

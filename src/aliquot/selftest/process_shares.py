@@ -7,7 +7,7 @@ each id appear when it started a job. So it takes the figures from the same read
 import time
 from collections.abc import Collection
 
-from aliquot.drivers.gpu_meter import GpuMeter
+from aliquot.drivers.nvidia.gpu_meter import GpuMeter
 from aliquot.selftest.exporter import COMPUTE_USED, Scrape
 from aliquot.selftest.processes import Worker
 

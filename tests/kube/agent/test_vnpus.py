@@ -1,7 +1,7 @@
 import pytest
 
 from aliquot.config.config import Config
-from aliquot.drivers.dcmi import ChipAddress, Npu, Vnpu
+from aliquot.drivers.ascend.dcmi import ChipAddress, Npu, Vnpu
 from aliquot.kube.agent.vnpus import audit
 from aliquot.kube.wiring import grant_annotations
 from aliquot.model.grant import Grant, Slice

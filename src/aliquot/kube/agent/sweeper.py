@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from msgspec.structs import replace
 
-from aliquot.drivers.dcmi import Dcmi, Npu, Vnpu
+from aliquot.drivers.ascend.dcmi import Dcmi, Npu, Vnpu
 from aliquot.drivers.errors import DriverError
 from aliquot.kube.agent.vnpus import Audit, audit
 from aliquot.model.device import Device

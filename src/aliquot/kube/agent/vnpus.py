@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from aliquot.drivers.dcmi import Npu, Vnpu
+from aliquot.drivers.ascend.dcmi import Npu, Vnpu
 from aliquot.kube import wiring
 from aliquot.kube.held import held_grants
 from aliquot.podspec.pod import Container, Pod

@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from aliquot.config.config import Config
-from aliquot.drivers.dcgm_api import Connection
-from aliquot.drivers.dcmi import Dcmi
+from aliquot.drivers.ascend.dcmi import Dcmi
 from aliquot.drivers.discovery import Discovery
 from aliquot.drivers.errors import DriverError
-from aliquot.drivers.nvml import Nvml
+from aliquot.drivers.nvidia.dcgm_api import Connection
+from aliquot.drivers.nvidia.nvml import Nvml
 from aliquot.kube.doctor import Check
 from aliquot.kube.doctor.hand_offs import check_this_node
 from aliquot.kube.doctor.sharing import check_sharing

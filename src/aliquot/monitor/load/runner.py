@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from aliquot.drivers.cuda import Context, Device, OutOfMemoryError
 from aliquot.drivers.errors import DriverError
-from aliquot.drivers.nvml import Nvml
+from aliquot.drivers.nvidia.cuda import Context, Device, OutOfMemoryError
+from aliquot.drivers.nvidia.nvml import Nvml
 from aliquot.monitor.load.catalog import Load
 from aliquot.monitor.load.work import PERIOD_S, Bench, UnavailableError
 

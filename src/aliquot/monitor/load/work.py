@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from ctypes import c_uint64
 from typing import NamedTuple
 
-from aliquot.drivers.cuda import Attribute, Context, Event, Memory, Module, OutOfMemoryError, PinnedMemory
+from aliquot.drivers.nvidia.cuda import Attribute, Context, Event, Memory, Module, OutOfMemoryError, PinnedMemory
 from aliquot.monitor.load import ptx
 from aliquot.support.quantity import MIB
 

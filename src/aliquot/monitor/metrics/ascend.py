@@ -1,6 +1,6 @@
 """npu-exporter's families."""
 
-from aliquot.drivers.npu_meter import NPU_FIELD_LABELS, NPU_FIELDS
+from aliquot.drivers.ascend.npu_meter import NPU_FIELD_LABELS, NPU_FIELDS
 from aliquot.model.holding import Owner
 from aliquot.model.readings import Missing, NpuReading
 from aliquot.monitor.attribution import Shares

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pynvml
 
-from aliquot.drivers.nvml_raw import function
+from aliquot.drivers.nvidia.nvml_raw import function
 from aliquot.selftest.harness import Harness
 from aliquot.selftest.processes import Worker
 from aliquot.selftest.recording.file import Recorder

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 from functools import partial
 
-from aliquot.drivers import cuda
+from aliquot.drivers.nvidia import cuda
 from aliquot.selftest.messages import CHUNK_MIB, Filled
 from aliquot.selftest.worker.gpu import Gpu, call, get
 from aliquot.support.quantity import MIB

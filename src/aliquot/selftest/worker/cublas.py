@@ -6,8 +6,8 @@ from ctypes import byref, c_float, c_uint64, c_void_p
 from importlib.util import find_spec
 from pathlib import Path
 
-from aliquot.drivers import cuda
 from aliquot.drivers.errors import DriverError
+from aliquot.drivers.nvidia import cuda
 from aliquot.selftest.worker.gpu import Gpu
 
 _SIDE = 1024

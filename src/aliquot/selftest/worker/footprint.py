@@ -1,6 +1,6 @@
 """Does, one at a time, the things for which the driver may take memory of its own."""
 
-from aliquot.drivers import cuda
+from aliquot.drivers.nvidia import cuda
 from aliquot.selftest.worker import ptx
 from aliquot.selftest.worker.allocation import STACK_LIMIT
 from aliquot.selftest.worker.cublas import matrix_product

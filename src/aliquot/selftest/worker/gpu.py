@@ -9,8 +9,8 @@ from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint, c
 from functools import cache, cached_property, partial
 from typing import Any
 
-from aliquot.drivers import cuda
 from aliquot.drivers.errors import DriverError
+from aliquot.drivers.nvidia import cuda
 from aliquot.selftest.worker import ptx
 
 TIMED, SLEEPING = 0, 3  # an event's flags: one that has a time, and one that is waited for without spinning

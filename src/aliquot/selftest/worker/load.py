@@ -4,7 +4,7 @@ import ctypes
 import itertools
 import time
 
-from aliquot.drivers import cuda
+from aliquot.drivers.nvidia import cuda
 from aliquot.selftest.messages import Gaps
 from aliquot.selftest.worker import ptx
 from aliquot.selftest.worker.gpu import SLEEPING, TIMED, Gpu, call, seconds_between

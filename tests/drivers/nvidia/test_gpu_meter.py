@@ -10,7 +10,7 @@ METER = """
 import time
 from msgspec import to_builtins
 from aliquot.drivers.errors import DriverError
-from aliquot.drivers.gpu_meter import NVML_FIELDS, GpuMeter, count_gpus
+from aliquot.drivers.nvidia.gpu_meter import NVML_FIELDS, GpuMeter, count_gpus
 from aliquot.vendors.nvidia.fields import FIELD_IDS
 from aliquot.sim import Machine
 from tests.helpers import eventually

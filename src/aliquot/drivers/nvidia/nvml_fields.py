@@ -8,8 +8,8 @@ from typing import Any
 
 import pynvml
 
-from aliquot.drivers.nvml_queries import QUERIES, Query
-from aliquot.drivers.nvml_raw import LASTING, function, reason
+from aliquot.drivers.nvidia.nvml_queries import QUERIES, Query
+from aliquot.drivers.nvidia.nvml_raw import LASTING, function, reason
 from aliquot.model.readings import Fields, Missing
 
 

@@ -4,9 +4,9 @@ import struct
 from collections.abc import Sequence
 from contextlib import suppress
 
-from aliquot.drivers.dcgm_api import Connection, RefusedError
-from aliquot.drivers.dcgm_entities import Gpu
-from aliquot.drivers.dcgm_watch import create_group
+from aliquot.drivers.nvidia.dcgm_api import Connection, RefusedError
+from aliquot.drivers.nvidia.dcgm_entities import Gpu
+from aliquot.drivers.nvidia.dcgm_watch import create_group
 from aliquot.model.readings import Health
 
 _ALL = 0xFFFFFFFF  # As an incident's system, a fault of the whole GPU.

@@ -9,7 +9,7 @@ from typing import Any
 
 import pynvml
 
-from aliquot.drivers.nvml_raw import LASTING, reason
+from aliquot.drivers.nvidia.nvml_raw import LASTING, reason
 from aliquot.model.readings import Fields, Missing
 from aliquot.support.quantity import MIB
 

@@ -12,7 +12,7 @@ from tests.helpers import simulated
 START = """
 import asyncio, json, logging, msgspec
 from aliquot.drivers.discovery import Discovery
-from aliquot.drivers.npu_meter import NpuMeter, npu_addresses
+from aliquot.drivers.ascend.npu_meter import NpuMeter, npu_addresses
 from aliquot.kube.agent.sweeper import Sweeper
 from aliquot.config.config import Config
 from aliquot.podspec.pod_requests import PodReader

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pynvml
 
 from aliquot.drivers.errors import DriverAbsentError, DriverError
-from aliquot.drivers.gpu_shares import Sample
+from aliquot.drivers.nvidia.gpu_shares import Sample
 from aliquot.support.quantity import MIB
 
 _ABSENT = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)

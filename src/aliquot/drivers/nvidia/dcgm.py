@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from aliquot.drivers.dcgm_api import MAX_FIELDS, Connection, Entity, Kind, RefusedError, batches
-from aliquot.drivers.dcgm_entities import UUID_FIELD, Gpu, Inventory, Labels
-from aliquot.drivers.dcgm_health import HealthWatch
-from aliquot.drivers.dcgm_watch import Watch
 from aliquot.drivers.errors import DriverError
+from aliquot.drivers.nvidia.dcgm_api import MAX_FIELDS, Connection, Entity, Kind, RefusedError, batches
+from aliquot.drivers.nvidia.dcgm_entities import UUID_FIELD, Gpu, Inventory, Labels
+from aliquot.drivers.nvidia.dcgm_health import HealthWatch
+from aliquot.drivers.nvidia.dcgm_watch import Watch
 from aliquot.model.readings import EngineReading, Fields, GpuReading, Health, InstanceReading, Missing, PartReading
 from aliquot.vendors.nvidia.fields import PROFILING_FIELDS
 

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from aliquot.drivers.dcmi import DDR_INFO, HBM_INFO, ChipAddress, Dcmi, DcmiError, Npu, Vnpu
+from aliquot.drivers.ascend.dcmi import DDR_INFO, HBM_INFO, ChipAddress, Dcmi, DcmiError, Npu, Vnpu
 from aliquot.drivers.errors import DriverError
 from aliquot.model.readings import Missing, NpuReading, Process, VnpuReading
 from aliquot.support.quantity import MIB

@@ -1,10 +1,10 @@
-from aliquot.drivers.npu_meter import NPU_FIELDS
+from aliquot.drivers.ascend.npu_meter import NPU_FIELDS
 from tests.helpers import simulated
 
 MIB = 1 << 20
 START = """
 import json, msgspec
-from aliquot.drivers.npu_meter import NpuMeter, npu_addresses
+from aliquot.drivers.ascend.npu_meter import NpuMeter, npu_addresses
 from aliquot.sim import Machine
 from tests.dcmi_client import Chip
 machine, meters = Machine.current(), [NpuMeter(address) for address in npu_addresses()]

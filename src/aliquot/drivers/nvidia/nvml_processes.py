@@ -9,8 +9,8 @@ from typing import Any
 
 import pynvml
 
-from aliquot.drivers.gpu_shares import GpuShares, Sample
-from aliquot.drivers.nvml_raw import LASTING, function, reason
+from aliquot.drivers.nvidia.gpu_shares import GpuShares, Sample
+from aliquot.drivers.nvidia.nvml_raw import LASTING, function, reason
 from aliquot.model.readings import Missing, Process
 
 _PROCESS = struct.Struct("I4xQ8x")  # nvmlProcessInfo_t: pid, bytes

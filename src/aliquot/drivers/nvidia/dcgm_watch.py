@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
-from aliquot.drivers.dcgm_api import Connection, Entity, Event, RefusedError
+from aliquot.drivers.nvidia.dcgm_api import Connection, Entity, Event, RefusedError
 from aliquot.model.readings import Missing
 
 _EMPTY = 1

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from aliquot.drivers.dcgm_api import Connection, Entity, Kind, RefusedError
+from aliquot.drivers.nvidia.dcgm_api import Connection, Entity, Kind, RefusedError
 from aliquot.model.readings import Missing, Value
 
 Labels = tuple[tuple[str, str], ...]

@@ -11,13 +11,13 @@ from typing import Any
 
 import pynvml
 
-from aliquot.drivers import nvml_fields, nvml_gpm
-from aliquot.drivers.nvml import NVLINK, Nvml, driver_error
-from aliquot.drivers.nvml_fields import FieldReader
-from aliquot.drivers.nvml_gpm import GpmReader, has_gpm
-from aliquot.drivers.nvml_processes import ProcessReader
-from aliquot.drivers.nvml_queries import MEMORY
-from aliquot.drivers.nvml_raw import LASTING, reason
+from aliquot.drivers.nvidia import nvml_fields, nvml_gpm
+from aliquot.drivers.nvidia.nvml import NVLINK, Nvml, driver_error
+from aliquot.drivers.nvidia.nvml_fields import FieldReader
+from aliquot.drivers.nvidia.nvml_gpm import GpmReader, has_gpm
+from aliquot.drivers.nvidia.nvml_processes import ProcessReader
+from aliquot.drivers.nvidia.nvml_queries import MEMORY
+from aliquot.drivers.nvidia.nvml_raw import LASTING, reason
 from aliquot.model.readings import Fields, GpuReading, InstanceReading, Missing
 from aliquot.vendors.nvidia.fields import PROFILING_FIELDS
 

@@ -10,9 +10,9 @@ from importlib import metadata
 from msgspec import Struct
 
 from aliquot.config.project import Project, architecture_number
-from aliquot.drivers import cuda
 from aliquot.drivers.errors import DriverAbsentError, DriverError
-from aliquot.drivers.nvml import Nvml
+from aliquot.drivers.nvidia import cuda
+from aliquot.drivers.nvidia.nvml import Nvml
 from aliquot.support.errors import install_advice
 
 # Each is a wheel, nvidia-NAME-cu12 or from CUDA 13 on nvidia-NAME.

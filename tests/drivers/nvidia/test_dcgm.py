@@ -8,7 +8,7 @@ import pytest
 from tests.lab import python
 
 PRELUDE = """
-from aliquot.drivers.dcgm import Engine
+from aliquot.drivers.nvidia.dcgm import Engine
 from aliquot.sim import Machine
 from tests.helpers import eventually
 machine, engine = Machine.current(), Engine(sys.argv[1] or None)

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from aliquot.drivers import gpu_shares
-from aliquot.drivers.board import Metered
-from aliquot.drivers.gpu_shares import GpuShares, Sample, divide, mean_ratios
+from aliquot.drivers.nvidia import gpu_shares
+from aliquot.drivers.nvidia.board import Metered
+from aliquot.drivers.nvidia.gpu_shares import GpuShares, Sample, divide, mean_ratios
 
 
 def driver(last_second, last_ten):

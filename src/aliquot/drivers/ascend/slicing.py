@@ -4,7 +4,7 @@ import ctypes
 import functools
 import re
 
-from aliquot.drivers.dcmi import Dcmi, Npu
+from aliquot.drivers.ascend.dcmi import Dcmi, Npu
 from aliquot.drivers.errors import DriverError
 from aliquot.vendors.ascend.catalog import Chip
 

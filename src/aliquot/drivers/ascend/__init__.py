@@ -1,0 +1,1 @@
+"""The calls into DCMI, Huawei's management library."""

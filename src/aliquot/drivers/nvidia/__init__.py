@@ -1,0 +1,1 @@
+"""The calls into NVML, DCGM and CUDA's driver."""
