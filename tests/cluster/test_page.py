@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.helpers import aliquot
-from tests.monitor.served_page import ServedPage, piece, snapshot
+from tests.monitor.page.served_page import ServedPage, piece, snapshot
 
 expect.set_options(timeout=60_000)
 

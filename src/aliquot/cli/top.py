@@ -14,8 +14,8 @@ from aliquot.cli.text import console, print_json, printable
 from aliquot.support.errors import AliquotError, InputError
 
 if TYPE_CHECKING:
-    from aliquot.monitor.top_client import Client
-    from aliquot.monitor.top_screen import Frame
+    from aliquot.monitor.top.client import Client
+    from aliquot.monitor.top.screen import Frame
 
 
 @click.command()
@@ -39,9 +39,9 @@ def command(url: str | None, user: str | None, cacert: Path | None, interval: fl
     """
     import msgspec
 
-    from aliquot.monitor.top_client import Client
-    from aliquot.monitor.top_screen import watch
-    from aliquot.monitor.top_view import View
+    from aliquot.monitor.top.client import Client
+    from aliquot.monitor.top.screen import watch
+    from aliquot.monitor.top.view import View
 
     if url is None and (user or cacert):
         raise InputError("--user and --cacert are for an exporter. Add --url.")
@@ -63,7 +63,7 @@ def command(url: str | None, user: str | None, cacert: Path | None, interval: fl
 
 def _local(interval_s: float) -> Iterator["Frame"]:
     from aliquot.cli.sources import local_snapshots
-    from aliquot.monitor.page_history import History
+    from aliquot.monitor.page.history import History
 
     history = History()
     for snapshot in local_snapshots(interval_s):

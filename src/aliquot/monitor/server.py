@@ -8,7 +8,7 @@ from contextlib import suppress
 from aiohttp import web
 
 from aliquot.monitor.metrics import Naming, render
-from aliquot.monitor.page import Page
+from aliquot.monitor.page.routes import Page
 from aliquot.monitor.sample import snapshot
 from aliquot.monitor.sampler import Sampler
 from aliquot.monitor.snapshot import Snapshot

@@ -8,7 +8,7 @@ from importlib.resources import files
 import msgspec
 from aiohttp import web
 
-from aliquot.monitor.page_history import History
+from aliquot.monitor.page.history import History
 from aliquot.monitor.snapshot import Snapshot
 
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer"}

@@ -7,7 +7,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from aliquot.monitor.page_history import FULL, UNKNOWN, DeviceHistory, Recent, Series
+from aliquot.monitor.page.history import FULL, UNKNOWN, DeviceHistory, Recent, Series
 from aliquot.monitor.snapshot import DeviceUse, SliceUse
 
 NEAR_LIMIT = 0.9

@@ -7,7 +7,7 @@ import threading
 from aiohttp import web
 
 from aliquot.model.holding import Owner
-from aliquot.monitor.page import Page
+from aliquot.monitor.page.routes import Page
 from aliquot.monitor.snapshot import DeviceUse, SliceUse, Snapshot
 
 GIB = 2**30

@@ -8,12 +8,12 @@ import pytest
 from rich.cells import cell_len
 
 from aliquot.cli.text import printable
-from aliquot.monitor.page_history import POINTS, History
-from aliquot.monitor.top_client import Client
-from aliquot.monitor.top_view import View
+from aliquot.monitor.page.history import POINTS, History
+from aliquot.monitor.top.client import Client
+from aliquot.monitor.top.view import View
 from aliquot.support.errors import AliquotError, InputError
 from tests.helpers import aliquot
-from tests.monitor.served_page import GIB, ServedPage, piece, snapshot
+from tests.monitor.page.served_page import GIB, ServedPage, piece, snapshot
 from tests.terminal import Terminal
 
 

@@ -13,8 +13,8 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.live import Live
 from rich.text import Text
 
-from aliquot.monitor.page_history import Recent
-from aliquot.monitor.top_view import View
+from aliquot.monitor.page.history import Recent
+from aliquot.monitor.top.view import View
 
 Frame = tuple[Recent, str]  # the figures, and why they are old if they are
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from aliquot.monitor.page_history import Recent
+from aliquot.monitor.page.history import Recent
 from aliquot.monitor.remote import Credentials, RefusedError, Remote
 from aliquot.monitor.snapshot import SNAPSHOT_VERSION
 from aliquot.support.errors import AliquotError

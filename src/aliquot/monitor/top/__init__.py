@@ -1,0 +1,1 @@
+"""`aliquot top`: the live view in a terminal."""
