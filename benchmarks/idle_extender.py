@@ -9,8 +9,8 @@ import msgspec
 from aiohttp import web
 
 from aliquot.cli.service import serve
-from aliquot.kube.api import connect, pod_path
-from aliquot.kube.serving import Address, application, json_response, listening
+from aliquot.kube.client.api import connect, pod_path
+from aliquot.kube.server.serving import Address, application, json_response, listening
 
 
 class Candidates(msgspec.Struct, rename="pascal"):

@@ -12,7 +12,7 @@ from pathlib import Path
 import aiohttp
 from aiohttp import web
 
-from aliquot.kube.serving import listening
+from aliquot.kube.server.serving import listening
 from benchmarks.made_up import ENCODE
 from tests.helpers import ALIQUOT
 

@@ -9,8 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from aliquot.config.config import Config
-from aliquot.kube.mutation import mutate_pod
-from aliquot.kube.wiring import grant_annotations
+from aliquot.kube.objects.injection import grant_annotations
+from aliquot.kube.webhook.mutation import mutate_pod
 from aliquot.model.device import INVENTORY_ANNOTATION, encode_inventory
 from aliquot.model.grant import Grant
 from aliquot.placement.fleet import Fleet, Holding, Node, NodeState

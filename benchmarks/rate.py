@@ -8,7 +8,7 @@ import sys
 import time
 import urllib.request
 
-from aliquot.kube.api import connect
+from aliquot.kube.client.api import connect
 from benchmarks.listing import cpu_s
 from benchmarks.made_up import MadeUp
 from tests.cluster import control_plane

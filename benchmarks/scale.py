@@ -9,10 +9,10 @@ from collections import defaultdict
 
 import msgspec
 
-from aliquot.kube.bodies import decode_body
-from aliquot.kube.bookings import Bookings
-from aliquot.kube.extender import Candidates, filter_reply
-from aliquot.kube.nodes import NodeObject
+from aliquot.kube.objects.nodes import NodeObject
+from aliquot.kube.scheduler.cycle import Bookings
+from aliquot.kube.scheduler.extender import Candidates, filter_reply
+from aliquot.kube.server.bodies import decode_body
 from aliquot.placement.policy import policy_named
 from aliquot.podspec.pod import Pod
 from benchmarks.listing import run_scheduler

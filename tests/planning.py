@@ -5,9 +5,9 @@ import json
 from aliquot.cli.plan_report import as_json
 from aliquot.config.config import Config
 from aliquot.config.hami_config import parse_config
-from aliquot.kube.node_file import parse_nodes
-from aliquot.kube.planner import Planner
-from aliquot.kube.workloads import read_workloads
+from aliquot.kube.plan.node_file import parse_nodes
+from aliquot.kube.plan.planner import Planner
+from aliquot.kube.plan.workloads import read_workloads
 from aliquot.placement.policy import POLICIES
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from aliquot.kube.agent.plugin import Plugin
-from aliquot.kube.kubelet import MESSAGES
+from aliquot.kube.client.kubelet import MESSAGES
 
 NEXT = "next.json"  # the variables of the one pod in flight, which HAMi finds through its node lock
 

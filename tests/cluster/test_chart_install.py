@@ -15,8 +15,8 @@ import msgspec
 import pytest
 import yaml
 
-from aliquot.kube import certificates
-from aliquot.kube.device_hold import HOLD_ANNOTATION
+from aliquot.kube.objects.device_hold import HOLD_ANNOTATION
+from aliquot.kube.webhook import certificates
 from aliquot.model.device import CORDON_ANNOTATION
 from aliquot.selftest.names import CHECKS
 from aliquot.selftest.recording.file import parse_recording

@@ -10,7 +10,7 @@ import sys
 import time
 from contextlib import closing, contextmanager
 
-from aliquot.kube import device_hold
+from aliquot.kube.objects import device_hold
 from aliquot.model.device import CORDON_ANNOTATION
 from tests.cluster.control_plane import kubeconfig, kubectl
 from tests.cluster.sandbox import WORK

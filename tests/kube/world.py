@@ -7,11 +7,11 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from aliquot.config.config import Config
-from aliquot.kube.bookings import Bookings
-from aliquot.kube.mutation import mutate_pod
-from aliquot.kube.nodes import NodeObject
-from aliquot.kube.quotas import QuotaObject
-from aliquot.kube.wiring import grant_annotations
+from aliquot.kube.objects.injection import grant_annotations
+from aliquot.kube.objects.nodes import NodeObject
+from aliquot.kube.objects.quotas import QuotaObject
+from aliquot.kube.scheduler.cycle import Bookings
+from aliquot.kube.webhook.mutation import mutate_pod
 from aliquot.model.device import INVENTORY_ANNOTATION, encode_inventory
 from aliquot.placement.policy import POLICIES
 from aliquot.podspec.pod import Condition, Pod, PodStatus

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from aliquot.host.processes import ProcessTree
-from aliquot.kube import device_hold
+from aliquot.kube.objects import device_hold
 from aliquot.model.device import CORDON_ANNOTATION
 from tests.helpers import eventually
 from tests.lab import ALIQUOT, python

@@ -56,7 +56,7 @@ def command(
     """
     from aliquot.cli.service import serve
     from aliquot.kube.agent.agent import Agent, AgentSettings
-    from aliquot.kube.api import connect
+    from aliquot.kube.client.api import connect
     from aliquot.support.native import LIMITER, NATIVE_DIR
 
     devices = load_config(config)

@@ -43,11 +43,11 @@ def command(
     """
     if node is None:
         from aliquot.cli.live import on_cluster
-        from aliquot.kube.doctor.cluster import check_cluster
+        from aliquot.kube.inspect.doctor.cluster import check_cluster
 
         checks = on_cluster(kubeconfig, config, lambda api, installed: check_cluster(api, installed.config, namespace))
     else:
-        from aliquot.kube.doctor.node import check_node
+        from aliquot.kube.inspect.doctor.node import check_node
 
         checks = list(
             check_node(

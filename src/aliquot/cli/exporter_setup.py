@@ -15,8 +15,8 @@ from aiohttp import web
 
 from aliquot.cli.inputs import STDIN, load_config, read_file
 from aliquot.cli.sources import boards, owner_sources, profiling_paused
-from aliquot.kube.api import Api, connect
-from aliquot.kube.serving import Address, listening, systemd_socket
+from aliquot.kube.client.api import Api, connect
+from aliquot.kube.server.serving import Address, listening, systemd_socket
 from aliquot.model.hami_metrics import hami_names
 from aliquot.monitor import counters
 from aliquot.monitor.counters import CountersSource
@@ -28,7 +28,7 @@ from aliquot.podspec.pod import ApiObject
 from aliquot.support.errors import InputError, located
 
 if TYPE_CHECKING:
-    from aliquot.kube.owners import PodOwners
+    from aliquot.kube.owners.owners import PodOwners
 
 _BUILT_IN = Path(counters.__file__).with_name("default_counters.csv")
 # dcgm-exporter's image has these, so a deployment may name one without mounting it.
@@ -135,7 +135,7 @@ def _configmap(reference: str, api: Api) -> CountersSource:
 
 
 async def _pods(flags: Flags, stack: AsyncExitStack) -> "PodOwners":
-    from aliquot.kube.owners import PodOwners
+    from aliquot.kube.owners.owners import PodOwners
     from aliquot.podspec.pod_requests import PodReader
 
     reader = PodReader(load_config(flags.config))

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from aliquot.cli.inputs import load_config
-from aliquot.kube.api import Api, connect
-from aliquot.kube.live import Installed, installed_settings
+from aliquot.kube.client.api import Api, connect
+from aliquot.kube.inspect.live import Installed, installed_settings
 
 T = TypeVar("T")
 

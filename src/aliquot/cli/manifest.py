@@ -40,8 +40,8 @@ def command(
     import yaml
 
     from aliquot.kube import manifests
-    from aliquot.kube.lease import LeaseName
-    from aliquot.kube.wiring import WEBHOOK_PATH
+    from aliquot.kube.client.lease import LeaseName
+    from aliquot.kube.objects.injection import WEBHOOK_PATH
 
     settings = load_config(config)
     if part == "kube-scheduler":

@@ -19,8 +19,8 @@ from aliquot.cli.text import print_json
 from aliquot.support.errors import InputError, located
 
 if TYPE_CHECKING:
-    from aliquot.kube.planner import Planned, Planner
-    from aliquot.kube.workloads import Workload
+    from aliquot.kube.plan.planner import Planned, Planner
+    from aliquot.kube.plan.workloads import Workload
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -49,7 +49,7 @@ def command(
       aliquot plan examples/pods --nodes examples/nodes.yaml
     """
     from aliquot.cli.plan_report import as_json, show
-    from aliquot.kube.workloads import MAX_PODS
+    from aliquot.kube.plan.workloads import MAX_PODS
 
     others = {path.resolve() for path in (nodes, *config) if path}
     workloads = [(file, workload) for path in manifests for file in _files(path, others) for workload in _read(file)]
@@ -68,8 +68,8 @@ def command(
 
 
 def _described(nodes: Path, config: tuple[Path, ...], policy: str | None) -> "Planner":
-    from aliquot.kube.node_file import parse_nodes
-    from aliquot.kube.planner import Planner
+    from aliquot.kube.plan.node_file import parse_nodes
+    from aliquot.kube.plan.planner import Planner
     from aliquot.placement.policy import policy_named
 
     settings, chosen, data = load_config(config), policy_named(policy), read_file(nodes)
@@ -79,11 +79,11 @@ def _described(nodes: Path, config: tuple[Path, ...], policy: str | None) -> "Pl
 
 def _live(kubeconfig: Path | None, config: tuple[Path, ...], policy: str | None) -> "tuple[Planner, list[Planned]]":
     from aliquot.cli.live import on_cluster
-    from aliquot.kube.api import Api
-    from aliquot.kube.hand_off import read_hand_offs
-    from aliquot.kube.live import Installed, look
-    from aliquot.kube.node_file import DescribedNode
-    from aliquot.kube.planner import Planned, Planner
+    from aliquot.kube.client.api import Api
+    from aliquot.kube.inspect.live import Installed, look
+    from aliquot.kube.objects.hand_off import read_hand_offs
+    from aliquot.kube.plan.node_file import DescribedNode
+    from aliquot.kube.plan.planner import Planned, Planner
     from aliquot.placement.policy import policy_named
 
     async def ask(api: Api, installed: Installed) -> tuple[Planner, list[Planned]]:
@@ -115,7 +115,7 @@ def _files(path: Path, others: set[Path]) -> list[Path]:
 
 
 def _read(file: Path) -> list["Workload"]:
-    from aliquot.kube.workloads import read_workloads
+    from aliquot.kube.plan.workloads import read_workloads
     from aliquot.support.documents import load_documents
 
     data = read_file(file)

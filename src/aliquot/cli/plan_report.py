@@ -5,7 +5,7 @@ from itertools import cycle
 from typing import Any
 
 from aliquot.cli.text import console, printable, table
-from aliquot.kube.planner import Planned
+from aliquot.kube.plan.planner import Planned
 from aliquot.model.device import Device
 from aliquot.model.grant import Slice
 from aliquot.model.usage import Usage

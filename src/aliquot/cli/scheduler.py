@@ -62,15 +62,15 @@ def command(
       aliquot scheduler --tls-cert tls.crt --tls-key tls.key --config hami-scheduler-device.yaml
     """
     from aliquot.cli.service import serve
-    from aliquot.kube.api import connect
-    from aliquot.kube.certificates import Files, Keeper
-    from aliquot.kube.extender import extender_app
-    from aliquot.kube.hami_metrics import HamiMetrics
-    from aliquot.kube.lease import Leadership, Lease, LeaseName
-    from aliquot.kube.metrics import metrics_app
-    from aliquot.kube.replica import Replica
-    from aliquot.kube.serving import Address, listening
-    from aliquot.kube.webhook import webhook_app
+    from aliquot.kube.client.api import connect
+    from aliquot.kube.client.lease import Leadership, Lease, LeaseName
+    from aliquot.kube.scheduler.extender import extender_app
+    from aliquot.kube.scheduler.hami_metrics import HamiMetrics
+    from aliquot.kube.scheduler.metrics import metrics_app
+    from aliquot.kube.scheduler.replica import Replica
+    from aliquot.kube.server.serving import Address, listening
+    from aliquot.kube.webhook.certificates import Files, Keeper
+    from aliquot.kube.webhook.webhook import webhook_app
     from aliquot.model.hami_metrics import hami_names
     from aliquot.podspec.pod_requests import PodReader
 

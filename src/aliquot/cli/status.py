@@ -7,9 +7,9 @@ from aliquot.cli.inputs import config_option, json_option, kubeconfig_option
 from aliquot.cli.text import console, print_json, printable, table
 
 if TYPE_CHECKING:
-    from aliquot.kube.api import Api
-    from aliquot.kube.live import Installed
-    from aliquot.kube.status import ClusterStatus
+    from aliquot.kube.client.api import Api
+    from aliquot.kube.inspect.live import Installed
+    from aliquot.kube.inspect.status import ClusterStatus
 
 
 @click.command()
@@ -27,8 +27,8 @@ def command(namespace: str | None, config: tuple[Path, ...], kubeconfig: Path | 
     import msgspec
 
     from aliquot.cli.live import on_cluster
-    from aliquot.kube.live import look
-    from aliquot.kube.status import describe
+    from aliquot.kube.inspect.live import look
+    from aliquot.kube.inspect.status import describe
     from aliquot.podspec.pod_requests import PodReader
 
     async def ask(api: "Api", installed: "Installed") -> "ClusterStatus":

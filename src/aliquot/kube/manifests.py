@@ -4,17 +4,17 @@ import base64
 from typing import Any
 
 from aliquot.config.config import Config
-from aliquot.kube import wiring
-from aliquot.kube.admission import OPT_OUT_LABEL, RUNTIME_OPTIONS, RUNTIME_SOCKETS
-from aliquot.kube.hami import LEAVE_LABEL, RECORD_KEYS
-from aliquot.kube.lease import LeaseName
+from aliquot.kube.client.lease import LeaseName
+from aliquot.kube.hami.pods import LEAVE_LABEL, RECORD_KEYS
+from aliquot.kube.objects import injection
+from aliquot.kube.webhook.admission import OPT_OUT_LABEL, RUNTIME_OPTIONS, RUNTIME_SOCKETS
 from aliquot.podspec.resource_names import ResourceNames
 
 Json = dict[str, Any]
 
 EXEMPT_LABEL = "aliquot.io/exempt"
 CDI_REFUSAL = (
-    f"annotations under {' and '.join(wiring.CDI_DOMAINS)} may not be set. Devices follow from resource limits"
+    f"annotations under {' and '.join(injection.CDI_DOMAINS)} may not be set. Devices follow from resource limits"
 )
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
@@ -118,7 +118,7 @@ def kube_scheduler(config: Config, extender_port: int, kubeconfig: str | None, l
         "percentageOfNodesToScore": 100,  # Otherwise the extender sees only a sample of the nodes.
         "profiles": [
             {
-                "schedulerName": wiring.SCHEDULER_NAME,
+                "schedulerName": injection.SCHEDULER_NAME,
                 "plugins": {"preScore": {"disabled": unscored}, "score": {"disabled": unscored}},
             }
         ],
@@ -150,7 +150,7 @@ def _grant_policy(namespace: str) -> list[Json]:
         )
 
     def claim(side: str) -> str:
-        return f"('{wiring.CLAIM_ANNOTATION}' in variables.{side} ? variables.{side}['{wiring.CLAIM_ANNOTATION}'] : '')"
+        return f"('{injection.CLAIM_ANNOTATION}' in variables.{side} ? variables.{side}['{injection.CLAIM_ANNOTATION}'] : '')"
 
     scheduler = f"system:serviceaccount:{namespace}:aliquot-scheduler"
     spec = {
@@ -173,8 +173,8 @@ def _grant_policy(namespace: str) -> list[Json]:
         ],
         "validations": [
             {
-                "expression": kept(f"contains('{wiring.GRANT_PREFIX}')"),
-                "message": f"only Aliquot's scheduler sets {wiring.GRANT_PREFIX} annotations, and nobody changes them",
+                "expression": kept(f"contains('{injection.GRANT_PREFIX}')"),
+                "message": f"only Aliquot's scheduler sets {injection.GRANT_PREFIX} annotations, and nobody changes them",
             },
             {
                 # HAMi writes these before it binds the pod, and never after.
@@ -184,11 +184,11 @@ def _grant_policy(namespace: str) -> list[Json]:
             },
             {
                 "expression": f"request.userInfo.username == '{scheduler}' || {claim('after')} == {claim('before')}",
-                "message": f"only Aliquot's scheduler sets the annotation {wiring.CLAIM_ANNOTATION}",
+                "message": f"only Aliquot's scheduler sets the annotation {injection.CLAIM_ANNOTATION}",
             },
             {
                 # One that a pod had before this policy may stay, so that the pod can still be updated and deleted.
-                "expression": f"variables.after.all(key, !(key.split('/')[0] in {list(wiring.CDI_DOMAINS)}) || "
+                "expression": f"variables.after.all(key, !(key.split('/')[0] in {list(injection.CDI_DOMAINS)}) || "
                 "(key in variables.before && variables.before[key] == variables.after[key])) || variables.exempt",
                 "message": CDI_REFUSAL,
             },
@@ -198,7 +198,7 @@ def _grant_policy(namespace: str) -> list[Json]:
 
 
 def _variable_policy(namespace: str) -> list[Json]:
-    prefixes = ", ".join(f"'{name}': '{prefix}'" for name, prefix in wiring.VARIABLE_PREFIXES.items())
+    prefixes = ", ".join(f"'{name}': '{prefix}'" for name, prefix in injection.VARIABLE_PREFIXES.items())
     from_grant = (
         "e.?valueFrom.?fieldRef.?fieldPath.orValue('') == "
         '"metadata.annotations[\'" + variables.prefixes[e.name.trim()] + c.name + "\']"'
@@ -228,7 +228,7 @@ def _variable_policy(namespace: str) -> list[Json]:
         "validations": [
             {
                 "expression": every_variable(f"!(e.name.trim() in variables.prefixes) || {blank} || {from_grant}"),
-                "message": f"{', '.join(wiring.VARIABLE_PREFIXES)} follow from resource limits, and may not be set",
+                "message": f"{', '.join(injection.VARIABLE_PREFIXES)} follow from resource limits, and may not be set",
             },
             {
                 "expression": every_variable(
@@ -242,18 +242,18 @@ def _variable_policy(namespace: str) -> list[Json]:
                 "message": "an envFrom prefix may not hold a space",
             },
             {
-                "expression": every_variable(f"!(e.name in {list(wiring.SWARM_VARIABLES)})"),
-                "message": f"{' and '.join(wiring.SWARM_VARIABLES)} may not be set",
+                "expression": every_variable(f"!(e.name in {list(injection.SWARM_VARIABLES)})"),
+                "message": f"{' and '.join(injection.SWARM_VARIABLES)} may not be set",
             },
             {
                 "expression": "variables.containers.all(c, "
-                f"c.?volumeMounts.orValue([]).all(mount, !mount.mountPath.contains('{wiring.DEVICE_LIST_FOLDER}')))",
-                "message": f"nothing may be mounted under {wiring.DEVICE_LIST_FOLDER}",
+                f"c.?volumeMounts.orValue([]).all(mount, !mount.mountPath.contains('{injection.DEVICE_LIST_FOLDER}')))",
+                "message": f"nothing may be mounted under {injection.DEVICE_LIST_FOLDER}",
             },
             {
                 # NVIDIA's runtime takes that for an old CUDA image. It only arises while the webhook is down.
-                "expression": f"variables.containers.all(c, !{sets('CUDA_VERSION')} || {sets(wiring.NVIDIA_DEVICES)})",
-                "message": f"CUDA_VERSION asks for every GPU unless {wiring.NVIDIA_DEVICES} is set. Set that to void",
+                "expression": f"variables.containers.all(c, !{sets('CUDA_VERSION')} || {sets(injection.NVIDIA_DEVICES)})",
+                "message": f"CUDA_VERSION asks for every GPU unless {injection.NVIDIA_DEVICES} is set. Set that to void",
             },
         ],
     }
@@ -288,7 +288,7 @@ def _is_exempt(namespace: str) -> str:
         f"namespaceObject.metadata.?labels[?'{key}'].orValue('') in {values}"
         for key, values in _exempt_labels(namespace).items()
     )
-    is_ours = f"object.?spec.?schedulerName.orValue('') == '{wiring.SCHEDULER_NAME}'"
+    is_ours = f"object.?spec.?schedulerName.orValue('') == '{injection.SCHEDULER_NAME}'"
     return f"request.userInfo.username.startsWith('system:node:') || (!({is_ours}) && ({labelled}))"
 
 

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from aliquot.config.config import Config
-from aliquot.kube.api import Api, ApiError, connect
-from aliquot.kube.device_hold import (
+from aliquot.kube.client.api import Api, ApiError, connect
+from aliquot.kube.client.watch import LIVE_PODS, pages
+from aliquot.kube.objects.device_hold import (
     HOLD_ANNOTATION,
     Changes,
     change_annotations,
@@ -19,9 +20,8 @@ from aliquot.kube.device_hold import (
     placing,
     read_hold,
 )
-from aliquot.kube.held import held_grants
-from aliquot.kube.nodes import NodeObject, read_node
-from aliquot.kube.watch import LIVE_PODS, pages
+from aliquot.kube.objects.held import held_grants
+from aliquot.kube.objects.nodes import NodeObject, read_node
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.selftest.results import DisturbedError

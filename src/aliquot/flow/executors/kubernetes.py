@@ -15,7 +15,7 @@ from aliquot.flow.executors.remote import BusyError, Remote, State
 from aliquot.flow.folder import LOG, WRAPPER, read_text
 from aliquot.flow.profiles import Site
 from aliquot.flow.resources import Resources
-from aliquot.kube.api import Api, ApiError, connect
+from aliquot.kube.client.api import Api, ApiError, connect
 from aliquot.support.errors import InputError
 
 T = TypeVar("T")

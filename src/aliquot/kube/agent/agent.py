@@ -15,19 +15,19 @@ import grpc
 
 from aliquot.config.config import Config
 from aliquot.drivers.discovery import Discovery, Scan, unhealthy
-from aliquot.kube import kubelet
 from aliquot.kube.agent.inherited import withhold_doubtful
 from aliquot.kube.agent.limiter import install_limiter
 from aliquot.kube.agent.plugin import Plugin, socket_path
 from aliquot.kube.agent.rivals import is_listening, rival_resource
 from aliquot.kube.agent.runtime_watcher import RuntimeWatcher
 from aliquot.kube.agent.sweeper import Sweeper
-from aliquot.kube.api import Api, ApiError
-from aliquot.kube.device_hold import change_annotations, held_devices, lifting_if_lapsed
-from aliquot.kube.hami import registrations
-from aliquot.kube.hand_off import HandOffs
-from aliquot.kube.nodes import NodeObject
-from aliquot.kube.watch import LIVE_PODS, Mirror, pages
+from aliquot.kube.client import kubelet
+from aliquot.kube.client.api import Api, ApiError
+from aliquot.kube.client.watch import LIVE_PODS, Mirror, pages
+from aliquot.kube.hami.pods import registrations
+from aliquot.kube.objects.device_hold import change_annotations, held_devices, lifting_if_lapsed
+from aliquot.kube.objects.hand_off import HandOffs
+from aliquot.kube.objects.nodes import NodeObject
 from aliquot.model.device import INVENTORY_ANNOTATION, NVIDIA, Device, encode_inventory
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader

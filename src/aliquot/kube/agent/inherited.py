@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from aliquot.drivers.discovery import unhealthy
-from aliquot.kube.hami import check_on_node
-from aliquot.kube.held import held_grants
-from aliquot.kube.wiring import is_grant_key
+from aliquot.kube.hami.pods import check_on_node
+from aliquot.kube.objects.held import held_grants
+from aliquot.kube.objects.injection import is_grant_key
 from aliquot.model.device import Device
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader

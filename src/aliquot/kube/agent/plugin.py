@@ -12,10 +12,11 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from aliquot.config.config import Kind
-from aliquot.kube import kubelet, wiring
 from aliquot.kube.agent.limiter import Mount
 from aliquot.kube.agent.rivals import is_listening
-from aliquot.kube.kubelet import MESSAGES
+from aliquot.kube.client import kubelet
+from aliquot.kube.client.kubelet import MESSAGES
+from aliquot.kube.objects import injection
 from aliquot.model.device import Device
 from aliquot.podspec.pod_requests import MAX_CONTAINERS
 
@@ -23,10 +24,10 @@ MAX_REQUEST_BYTES = 2**18
 
 _CHECK_S = 0.5
 _SEARCH_S = 0.01  # between checks, while no kubelet is connected
-_NO_GPU = {"key": wiring.NVIDIA_DEVICES}
+_NO_GPU = {"key": injection.NVIDIA_DEVICES}
 # containerd keeps both this value and the pod's. Huawei's runtime takes the devices from the last, but its hook mounts
 # the driver's libraries only if the first is not empty.
-_NO_NPU = {"key": wiring.ASCEND_DEVICES, "value": "void"}
+_NO_NPU = {"key": injection.ASCEND_DEVICES, "value": "void"}
 _log = logging.getLogger(__name__)
 
 

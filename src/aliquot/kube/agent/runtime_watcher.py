@@ -8,12 +8,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from aliquot.config.config import Config
-from aliquot.kube.api import Api
-from aliquot.kube.hand_off import HandOff, HandOffs
-from aliquot.kube.nodes import RUNTIME_CLASSES, NodeObject, RuntimeClass
+from aliquot.kube.client.api import Api
+from aliquot.kube.client.watch import Mirror
+from aliquot.kube.objects.hand_off import HandOff, HandOffs
+from aliquot.kube.objects.nodes import RUNTIME_CLASSES, NodeObject, RuntimeClass
 from aliquot.kube.runtimes.host_files import HostFiles
 from aliquot.kube.runtimes.inspection import Inspection
-from aliquot.kube.watch import Mirror
 from aliquot.model.device import NVIDIA
 
 _log = logging.getLogger(__name__)

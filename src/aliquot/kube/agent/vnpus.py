@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from aliquot.drivers.ascend.dcmi import Npu, Vnpu
-from aliquot.kube import wiring
-from aliquot.kube.held import held_grants
+from aliquot.kube.objects import injection
+from aliquot.kube.objects.held import held_grants
 from aliquot.podspec.pod import Container, Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.podspec.resource_names import ResourceNames
@@ -31,7 +31,7 @@ def audit(npu: Npu, pods: Iterable[Pod], reader: PodReader) -> Audit:
         if pod.ended:
             continue
         try:
-            grants = wiring.read_grants(pod)
+            grants = injection.read_grants(pod)
         except InputError:
             granted.add(None)
             continue
@@ -56,4 +56,4 @@ def audit(npu: Npu, pods: Iterable[Pod], reader: PodReader) -> Audit:
 
 def _reaches_chips(container: Container, names: ResourceNames) -> bool:
     asks = any(name.lower().startswith("huawei.com/") and names.is_ours(name) for name in container.resources.limits)
-    return asks or any(v.name == wiring.ASCEND_TEMPLATE and (v.value or v.value_from) for v in container.env)
+    return asks or any(v.name == injection.ASCEND_TEMPLATE and (v.value or v.value_from) for v in container.env)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import grpc
 from msgspec import Struct, field
 
-from aliquot.kube import kubelet
+from aliquot.kube.client import kubelet
 from aliquot.kube.runtimes.host_files import HostFiles
 from aliquot.support.documents import convert, load_documents
 from aliquot.support.errors import InputError, located

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import replace
 
 from aliquot.config.config import GpuNames
-from aliquot.kube.hand_off import HAND_OFFS_VERSION, NO_CLASS, HandOff, HandOffs
+from aliquot.kube.objects.hand_off import HAND_OFFS_VERSION, NO_CLASS, HandOff, HandOffs
 from aliquot.kube.runtimes.engines import Engine, find_engine
 from aliquot.kube.runtimes.host_files import HostFiles
 from aliquot.kube.runtimes.toolkit import PACKAGED_CONFIG, RUNTIME, Toolkit

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from aliquot.config.config import GpuNames
-from aliquot.kube.hand_off import AUTOMATIC_KIND, HandOff
+from aliquot.kube.objects.hand_off import AUTOMATIC_KIND, HandOff
+from aliquot.kube.objects.injection import CDI_DOMAINS
 from aliquot.kube.runtimes.host_files import HostFiles
-from aliquot.kube.wiring import CDI_DOMAINS
 from aliquot.support.documents import convert, load_documents
 from aliquot.support.errors import InputError, located
 

@@ -1,0 +1,153 @@
+"""Follows a collection on the API server: list, watch, and list again when the watch has expired."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Generic, TypeVar
+
+import msgspec
+
+from aliquot.kube.client.api import Api, ApiError
+from aliquot.kube.client.replies import decode_object, decode_reply
+from aliquot.podspec.pod import ApiObject
+
+T = TypeVar("T")
+
+LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"
+
+_WATCH_SECONDS = 300
+_log = logging.getLogger(__name__)
+
+
+class _Position(ApiObject, frozen=True):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _Page(ApiObject, frozen=True):
+    metadata: _Position
+    items: list[msgspec.Raw]
+
+
+class _Event(ApiObject, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+class _Details(ApiObject, frozen=True):
+    retry_after_seconds: int = 0
+
+
+class _Header(ApiObject, frozen=True):
+    metadata: _Position = _Position()
+    code: int = 0
+    message: str = ""
+    details: _Details = _Details()
+
+
+async def pages(api: Api, path: str, selector: str, shape: type[T]) -> AsyncIterator[tuple[str, list[T]]]:
+    """A consistent list in pieces, each with the version from which to watch."""
+    query = {"fieldSelector": selector, "limit": "500"}
+    while True:
+        page = await api.get(path, _Page, query)
+        items = (decode_object(item, shape) for item in page.items)
+        yield page.metadata.resource_version, [item for item in items if item is not None]
+        if not page.metadata.next_page:
+            return
+        query["continue"] = page.metadata.next_page
+
+
+class Watch(Generic[T]):
+    """Calls `changed` and `deleted` for each object. After a full list, `listed` gets the keys that exist
+    and the time at which the list began: whatever was known before then and is missing has gone."""
+
+    def __init__(
+        self,
+        shape: type[T],
+        key: Callable[[T], str],
+        changed: Callable[[T], None],
+        deleted: Callable[[str], None],
+        listed: Callable[[set[str], float], None],
+    ) -> None:
+        self._shape, self._key, self._changed, self._deleted, self._listed = shape, key, changed, deleted, listed
+        self._version = ""
+        self.synced = asyncio.Event()
+        self.problem: str | None = None  # why changes are not arriving
+
+    async def run(self, api: Api, path: str, selector: str = "") -> None:
+        pause_s = 0.2
+        while True:
+            began = time.monotonic()
+            try:
+                if not self._version:
+                    await self._list(api, path, selector)
+                await self._watch(api, path, {"fieldSelector": selector})
+            except ApiError as error:
+                # The second is an API server whose etcd was restored, and has never heard of our version.
+                if error.status == 410 or "Too large resource version" in str(error):
+                    self._version = ""
+                elif str(error) != self.problem:
+                    self.problem = str(error)
+                    _log.warning("watching %s: %s", path, error)
+                await asyncio.sleep(error.retry_after_s)
+            pause_s = 0.2 if time.monotonic() - began > 10 else min(2 * pause_s, 5)
+            await asyncio.sleep(pause_s * random.uniform(0.5, 1))
+
+    async def _list(self, api: Api, path: str, selector: str) -> None:
+        began, keys, latest = time.monotonic(), set(), ""
+        async for version, items in pages(api, path, selector, self._shape):
+            latest = version
+            for item in items:
+                keys.add(self._key(item))
+                self._changed(item)
+        self._listed(keys, began)
+        self._version = latest
+        self.synced.set()
+
+    def _opened(self) -> None:
+        self.problem = None
+
+    async def _watch(self, api: Api, path: str, query: Mapping[str, str]) -> None:
+        query = {
+            **query,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": str(_WATCH_SECONDS),
+        }
+        async for line in api.lines(path, query, _WATCH_SECONDS + 10, self._opened):
+            try:
+                event = decode_reply(line, _Event)
+            except msgspec.DecodeError:
+                raise ApiError(None, "the stream broke off") from None
+            header = decode_object(event.object, _Header) or _Header()
+            if event.type == "ERROR":
+                raise ApiError(header.code, header.message, header.details.retry_after_seconds)
+            if event.type != "BOOKMARK":
+                item = decode_object(event.object, self._shape)
+                if event.type == "DELETED":
+                    if item is None:
+                        raise ApiError(410, "only a new list can tell what was deleted")
+                    self._deleted(self._key(item))
+                elif item is not None:
+                    self._changed(item)
+            self._version = header.metadata.resource_version or self._version
+
+
+class Mirror(Watch[T]):
+    """Keeps the objects themselves, by key."""
+
+    def __init__(self, shape: type[T], key: Callable[[T], str]) -> None:
+        super().__init__(shape, key, self._store, self._drop, self._keep_only)
+        self.objects: dict[str, T] = {}
+
+    def _store(self, item: T) -> None:
+        self.objects[self._key(item)] = item
+
+    def _drop(self, key: str) -> None:
+        self.objects.pop(key, None)
+
+    def _keep_only(self, keys: set[str], began: float) -> None:
+        self.objects = {key: item for key, item in self.objects.items() if key in keys}

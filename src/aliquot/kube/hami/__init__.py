@@ -1,0 +1,1 @@
+"""Reads what HAMi recorded on pods and nodes. No I/O."""

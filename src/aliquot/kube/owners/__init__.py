@@ -1,0 +1,1 @@
+"""Tells monitoring which pod holds which device."""

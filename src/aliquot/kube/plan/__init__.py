@@ -1,0 +1,1 @@
+"""`aliquot plan`: admission and placement with no cluster."""

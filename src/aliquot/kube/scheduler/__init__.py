@@ -1,0 +1,1 @@
+"""kube-scheduler's extender, which chooses a pod's devices and binds it."""

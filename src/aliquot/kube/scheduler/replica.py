@@ -1,0 +1,63 @@
+"""One of the scheduler's replicas. It schedules while it leads, and starts each term knowing nothing."""
+
+import asyncio
+import logging
+from functools import partial
+
+from aliquot.kube.client.api import Api
+from aliquot.kube.client.lease import Leadership, Term
+from aliquot.kube.scheduler.cycle import Bookings
+from aliquot.kube.scheduler.metrics import Metrics
+from aliquot.kube.scheduler.scheduler import Scheduler
+from aliquot.placement.policy import Policy
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.errors import AliquotError
+
+_PATIENCE_S = 25  # kube-scheduler gives up on us after 30
+_log = logging.getLogger(__name__)
+
+
+class Replica:
+    def __init__(self, api: Api, reader: PodReader, policy: Policy, leadership: Leadership) -> None:
+        self._api, self._reader, self._policy, self._leadership = api, reader, policy, leadership
+        self._latest: Scheduler | None = None
+        self.metrics = Metrics(lambda: self.leader.bookings if self.leader else None)
+
+    @property
+    def leader(self) -> Scheduler | None:
+        """This replica's scheduler, if it leads and has listed the cluster."""
+        return self._latest if self._latest and self._latest.ready else None
+
+    def is_ready(self) -> bool:
+        """A standby is ready too, since it serves the webhook."""
+        return self._leadership.is_followed or self.leader is not None
+
+    async def deciding(self) -> Scheduler:
+        """kube-scheduler starts asking the moment it has the Lease, which is before we may answer."""
+        for _ in range(10 * _PATIENCE_S):
+            if scheduler := self.leader:
+                return scheduler
+            await asyncio.sleep(0.1)
+        raise AliquotError("this replica of Aliquot's scheduler is not leading, or is still listing the cluster")
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._leadership.follow(self._api))
+            while True:
+                self._leadership.changed.clear()
+                term = self._leadership.term
+                leading = tasks.create_task(self._lead(term)) if term else None
+                await self._leadership.changed.wait()
+                if leading:
+                    self._latest = None
+                    leading.cancel()
+                    _log.info("no longer leading")
+
+    async def _lead(self, term: Term) -> None:
+        if wait_s := self._leadership.hand_over_s:
+            _log.info("leading as %s, after %d s for earlier binds to end", term.holder_identity, wait_s)
+            await asyncio.sleep(wait_s)
+        confirm = partial(self._leadership.confirm, self._api, term)
+        bookings = Bookings(self._reader, self._policy)
+        self._latest = Scheduler(self._api, bookings, self._reader.config.core_policy, self.metrics, confirm)
+        await self._latest.run()

@@ -1,0 +1,1 @@
+"""Admits pods, and prepares them for a grant."""

@@ -1,0 +1,81 @@
+"""The mutating admission webhook. It keeps no state."""
+
+import re
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from aliquot.kube.objects.injection import WEBHOOK_PATH
+from aliquot.kube.server.bodies import decode_body, read_body
+from aliquot.kube.server.serving import application, json_response
+from aliquot.kube.webhook.mutation import Json, mutate_ephemeral, mutate_pod
+from aliquot.podspec.pod import ApiObject
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.errors import InputError
+
+_MAX_WARNINGS = 50
+# As the API server writes a review, its uid comes before the pod.
+_UID = re.compile(rb'"request":\s*\{\s*"uid":\s*"([\w-]+)"')
+
+
+class _Request(ApiObject, frozen=True):
+    uid: str
+    object: Json
+    old_object: Json | None = None
+    sub_resource: str = ""
+
+
+class _Review(ApiObject, frozen=True):
+    request: _Request
+
+
+def webhook_app(reader: PodReader) -> web.Application:
+    async def mutate(request: web.Request) -> web.Response:
+        response = _answer(await read_body(request), reader)
+        return json_response({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+
+    async def health(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    app = application()
+    app.add_routes([web.post(WEBHOOK_PATH, mutate), web.get("/healthz", health)])
+    return app
+
+
+def _answer(body: bytes, reader: PodReader) -> dict[str, Any]:
+    try:
+        asked = decode_body(body, _Review).request
+        return {"uid": asked.uid, **_review(asked, reader)}
+    except web.HTTPClientError as error:
+        problem = error
+    except (AttributeError, LookupError, TypeError, RecursionError):
+        problem = web.HTTPBadRequest(text="malformed request: not a pod\n")
+    if uid := _UID.search(body, 0, 1000):
+        # After an HTTP error the API server would admit a pod that asks for no device, with its image's variables.
+        return {"uid": uid[1].decode(), **_refusal(f"Aliquot can't read this pod: {problem.text}".strip())}
+    raise problem
+
+
+def _refusal(reason: str) -> dict[str, Any]:
+    return {"allowed": False, "status": {"code": 400, "message": reason[:2000]}}
+
+
+def _review(asked: _Request, reader: PodReader) -> dict[str, Any]:
+    edited = msgspec.json.decode(msgspec.json.encode(asked.object))  # Many times faster than deepcopy.
+    try:
+        if asked.sub_resource == "ephemeralcontainers":
+            warnings = mutate_ephemeral(edited, asked.old_object or {})
+        else:
+            warnings = mutate_pod(edited, reader)
+    except InputError as refusal:
+        return _refusal(str(refusal))
+    patch = [
+        {"op": "add", "path": f"/{section}/{key}", "value": value}
+        for section in ("metadata", "spec")
+        for key, value in edited.get(section, {}).items()
+        if value != asked.object[section].get(key)
+    ]
+    # msgspec writes bytes as base64, which is what the field takes.
+    changes = {"patchType": "JSONPatch", "patch": msgspec.json.encode(patch)} if patch else {}
+    return {"allowed": True, "warnings": list(dict.fromkeys(warnings))[:_MAX_WARNINGS], **changes}

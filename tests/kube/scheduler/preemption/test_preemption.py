@@ -1,0 +1,222 @@
+import asyncio
+import random
+from itertools import combinations
+
+import pytest
+from msgspec.structs import replace
+
+from aliquot.kube.objects.budgets import BudgetObject
+from aliquot.kube.objects.nodes import NodeSpec
+from aliquot.kube.scheduler.preemption.preemption import GATHER_S, GIVE_UP_S, KEEP_S, REVIEW_S
+from aliquot.support.documents import convert
+from tests.helpers import gpu, npu, pod
+from tests.kube.world import World, node_object
+
+
+def fill(world, name, limits, device, **fields):
+    assert world.schedule(pod(limits, name, {"nvidia.com/use-gpuuuid": device}, **fields)) == device.partition("/")[0]
+
+
+def claim_for(world, manifest):
+    world.schedule(manifest)
+    return carry_out(world)
+
+
+def next_claim(world, wait_s):
+    return asyncio.run(world.bookings.preemption.next_claim(world.tick(wait_s + 0.01)))
+
+
+def carry_out(world):
+    """Records the next claim and has its victims start to leave. Returns their names."""
+    preemption = world.bookings.preemption
+    if (claim := next_claim(world, GATHER_S)) is None:
+        return None
+    victims = preemption.to_evict(claim)
+    world.edit(claim.pod.metadata.uid, annotations={"aliquot.io/claim": claim.annotation()})
+    for uid in victims:
+        world.edit(uid, deletion_timestamp="now")
+    claim.carried_out = True
+    world.deliver()
+    return set(victims)
+
+
+def set_budget(world, allowed, name="budget"):
+    spec, status = {"selector": {"matchLabels": {"app": "kept"}}}, {"disruptionsAllowed": allowed}
+    budget = {"metadata": {"namespace": "", "name": name}, "spec": spec, "status": status}
+    world.bookings.preemption.budgets.changed(convert(budget, BudgetObject))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_fewer_victims_would_do(seed):
+    rng, world = random.Random(seed), World(node_object("a", "nvidia"), node_object("b", "nvidia"))
+    devices, held = ["a/0", "a/1", "b/0", "b/1"], {}
+    for device in devices:
+        for name in (f"{device}-{n}" for n in range(4)):
+            held[name] = (
+                device,
+                rng.randint(2500, 4000),
+                rng.randint(5, 25),
+                rng.choice((0, 0, 1, 9)),
+                rng.random() < 0.3,
+            )
+            _, mib, cores, priority, kept = held[name]
+            fill(
+                world,
+                name,
+                gpu(mem=mib, cores=cores),
+                device,
+                priority=priority,
+                labels={"app": "kept"} if kept else {},
+            )
+    set_budget(world, allowed := rng.choice((0, 1, 2)))
+    count, mib, cores = rng.choice((1, 1, 2)), rng.randint(6500, 13000), rng.choice((0, 40, 70))
+
+    def will_do(gone):
+        def has_room(device):
+            rest = [each for name, each in held.items() if each[0] == device and name not in gone]
+            return sum(each[1] for each in rest) + mib <= 16000 and sum(each[2] for each in rest) + cores <= 100
+
+        allowed_to = all(held[name][3] < 5 for name in gone) and sum(held[name][4] for name in gone) <= allowed
+        return allowed_to and any(has_room(f"{node}/0") + has_room(f"{node}/1") >= count for node in "ab")
+
+    subsets = (gone for node in "ab" for n in range(9) for gone in combinations([k for k in held if k[0] == node], n))
+    least = min(map(len, filter(will_do, subsets)), default=None)
+    victims = claim_for(world, pod(gpu(count, mem=mib, cores=cores), "urgent", priority=5))
+    assert (victims and len(victims)) == least
+    assert victims is None or will_do(victims)
+
+
+@pytest.fixture
+def full():
+    world = World(node_object("n", "nvidia", 1))
+    for name, priority in (("lowest", 0), ("low", 1)):
+        fill(world, name, gpu(mem=8000), "n/0", priority=priority)
+    return world
+
+
+def test_the_room_is_kept_through_retries_and_failover(full):
+    assert claim_for(full, pod(gpu(mem=8000), "urgent", priority=5)) == {"lowest"}
+    for _ in range(2):
+        assert "where 1 must leave first" in full.filter(full.pods["urgent"]).refused["n"]
+        assert not carry_out(full)
+        full.restart()
+    full.delete("lowest")
+    full.deliver()
+    assert [each.name for each in full.bookings.preemption.to_wake(full.now)] == ["urgent"]
+    assert full.schedule(pod(gpu(mem=8000), "replacement")) != "n"
+
+    assert full.filter(full.pods["urgent"]).nodes == ["n"]
+    full.bookings.bind_failed("urgent")
+    assert full.filter(full.pods["replacement"]).nodes == []
+    assert full.bind(full.pods["urgent"], full.filter(full.pods["urgent"]).nodes)
+    full.deliver()
+    full.audit()
+    assert full.bookings.fleet.holdings.keys() == {"low", "urgent"}
+
+
+def test_a_higher_priority_takes_over_a_claim_and_evicts_no_more(full):
+    claim_for(full, pod(gpu(mem=8000), "urgent", priority=5))
+    assert claim_for(full, pod(gpu(mem=8000), "critical", priority=9)) == set()
+    assert [each.name for each in full.bookings.preemption.to_start_over()] == ["urgent"]
+    assert full.bookings.preemption.claims.keys() == {"critical"}
+
+
+@pytest.mark.parametrize("end", ["deleted", "cordoned", "unused"])
+def test_a_claim_that_ends_gives_its_room_back(full, end):
+    claim_for(full, pod(gpu(mem=8000), "urgent", priority=5))
+    full.delete("lowest")
+    if end == "deleted":
+        full.delete("urgent")
+    full.deliver()
+    if end == "cordoned":
+        full.bookings.node_changed(replace(full.nodes["n"], spec=NodeSpec(unschedulable=True)))
+    elif end == "unused":
+        for wait_s in (0, KEEP_S + 1):
+            full.bookings.preemption.to_wake(full.tick(wait_s))
+    assert full.bookings.fleet.holdings.keys() == {"low"}
+
+
+@pytest.mark.parametrize("fields", [{"priority": 0}, {"priority": 5, "preemptionPolicy": "Never"}])
+def test_who_may_not_evict(full, fields):
+    assert claim_for(full, pod(gpu(mem=8000), **fields)) is None
+
+
+def test_nobody_is_evicted_for_a_pod_that_still_could_not_run(full):
+    assert claim_for(full, pod(gpu(mem=17000), "too-large", priority=5)) is None
+    full.set_quota("q", {"nvidia.com/gpumem": 16000})
+    assert claim_for(full, pod(gpu(mem=8000), "over-quota", priority=5)) is None
+
+
+def test_an_eased_budget_sends_the_pod_back_to_be_scheduled():
+    world = World(node_object("n", "nvidia", 1))
+    fill(world, "kept", gpu(), "n/0", labels={"app": "kept"})
+    preemption = world.bookings.preemption
+    set_budget(world, 0)
+    assert claim_for(world, pod(gpu(), "urgent", priority=5)) is None
+    for allowed, woken in ((0, []), (1, ["urgent"])):
+        set_budget(world, allowed)
+        assert next_claim(world, REVIEW_S) is None
+        assert [each.name for each in preemption.to_start_over()] == woken
+    set_budget(world, 1, "second")
+    assert claim_for(world, pod(gpu(), "urgent", priority=5)) is None
+
+
+def test_pods_in_kube_schedulers_way_go_too_but_only_where_a_device_can_be_had(full):
+    full.schedule(pod({"cpu": 60}, "cpu-only", nodeName="n"))
+    for name, mib, victims in (("hopeless", 17000, None), ("urgent", 8000, {"cpu-only", "lowest"})):
+        full.bookings.offer(full.create(pod(gpu(mem=mib), name, priority=5)), {"n": frozenset({"cpu-only"})}, full.now)
+        assert carry_out(full) == victims
+
+
+def test_ascend_victims_free_what_the_template_lacks():
+    world = World(node_object("n", "Ascend910B2", 1, ai_cpus=3))
+    for n in range(3):  # Memory is left, but no AI CPU.
+        assert world.schedule(pod(npu("910B2", memory=1), f"small-{n}")) == "n"
+    assert len(claim_for(world, pod(npu("910B2", memory=32768), "urgent", priority=5))) == 3
+
+
+@pytest.mark.parametrize("text", ["{", "[]", '{"version": 1, "node": "n", "victims": ["low", "lowest"]}'])
+def test_a_malformed_or_unentitled_claim_evicts_nobody(full, text):
+    full.schedule(pod(gpu(mem=8000), "modest", priority=1))
+    full.edit("modest", annotations={"aliquot.io/claim": text})
+    full.restart()
+    assert (full.bookings.preemption.claims, carry_out(full)) == ({}, None)
+
+
+def test_nobody_is_evicted_for_a_pod_that_has_come_to_fit():
+    world = World(node_object("a", "nvidia", 1), node_object("b", "nvidia", 1))
+    fill(world, "low", gpu(), "a/0")
+    fill(world, "peer", gpu(), "b/0", priority=5)
+    world.delete("peer")
+    assert claim_for(world, pod(gpu(), "urgent", priority=5)) is None
+
+
+def test_claims_on_one_device_are_served_as_their_own_victims_go():
+    world = World(node_object("n", "nvidia", 1))
+    for n in range(3):
+        fill(world, f"low-{n}", gpu(mem=5000), "n/0")
+    victims = [claim_for(world, pod(gpu(mem=5000), f"urgent-{n}", priority=5)) for n in range(3)]
+    for n, (victim,) in enumerate(victims):
+        world.delete(victim)
+        world.deliver()
+        urgent = world.pods[f"urgent-{n}"]
+        assert world.bind(urgent, world.filter(urgent).nodes)
+        world.audit()
+
+
+def test_a_claim_that_gets_no_answer_holds_up_no_other_and_is_given_up(full):
+    full.schedule(pod(gpu(mem=8000), "first", priority=5))
+    next_claim(full, GATHER_S).next_try = full.now + GIVE_UP_S
+    assert "low" in claim_for(full, pod(gpu(mem=8000), "second", priority=5))
+    assert next_claim(full, GIVE_UP_S) is None
+    assert full.bookings.preemption.claims.keys() == {"second"}
+
+
+def test_a_new_leader_evicts_nobody_from_a_node_cordoned_meanwhile(full):
+    full.schedule(pod(gpu(mem=8000), "urgent", priority=5))
+    full.edit("urgent", annotations={"aliquot.io/claim": next_claim(full, GATHER_S).annotation()})
+    full.restart()
+    assert full.bookings.preemption.claims.keys() == {"urgent"}
+    full.nodes["n"] = replace(full.nodes["n"], spec=NodeSpec(unschedulable=True))
+    full.restart()
+    assert carry_out(full) is None

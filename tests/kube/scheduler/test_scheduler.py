@@ -1,0 +1,63 @@
+"""What the scheduler does when the API server's answers are ones that a real one can't be made to give on cue."""
+
+import asyncio
+import itertools
+from types import SimpleNamespace
+
+import pytest
+
+from aliquot.kube.client.api import ApiError
+from aliquot.kube.scheduler import activator, scheduler
+from aliquot.kube.scheduler.cycle import CONFIRM_S
+from tests.helpers import gpu, pod
+from tests.kube.world import World, node_object
+
+
+class Outage:
+    """Refuses 30 changes."""
+
+    def __init__(self, pod, status, readable):
+        self.pod, self.status, self.readable, self.refusals = pod, status, readable, 30
+
+    async def patch(self, *_):
+        if self.refusals:
+            self.refusals -= 1
+            raise ApiError(self.status, "no")
+        return self.pod
+
+    async def get(self, *_):
+        if not self.readable:
+            raise ApiError(self.status, "no")
+        return self.pod
+
+
+@pytest.mark.parametrize(
+    ("status", "readable", "waits"),
+    [(503, False, True), (None, False, True), (429, True, True), (403, True, False), (500, True, False)],
+)
+def test_voiding_a_bind_outlasts_an_outage_but_not_a_bar_on_one_pod(monkeypatch, status, readable, waits):
+    monkeypatch.setattr(waker, "time", SimpleNamespace(monotonic=itertools.count(1).__next__, time_ns=int))
+    sleep = asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda _: sleep(0))
+    world = World(node_object("n", "nvidia"))
+    api = Outage(world.create(pod(gpu())), status, readable)
+
+    async def run():
+        async with asyncio.TaskGroup() as tasks:
+            assert await activator.Waker(api, tasks).void_binds(api.pod.metadata) == api.pod
+            assert (api.refusals == 0) == waits
+
+    asyncio.run(run())
+    assert api.refusals == 0  # It is woken in the end either way.
+
+
+def test_a_pod_that_came_and_went_during_a_list_gives_its_slice_back():
+    world = World(node_object("n", "nvidia"))
+    began = world.tick()
+    world.bind(brief := world.create(pod(gpu())), ["n"])
+    world.bookings.pods_listed(set(), began)
+    assert world.bookings.fleet.holdings
+    (late,) = world.bookings.unconfirmed(world.tick(CONFIRM_S + 1))
+    leader = scheduler.Scheduler(Outage(brief, 404, readable=False), world.bookings, "hard", None, None)
+    asyncio.run(leader._forget_if_gone(late))
+    assert not world.bookings.fleet.holdings
