@@ -8,7 +8,7 @@ import click
 import pytest
 
 from aliquot.cli.main import main
-from aliquot.flow.resources import parse_settings
+from aliquot.flow.settings.resources import parse_settings
 from tests.docs.shell import parsed
 from tests.helpers import ALIQUOT, aliquot, eventually
 

@@ -10,14 +10,14 @@ from contextlib import closing
 
 import pytest
 
-from aliquot.flow.folder import read_trace
+from aliquot.flow.workdir.folder import read_trace
 from tests.cluster import images
 from tests.cluster.daemon import Daemon
 from tests.cluster.host_python import host_python, host_volumes
 from tests.cluster.sandbox import WORK
 from tests.flow import wheels
+from tests.flow.engine.test_faults import GATED
 from tests.flow.project import Project
-from tests.flow.test_faults import GATED
 from tests.helpers import ROOT, aliquot, eventually
 
 JOBS = "/apis/batch/v1/namespaces/default/jobs"

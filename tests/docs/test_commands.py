@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from aliquot.flow.environments.locking import own_requirements
 from tests.docs.shell import PAGES, calls, commands, parsed
 from tests.exporter import Scraper, free_port
-from tests.flow.wheels import make_wheel
+from tests.flow.environments.wheels import make_wheel
 from tests.helpers import ALIQUOT, ROOT, eventually
 from tests.lab import Lab
 

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from aliquot.flow.profiles import parse_profile
-from aliquot.flow.tables import combine, read_rows
+from aliquot.flow.output.tables import combine, read_rows
+from aliquot.flow.settings.profiles import parse_profile
 from aliquot.support.errors import InputError
 from aliquot.support.quantity import duration_s, size_mib
 

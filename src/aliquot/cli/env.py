@@ -97,7 +97,7 @@ def prepare(profile: str | None, julia_env: Path | None, upgrade: bool, activate
     """
     elsewhere = None
     if profile:
-        from aliquot.flow.commands import elsewhere_for
+        from aliquot.flow.engine.commands import elsewhere_for
 
         elsewhere = elsewhere_for(profile, Path.cwd())
     found = _prepare(julia_env, elsewhere, upgrade)

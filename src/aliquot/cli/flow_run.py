@@ -11,9 +11,9 @@ from aliquot.cli.text import print_json, printable
 from aliquot.support.errors import InputError
 
 if TYPE_CHECKING:
-    from aliquot.flow.console import Console
     from aliquot.flow.environments import Environment
-    from aliquot.flow.profiles import Profile
+    from aliquot.flow.output.console import Console
+    from aliquot.flow.settings.profiles import Profile
 
 _PREPARED = "ALIQUOT_FLOW_ENVIRONMENT"
 _STATUSES = {"succeeded": 0, "cancelled": 130, "interrupted": 143}
@@ -51,9 +51,9 @@ def run(
     """
     from contextlib import redirect_stdout
 
-    from aliquot.flow.console import Console
-    from aliquot.flow.driver import Request, run_workflow
-    from aliquot.flow.profiles import load_profile
+    from aliquot.flow.engine.driver import Request, run_workflow
+    from aliquot.flow.output.console import Console
+    from aliquot.flow.settings.profiles import load_profile
 
     if str(file) == "-h":  # As an option it would also be found inside a parameter's value.
         print(click.get_current_context().get_help())
@@ -67,7 +67,7 @@ def run(
             Request(file, workflow, words, chosen, dry_run, not no_wait), python, console
         )
     if json:
-        from aliquot.flow.values import as_json
+        from aliquot.flow.cache.values import as_json
 
         print_json(as_json({"run": info.number, "outcome": info.outcome, "tasks": +counts, "result": value}))
     elif value is not None:
@@ -87,7 +87,7 @@ def _environment(file: Path, profile: "Profile", console: "Console") -> "Environ
     """In a project, this command starts again under the project's own Python, which has what the file imports."""
     import json
 
-    from aliquot.flow.driver import current_environment, precompiler
+    from aliquot.flow.engine.driver import current_environment, precompiler
     from aliquot.flow.environments import Environment, find_project
 
     if handed := os.environ.pop(_PREPARED, None):

@@ -28,10 +28,10 @@ def status(number: int | None, json: bool) -> None:
     """
     import msgspec
 
-    from aliquot.flow.console import summary
-    from aliquot.flow.report import duration
-    from aliquot.flow.runs import ActiveJobs, find_run
-    from aliquot.flow.work import Work
+    from aliquot.flow.output.console import summary
+    from aliquot.flow.output.report import duration
+    from aliquot.flow.workdir.runs import ActiveJobs, find_run
+    from aliquot.flow.workdir.work import Work
 
     run, info = find_run(work := Work(Path.cwd()), number)
     if info.outcome == "running" and not run.is_alive():
@@ -78,10 +78,10 @@ def log(pattern: str, number: int | None, only_path: bool, output: bool, json: b
     import shutil
     from contextlib import suppress
 
-    from aliquot.flow.folder import LOG, STDERR, STDOUT
-    from aliquot.flow.report import duration, run_time_s, trace_row
-    from aliquot.flow.runs import find_run
-    from aliquot.flow.work import Work
+    from aliquot.flow.output.report import duration, run_time_s, trace_row
+    from aliquot.flow.workdir.folder import LOG, STDERR, STDOUT
+    from aliquot.flow.workdir.runs import find_run
+    from aliquot.flow.workdir.work import Work
 
     run, _ = find_run(work := Work(Path.cwd()), number)
     found = [r for r in run.tasks() if pattern in r.label or r.folder.startswith(pattern) or pattern == r.status]
@@ -120,10 +120,10 @@ def cancel() -> None:
     Example:
       aliquot flow cancel
     """
-    from aliquot.flow import commands
-    from aliquot.flow.console import Console
-    from aliquot.flow.runs import find_run
-    from aliquot.flow.work import Work
+    from aliquot.flow.engine import commands
+    from aliquot.flow.output.console import Console
+    from aliquot.flow.workdir.runs import find_run
+    from aliquot.flow.workdir.work import Work
 
     find_run(work := Work(Path.cwd()), None)
     number, orphans = commands.cancel(work, Console().say)
@@ -144,9 +144,9 @@ def clean(everything: bool, dry_run: bool, json: bool) -> None:
     Example:
       aliquot flow clean --dry-run
     """
-    from aliquot.flow import commands
-    from aliquot.flow.runs import find_run, sole_use
-    from aliquot.flow.work import Work
+    from aliquot.flow.engine import commands
+    from aliquot.flow.workdir.runs import find_run, sole_use
+    from aliquot.flow.workdir.work import Work
 
     find_run(work := Work(Path.cwd()), None)
     sizes = {}

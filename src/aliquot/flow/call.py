@@ -11,10 +11,10 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from aliquot.flow.folder import CODE, INPUTS, RETURNED, TRACE, matching, outputs_value
-from aliquot.flow.sources import Sources
+from aliquot.flow.cache.sources import Sources
+from aliquot.flow.cache.values import RESULT, dump_result, thaw
 from aliquot.flow.tasks import Task
-from aliquot.flow.values import RESULT, dump_result, thaw
+from aliquot.flow.workdir.folder import CODE, INPUTS, RETURNED, TRACE, matching, outputs_value
 from aliquot.support.errors import AliquotError
 
 

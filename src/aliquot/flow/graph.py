@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from aliquot.flow.executors import Job
-from aliquot.flow.resources import Resources
+from aliquot.flow.settings.resources import Resources
 from aliquot.flow.tasks import Handle, Task
 from aliquot.support.text import printable
 

@@ -32,7 +32,7 @@ def grid(axes: Mapping[str, Iterable[Any]] | None = None, /, **more: Iterable[An
 
 @task(name="combine_csvs", outputs="*.csv")
 def merge(parts: list[tuple[dict[str, Any], Path]]) -> None:
-    from aliquot.flow.tables import combine
+    from aliquot.flow.output.tables import combine
 
     combine(parts, Path())
 
@@ -59,6 +59,6 @@ def combine_csvs(handles: Iterable[Handle], columns: Sequence[str] | None = None
 
 def deliver(*handles: Handle | Sequence[Handle], **named: Handle) -> Path:
     """Once the run has succeeded, copies these results to a folder that records how they were made. Returns that."""
-    from aliquot.flow.deliverables import plan_delivery
+    from aliquot.flow.engine.deliverables import plan_delivery
 
     return plan_delivery(engine_for("deliver"), handles, named)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
 from aliquot.support.errors import AliquotError, InputError, located
 
 if TYPE_CHECKING:
-    from aliquot.flow.engine import Engine
+    from aliquot.flow.engine.engine import Engine
     from aliquot.flow.graph import Node
 
 running: "list[Engine]" = []  # the one that a workflow's calls go to

@@ -3,7 +3,7 @@
 from importlib import import_module
 
 from aliquot.flow.executors.base import Ended, Executor, Job, Say
-from aliquot.flow.profiles import Site
+from aliquot.flow.settings.profiles import Site
 
 __all__ = ["Ended", "Executor", "Job", "make_executor"]
 

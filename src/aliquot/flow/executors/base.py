@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from aliquot.flow.profiles import Site
-from aliquot.flow.resources import Resources
+from aliquot.flow.settings.profiles import Site
+from aliquot.flow.settings.resources import Resources
 
 Say = Callable[[str], None]  # tells the user, once for each text
 

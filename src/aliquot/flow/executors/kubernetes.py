@@ -12,9 +12,9 @@ from urllib.parse import quote
 
 from aliquot.flow.executors.base import Job, Say
 from aliquot.flow.executors.remote import BusyError, Remote, State
-from aliquot.flow.folder import LOG, WRAPPER, read_text
-from aliquot.flow.profiles import Site
-from aliquot.flow.resources import Resources
+from aliquot.flow.settings.profiles import Site
+from aliquot.flow.settings.resources import Resources
+from aliquot.flow.workdir.folder import LOG, WRAPPER, read_text
 from aliquot.kube.client.api import Api, ApiError, connect
 from aliquot.support.errors import InputError
 

@@ -15,9 +15,9 @@ from msgspec.structs import replace
 
 from aliquot.drivers.cpu_limits import usable_cpus
 from aliquot.flow.executors.base import Ended, Executor, Job, Say
-from aliquot.flow.folder import GPU_USE, LOG, WRAPPER, exit_status, read_trace
-from aliquot.flow.profiles import Site
-from aliquot.flow.resources import Resources
+from aliquot.flow.settings.profiles import Site
+from aliquot.flow.settings.resources import Resources
+from aliquot.flow.workdir.folder import GPU_USE, LOG, WRAPPER, exit_status, read_trace
 from aliquot.model.use import TASK_PREFIX
 from aliquot.support.errors import AliquotError
 from aliquot.support.text import printable

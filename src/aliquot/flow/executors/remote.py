@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from aliquot.flow.executors.base import Ended, Executor, Job, Say
-from aliquot.flow.folder import EXIT, exit_status
-from aliquot.flow.profiles import Site
+from aliquot.flow.settings.profiles import Site
+from aliquot.flow.workdir.folder import EXIT, exit_status
 from aliquot.support.errors import AliquotError
 
 _FOLDERS_PER_S = 200  # to spare a shared file system

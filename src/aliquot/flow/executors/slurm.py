@@ -15,9 +15,9 @@ from msgspec.structs import replace
 
 from aliquot.flow.executors.base import Job, Say
 from aliquot.flow.executors.remote import BusyError, Remote, State
-from aliquot.flow.folder import LOG, WRAPPER, read_text
-from aliquot.flow.profiles import Site
-from aliquot.flow.resources import Resources
+from aliquot.flow.settings.profiles import Site
+from aliquot.flow.settings.resources import Resources
+from aliquot.flow.workdir.folder import LOG, WRAPPER, read_text
 from aliquot.support.errors import AliquotError, InputError
 
 _TICKET = ".command.slurm"  # its job's name and array index, written before it is submitted

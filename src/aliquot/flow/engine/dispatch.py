@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 from aliquot.flow.executors import Ended, Executor, Job, make_executor
 from aliquot.flow.executors.base import Say
-from aliquot.flow.profiles import Site
-from aliquot.flow.runs import ActiveJob, ActiveJobs
-from aliquot.flow.work import Work
+from aliquot.flow.settings.profiles import Site
+from aliquot.flow.workdir.runs import ActiveJob, ActiveJobs
+from aliquot.flow.workdir.work import Work
 
 
 @contextmanager

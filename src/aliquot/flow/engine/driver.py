@@ -15,20 +15,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aliquot.flow import tasks
-from aliquot.flow.commands import Elsewhere, elsewhere_for
-from aliquot.flow.console import Console, summary
-from aliquot.flow.dispatch import Dispatcher, uninterrupted
-from aliquot.flow.engine import Engine, Stopped
+from aliquot.flow.cache.sources import Sources
+from aliquot.flow.engine.commands import Elsewhere, elsewhere_for
+from aliquot.flow.engine.dispatch import Dispatcher, uninterrupted
+from aliquot.flow.engine.engine import Engine, Stopped
+from aliquot.flow.engine.staging import Stage
 from aliquot.flow.environments import Environment, find_project
 from aliquot.flow.graph import Status
-from aliquot.flow.parameters import parse_parameters, split_words
-from aliquot.flow.profiles import Profile
-from aliquot.flow.report import duration, write_reports
-from aliquot.flow.runs import Run, RunInfo, all_runs, sole_use
-from aliquot.flow.sources import Sources
-from aliquot.flow.staging import Stage
+from aliquot.flow.output.console import Console, summary
+from aliquot.flow.output.report import duration, write_reports
+from aliquot.flow.settings.parameters import parse_parameters, split_words
+from aliquot.flow.settings.profiles import Profile
 from aliquot.flow.tasks import Task, TaskError, Workflow
-from aliquot.flow.work import Work
+from aliquot.flow.workdir.runs import Run, RunInfo, all_runs, sole_use
+from aliquot.flow.workdir.work import Work
 from aliquot.support.errors import AliquotError, InputError, suggestion
 from aliquot.support.text import printable
 
@@ -78,7 +78,7 @@ def _users_code(file: Path) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        ours = (str(Path(__file__).parents[1]) + "/", "<")
+        ours = (str(Path(__file__).parents[2]) + "/", "<")
         frames = [
             f
             for f in traceback.extract_tb(error.__traceback__)

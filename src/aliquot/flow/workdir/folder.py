@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from aliquot.flow.cache.values import RESULT, dump_result
 from aliquot.flow.tasks import Task
-from aliquot.flow.values import RESULT, dump_result
 from aliquot.model.use import JobUse, Use
 
 WRAPPER, SCRIPT, STDOUT, STDERR, LOG = (f".command.{suffix}" for suffix in ("run", "sh", "out", "err", "log"))

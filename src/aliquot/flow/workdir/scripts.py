@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from shlex import join, quote
 from typing import Any
 
-from aliquot.flow.folder import EXIT, SCRIPT, STDERR, STDOUT, TRACE, WRAPPER
-from aliquot.flow.resources import Resources, is_variable_name
+from aliquot.flow.settings.resources import Resources, is_variable_name
+from aliquot.flow.workdir.folder import EXIT, SCRIPT, STDERR, STDOUT, TRACE, WRAPPER
 from aliquot.support.errors import InputError
 
 _THREADS = (

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from aliquot.flow.resources import Resources, Settings, combine, parse_settings
+from aliquot.flow.settings.resources import Resources, Settings, combine, parse_settings
 from aliquot.support.errors import InputError, located, suggestion
 from aliquot.support.quantity import duration_s, size_mib
 

@@ -12,11 +12,11 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from aliquot.flow.folder import write_bytes
 from aliquot.flow.graph import Status
-from aliquot.flow.profiles import Site
-from aliquot.flow.resources import Resources
-from aliquot.flow.work import Work
+from aliquot.flow.settings.profiles import Site
+from aliquot.flow.settings.resources import Resources
+from aliquot.flow.workdir.folder import write_bytes
+from aliquot.flow.workdir.work import Work
 from aliquot.model.use import Use
 from aliquot.support.atomic import write_atomically
 from aliquot.support.errors import AliquotError, InputError

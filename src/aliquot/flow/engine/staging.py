@@ -10,18 +10,18 @@ from pathlib import Path
 from shlex import join
 from typing import Any
 
-from aliquot.flow import scripts
-from aliquot.flow.code import Code
+from aliquot.flow.cache.code import Code
+from aliquot.flow.cache.files import Files
+from aliquot.flow.cache.sources import Sources
+from aliquot.flow.cache.values import PROTOCOL, Reference, fingerprint, freeze, thaw
 from aliquot.flow.environments import Environment
-from aliquot.flow.files import Files
-from aliquot.flow.folder import CODE, INPUT_TIMES, INPUTS, SCRIPT, WRAPPER, read_text, write_bytes
 from aliquot.flow.graph import Node
-from aliquot.flow.profiles import Profile
-from aliquot.flow.resources import Resources, parse_settings
-from aliquot.flow.sources import Sources
+from aliquot.flow.settings.profiles import Profile
+from aliquot.flow.settings.resources import Resources, parse_settings
 from aliquot.flow.tasks import Handle, Task
-from aliquot.flow.values import PROTOCOL, Reference, fingerprint, freeze, thaw
-from aliquot.flow.work import WORK_VERSION, Work
+from aliquot.flow.workdir import scripts
+from aliquot.flow.workdir.folder import CODE, INPUT_TIMES, INPUTS, SCRIPT, WRAPPER, read_text, write_bytes
+from aliquot.flow.workdir.work import WORK_VERSION, Work
 from aliquot.support.atomic import write_atomically
 from aliquot.support.errors import InputError
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from aliquot.flow.work import WORK_NAME
+from aliquot.flow.workdir.work import WORK_NAME
 from aliquot.support.atomic import write_atomically
 from aliquot.support.errors import InputError
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from aliquot.flow.folder import LOG, STDERR, STDOUT, WRAPPER, log_tail
 from aliquot.flow.graph import Node, Status
+from aliquot.flow.workdir.folder import LOG, STDERR, STDOUT, WRAPPER, log_tail
 from aliquot.support.text import printable
 
 if TYPE_CHECKING:

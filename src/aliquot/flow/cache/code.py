@@ -16,9 +16,9 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from aliquot.flow.sources import Module, Sources
+from aliquot.flow.cache.sources import Module, Sources
+from aliquot.flow.cache.values import fingerprint
 from aliquot.flow.tasks import Task, TaskOptions, task
-from aliquot.flow.values import fingerprint
 
 Chain = tuple[str, ...]  # such as helpers.solve
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 SOURCES_VERSION = 1
 _LIBRARIES = (
     *(sysconfig.get_path(name) + "/" for name in ("stdlib", "platstdlib")),
-    os.path.dirname(os.path.dirname(__file__)) + "/",
+    os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/",
 )
 
 

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from html import escape
 from pathlib import Path
 
-from aliquot.flow.console import summary
-from aliquot.flow.runs import RunInfo, TaskRecord
+from aliquot.flow.output.console import summary
+from aliquot.flow.workdir.runs import RunInfo, TaskRecord
 from aliquot.model.use import Use
 from aliquot.support.markup import page_top, table_row
 

@@ -6,16 +6,16 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from aliquot.flow.console import Console
-from aliquot.flow.dispatch import Dispatcher
+from aliquot.flow.cache.values import freeze, thaw
+from aliquot.flow.engine.dispatch import Dispatcher
+from aliquot.flow.engine.staging import Stage
 from aliquot.flow.executors import Job
-from aliquot.flow.folder import EXIT, Trace, Verdict, exit_status, judge, read_gpu_use, read_trace
 from aliquot.flow.graph import GOOD, Node, Status
-from aliquot.flow.runs import Run, RunInfo, TaskRecord
-from aliquot.flow.staging import Stage
+from aliquot.flow.output.console import Console
 from aliquot.flow.tasks import Handle, Task, TaskError
-from aliquot.flow.values import freeze, thaw
-from aliquot.flow.work import Work
+from aliquot.flow.workdir.folder import EXIT, Trace, Verdict, exit_status, judge, read_gpu_use, read_trace
+from aliquot.flow.workdir.runs import Run, RunInfo, TaskRecord
+from aliquot.flow.workdir.work import Work
 from aliquot.support.errors import located
 from aliquot.support.text import printable
 

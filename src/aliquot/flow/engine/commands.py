@@ -8,14 +8,14 @@ from contextlib import closing, suppress
 from pathlib import Path
 from shlex import join
 
-from aliquot.flow import scripts
-from aliquot.flow.console import Console
-from aliquot.flow.dispatch import Dispatcher
+from aliquot.flow.engine.dispatch import Dispatcher
 from aliquot.flow.executors import Job
-from aliquot.flow.folder import CODE, LOG, SCRIPT, STDERR, WRAPPER, exit_status, log_tail
-from aliquot.flow.profiles import Profile, Site, load_profile
-from aliquot.flow.runs import ActiveJobs, Run, all_runs, sole_use
-from aliquot.flow.work import Work
+from aliquot.flow.output.console import Console
+from aliquot.flow.settings.profiles import Profile, Site, load_profile
+from aliquot.flow.workdir import scripts
+from aliquot.flow.workdir.folder import CODE, LOG, SCRIPT, STDERR, WRAPPER, exit_status, log_tail
+from aliquot.flow.workdir.runs import ActiveJobs, Run, all_runs, sole_use
+from aliquot.flow.workdir.work import Work
 from aliquot.support.errors import AliquotError
 
 Elsewhere = Callable[[str, Sequence[str], Mapping[str, str]], None]

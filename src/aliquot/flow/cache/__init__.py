@@ -1,0 +1,1 @@
+"""The digests that make up a task's hash."""

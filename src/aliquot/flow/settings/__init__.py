@@ -1,0 +1,1 @@
+"""How a workflow and its tasks are run."""

@@ -1,0 +1,1 @@
+"""The work folder, and what runs and tasks keep in it."""
