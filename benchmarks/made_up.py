@@ -13,7 +13,7 @@ from aliquot.kube.objects.injection import grant_annotations
 from aliquot.kube.webhook.mutation import mutate_pod
 from aliquot.model.device import INVENTORY_ANNOTATION, encode_inventory
 from aliquot.model.grant import Grant
-from aliquot.placement.fleet import Fleet, Holding, Node, NodeState
+from aliquot.placement.fleet import Allocation, Fleet, Node, NodeState
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader, host_requests
 from aliquot.support.documents import convert
@@ -117,7 +117,7 @@ class MadeUp:
         return pods + [self._bound(self.draw.choice(self.without), state, ()) for _ in range(in_all - len(pods))]
 
     def _bound(self, of, state, grants):
-        state.add(Holding(state.node.name, grants, *of.host))
+        state.add(Allocation(state.node.name, grants, *of.host))
         return bound(self.pod(of), state.node.name, grants)
 
     def stored(self, manifest):

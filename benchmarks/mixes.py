@@ -6,7 +6,7 @@ from statistics import fmean
 
 from aliquot.config.config import Config
 from aliquot.model.device import NVIDIA
-from aliquot.model.request import Claim, Demand, Request
+from aliquot.model.request import ContainerRequest, JobRequest, Request
 from aliquot.placement.fleet import Fleet, Node
 from aliquot.placement.placer import Placer
 
@@ -28,7 +28,7 @@ class Cluster:
     def offer(self, request):
         """Its owner, if it was placed."""
         self.offered += 1
-        owner, demand = str(self.offered), Demand((Claim("main", request),))
+        owner, demand = str(self.offered), JobRequest((ContainerRequest("main", request),))
         self.placer.learn(owner, demand)
         if holding := self.placer.place(demand):
             self.fleet.hold(owner, holding)

@@ -10,7 +10,7 @@ from collections import defaultdict
 import msgspec
 
 from aliquot.kube.objects.nodes import NodeObject
-from aliquot.kube.scheduler.cycle import Bookings
+from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.kube.scheduler.extender import Candidates, filter_reply
 from aliquot.kube.server.bodies import decode_body
 from aliquot.placement.policy import policy_named
@@ -40,7 +40,7 @@ class Cluster:
         self.too_large = [workload(made_up.draw, "large", limits) for limits in sizes]
 
     def start(self):
-        self.bookings = Bookings(READER, policy_named(None))
+        self.bookings = SchedulingCycle(READER, policy_named(None))
         for node in self.nodes:
             self.bookings.node_changed(msgspec.json.decode(node, type=NodeObject))
         for pod in self.pods:

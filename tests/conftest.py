@@ -7,7 +7,7 @@ from tests.flow.project import Project
 from tests.lab import Lab
 
 # These go first, or one core would be left to finish them alone.
-SLOW = ("limiter/", "flow/test_environments.py", "kernels/", "host/", "flow/", "monitor/", "docs/", "cli/")
+SLOW = ("limiter/", "flow/environments/", "kernels/", "host/", "flow/", "monitor/", "docs/", "cli/")
 
 
 def pytest_collection_modifyitems(items):

@@ -10,7 +10,7 @@ from aliquot.config.config import Config
 from aliquot.kube.objects.injection import grant_annotations
 from aliquot.kube.objects.nodes import NodeObject
 from aliquot.kube.objects.quotas import QuotaObject
-from aliquot.kube.scheduler.cycle import Bookings
+from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.kube.webhook.mutation import mutate_pod
 from aliquot.model.device import INVENTORY_ANNOTATION, encode_inventory
 from aliquot.placement.policy import POLICIES
@@ -64,7 +64,7 @@ class World:
         self.restart()
 
     def restart(self):
-        self.bookings = Bookings(READER, self.policy)
+        self.bookings = SchedulingCycle(READER, self.policy)
         for node in self.nodes.values():
             self.bookings.node_changed(node)
         for quota in self.quotas.values():

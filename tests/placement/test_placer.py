@@ -7,14 +7,14 @@ import pytest
 from msgspec.structs import replace
 
 from aliquot.config.config import Config
-from aliquot.model.request import Claim, Demand, Preferences, Request, Selector
+from aliquot.model.request import ContainerRequest, JobRequest, Preferences, Request, Selector
 from aliquot.placement import table
 from aliquot.placement.fleet import Fleet, Node
 from aliquot.placement.mix import WINDOW, Mix
 from aliquot.placement.placer import Placer
 from aliquot.placement.policy import POLICIES
 from aliquot.placement.prices import Grid, worth
-from aliquot.placement.reasons import Shortfall
+from aliquot.placement.reasons import NodeFitFailure
 from aliquot.placement.search import Fit, fit
 from tests.helpers import container, gpu, npu, pod
 from tests.kube.world import World, node_object
@@ -54,8 +54,8 @@ def random_demand(rng):
     ids = frozenset(f"n{n}/{n % 2}" for n in range(0, 20, 3))
     selector = rng.choice((*[Selector()] * 6, Selector(("t4",)), Selector(ids=ids), Selector(one_numa_node=True)))
     roles = rng.choice((["app"], ["app"], ["app"], ["init", "app"], ["sidecar", "app"], []))
-    return Demand(
-        tuple(Claim(str(n), request(), role) for n, role in enumerate(roles)),
+    return JobRequest(
+        tuple(ContainerRequest(str(n), request(), role) for n, role in enumerate(roles)),
         Preferences({"nvidia": selector}, idle_only=rng.random() < 0.1),
         rng.choice((0, 500, 3000)),
         rng.choice((0, 8)),
@@ -76,7 +76,7 @@ def test_a_job_is_placed_exactly_when_an_offered_node_has_room(policy, seed, mon
         if not demand.claims:
             offered = [name for name in offered if name in fleet.nodes and fleet.nodes[name].node.devices]
         results = {name: fit(fleet.state(name), demand, placer.policy) for name in offered}
-        assert placer.shortfalls(demand, offered) == {n: r for n, r in results.items() if isinstance(r, Shortfall)}
+        assert placer.shortfalls(demand, offered) == {n: r for n, r in results.items() if isinstance(r, NodeFitFailure)}
         if demand.claims:
             assert placer.fitting(demand, offered) == [n for n, r in results.items() if isinstance(r, Fit)]
         cohesions = [result.cohesion for result in results.values() if isinstance(result, Fit)]
@@ -135,7 +135,7 @@ def test_a_pods_own_policy_wins():
 
 
 def test_the_mix_counts_a_retry_once_and_forgets_the_old():
-    mix, (old, new) = Mix(), (Demand((Claim("", Request("nvidia", memory_mib=mib)),)) for mib in (1, 2))
+    mix, (old, new) = Mix(), (JobRequest((ContainerRequest("", Request("nvidia", memory_mib=mib)),)) for mib in (1, 2))
     for _ in range(3):
         mix.learn("retried", old)
     assert len(mix.take()) == 1

@@ -3,7 +3,7 @@
 import pytest
 
 from aliquot.config.config import Config
-from aliquot.model.request import Claim, Demand, Request
+from aliquot.model.request import ContainerRequest, JobRequest, Request
 from aliquot.placement.fleet import Fleet, Node
 from aliquot.placement.mix import Mix
 from aliquot.placement.placer import Placer
@@ -11,7 +11,7 @@ from aliquot.placement.policy import POLICIES
 
 
 def demand(percent):
-    return Demand((Claim("main", Request("nvidia", 1, percent, cores=0)),))
+    return JobRequest((ContainerRequest("main", Request("nvidia", 1, percent, cores=0)),))
 
 
 @pytest.mark.parametrize(("leaves", "expected"), [(lambda n: False, 0), (lambda n: n % 2, 0.5), (lambda n: True, 1)])

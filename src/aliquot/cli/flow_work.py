@@ -31,9 +31,9 @@ def status(number: int | None, json: bool) -> None:
     from aliquot.flow.output.console import summary
     from aliquot.flow.output.report import duration
     from aliquot.flow.workdir.runs import ActiveJobs, find_run
-    from aliquot.flow.workdir.work import Work
+    from aliquot.flow.workdir.work import WorkDir
 
-    run, info = find_run(work := Work(Path.cwd()), number)
+    run, info = find_run(work := WorkDir(Path.cwd()), number)
     if info.outcome == "running" and not run.is_alive():
         info = run.info() or info  # It may have ended a moment ago.
         info.outcome = "interrupted" if info.outcome == "running" else info.outcome
@@ -81,9 +81,9 @@ def log(pattern: str, number: int | None, only_path: bool, output: bool, json: b
     from aliquot.flow.output.report import duration, run_time_s, trace_row
     from aliquot.flow.workdir.folder import LOG, STDERR, STDOUT
     from aliquot.flow.workdir.runs import find_run
-    from aliquot.flow.workdir.work import Work
+    from aliquot.flow.workdir.work import WorkDir
 
-    run, _ = find_run(work := Work(Path.cwd()), number)
+    run, _ = find_run(work := WorkDir(Path.cwd()), number)
     found = [r for r in run.tasks() if pattern in r.label or r.folder.startswith(pattern) or pattern == r.status]
     if only_path or output:
         found = [record for record in found if record.folder]
@@ -123,9 +123,9 @@ def cancel() -> None:
     from aliquot.flow.engine import commands
     from aliquot.flow.output.console import Console
     from aliquot.flow.workdir.runs import find_run
-    from aliquot.flow.workdir.work import Work
+    from aliquot.flow.workdir.work import WorkDir
 
-    find_run(work := Work(Path.cwd()), None)
+    find_run(work := WorkDir(Path.cwd()), None)
     number, orphans = commands.cancel(work, Console().say)
     said = [f"Run {number} is cancelled."] * bool(number) + [
         f"Jobs that had no driver and are cancelled: {orphans}."
@@ -146,9 +146,9 @@ def clean(everything: bool, dry_run: bool, json: bool) -> None:
     """
     from aliquot.flow.engine import commands
     from aliquot.flow.workdir.runs import find_run, sole_use
-    from aliquot.flow.workdir.work import Work
+    from aliquot.flow.workdir.work import WorkDir
 
-    find_run(work := Work(Path.cwd()), None)
+    find_run(work := WorkDir(Path.cwd()), None)
     sizes = {}
     try:
         with sole_use(work, None):

@@ -69,7 +69,7 @@ def command(
     from aliquot.kube.scheduler.metrics import metrics_app
     from aliquot.kube.scheduler.replica import Replica
     from aliquot.kube.server.serving import Address, listening
-    from aliquot.kube.webhook.certificates import Files, Keeper
+    from aliquot.kube.webhook.certificates import CertificateRotator, Files
     from aliquot.kube.webhook.webhook import webhook_app
     from aliquot.model.hami_metrics import hami_names
     from aliquot.podspec.pod_requests import PodReader
@@ -84,12 +84,12 @@ def command(
         probed = Address.parse(metrics_address) if metrics_address else None
     if (hami := hami_names(hami_metrics, hami_legacy_metrics)) and not probed:
         raise InputError("HAMi's metrics need a port. Add --metrics-address :9395.")
-    source: Files | Keeper
+    source: Files | CertificateRotator
     if tls_cert and tls_key and not tls_secret:
         source = Files(tls_cert, tls_key)
     elif tls_secret and not (tls_cert or tls_key):
         with located("--tls-secret"):
-            source = Keeper(tls_secret)
+            source = CertificateRotator(tls_secret)
     else:
         raise InputError("the webhook needs one certificate. Give --tls-cert and --tls-key, or else --tls-secret.")
 

@@ -14,7 +14,7 @@ GOOD = ("cached", "completed")
 
 
 @dataclass(eq=False, slots=True)
-class Node:
+class TaskCall:
     number: int
     task: Task
     resources: Resources
@@ -24,7 +24,7 @@ class Node:
     digest: str  # of the call, without what its input files hold and its handles give
     status: Status = "waiting"
     unmet: int = 0
-    followers: list["Node"] = field(default_factory=list)
+    followers: list["TaskCall"] = field(default_factory=list)
     inputs: dict[Path, str] = field(default_factory=dict)
     files: set[str] = field(default_factory=set)  # in its folder, that handles name
     key: str = ""

@@ -15,7 +15,7 @@ from aliquot.support.errors import AliquotError, InputError, located
 
 if TYPE_CHECKING:
     from aliquot.flow.engine.engine import Engine
-    from aliquot.flow.graph import Node
+    from aliquot.flow.graph import TaskCall
 
 running: "list[Engine]" = []  # the one that a workflow's calls go to
 Names = str | Sequence[str]
@@ -35,7 +35,7 @@ def engine_for(what: str) -> "Engine":
 class Handle:
     """A task's result. Passing it to another task, even inside a list or a dict, makes that one wait for it."""
 
-    node: "Node"
+    node: "TaskCall"
     steps: tuple[tuple[str, Any], ...] = ()
 
     def __getitem__(self, key: Any) -> "Handle":

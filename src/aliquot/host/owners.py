@@ -5,7 +5,7 @@ from collections.abc import Collection
 from aliquot.drivers import procfs
 from aliquot.host.job_folder import JobFolder
 from aliquot.host.ledger import LedgerReader
-from aliquot.model.holding import Claims, Holding, Owner
+from aliquot.model.holding import Holding, Owner, OwnerReport
 
 
 class RunJobs:
@@ -13,10 +13,10 @@ class RunJobs:
         self._ledger = LedgerReader()
         self._keepers: dict[Owner, int] = {}
 
-    def claims(self, pids: Collection[int]) -> Claims:
+    def claims(self, pids: Collection[int]) -> OwnerReport:
         jobs = self._ledger.started()
         if jobs is None:
-            return Claims([], {})
+            return OwnerReport([], {})
         holdings: list[Holding] = []
         roots: dict[int | None, Owner] = {}
         folders: list[tuple[JobFolder, Owner]] = []
@@ -36,7 +36,7 @@ class RunJobs:
         self._keepers = keepers
         roots |= {pid: owner for owner, pid in keepers.items()}
         found = {pid: roots[root] for pid in pids if (root := _nearest(pid, roots))}
-        return Claims(holdings, found, problems={"ledger": None}, leaders=keepers)
+        return OwnerReport(holdings, found, problems={"ledger": None}, leaders=keepers)
 
 
 def _nearest(pid: int | None, roots: Collection[int | None]) -> int | None:

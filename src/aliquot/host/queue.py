@@ -6,10 +6,10 @@ from aliquot.config.config import Config
 from aliquot.host.ledger import Job
 from aliquot.model.device import Device
 from aliquot.model.grant import Grant, Slice
-from aliquot.model.request import Claim, Demand, Preferences, Request, Selector
-from aliquot.placement.fleet import Fleet, Holding, Node, NodeState
+from aliquot.model.request import ContainerRequest, JobRequest, Preferences, Request, Selector
+from aliquot.placement.fleet import Allocation, Fleet, Node, NodeState
 from aliquot.placement.policy import POLICIES
-from aliquot.placement.reasons import Misfit, describe_misfit
+from aliquot.placement.reasons import DeviceFitFailure, describe_misfit
 from aliquot.placement.search import Fit, fit
 
 _POLICY = POLICIES["binpack"]  # which keeps whole devices free for those who need one
@@ -28,8 +28,10 @@ def machine_state(devices: tuple[Device, ...], taken: Sequence[Slice] = ()) -> N
     return state
 
 
-def slices_for(state: NodeState, request: Request, candidates: frozenset[str]) -> tuple[Slice, ...] | Misfit:
-    demand = Demand((Claim("", request),), Preferences({request.kind: Selector(ids=candidates or frozenset({""}))}))
+def slices_for(state: NodeState, request: Request, candidates: frozenset[str]) -> tuple[Slice, ...] | DeviceFitFailure:
+    demand = JobRequest(
+        (ContainerRequest("", request),), Preferences({request.kind: Selector(ids=candidates or frozenset({""}))})
+    )
     result = fit(state, demand, _POLICY)
     return result.holding.grants[0].slices if isinstance(result, Fit) else result.misfit
 
@@ -44,16 +46,16 @@ def decide(job: Job, jobs: Sequence[Job], without_jobs: NodeState) -> tuple[Slic
     earmarked: set[str] = set()
     ahead = [other for other in jobs if other.started_at is None and (other.turn, other.id) < (job.turn, job.id)]
     as_it_is = slices_for(state, job.request, job.candidates)
-    if isinstance(as_it_is, Misfit):
+    if isinstance(as_it_is, DeviceFitFailure):
         return describe_misfit(as_it_is)
     for other in sorted(ahead, key=lambda other: (other.turn, other.id)):
         result = slices_for(state, other.request, other.candidates - earmarked)
-        if isinstance(result, Misfit):
+        if isinstance(result, DeviceFitFailure):
             earmarked |= _earmark(other, other.candidates - earmarked, state, without_jobs)
         else:
             state.add(_holding(result))
     result = slices_for(state, job.request, job.candidates - earmarked)
-    if isinstance(result, Misfit):
+    if isinstance(result, DeviceFitFailure):
         return f"{len(ahead)} job{' is' if len(ahead) == 1 else 's are'} ahead of it in the queue"
     return result
 
@@ -66,10 +68,10 @@ def _earmark(job: Job, allowed: frozenset[str], state: NodeState, without_jobs: 
     ids = [device.id for _, device in by_use if device.id in allowed]
     for count in range(1, len(ids) + 1):
         result = slices_for(without_jobs, job.request, frozenset(ids[:count]))
-        if not isinstance(result, Misfit):
+        if not isinstance(result, DeviceFitFailure):
             return frozenset(piece.id for piece in result)
     return frozenset()
 
 
-def _holding(slices: Sequence[Slice]) -> Holding:
-    return Holding("", (Grant("", "app", tuple(slices)),))
+def _holding(slices: Sequence[Slice]) -> Allocation:
+    return Allocation("", (Grant("", "app", tuple(slices)),))

@@ -27,7 +27,7 @@ from aliquot.model.device import NVIDIA, Device
 from aliquot.model.grant import Slice
 from aliquot.model.request import Request
 from aliquot.model.use import USE_VERSION, JobUse
-from aliquot.placement.reasons import Misfit, Reason, describe_misfit, describe_request
+from aliquot.placement.reasons import DeviceFitFailure, Reason, describe_misfit, describe_request
 from aliquot.support.errors import AliquotError, InputError
 from aliquot.support.native import GRANT_FILE, POD_LIMITER_DIR
 from aliquot.support.text import printable
@@ -118,7 +118,7 @@ def _request(ask: Ask, machine: Machine, say: Callable[[str], None]) -> tuple[Re
         request = Request(kind, count, ask.memory_mib, cores=ask.cores or 0)
 
     misfit = slices_for(machine_state(tuple(devices)), request, frozenset(device.id for device in devices))
-    if isinstance(misfit, Misfit):
+    if isinstance(misfit, DeviceFitFailure):
         largest = max(device.memory_mib for device in devices)
         why = (
             f"the largest has {largest} MiB"

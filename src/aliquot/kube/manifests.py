@@ -252,8 +252,10 @@ def _variable_policy(namespace: str) -> list[Json]:
             },
             {
                 # NVIDIA's runtime takes that for an old CUDA image. It only arises while the webhook is down.
-                "expression": f"variables.containers.all(c, !{sets('CUDA_VERSION')} || {sets(injection.NVIDIA_DEVICES)})",
-                "message": f"CUDA_VERSION asks for every GPU unless {injection.NVIDIA_DEVICES} is set. Set that to void",
+                "expression": "variables.containers.all(c, "
+                f"!{sets('CUDA_VERSION')} || {sets(injection.NVIDIA_DEVICES)})",
+                "message": f"CUDA_VERSION asks for every GPU unless {injection.NVIDIA_DEVICES} is set. "
+                "Set that to void",
             },
         ],
     }

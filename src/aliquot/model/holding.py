@@ -40,7 +40,7 @@ class PodDetails(Struct, frozen=True):
     labels: dict[str, str]
 
 
-class Claims(NamedTuple):
+class OwnerReport(NamedTuple):
     holdings: list[Holding]
     pids: dict[int, Owner]  # of the processes asked about, those that are this source's
     details: dict[Owner, PodDetails] = {}

@@ -28,7 +28,7 @@ class Request(Struct, frozen=True):
         return max(1, device.memory_mib * self.memory_percent // 100)
 
 
-class Claim(Struct, frozen=True):
+class ContainerRequest(Struct, frozen=True):
     """One container's request."""
 
     container: str
@@ -73,7 +73,7 @@ class Preferences(Struct, frozen=True):
         return any(selector.ids or selector.not_ids for selector in self.selectors.values())
 
 
-class Allowance(Struct, frozen=True):
+class QuotaRemaining(Struct, frozen=True):
     """What is left of one quota."""
 
     quota: str
@@ -83,11 +83,11 @@ class Allowance(Struct, frozen=True):
     left: int
 
 
-class Demand(Struct, frozen=True):
+class JobRequest(Struct, frozen=True):
     """All that one job needs on one node. Claims are in the order that their containers start."""
 
-    claims: tuple[Claim, ...]
+    claims: tuple[ContainerRequest, ...]
     preferences: Preferences = Preferences()
     cpu_milli: int = 0
     host_memory_bytes: int = 0
-    allowances: tuple[Allowance, ...] = ()
+    allowances: tuple[QuotaRemaining, ...] = ()

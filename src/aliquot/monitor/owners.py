@@ -5,14 +5,14 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from aliquot.model.holding import Claims, Holding, Owner, PodDetails
+from aliquot.model.holding import Holding, Owner, OwnerReport, PodDetails
 from aliquot.monitor.collector import Problems
 from aliquot.monitor.workers import Worker
 from aliquot.support.errors import AliquotError
 
 
 class OwnerSource(Protocol):
-    def claims(self, pids: Collection[int]) -> Claims: ...
+    def claims(self, pids: Collection[int]) -> OwnerReport: ...
 
 
 class Ownership(NamedTuple):

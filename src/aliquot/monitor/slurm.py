@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from aliquot.drivers import procfs
-from aliquot.model.holding import Claims, Holding, Owner
+from aliquot.model.holding import Holding, Owner, OwnerReport
 from aliquot.support.documents import decode_text
 
 _CGROUP = re.compile(rb"slurm.*?/job_(\d+)")
@@ -20,7 +20,7 @@ class SlurmJobs:
         self._mapping_dir = mapping_dir
         self._users: dict[str, str] = {}
 
-    def claims(self, pids: Collection[int]) -> Claims:
+    def claims(self, pids: Collection[int]) -> OwnerReport:
         jobs = {pid: job for pid in pids if (job := _job_of(pid))}
         problems: dict[str, str | None] = {}
         listed: list[tuple[str, list[str]]] = []
@@ -37,7 +37,7 @@ class SlurmJobs:
         self._users = users
         owners = {job: Owner(user=user, job_id=job, slurm=True) for job, user in users.items()}
         holdings = [Holding(owners[job], device, whole=len(on) == 1) for device, on in listed for job in on]
-        return Claims(holdings, {pid: owners[job] for pid, job in jobs.items()}, problems=problems)
+        return OwnerReport(holdings, {pid: owners[job] for pid, job in jobs.items()}, problems=problems)
 
 
 def _job_of(pid: int) -> str | None:

@@ -10,7 +10,7 @@ from aliquot.model.request import Preferences, Request
 from aliquot.model.usage import Usage
 from aliquot.placement.fleet import NodeState
 from aliquot.placement.policy import Policy
-from aliquot.placement.reasons import Misfit, Reason
+from aliquot.placement.reasons import DeviceFitFailure, Reason
 from aliquot.vendors.ascend.rings import can_link
 from aliquot.vendors.ascend.templates import cards_in_other_mode
 from aliquot.vendors.base import FitRule
@@ -30,7 +30,7 @@ class Chooser:
 
     def choices(
         self, request: Request, used: Sequence[Usage], favoured: frozenset[int] = frozenset()
-    ) -> Iterator[Choice] | Misfit:
+    ) -> Iterator[Choice] | DeviceFitFailure:
         """At least one choice, or why there is none. Devices at `favoured` positions go first."""
         selector = self._preferences.selector(request.kind)
         rule, cordoned = self._state.rules[request.kind], self._state.node.cordoned
@@ -42,10 +42,12 @@ class Chooser:
         if request.kind != NVIDIA and (cards := cards_in_other_mode(self._devices, used, request)):
             for at, misfit in verdicts.items():
                 if misfit is None and self._devices[at].duo_card in cards:
-                    verdicts[at] = Misfit(Reason.CardModeConflict)
+                    verdicts[at] = DeviceFitFailure(Reason.CardModeConflict)
         fitting = [at for at, misfit in verdicts.items() if misfit is None]
         if not fitting:
-            return max((misfit for misfit in verdicts.values() if misfit), default=Misfit(Reason.NoSuchDevice))
+            return max(
+                (misfit for misfit in verdicts.values() if misfit), default=DeviceFitFailure(Reason.NoSuchDevice)
+            )
 
         size = 1 if request.template else rule.module_size
         ranked = self._ranked(fitting, request, used, favoured)
@@ -54,20 +56,20 @@ class Chooser:
         modules = [tuple(m) for m in _grouped(ranked, lambda at: self._devices[at].index // size) if len(m) == size]
         wanted = request.count // size
         if len(modules) < wanted:
-            return Misfit(Reason.NodeInsufficientDevice, len(modules) * size, request.count)
+            return DeviceFitFailure(Reason.NodeInsufficientDevice, len(modules) * size, request.count)
         pools = _grouped(modules, self._numa) if selector.one_numa_node else [modules]
         if (most := max(map(len, pools))) < wanted:
-            return Misfit(Reason.NumaNotFit, most * size, request.count)
+            return DeviceFitFailure(Reason.NumaNotFit, most * size, request.count)
         if rule.ring_size and size == 1:
             return self._on_rings(pools, request.count, rule.ring_size, used)
         return self._distinct([pool for pool in pools if len(pool) >= wanted], wanted, used)
 
     def _on_rings(
         self, pools: list[list[Choice]], count: int, ring_size: int, used: Sequence[Usage]
-    ) -> Iterator[Choice] | Misfit:
+    ) -> Iterator[Choice] | DeviceFitFailure:
         """Chips of one ring if a ring is large enough, or else pairs that have the same place in a server's two."""
         if not can_link(ring_size, count):
-            return Misfit(Reason.HccsCountNotAllowed, ring_size, count)
+            return DeviceFitFailure(Reason.HccsCountNotAllowed, ring_size, count)
 
         def index(module: Choice) -> int:
             return self._devices[module[0]].index
@@ -91,7 +93,7 @@ class Chooser:
         wanted = count // size
         most = max(map(len, pools), default=0)
         if most < wanted:
-            return Misfit(reason, most * size, count)
+            return DeviceFitFailure(reason, most * size, count)
         return self._distinct([pool for pool in pools if len(pool) >= wanted], wanted, used)
 
     def cohesion(self, choice: Choice) -> float:
@@ -174,19 +176,19 @@ class Chooser:
 
 def misfit_on(
     rule: FitRule, device: Device, used: Usage, cordoned: bool, request: Request, preferences: Preferences
-) -> Misfit | None:
+) -> DeviceFitFailure | None:
     selector = preferences.selector(request.kind)
     if not device.healthy:
-        return Misfit(Reason.CardNotHealth)
+        return DeviceFitFailure(Reason.CardNotHealth)
     if cordoned:
-        return Misfit(Reason.CardCordoned)
+        return DeviceFitFailure(Reason.CardCordoned)
     if (selector.models or selector.not_models) and not selector.allows(device.model):
-        return Misfit(Reason.CardTypeMismatch)
+        return DeviceFitFailure(Reason.CardTypeMismatch)
     if device.id in selector.not_ids or (selector.ids and device.id not in selector.ids):
-        return Misfit(Reason.CardUuidMismatch)
+        return DeviceFitFailure(Reason.CardUuidMismatch)
     misfit = rule.check(device, used, request)
     if misfit is None and preferences.idle_only and used.slots:
-        return Misfit(Reason.ExclusiveDeviceAllocateConflict)
+        return DeviceFitFailure(Reason.ExclusiveDeviceAllocateConflict)
     return misfit
 
 

@@ -6,8 +6,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import accumulate, combinations, islice
 from typing import NamedTuple
 
-from aliquot.model.request import Demand
-from aliquot.placement.fleet import Holding, NodeState, charge
+from aliquot.model.request import JobRequest
+from aliquot.placement.fleet import Allocation, NodeState, charge
 from aliquot.placement.policy import Policy
 from aliquot.placement.search import Fit, fit
 
@@ -18,28 +18,30 @@ _MAX_TIES = 50  # nodes looked at that can only match the best so far
 _ENOUGH_TRIALS = 10_000  # on all nodes, once there is a result
 
 
-class Tenant(NamedTuple):
+class CandidateVictim(NamedTuple):
     id: str
-    holding: Holding
+    holding: Allocation
     priority: int = 0
     created: str = ""
     budget: Hashable = None  # the disruption budget that evicting it draws on
 
 
-class Site(NamedTuple):
+class CandidateNode(NamedTuple):
     state: NodeState
-    evictable: Sequence[Tenant]
-    leaving: Sequence[Tenant] = ()  # their room comes free with no eviction
-    required: Sequence[Tenant] = ()  # they must go, whatever the devices need
+    evictable: Sequence[CandidateVictim]
+    leaving: Sequence[CandidateVictim] = ()  # their room comes free with no eviction
+    required: Sequence[CandidateVictim] = ()  # they must go, whatever the devices need
 
 
 class Eviction(NamedTuple):
-    holding: Holding  # what the job gets afterwards
-    victims: tuple[Tenant, ...]
-    awaited: tuple[Tenant, ...]  # those that are leaving anyway, and whose room it needs
+    holding: Allocation  # what the job gets afterwards
+    victims: tuple[CandidateVictim, ...]
+    awaited: tuple[CandidateVictim, ...]  # those that are leaving anyway, and whose room it needs
 
 
-def fewest(sites: Iterable[Site], demand: Demand, policy: Policy, budgets: Mapping[Hashable, int]) -> Eviction | None:
+def fewest(
+    sites: Iterable[CandidateNode], demand: JobRequest, policy: Policy, budgets: Mapping[Hashable, int]
+) -> Eviction | None:
     """Ties go to the lowest priorities. Give the sites where jobs are already leaving first."""
     best: Eviction | None = None
     tried = trials = 0
@@ -69,14 +71,16 @@ def fewest(sites: Iterable[Site], demand: Demand, policy: Policy, budgets: Mappi
     return best
 
 
-def _harm(victims: Sequence[Tenant]) -> tuple[int, list[int]]:
+def _harm(victims: Sequence[CandidateVictim]) -> tuple[int, list[int]]:
     return len(victims), sorted((victim.priority for victim in victims), reverse=True)
 
 
 class _Search:
     """On one node."""
 
-    def __init__(self, site: Site, demand: Demand, policy: Policy, budgets: Mapping[Hashable, int]) -> None:
+    def __init__(
+        self, site: CandidateNode, demand: JobRequest, policy: Policy, budgets: Mapping[Hashable, int]
+    ) -> None:
         self._site, self._demand, self._policy = site, demand, policy
         self._budgets = budgets
         self._state = site.state.without(tenant.holding for tenant in (*site.leaving, *site.required))
@@ -149,7 +153,7 @@ class _Search:
     def _eviction(self, chosen: tuple[int, ...]) -> Eviction | None:
         victims = (*self._site.required, *(self._tenants[at] for at in chosen))
 
-        def fit_without(others: Iterable[Tenant]) -> Fit | None:
+        def fit_without(others: Iterable[CandidateVictim]) -> Fit | None:
             state = self._site.state.without(tenant.holding for tenant in (*victims, *others))
             return result if isinstance(result := fit(state, self._demand, self._policy), Fit) else None
 

@@ -28,7 +28,7 @@ class Node(Struct, frozen=True):
     unknown_holders: int = 0  # pods that use its devices with no grant that we can read
 
 
-class Holding(Struct, frozen=True, gc=False):
+class Allocation(Struct, frozen=True, gc=False):
     node: str
     grants: tuple[Grant, ...]
     cpu_milli: int = 0
@@ -65,14 +65,14 @@ class NodeState:
         self.node = node
         self._used: list[Usage] | None = None
 
-    def add(self, holding: Holding) -> None:
+    def add(self, holding: Allocation) -> None:
         for id, usage in charge(holding.grants, self.rules).items():
             self._held[id] = self._held[id].plus(usage) if id in self._held else usage
             self._used = None
         self.cpu_milli += holding.cpu_milli
         self.host_memory_bytes += holding.host_memory_bytes
 
-    def remove(self, holding: Holding) -> None:
+    def remove(self, holding: Allocation) -> None:
         for id, usage in charge(holding.grants, self.rules).items():
             if (rest := self._held.pop(id).minus(usage)).slots:
                 self._held[id] = rest
@@ -80,7 +80,7 @@ class NodeState:
         self.cpu_milli -= holding.cpu_milli
         self.host_memory_bytes -= holding.host_memory_bytes
 
-    def without(self, holdings: Iterable[Holding] = ()) -> "NodeState":
+    def without(self, holdings: Iterable[Allocation] = ()) -> "NodeState":
         """A copy."""
         twin = copy.copy(self)
         twin._held = dict(self._held)
@@ -112,7 +112,7 @@ class Fleet:
             name: TemplateRule(kind.chip) if kind.chip else FractionRule() for name, kind in config.kinds.items()
         }
         self.nodes: dict[str, NodeState] = {}
-        self.holdings: dict[str, Holding] = {}
+        self.holdings: dict[str, Allocation] = {}
         self.quotas = Quotas()
         self.changed: dict[str, None] = {}  # the nodes that a `Table` has yet to catch up with, in order
 
@@ -125,7 +125,7 @@ class Fleet:
         state.set_node(node)
         self._keep(state)
 
-    def hold(self, owner: str, holding: Holding) -> None:
+    def hold(self, owner: str, holding: Allocation) -> None:
         """Record a holding, in place of any that the owner had. Whether it fits is the caller's business."""
         if self.holdings.get(owner) != holding:
             self.release(owner)
@@ -136,7 +136,7 @@ class Fleet:
                 self.quotas.charge(holding.account, holding.grants)
         self.holdings[owner] = holding
 
-    def release(self, owner: str) -> Holding | None:
+    def release(self, owner: str) -> Allocation | None:
         if holding := self.holdings.pop(owner, None):
             state = self.state(holding.node)
             state.remove(holding)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from itertools import islice
 from typing import NamedTuple
 
-from aliquot.model.request import Demand, Request, Selector
+from aliquot.model.request import JobRequest, Request, Selector
 
 WINDOW = 4096  # enough to know a 1% shape to a sixth of itself, and few enough to follow a mix that shifts
 _MOST_BETWEEN_FITS = WINDOW // 4
@@ -29,7 +29,7 @@ class Mix:
         self._held = 0
         self._turnover = 0.0
 
-    def learn(self, id: str, demand: Demand) -> None:
+    def learn(self, id: str, demand: JobRequest) -> None:
         """A job that is tried again counts once."""
         lasting = [claim.request for claim in demand.claims if claim.role != "init"]
         if lasting and id not in self._jobs:
@@ -56,6 +56,6 @@ class Mix:
         return list(self._jobs.values())
 
 
-def shape_of(request: Request, demand: Demand) -> Shape:
+def shape_of(request: Request, demand: JobRequest) -> Shape:
     selector = demand.preferences.selector(request.kind)
     return Shape(request, Selector(selector.models, selector.not_models))

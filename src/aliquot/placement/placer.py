@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
-from aliquot.model.request import Demand
-from aliquot.placement.fleet import Fleet, Holding
+from aliquot.model.request import JobRequest
+from aliquot.placement.fleet import Allocation, Fleet
 from aliquot.placement.mix import Job, Mix
 from aliquot.placement.policy import Policy
 from aliquot.placement.prices import Floats
 from aliquot.placement.quota import least_spending, overspent
-from aliquot.placement.reasons import Shortfall
+from aliquot.placement.reasons import NodeFitFailure
 from aliquot.placement.refusals import Refusals
 from aliquot.placement.scores import Scorer
 from aliquot.placement.search import Effort, Fit, fit
@@ -32,7 +32,7 @@ class Placer:
         self._refusals = Refusals(fleet, self._table)
         self.adopt(Waste(fleet.rules))
 
-    def learn(self, id: str, demand: Demand) -> None:
+    def learn(self, id: str, demand: JobRequest) -> None:
         """For callers that can wait. A server calls `mix.learn`, and runs `refit`'s work elsewhere."""
         self.mix.learn(id, demand)
         if self.mix.has_moved and (work := self.refit()):
@@ -66,7 +66,7 @@ class Placer:
         if self.policy.goal == "waste":
             self.policy = replace(self.policy, waste=waste)
 
-    def place(self, demand: Demand, nodes: Collection[str] | None = None) -> Holding | None:
+    def place(self, demand: JobRequest, nodes: Collection[str] | None = None) -> Allocation | None:
         """On the node where its devices are best linked, and then by the policy. Ties go to the earlier node."""
         if demand.allowances and overspent(demand.allowances, least_spending(demand)):
             return None
@@ -93,7 +93,7 @@ class Placer:
                 break  # Here too, since finding the next row takes a pass over them all.
         return best.holding if best else None
 
-    def fitting(self, demand: Demand, nodes: Iterable[str]) -> list[str]:
+    def fitting(self, demand: JobRequest, nodes: Iterable[str]) -> list[str]:
         """Those of these nodes that a demand for devices fits."""
         self._table.sync()
         may_fit, row_of = np.isfinite(self._scorer.scores(demand, self.policy)[0]).tolist(), self._table.row_of
@@ -101,7 +101,7 @@ class Placer:
         shortfalls = self.shortfalls(demand, likely)
         return [name for name in likely if name not in shortfalls]
 
-    def shortfalls(self, demand: Demand, nodes: Iterable[str]) -> dict[str, Shortfall]:
+    def shortfalls(self, demand: JobRequest, nodes: Iterable[str]) -> dict[str, NodeFitFailure]:
         """Why not, for each of these nodes that it doesn't fit."""
         if demand.allowances and (over := overspent(demand.allowances, least_spending(demand))):
             return dict.fromkeys(nodes, over)

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from aliquot.model.device import NVIDIA
 from aliquot.model.grant import Grant
-from aliquot.model.request import Allowance, Demand, Measure, Role
-from aliquot.placement.reasons import Misfit, Reason, Shortfall
+from aliquot.model.request import JobRequest, Measure, QuotaRemaining, Role
+from aliquot.placement.reasons import DeviceFitFailure, NodeFitFailure, Reason
 from aliquot.podspec.pod import phases
 
 Spending = Counter[tuple[str, Measure]]  # by kind of device
@@ -35,7 +35,7 @@ class Requirement(NamedTuple):
         return found == (self.operator in ("In", "Exists"))
 
 
-class Cap(NamedTuple):
+class QuotaLimit(NamedTuple):
     quota: str
     resource: str  # as the quota spells it
     kind: str
@@ -49,10 +49,10 @@ class Cap(NamedTuple):
 
 class Quotas:
     def __init__(self) -> None:
-        self.caps: dict[str, dict[str, tuple[Cap, ...]]] = {}  # by namespace, and then by quota
+        self.caps: dict[str, dict[str, tuple[QuotaLimit, ...]]] = {}  # by namespace, and then by quota
         self._spent: dict[str, dict[Account, Spending]] = {}
 
-    def set(self, namespace: str, quota: str, caps: tuple[Cap, ...]) -> bool:
+    def set(self, namespace: str, quota: str, caps: tuple[QuotaLimit, ...]) -> bool:
         """Returns whether anything changed."""
         own = self.caps.setdefault(namespace, {})
         before = own.pop(quota, ())
@@ -72,23 +72,23 @@ class Quotas:
             if not accounts:
                 del self._spent[account.namespace]
 
-    def used(self, namespace: str, cap: Cap) -> int:
+    def used(self, namespace: str, cap: QuotaLimit) -> int:
         accounts = self._spent.get(namespace, {})
         return sum(spent[cap.kind, cap.measure] for account, spent in accounts.items() if cap.covers(account))
 
-    def every_cap(self) -> Iterator[tuple[str, Cap, int]]:
+    def every_cap(self) -> Iterator[tuple[str, QuotaLimit, int]]:
         """With its namespace and its use."""
         for namespace, quotas in sorted(self.caps.items()):
             for cap in (cap for _, caps in sorted(quotas.items()) for cap in caps):
                 yield namespace, cap, self.used(namespace, cap)
 
-    def limited(self, demand: Demand, account: Account) -> Demand:
+    def limited(self, demand: JobRequest, account: Account) -> JobRequest:
         """The demand, held to what its account has left."""
         if account.namespace not in self.caps:
             return demand
         kinds = {claim.request.kind for claim in demand.claims}
         allowances = (
-            Allowance(cap.quota, cap.kind, cap.measure, cap.limit, cap.limit - self.used(account.namespace, cap))
+            QuotaRemaining(cap.quota, cap.kind, cap.measure, cap.limit, cap.limit - self.used(account.namespace, cap))
             for caps in self.caps[account.namespace].values()
             for cap in caps
             if cap.kind in kinds and cap.covers(account)
@@ -100,7 +100,7 @@ def spending(grants: Iterable[Grant]) -> Spending:
     return _peak([(grant.role, [(p.kind, p.memory_mib, p.cores) for p in grant.slices]) for grant in grants])
 
 
-def least_spending(demand: Demand) -> Spending:
+def least_spending(demand: JobRequest) -> Spending:
     """On whatever devices: a size that depends on the device counts as none."""
     sizes = []
     for claim in demand.claims:
@@ -110,12 +110,14 @@ def least_spending(demand: Demand) -> Spending:
     return _peak(sizes)
 
 
-def overspent(allowances: Iterable[Allowance], spent: Spending) -> Shortfall | None:
+def overspent(allowances: Iterable[QuotaRemaining], spent: Spending) -> NodeFitFailure | None:
     for allowance in allowances:
         need = spent[allowance.kind, allowance.measure]
         # A limit of 0 bars even a job with no compute cap, which is charged nothing.
         if need > max(0, allowance.left) or not allowance.limit:
-            return Shortfall(Misfit(Reason.ResourceQuotaNotFit, max(0, allowance.left), need), allowance=allowance)
+            return NodeFitFailure(
+                DeviceFitFailure(Reason.ResourceQuotaNotFit, max(0, allowance.left), need), allowance=allowance
+            )
     return None
 
 

@@ -5,7 +5,7 @@ from enum import IntEnum, auto
 from typing import NamedTuple
 
 from aliquot.model.device import NVIDIA
-from aliquot.model.request import Allowance, Claim, Request
+from aliquot.model.request import ContainerRequest, QuotaRemaining, Request
 from aliquot.vendors.ascend.rings import explain_counts
 
 
@@ -39,7 +39,7 @@ class Reason(IntEnum):
     ResourceQuotaNotFit = auto()
 
 
-class Misfit(NamedTuple):
+class DeviceFitFailure(NamedTuple):
     """Why one device won't do. Of two misfits, the greater came closer."""
 
     reason: Reason
@@ -47,13 +47,13 @@ class Misfit(NamedTuple):
     need: int = 0
 
 
-class Shortfall(NamedTuple):
+class NodeFitFailure(NamedTuple):
     """Why one node won't do."""
 
-    misfit: Misfit
-    claim: Claim | None = None
+    misfit: DeviceFitFailure
+    claim: ContainerRequest | None = None
     beside_others: bool = False  # it would fit, but for the pod's other containers
-    allowance: Allowance | None = None
+    allowance: QuotaRemaining | None = None
 
 
 _TEXTS = {
@@ -96,7 +96,7 @@ def describe_request(request: Request) -> str:
     )
 
 
-def describe_misfit(misfit: Misfit) -> str:
+def describe_misfit(misfit: DeviceFitFailure) -> str:
     if misfit.reason == Reason.HccsCountNotAllowed:
         return explain_counts(ring_size=misfit.free)
     if misfit.reason == Reason.CardTimeSlicingExhausted and misfit.need == 1:
@@ -104,7 +104,7 @@ def describe_misfit(misfit: Misfit) -> str:
     return _TEXTS[misfit.reason].format(free=misfit.free, need=misfit.need)
 
 
-def describe(shortfall: Shortfall) -> str:
+def describe(shortfall: NodeFitFailure) -> str:
     misfit, claim = shortfall.misfit, shortfall.claim
     text = describe_misfit(misfit)
     if allowance := shortfall.allowance:
@@ -119,21 +119,21 @@ def describe(shortfall: Shortfall) -> str:
     return f"{text} ({misfit.reason.name})"
 
 
-def by_cause(shortfalls: Mapping[str, Shortfall]) -> list[tuple[str, list[str]]]:
+def by_cause(shortfalls: Mapping[str, NodeFitFailure]) -> list[tuple[str, list[str]]]:
     """One sentence per cause with its nodes, the nearest miss first. Its figures are the best among those nodes."""
-    causes: dict[tuple[Reason, Claim | None], list[str]] = {}
+    causes: dict[tuple[Reason, ContainerRequest | None], list[str]] = {}
     for node, shortfall in shortfalls.items():
         causes.setdefault((shortfall.misfit.reason, shortfall.claim), []).append(node)
     ranked = sorted(causes.items(), key=lambda cause: -cause[0][0])
     return [(describe(_closest(shortfalls[node] for node in nodes)), nodes) for _, nodes in ranked]
 
 
-def summarize(shortfalls: Mapping[str, Shortfall]) -> str:
+def summarize(shortfalls: Mapping[str, NodeFitFailure]) -> str:
     causes = by_cause(shortfalls)
     telling = [cause for cause in causes if shortfalls[cause[1][0]].misfit.reason != Reason.NoSuchDevice]
     sentences = [f"{len(nodes)} node{'s' * (len(nodes) > 1)}: {text}" for text, nodes in telling or causes]
     return "; ".join(sentences) or "there are no nodes"
 
 
-def _closest(shortfalls: Iterable[Shortfall]) -> Shortfall:
+def _closest(shortfalls: Iterable[NodeFitFailure]) -> NodeFitFailure:
     return max(shortfalls, key=lambda shortfall: shortfall.misfit.free)

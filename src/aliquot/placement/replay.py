@@ -9,9 +9,9 @@ import numpy as np
 
 from aliquot.config.config import Config
 from aliquot.model.device import NVIDIA, Device
-from aliquot.model.request import Claim, Demand, Preferences, Request, Selector
+from aliquot.model.request import ContainerRequest, JobRequest, Preferences, Request, Selector
 from aliquot.model.trace import MAX_PODS, WHOLE, TraceNode, TracePod
-from aliquot.placement.fleet import Fleet, Holding, Node
+from aliquot.placement.fleet import Allocation, Fleet, Node
 from aliquot.placement.placer import Placer
 from aliquot.placement.policy import Policy
 from aliquot.placement.prices import Ints
@@ -78,7 +78,7 @@ def replay(
         placer.learn(str(number), demand)
         if kube_cpu_pods and not pod.gpus:
             name = free.kube_choice(pod)
-            holding = None if name is None else Holding(name, (), demand.cpu_milli, demand.host_memory_bytes)
+            holding = None if name is None else Allocation(name, (), demand.cpu_milli, demand.host_memory_bytes)
         else:
             holding = placer.place(demand)
         if holding:
@@ -89,12 +89,12 @@ def replay(
     return Replay(outcomes, free.shares(offers))
 
 
-def _demand(pod: TracePod, tags: dict[str, str]) -> Demand:
+def _demand(pod: TracePod, tags: dict[str, str]) -> JobRequest:
     """A share is of memory alone, since the trace has one figure for a device."""
-    claims = (Claim("", Request(NVIDIA, pod.gpus, pod.gpu_milli, cores=0)),) if pod.gpus else ()
+    claims = (ContainerRequest("", Request(NVIDIA, pod.gpus, pod.gpu_milli, cores=0)),) if pod.gpus else ()
     models = tuple(sorted({tags.get(model, "<absent>") for model in pod.models}))
     preferences = Preferences({NVIDIA: Selector(models)} if models and claims else {})
-    return Demand(claims, preferences, pod.cpu_milli, pod.memory_mib * MIB)
+    return JobRequest(claims, preferences, pod.cpu_milli, pod.memory_mib * MIB)
 
 
 class _Free:

@@ -8,14 +8,14 @@ from collections import OrderedDict, defaultdict
 import numpy as np
 
 from aliquot.model.device import Device
-from aliquot.model.request import Demand, Request
+from aliquot.model.request import JobRequest, Request
 from aliquot.model.usage import Usage
 from aliquot.placement.fleet import Rules
 from aliquot.placement.mix import Shape, shape_of
 from aliquot.placement.policy import Policy
 from aliquot.placement.prices import Floats, Ints
-from aliquot.placement.table import PLENTY, Condition, Table
-from aliquot.placement.waste import MOST_DEVICES, Sort, Waste, share_of, size_on
+from aliquot.placement.table import PLENTY, DeviceState, Table
+from aliquot.placement.waste import MOST_DEVICES, DeviceType, Waste, share_of, size_on
 
 _NO_FIT = 2**40
 _STEPS = 10**6
@@ -27,7 +27,7 @@ _KEPT_SHAPES, _KEPT_RISES = 512, 2**22  # The second is 32 MiB.
 class _OfSort:
     """The conditions of one sort, in order. Each array's last axis is those."""
 
-    def __init__(self, example: Condition) -> None:
+    def __init__(self, example: DeviceState) -> None:
         self.example = example
         self.ids: Ints = np.zeros(0, np.int64)
         self.free: Ints = np.zeros((len(Usage._fields), 0), np.int64)
@@ -41,13 +41,13 @@ class Scorer:
         self._table, self._rules, self._waste = table, rules, waste
         self._rises: OrderedDict[tuple[Shape, bool], Ints] = OrderedDict()
         self._latest: dict[Request, Ints] = {}  # the same, for the demand that was scored last
-        self._sorts: dict[Sort, _OfSort] = {}
+        self._sorts: dict[DeviceType, _OfSort] = {}
         self._sorted = 1  # how many conditions those account for
         self._too_few = np.concatenate([waste.too_few.get(kind, np.zeros(MOST_DEVICES + 1)) for kind in table.kinds])
         appetites = np.array([waste.appetite.get(kind, (0, 0)) for kind in table.kinds]).T
         self._per_milli, self._per_byte = 1 / np.maximum(appetites, 1 / PLENTY)
 
-    def scores(self, demand: Demand, policy: Policy) -> tuple[Floats, Floats | None]:
+    def scores(self, demand: JobRequest, policy: Policy) -> tuple[Floats, Floats | None]:
         """With, if it asks for several devices at once, the most that they can be linked."""
         table = self._table
         cpu_milli, memory_bytes = table.cpu_milli - demand.cpu_milli, table.memory_bytes - demand.host_memory_bytes
@@ -146,7 +146,7 @@ class Scorer:
 
     def catch_up(self) -> None:
         conditions = self._table.conditions
-        by_sort: dict[Sort, dict[int, Usage]] = defaultdict(dict)
+        by_sort: dict[DeviceType, dict[int, Usage]] = defaultdict(dict)
         for id in range(self._sorted, len(conditions)):
             if (each := conditions[id]) and each.free.slots:  # Nothing fits a device with no slot.
                 by_sort[each.sort][id] = each.free

@@ -4,13 +4,13 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from aliquot.model.grant import Grant
-from aliquot.model.request import Demand
+from aliquot.model.request import JobRequest
 from aliquot.model.usage import Usage
 from aliquot.placement.choices import Choice, Chooser
-from aliquot.placement.fleet import Holding, NodeState
+from aliquot.placement.fleet import Allocation, NodeState
 from aliquot.placement.policy import Policy
 from aliquot.placement.quota import overspent, spending
-from aliquot.placement.reasons import Misfit, Reason, Shortfall
+from aliquot.placement.reasons import DeviceFitFailure, NodeFitFailure, Reason
 from aliquot.support.quantity import MIB
 
 # Packing a pod's containers is NP-hard. Real pods need a handful of tries; this bounds a contrived one.
@@ -26,33 +26,35 @@ class Effort:
 
 
 class Fit(NamedTuple):
-    holding: Holding
+    holding: Allocation
     cohesion: float  # 1 when each container's devices are all linked
 
 
-def fit(state: NodeState, demand: Demand, policy: Policy, effort: Effort | None = None) -> Fit | Shortfall:
+def fit(state: NodeState, demand: JobRequest, policy: Policy, effort: Effort | None = None) -> Fit | NodeFitFailure:
     return node_shortfall(state, demand) or _Search(state, demand, policy, effort or Effort()).run()
 
 
-def node_shortfall(state: NodeState, demand: Demand) -> Shortfall | None:
+def node_shortfall(state: NodeState, demand: JobRequest) -> NodeFitFailure | None:
     node = state.node
     for claim in demand.claims:
         if claim.request.kind not in map(_KIND, node.devices):
-            return Shortfall(Misfit(Reason.NoSuchDevice), claim)
+            return NodeFitFailure(DeviceFitFailure(Reason.NoSuchDevice), claim)
     if node.unknown_holders:
-        return Shortfall(Misfit(Reason.NodeHasUnknownHolders))
+        return NodeFitFailure(DeviceFitFailure(Reason.NodeHasUnknownHolders))
     if node.cpu_milli is not None and (free := max(0, node.cpu_milli - state.cpu_milli)) < demand.cpu_milli:
-        return Shortfall(Misfit(Reason.NodeInsufficientCpu, free, demand.cpu_milli))
+        return NodeFitFailure(DeviceFitFailure(Reason.NodeInsufficientCpu, free, demand.cpu_milli))
     total = node.host_memory_bytes
     if total is not None and (free := max(0, total - state.host_memory_bytes)) < demand.host_memory_bytes:
-        return Shortfall(Misfit(Reason.NodeInsufficientMemory, free // MIB, -(-demand.host_memory_bytes // MIB)))
+        return NodeFitFailure(
+            DeviceFitFailure(Reason.NodeInsufficientMemory, free // MIB, -(-demand.host_memory_bytes // MIB))
+        )
     return None
 
 
 class _Search:
     """Takes the policy's choice for each container in turn, and backs up when a later one then has no room."""
 
-    def __init__(self, state: NodeState, demand: Demand, policy: Policy, effort: Effort) -> None:
+    def __init__(self, state: NodeState, demand: JobRequest, policy: Policy, effort: Effort) -> None:
         self._effort = effort
         self._state = state
         self._demand = demand
@@ -62,25 +64,27 @@ class _Search:
         self._chosen: dict[int, Choice] = {}
         self._tries = 0
 
-    def run(self) -> Fit | Shortfall:
+    def run(self) -> Fit | NodeFitFailure:
         if len(self._claims) > 1:
             for claim in self._claims:
-                if isinstance(misfit := self._chooser.choices(claim.request, self._state.used), Misfit):
-                    return Shortfall(misfit, claim)
+                if isinstance(misfit := self._chooser.choices(claim.request, self._state.used), DeviceFitFailure):
+                    return NodeFitFailure(misfit, claim)
         if shortfall := self._place_lasting(0, self._state.used):
             return shortfall
         cohesion = sum(map(self._chooser.cohesion, self._chosen.values())) / len(self._chosen) if self._chosen else 1
         demand = self._demand
-        return Fit(Holding(self._state.node.name, self._grants(), demand.cpu_milli, demand.host_memory_bytes), cohesion)
+        return Fit(
+            Allocation(self._state.node.name, self._grants(), demand.cpu_milli, demand.host_memory_bytes), cohesion
+        )
 
-    def _place_lasting(self, done: int, used: list[Usage]) -> Shortfall | None:
+    def _place_lasting(self, done: int, used: list[Usage]) -> NodeFitFailure | None:
         if done == len(self._lasting):
             return self._place_inits() or self._over_quota()
         at = self._lasting[done]
         choices = self._chooser.choices(self._claims[at].request, used)
-        if isinstance(choices, Misfit):
-            return Shortfall(choices, self._claims[at], beside_others=done > 0)
-        first: Shortfall | None = None
+        if isinstance(choices, DeviceFitFailure):
+            return NodeFitFailure(choices, self._claims[at], beside_others=done > 0)
+        first: NodeFitFailure | None = None
         for choice in choices:
             self._chosen[at] = choice
             self._tries += 1
@@ -93,7 +97,7 @@ class _Search:
                 break
         return first
 
-    def _place_inits(self) -> Shortfall | None:
+    def _place_inits(self) -> NodeFitFailure | None:
         """An init container runs beside earlier sidecars only, and costs least on a device its pod holds anyway."""
         used = self._state.used
         held = frozenset(position for at in self._lasting for position in self._chosen[at])
@@ -102,13 +106,13 @@ class _Search:
                 used = self._with(used, at)
             elif claim.role == "init":
                 choices = self._chooser.choices(claim.request, used, held)
-                if isinstance(choices, Misfit):
-                    return Shortfall(choices, claim, beside_others=used is not self._state.used)
+                if isinstance(choices, DeviceFitFailure):
+                    return NodeFitFailure(choices, claim, beside_others=used is not self._state.used)
                 self._chosen[at] = next(choices)
                 held = held.union(self._chosen[at])
         return None
 
-    def _over_quota(self) -> Shortfall | None:
+    def _over_quota(self) -> NodeFitFailure | None:
         """Checked last, since a percentage costs less on a smaller device."""
         return overspent(self._demand.allowances, spending(self._grants())) if self._demand.allowances else None
 

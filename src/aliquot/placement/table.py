@@ -11,19 +11,19 @@ from aliquot.model.device import Device
 from aliquot.model.usage import IDLE, Usage
 from aliquot.placement.fleet import Fleet, Node, NodeState
 from aliquot.placement.prices import Ints
-from aliquot.placement.waste import MOST_DEVICES, Sort, sort_of
+from aliquot.placement.waste import MOST_DEVICES, DeviceType, sort_of
 
 PLENTY = 1e18
 _LEAST_TO_TIDY = 20_000
 
 
-class Condition(NamedTuple):
+class DeviceState(NamedTuple):
     """One of the devices that have the same sort, use and health."""
 
     device: Device
     used: Usage
     cordoned: bool
-    sort: Sort
+    sort: DeviceType
     free: Usage
     free_share: float  # of its memory
 
@@ -33,7 +33,7 @@ class _Layout(NamedTuple):
 
     node: Node
     makes: list[int]  # for each device, the same where all but their use is the same
-    sorts: list[Sort]
+    sorts: list[DeviceType]
     wiring: int  # the same for nodes whose devices are numbered and linked alike
     links: list[int]
     device_mib: float
@@ -57,7 +57,7 @@ class Table:
 
     def _start(self) -> None:
         self.generation += 1
-        self.conditions: list[Condition | None] = [None]  # The first stands for no device.
+        self.conditions: list[DeviceState | None] = [None]  # The first stands for no device.
         self.rows: list[Row | None] = []
         self.row_of: dict[str, int] = {}
         self._condition_ids: dict[Hashable, int] = {}
@@ -65,10 +65,10 @@ class Table:
         self._vacant: list[int] = []
         self._layouts: dict[str, _Layout] = {}
         self._makes: dict[Hashable, int] = {}
-        self._make_sorts: list[Sort] = []
+        self._make_sorts: list[DeviceType] = []
         self._wirings: dict[Hashable, int] = {}
-        self._sorts: Counter[Sort] = Counter()
-        self._examples: dict[Sort, Device] = {}
+        self._sorts: Counter[DeviceType] = Counter()
+        self._examples: dict[DeviceType, Device] = {}
         self._tidy_at = _LEAST_TO_TIDY
         self.slots: Ints = np.zeros((1, 0), np.int64)  # each device's condition
         self.links: Ints = np.zeros((1, 0), np.int64)  # the same for devices that are linked
@@ -92,7 +92,7 @@ class Table:
             self.sync()
             self._tidy_at = max(_LEAST_TO_TIDY, 2 * len(self.conditions))
 
-    def sorts(self) -> dict[Sort, tuple[Device, int]]:
+    def sorts(self) -> dict[DeviceType, tuple[Device, int]]:
         """A device of each, and how many there are."""
         return {sort: (self._examples[sort], count) for sort, count in self._sorts.items() if count}
 
@@ -181,7 +181,7 @@ class Table:
         cordoned = device.id in layout.node.cordoned
         free = self._fleet.rules[device.kind].free(device, used) if device.healthy and not cordoned else IDLE
         self._condition_ids[layout.makes[at], used] = id = len(self.conditions)
-        self.conditions.append(Condition(device, used, cordoned, sort, free, free.memory_mib / sort.room.memory_mib))
+        self.conditions.append(DeviceState(device, used, cordoned, sort, free, free.memory_mib / sort.room.memory_mib))
         return id
 
     def _grow(self, rows: int, width: int) -> None:

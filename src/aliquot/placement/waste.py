@@ -35,7 +35,7 @@ _MEMORY = Usage._fields.index("memory_mib")
 MOST_DEVICES = 64
 
 
-class Sort(NamedTuple):
+class DeviceType(NamedTuple):
     """Devices of one sort take the same slices."""
 
     kind: str
@@ -45,8 +45,8 @@ class Sort(NamedTuple):
     whole_only: bool = False
 
 
-def sort_of(device: Device, rule: FitRule) -> Sort:
-    return Sort(device.kind, device.model, rule.free(device, IDLE), device.variant, device.whole_only)
+def sort_of(device: Device, rule: FitRule) -> DeviceType:
+    return DeviceType(device.kind, device.model, rule.free(device, IDLE), device.variant, device.whole_only)
 
 
 def size_on(device: Device, rule: FitRule, request: Request) -> Usage | None:
@@ -70,8 +70,8 @@ class Waste:
     ) -> None:
         """`devices` has one of each sort, with how many there are."""
         self._rules, self._turnover = rules, turnover
-        self._remainders: dict[Sort, _Remainders] = {}
-        self._known: dict[tuple[Sort, Usage], float] = {}
+        self._remainders: dict[DeviceType, _Remainders] = {}
+        self._known: dict[tuple[DeviceType, Usage], float] = {}
         self.sorts = frozenset(sort_of(device, rules[device.kind]) for device in devices or ())
         self.too_few: dict[str, Floats] = {}  # by kind, and then by how many are idle
         self.appetite: dict[str, tuple[float, float]] = {}  # by kind: the mean CPU and memory for one device
@@ -82,7 +82,7 @@ class Waste:
                 self._price(own, alike)
                 self._count(kind, own, [job for job in jobs if job.shapes[0].request.kind == kind], alike)
 
-    def of_remainders(self, sort: Sort, free: Ints) -> Floats:
+    def of_remainders(self, sort: DeviceType, free: Ints) -> Floats:
         share: Floats = np.maximum(free[:, _MEMORY], 0) / sort.room.memory_mib
         if (known := self._remainders.get(sort)) is None:
             return share * _UNUSABLE
@@ -103,7 +103,7 @@ class Waste:
         """From the devices that are free, and how many the free CPU and memory would feed."""
         return _UNFED * np.maximum(devices - fed, 0)
 
-    def _of_remainder(self, sort: Sort, free: Usage) -> float:
+    def _of_remainder(self, sort: DeviceType, free: Usage) -> float:
         if (sort, free) not in self._known:
             self._known[sort, free] = float(self.of_remainders(sort, np.array([free]))[0])
         return self._known[sort, free]

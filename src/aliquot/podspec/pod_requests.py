@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from aliquot.config.config import Config, Kind
 from aliquot.model.device import NVIDIA
-from aliquot.model.request import Claim, Demand, Request, Role
+from aliquot.model.request import ContainerRequest, JobRequest, Request, Role
 from aliquot.podspec.annotations import MAX_NAME_LENGTH, read_preferences
 from aliquot.podspec.pod import Container, Pod, PodSpec, ResourceLists, phases
 from aliquot.podspec.resource_names import ResourceNames
@@ -23,7 +23,7 @@ MAX_RESOURCE_NAMES = 64  # of ours, in one container
 
 
 class Reading(Struct, frozen=True):
-    demand: Demand | None  # None: the pod asks for no device
+    demand: JobRequest | None  # None: the pod asks for no device
     resources: dict[str, dict[str, str]]  # by container: our resources, under their registered names and rounded
     warnings: tuple[str, ...]
 
@@ -36,7 +36,7 @@ class PodReader:
     def read(self, pod: Pod) -> Reading:
         """Raises InputError for a request that is invalid on any cluster."""
         check_size(pod.spec.init_containers + pod.spec.containers)
-        claims: list[Claim] = []
+        claims: list[ContainerRequest] = []
         resources: dict[str, dict[str, str]] = {}
         warnings: list[str] = []
         for name in (*pod.spec.resources.limits, *pod.spec.resources.requests, *pod.spec.overhead):
@@ -53,13 +53,13 @@ class PodReader:
                 if not pod.spec.node_name:  # A pod that another scheduler has placed must still be counted.
                     for request in requests:
                         check_rings(self.config.kinds[request.kind], request)
-            claims += [Claim(container.name, request, role) for request in requests]
+            claims += [ContainerRequest(container.name, request, role) for request in requests]
             warnings += [f"{place}: {remark}" for remark in dict.fromkeys(remarks)]
         if not claims:
             return Reading(None, resources, tuple(warnings))
         if len(claims) > MAX_DEVICE_CONTAINERS:
             raise InputError(f"more than {MAX_DEVICE_CONTAINERS} containers ask for devices. Split the pod.")
-        demand = Demand(
+        demand = JobRequest(
             tuple(claims),
             read_preferences(pod.metadata.annotations, self.config, warnings),
             *host_requests(pod.spec),

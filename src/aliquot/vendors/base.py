@@ -6,7 +6,7 @@ from aliquot.model.device import Device
 from aliquot.model.grant import Slice
 from aliquot.model.request import Request
 from aliquot.model.usage import Usage
-from aliquot.placement.reasons import Misfit
+from aliquot.placement.reasons import DeviceFitFailure
 
 
 class FitRule(Protocol):
@@ -19,7 +19,7 @@ class FitRule(Protocol):
     def cost(self, piece: Slice) -> Usage:
         """What a slice takes from its device."""
 
-    def check(self, device: Device, used: Usage, request: Request) -> Misfit | None:
+    def check(self, device: Device, used: Usage, request: Request) -> DeviceFitFailure | None:
         """Why the request doesn't fit beside what is used, if it doesn't."""
 
     def free(self, device: Device, used: Usage) -> Usage:

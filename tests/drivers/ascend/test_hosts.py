@@ -155,14 +155,14 @@ def test_the_driver_takes_every_slice_that_placement_gives_until_the_chip_is_ful
     script = """
 from aliquot.host.queue import machine_state, slices_for
 from aliquot.model.request import Request
-from aliquot.placement.reasons import Misfit
+from aliquot.placement.reasons import DeviceFitFailure
 made = {}
 for device in discovery.scan().devices:
     listed, chip = Config().chips[device.kind], Chip("libdcmi.so", device.index)
     for template in listed.templates:
         request = Request(device.kind, 1, template.memory_mib, cores=listed.percent(template), template=template.name)
         held = []
-        while not isinstance(got := slices_for(machine_state((device,), held), request, {device.id}), Misfit):
+        while not isinstance(got := slices_for(machine_state((device,), held), request, {device.id}), DeviceFitFailure):
             chip.create(got[0].template)
             held += got
         made.setdefault(device.model.split(" V1")[0], []).append(list(chip.vnpus().values()))

@@ -13,7 +13,7 @@ from aliquot.kube.inspect.doctor.hand_offs import check_reports
 from aliquot.kube.inspect.live import Snapshot
 from aliquot.kube.objects.hand_off import HandOff, HandOffs
 from aliquot.kube.objects.injection import grant_annotations
-from aliquot.kube.scheduler.cycle import Bookings
+from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.model.device import INVENTORY_ANNOTATION, decode_inventory, encode_inventory
 from aliquot.placement.policy import POLICIES
 from aliquot.podspec.pod_requests import PodReader
@@ -52,7 +52,7 @@ def test_gpus_are_named_for_the_node_and_the_pods_class_and_the_grant_is_as_befo
 
 
 def test_the_setting_reaches_a_node_whose_agent_is_older():
-    bookings = Bookings(PodReader(Config(node_gpu_names={"a": "cdi"})), POLICIES["hami"])
+    bookings = SchedulingCycle(PodReader(Config(node_gpu_names={"a": "cdi"})), POLICIES["hami"])
     created = World().create(pod(gpu()))
     assert [bookings.gpu_names(created, node) for node in "ab"] == ["cdi", "uuid"]
 

@@ -36,7 +36,7 @@ class Outage:
     [(503, False, True), (None, False, True), (429, True, True), (403, True, False), (500, True, False)],
 )
 def test_voiding_a_bind_outlasts_an_outage_but_not_a_bar_on_one_pod(monkeypatch, status, readable, waits):
-    monkeypatch.setattr(waker, "time", SimpleNamespace(monotonic=itertools.count(1).__next__, time_ns=int))
+    monkeypatch.setattr(activator, "time", SimpleNamespace(monotonic=itertools.count(1).__next__, time_ns=int))
     sleep = asyncio.sleep
     monkeypatch.setattr(asyncio, "sleep", lambda _: sleep(0))
     world = World(node_object("n", "nvidia"))
@@ -44,7 +44,7 @@ def test_voiding_a_bind_outlasts_an_outage_but_not_a_bar_on_one_pod(monkeypatch,
 
     async def run():
         async with asyncio.TaskGroup() as tasks:
-            assert await activator.Waker(api, tasks).void_binds(api.pod.metadata) == api.pod
+            assert await activator.PodActivator(api, tasks).void_binds(api.pod.metadata) == api.pod
             assert (api.refusals == 0) == waits
 
     asyncio.run(run())

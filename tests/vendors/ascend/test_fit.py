@@ -4,7 +4,7 @@ import pytest
 
 from aliquot.config.config import Config
 from aliquot.model.grant import Grant, Slice
-from aliquot.placement.fleet import Fleet, Holding, Node
+from aliquot.placement.fleet import Allocation, Fleet, Node
 from aliquot.vendors.ascend.catalog import CHIPS
 from tests.helpers import container, npu, pod
 from tests.planning import chips, config_from, node, plan, where
@@ -86,7 +86,7 @@ def test_running_pods_that_hold_the_refused_template_are_charged_only_its_size(c
     fleet.set_node(Node("n", (device,)))
     for name in "abcd":
         grant = Grant("main", "app", (Slice("chip", "Ascend910B2", 0, 8192, 12, "vir03_1c_8g"),))
-        fleet.hold(name, Holding("n", (grant,)))
+        fleet.hold(name, Allocation("n", (grant,)))
     [used] = fleet.state("n").used
     assert (used.memory_mib, used.ai_cores, used.ai_cpus, used.wholes) == (32768, 12, 4, 0)
     assert device.slots == 8  # The kubelet keeps the tokens that such pods hold.

@@ -15,14 +15,14 @@ from aliquot.flow.settings.profiles import Profile, Site, load_profile
 from aliquot.flow.workdir import scripts
 from aliquot.flow.workdir.folder import CODE, LOG, SCRIPT, STDERR, WRAPPER, exit_status, log_tail
 from aliquot.flow.workdir.runs import ActiveJobs, Run, all_runs, sole_use
-from aliquot.flow.workdir.work import Work
+from aliquot.flow.workdir.work import WorkDir
 from aliquot.support.errors import AliquotError
 
 Elsewhere = Callable[[str, Sequence[str], Mapping[str, str]], None]
 _ANSWER_S = 120
 
 
-def cancel(work: Work, say: Callable[[str], None]) -> tuple[int | None, int]:
+def cancel(work: WorkDir, say: Callable[[str], None]) -> tuple[int | None, int]:
     """Returns the run that was going on, and how many jobs had no driver."""
     live = next((run for run in all_runs(work)[-1:] if run.is_alive()), None)
     if live:
@@ -42,7 +42,7 @@ def cancel(work: Work, say: Callable[[str], None]) -> tuple[int | None, int]:
     return live.number if live else None, len(jobs)
 
 
-def stale_paths(work: Work, everything: bool) -> Iterator[Path]:
+def stale_paths(work: WorkDir, everything: bool) -> Iterator[Path]:
     """All but what is in flight, and what the last run and last success of each workflow and parameters used."""
     kept_runs: dict[object, Run] = {}
     for run in [] if everything else all_runs(work):
@@ -86,7 +86,7 @@ def elsewhere_for(profile_name: str | Profile, start: Path) -> Elsewhere:
     profile = profile_name if isinstance(profile_name, Profile) else load_profile(profile_name, start)
 
     def run(name: str, command: Sequence[str], variables: Mapping[str, str]) -> None:
-        (work := Work(Path.cwd())).create()
+        (work := WorkDir(Path.cwd())).create()
         with closing(Dispatcher(work, profile.site, Console().say)) as dispatcher:
             executor = dispatcher.executor
             resources = executor.grant(name, profile.resources(name, ["precompile"], {}))

@@ -8,7 +8,7 @@ from aliquot.flow.executors import Ended, Executor, Job, make_executor
 from aliquot.flow.executors.base import Say
 from aliquot.flow.settings.profiles import Site
 from aliquot.flow.workdir.runs import ActiveJob, ActiveJobs
-from aliquot.flow.workdir.work import Work
+from aliquot.flow.workdir.work import WorkDir
 
 
 @contextmanager
@@ -29,7 +29,7 @@ def uninterrupted() -> Iterator[None]:
 
 
 class Dispatcher:
-    def __init__(self, work: Work, site: Site, say: Say) -> None:
+    def __init__(self, work: WorkDir, site: Site, say: Say) -> None:
         self._work, self._site, self._say = work, site, say
         self._active = ActiveJobs(work)
         self._executors: dict[Site, Executor] = {}

@@ -28,7 +28,7 @@ from aliquot.flow.settings.parameters import parse_parameters, split_words
 from aliquot.flow.settings.profiles import Profile
 from aliquot.flow.tasks import Task, TaskError, Workflow
 from aliquot.flow.workdir.runs import Run, RunInfo, all_runs, sole_use
-from aliquot.flow.workdir.work import Work
+from aliquot.flow.workdir.work import WorkDir
 from aliquot.support.errors import AliquotError, InputError, suggestion
 from aliquot.support.text import printable
 
@@ -139,7 +139,7 @@ def run_workflow(request: Request, python: Environment, console: Console) -> Fin
     def environment_of(task: Task) -> Environment:
         return julia(Path(task.project) if task.project else None) if task.kind == "julia" else python
 
-    work = Work(Path.cwd())
+    work = WorkDir(Path.cwd())
     try:
         work.create()
         with sole_use(work, console.say if request.wait else None):

@@ -10,12 +10,12 @@ from aliquot.flow.cache.values import freeze, thaw
 from aliquot.flow.engine.dispatch import Dispatcher
 from aliquot.flow.engine.staging import Stage
 from aliquot.flow.executors import Job
-from aliquot.flow.graph import GOOD, Node, Status
+from aliquot.flow.graph import GOOD, Status, TaskCall
 from aliquot.flow.output.console import Console
 from aliquot.flow.tasks import Handle, Task, TaskError
 from aliquot.flow.workdir.folder import EXIT, Trace, Verdict, exit_status, judge, read_gpu_use, read_trace
 from aliquot.flow.workdir.runs import Run, RunInfo, TaskRecord
-from aliquot.flow.workdir.work import Work
+from aliquot.flow.workdir.work import WorkDir
 from aliquot.support.errors import located
 from aliquot.support.text import printable
 
@@ -28,19 +28,19 @@ class Stopped(BaseException):
 
 class Engine:
     def __init__(
-        self, work: Work, run: Run, info: RunInfo, stage: Stage, dispatcher: Dispatcher, console: Console
+        self, work: WorkDir, run: Run, info: RunInfo, stage: Stage, dispatcher: Dispatcher, console: Console
     ) -> None:
         self.work, self.info, self.stage = work, info, stage
         self._run, self._dispatcher, self._console = run, dispatcher, console
-        self.nodes: dict[str, Node] = {}  # by digest, so that the same call runs once
+        self.nodes: dict[str, TaskCall] = {}  # by digest, so that the same call runs once
         self.counts: Counter[tuple[str, Status]] = Counter()
         self.parameters: dict[str, Any] = {}
         self.afterwards: list[Callable[[], str]] = []  # for when it has succeeded. Each says what it did.
         self.failed = False
         self._open = 0
-        self._ready, self._queue = deque[Node](), deque[Node]()  # to be looked up, and to be submitted
-        self._flying: dict[Job, Node] = {}
-        self._late: dict[Node, float] = {}  # until when their files may still arrive
+        self._ready, self._queue = deque[TaskCall](), deque[TaskCall]()  # to be looked up, and to be submitted
+        self._flying: dict[Job, TaskCall] = {}
+        self._late: dict[TaskCall, float] = {}  # until when their files may still arrive
         self._records: list[TaskRecord] = []
         self._next_tick = 0.0
 
@@ -104,7 +104,7 @@ class Engine:
         if records:
             self._run.append(records)
 
-    def _look_up(self, node: Node) -> None:
+    def _look_up(self, node: TaskCall) -> None:
         with located(f"task {node.label}"):
             node.key = self.stage.key(node)
         for name in self.work.attempts(node.key):
@@ -122,7 +122,7 @@ class Engine:
         node.folder = ""
         self._queue.append(node)
 
-    def _judge(self, node: Node) -> Verdict:
+    def _judge(self, node: TaskCall) -> Verdict:
         folder = self.work.path / node.folder
         verdict = judge(folder, node.task, lambda: self.stage.inputs_held(node))
         if not verdict.problem and (gone := [name for name in node.files if not os.path.exists(folder / name)]):
@@ -130,7 +130,7 @@ class Engine:
         return verdict
 
     def _submit(self) -> None:
-        batch: dict[Job, Node] = {}
+        batch: dict[Job, TaskCall] = {}
         while self._queue and not self.failed:
             node, executor = self._queue[0], self._dispatcher.executor
             with located(f"task {node.label}"):
@@ -151,7 +151,7 @@ class Engine:
             self._set(node, "submitted")
             self._console.event(node, "Re-submitted" if node.attempt > 1 else "Submitted")
 
-    def _ended(self, node: Node, problem: str) -> None:
+    def _ended(self, node: TaskCall, problem: str) -> None:
         folder = self.work.path / node.folder
         verdict = Verdict(problem) if problem else self._judge(node)
         now = time.monotonic()
@@ -181,7 +181,7 @@ class Engine:
         if node.resources.on_failure == "stop":
             raise Stopped
 
-    def _succeed(self, node: Node, status: Status, verdict: Verdict) -> None:
+    def _succeed(self, node: TaskCall, status: Status, verdict: Verdict) -> None:
         node.token = verdict.token
         self._set(node, status)
         for follower in node.followers:
@@ -197,7 +197,7 @@ class Engine:
                 if node.is_open:
                     self._set(node, "cancelled")
 
-    def _set(self, node: Node, status: Status, problem: str = "", record: bool = True) -> None:
+    def _set(self, node: TaskCall, status: Status, problem: str = "", record: bool = True) -> None:
         self.counts[node.task.name, node.status] -= 1
         self.counts[node.task.name, status] += 1
         self._open -= node.is_open
@@ -206,7 +206,7 @@ class Engine:
         if record:
             self._record(node, problem)
 
-    def _record(self, node: Node, problem: str = "") -> None:
+    def _record(self, node: TaskCall, problem: str = "") -> None:
         trace, status, job = Trace(), None, node.job
         if node.folder and not node.is_open:
             trace = read_trace(folder := self.work.path / node.folder)

@@ -15,13 +15,13 @@ from aliquot.flow.cache.files import Files
 from aliquot.flow.cache.sources import Sources
 from aliquot.flow.cache.values import PROTOCOL, Reference, fingerprint, freeze, thaw
 from aliquot.flow.environments import Environment
-from aliquot.flow.graph import Node
+from aliquot.flow.graph import TaskCall
 from aliquot.flow.settings.profiles import Profile
 from aliquot.flow.settings.resources import Resources, parse_settings
 from aliquot.flow.tasks import Handle, Task
 from aliquot.flow.workdir import scripts
 from aliquot.flow.workdir.folder import CODE, INPUT_TIMES, INPUTS, SCRIPT, WRAPPER, read_text, write_bytes
-from aliquot.flow.workdir.work import WORK_VERSION, Work
+from aliquot.flow.workdir.work import WORK_VERSION, WorkDir
 from aliquot.support.atomic import write_atomically
 from aliquot.support.errors import InputError
 
@@ -29,7 +29,7 @@ from aliquot.support.errors import InputError
 class Stage:
     def __init__(
         self,
-        work: Work,
+        work: WorkDir,
         profile: Profile,
         sources: Sources,
         environment_of: Callable[[Task], Environment],
@@ -72,7 +72,7 @@ class Stage:
         )
         return resources, hashlib.sha256(repr((facts, self.environment_of(task).identity)).encode()).hexdigest()
 
-    def node(self, number: int, task: Task, arguments: Sequence[Any], named: dict[str, Any]) -> Node:
+    def node(self, number: int, task: Task, arguments: Sequence[Any], named: dict[str, Any]) -> TaskCall:
         if task.kind == "python":
             if getattr(sys.modules.get(task.body.__module__), task.body.__qualname__, None) is None:
                 raise InputError("its function can't be imported. Define it at the top of a file.")
@@ -98,7 +98,7 @@ class Stage:
                 f"an argument can't be sent to another process: {error}. Pass plain data or a Path."
             ) from None
         references = [Path(os.path.abspath(each)) if isinstance(each, Path) else each for each in references]
-        return Node(
+        return TaskCall(
             number,
             task,
             resources,
@@ -111,18 +111,18 @@ class Stage:
     def _stand_in(self, item: Path | Handle) -> object:
         return os.path.relpath(item) if isinstance(item, Path) else (item.node.digest, item.steps)
 
-    def key(self, node: Node) -> str:
+    def key(self, node: TaskCall) -> str:
         """Once the tasks that it follows have their results."""
         node.inputs = {path: self.files.digest(path) for path in node.references if isinstance(path, Path)}
         facts = [(os.path.relpath(path), digest) for path, digest in node.inputs.items()]
         facts += {(each.node.key, each.node.token) for each in node.references if isinstance(each, Handle)}
         return hashlib.sha256(repr((node.digest, sorted(facts))).encode()).hexdigest()[:32]
 
-    def _watched(self, node: Node) -> dict[Path, str]:
+    def _watched(self, node: TaskCall) -> dict[Path, str]:
         """A Python task imports its modules again, and so reads again what they read."""
         return node.inputs | self._read_on_import if node.task.kind == "python" else node.inputs
 
-    def inputs_held(self, node: Node) -> bool:
+    def inputs_held(self, node: TaskCall) -> bool:
         """Whether they were as its hash says all the while. If we weren't watching, only their times can tell."""
         watched = self._watched(node)
         if watched and not node.submitted:
@@ -135,7 +135,7 @@ class Stage:
             for each in found
         ]
 
-    def write(self, node: Node, folder: Path, resources: Resources, container: Sequence[str]) -> None:
+    def write(self, node: TaskCall, folder: Path, resources: Resources, container: Sequence[str]) -> None:
         task, environment, references = node.task, self.environment_of(node.task), self.references(node.references)
         tools = None if task.kind == "julia" else os.path.dirname(environment.command[0])
         lines, files = scripts.preamble(resources, node.attempt, environment.variables, tools), {}

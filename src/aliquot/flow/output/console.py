@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from aliquot.flow.graph import Node, Status
+from aliquot.flow.graph import Status, TaskCall
 from aliquot.flow.workdir.folder import LOG, STDERR, STDOUT, WRAPPER, log_tail
 from aliquot.support.text import printable
 
@@ -60,7 +60,7 @@ class Console:
         self.line(f"[{digest[:2]}/{digest[2:8]}] {'Cached' if cached else 'Submitted'} process > {name}")
         self.flush()
 
-    def event(self, node: Node, verb: str) -> None:
+    def event(self, node: TaskCall, verb: str) -> None:
         if not self._live or verb == "Reattached":
             self.line(f"[{node.folder[:9]}] {verb} process > {node.label}")
 
@@ -68,7 +68,7 @@ class Console:
         with suppress(OSError):
             self._out.flush()
 
-    def refresh(self, counts: Counter[tuple[str, Status]], flying: Iterable[Node] = ()) -> None:
+    def refresh(self, counts: Counter[tuple[str, Status]], flying: Iterable[TaskCall] = ()) -> None:
         for node in flying:
             self.stream(node)
         self.flush()
@@ -92,7 +92,7 @@ class Console:
             )
         self._progress.refresh()
 
-    def stream(self, node: Node, *, last: bool = False) -> None:
+    def stream(self, node: TaskCall, *, last: bool = False) -> None:
         """Whole lines, until the task has ended."""
         for name in (STDOUT, STDERR) if node.resources.debug and node.job else ():
             path = node.job.folder / name if node.job else Path()
@@ -103,7 +103,7 @@ class Console:
                     self._offsets[path] = self._offsets.get(path, 0) + len(data)
                     self.line(data.decode(errors="replace").removesuffix("\n"), error=name == STDERR)
 
-    def failure(self, node: Node, folder: Path, problem: str, then: str) -> None:
+    def failure(self, node: TaskCall, folder: Path, problem: str, then: str) -> None:
         where = printable(os.path.relpath(folder))
         lines = [f"[{node.folder[:9]}] Failed process > {node.label}: {printable(problem).rstrip('.')}."]
         lines[0] += f" {_CONSEQUENCES[then]}." if then in _CONSEQUENCES else ""

@@ -16,7 +16,7 @@ from aliquot.flow.graph import Status
 from aliquot.flow.settings.profiles import Site
 from aliquot.flow.settings.resources import Resources
 from aliquot.flow.workdir.folder import write_bytes
-from aliquot.flow.workdir.work import Work
+from aliquot.flow.workdir.work import WorkDir
 from aliquot.model.use import Use
 from aliquot.support.atomic import write_atomically
 from aliquot.support.errors import AliquotError, InputError
@@ -71,7 +71,7 @@ class ActiveJob(Struct, omit_defaults=True):
 
 
 class Run:
-    def __init__(self, work: Work, number: int) -> None:
+    def __init__(self, work: WorkDir, number: int) -> None:
         self._work, self.number, self.path = work, number, work.runs / str(number)
 
     def info(self) -> RunInfo | None:
@@ -128,12 +128,12 @@ class Run:
             done.set()
 
 
-def all_runs(work: Work) -> list[Run]:
+def all_runs(work: WorkDir) -> list[Run]:
     names = os.listdir(work.runs) if work.runs.is_dir() else []
     return [Run(work, number) for number in sorted(int(name) for name in names if name.isdecimal())]
 
 
-def find_run(work: Work, number: int | None) -> tuple[Run, RunInfo]:
+def find_run(work: WorkDir, number: int | None) -> tuple[Run, RunInfo]:
     for run in reversed(all_runs(work)):
         if number in (None, run.number) and (info := run.info()):
             return run, info
@@ -143,7 +143,7 @@ def find_run(work: Work, number: int | None) -> tuple[Run, RunInfo]:
     )
 
 
-def _is_locked(work: Work) -> bool:
+def _is_locked(work: WorkDir) -> bool:
     with suppress(FileNotFoundError), open(work.path / "lock", "rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -157,7 +157,7 @@ class BusyError(AliquotError):
 
 
 @contextmanager
-def sole_use(work: Work, waiting: Callable[[str], None] | None) -> Iterator[None]:
+def sole_use(work: WorkDir, waiting: Callable[[str], None] | None) -> Iterator[None]:
     """Some file systems' locks hold only within a machine, so another machine's run is also known by its beat."""
     with open(work.path / "lock", "ab") as file:
         for tries in range(2**62):
@@ -187,7 +187,7 @@ def sole_use(work: Work, waiting: Callable[[str], None] | None) -> Iterator[None
 
 
 class ActiveJobs:
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: WorkDir) -> None:
         self._folder = work.active
 
     def all(self) -> dict[str, ActiveJob]:

@@ -16,7 +16,7 @@ WORK_NAME = "flow-work"
 _TASK_FOLDER = re.compile(r"([0-9a-f]{30})(?:\.(\d+))?")
 
 
-class Work:
+class WorkDir:
     def __init__(self, parent: Path) -> None:
         self.path = parent.absolute() / WORK_NAME
         self.runs, self.active, self.code = (self.path / name for name in ("runs", "active", "code"))

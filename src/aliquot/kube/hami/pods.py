@@ -14,7 +14,7 @@ from msgspec import Struct, field
 from aliquot.config.config import Config
 from aliquot.model.device import NVIDIA, Device
 from aliquot.model.grant import Grant, Slice
-from aliquot.model.request import Claim, Request
+from aliquot.model.request import ContainerRequest, Request
 from aliquot.podspec.annotations import GPU_MODE, NPU_MODE
 from aliquot.podspec.pod import Container, Metadata, Pod
 from aliquot.podspec.pod_requests import PodReader
@@ -72,7 +72,7 @@ def registrations(annotations: Mapping[str, str], config: Config) -> list[str]:
     return [key for key in keys if key in annotations]
 
 
-def _read(pod: Pod, reader: PodReader) -> Iterator[tuple[Claim, list[Slice]]]:
+def _read(pod: Pod, reader: PodReader) -> Iterator[tuple[ContainerRequest, list[Slice]]]:
     annotations = pod.metadata.annotations
     # The modes are refused by the reader. Preferences no longer matter, valid or not.
     modes = {key: annotations[key] for key in (GPU_MODE, NPU_MODE) if key in annotations}

@@ -8,7 +8,7 @@ from aliquot.kube.client.api import Api, ApiError
 from aliquot.kube.client.watch import LIVE_PODS, pages
 from aliquot.kube.objects.nodes import NodeObject
 from aliquot.kube.objects.quotas import QUOTAS, QuotaObject
-from aliquot.kube.scheduler.cycle import Bookings
+from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.placement.fleet import Fleet
 from aliquot.placement.policy import policy_named
 from aliquot.podspec.pod import ApiObject, Metadata, Pod
@@ -63,7 +63,7 @@ async def installed_settings(api: Api) -> Installed:
 
 async def look(api: Api, config: Config) -> Snapshot:
     nodes, pods = await list_all(api, "/api/v1/nodes", NodeObject), await list_all(api, "/api/v1/pods", Pod, LIVE_PODS)
-    bookings = Bookings(PodReader(config), policy_named(None))
+    bookings = SchedulingCycle(PodReader(config), policy_named(None))
     for node in nodes:
         bookings.node_changed(node)
     try:

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from aliquot.config.config import GpuNames
 from aliquot.model.device import INVENTORY_ANNOTATION, NVIDIA
-from aliquot.model.request import Demand
+from aliquot.model.request import JobRequest
 
 HAND_OFFS_VERSION = 1
 NO_CLASS = ""
@@ -90,7 +90,7 @@ class HandOffTable:
     def of(self, node: str, runtime_class: str | None) -> HandOff | None:
         return self._reports[node].of(runtime_class) if node in self._reports else None
 
-    def closed_to(self, demand: Demand, runtime_class: str) -> Mapping[str, str]:
+    def closed_to(self, demand: JobRequest, runtime_class: str) -> Mapping[str, str]:
         """The nodes where a pod of that RuntimeClass would not get its GPUs, each with the reason."""
         if all(claim.request.kind != NVIDIA for claim in demand.claims):
             return {}

@@ -4,7 +4,7 @@ from aliquot.config.config import CorePolicy, GpuNames
 from aliquot.kube.objects.hand_off import visible_name
 from aliquot.model.device import NVIDIA
 from aliquot.model.grant import Grant, decode_slices, encode_slices
-from aliquot.model.request import Demand, Request
+from aliquot.model.request import JobRequest, Request
 from aliquot.podspec.pod import Pod
 from aliquot.support.errors import located
 from aliquot.support.native import COUNTERS_FILE, GRANT_FILE, POD_LIMITER_DIR
@@ -55,7 +55,7 @@ def variables_for(request: Request) -> tuple[str, ...]:
     return (ASCEND_DEVICES, ASCEND_TEMPLATE) if request.template else (ASCEND_DEVICES,)
 
 
-def wanted_variables(demand: Demand) -> dict[str, list[str]]:
+def wanted_variables(demand: JobRequest) -> dict[str, list[str]]:
     """By container, the variables that its grant will fill."""
     wanted: dict[str, list[str]] = {}
     for claim in demand.claims:
@@ -63,7 +63,7 @@ def wanted_variables(demand: Demand) -> dict[str, list[str]]:
     return wanted
 
 
-def is_wired(pod: Pod, demand: Demand) -> bool:
+def is_wired(pod: Pod, demand: JobRequest) -> bool:
     """Whether the webhook prepared the pod for exactly this demand."""
     wanted = wanted_variables(demand)
     for container, _ in pod.spec.in_start_order():

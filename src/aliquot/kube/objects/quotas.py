@@ -5,7 +5,7 @@ import math
 from functools import lru_cache
 
 from aliquot.model.request import Measure
-from aliquot.placement.quota import Account, Cap, Requirement
+from aliquot.placement.quota import Account, QuotaLimit, Requirement
 from aliquot.podspec.pod import ApiObject, Metadata, Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import InputError
@@ -43,7 +43,7 @@ class QuotaObject(ApiObject, frozen=True):
         return f"{self.metadata.namespace}/{self.metadata.name}"
 
 
-def read_caps(quota: QuotaObject, reader: PodReader) -> tuple[Cap, ...]:
+def read_caps(quota: QuotaObject, reader: PodReader) -> tuple[QuotaLimit, ...]:
     spec, name = quota.spec, quota.metadata.name
     terms = (Requirement(term.scope_name, term.operator, term.values) for term in spec.scope_selector.match_expressions)
     scope = (*map(Requirement, spec.scopes), *terms)
@@ -57,7 +57,7 @@ def read_caps(quota: QuotaObject, reader: PodReader) -> tuple[Cap, ...]:
             if role not in _MEASURES:
                 raise InputError("only device memory and cores can be limited this way.")
             limit = _amount(text, reader.config.kinds[kind].memory_factor if role == "memory" else None)
-            caps.append(Cap(name, resource, kind, _MEASURES[role], limit, scope))
+            caps.append(QuotaLimit(name, resource, kind, _MEASURES[role], limit, scope))
         except InputError as error:
             _log.warning("ResourceQuota %s/%s: %s has no effect: %s", quota.metadata.namespace, name, key, error)
     return tuple(caps)

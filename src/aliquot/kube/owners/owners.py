@@ -17,7 +17,7 @@ from aliquot.kube.client.watch import LIVE_PODS, Mirror
 from aliquot.kube.objects.held import held_grants
 from aliquot.kube.objects.injection import read_grants
 from aliquot.kube.owners.device_ids import holding_of
-from aliquot.model.holding import Claims, Holding, Owner, PodDetails
+from aliquot.model.holding import Holding, Owner, OwnerReport, PodDetails
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import InputError
@@ -50,7 +50,7 @@ class PodOwners:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._pods.synced.wait(), 3 if isinstance(self._api, Api) else 0)
 
-    def claims(self, pids: Collection[int]) -> Claims:
+    def claims(self, pids: Collection[int]) -> OwnerReport:
         listed, kubelet_problem = asyncio.run_coroutine_threadsafe(self._ask_kubelet(), self._loop).result()
         pods = list(self._pods.objects.copy().values())
         api_problem = self._api_problem(bool(pods), listed)
@@ -75,7 +75,7 @@ class PodOwners:
         whole = {holding.owner for holding in held if holding.whole}
         if isinstance(self._api, Api) or self._has_other_holders or any(h.owner not in whole for h in held):
             problems["api-server"] = api_problem
-        return Claims([*held, *granted], owners, details, problems, complete)
+        return OwnerReport([*held, *granted], owners, details, problems, complete)
 
     async def _ask_kubelet(self) -> tuple[int, str | None]:
         try:

@@ -13,12 +13,12 @@ from aliquot.kube.plan.node_file import DescribedNode
 from aliquot.kube.plan.workloads import Workload
 from aliquot.kube.scheduler.sample import Sample
 from aliquot.kube.webhook.admission import admit, runtime_class
-from aliquot.model.request import Demand
-from aliquot.placement.fleet import Fleet, Holding
+from aliquot.model.request import JobRequest
+from aliquot.placement.fleet import Allocation, Fleet
 from aliquot.placement.placer import Placer
 from aliquot.placement.policy import Policy
 from aliquot.placement.quota import Account
-from aliquot.placement.reasons import Misfit, Reason, Shortfall, summarize
+from aliquot.placement.reasons import DeviceFitFailure, NodeFitFailure, Reason, summarize
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import InputError
@@ -29,7 +29,7 @@ _HOSTNAME = "kubernetes.io/hostname"
 class Planned(Struct, frozen=True):
     name: str
     status: Literal["placed", "pending", "refused", "skipped"]
-    holding: Holding | None = None
+    holding: Allocation | None = None
     reason: str = ""
     warnings: tuple[str, ...] = ()
 
@@ -87,14 +87,14 @@ class Planner:
                     last = self._place(name, reading.demand, account, usable, warnings)
             yield last
 
-    def _closed_to(self, pod: Pod, demand: Demand | None) -> Mapping[str, str]:
+    def _closed_to(self, pod: Pod, demand: JobRequest | None) -> Mapping[str, str]:
         if demand is None:
             return {}
         given = pod.spec.runtime_class_name or runtime_class(pod, demand, self._reader.config)
         return self.hand_offs.closed_to(demand, given or "")
 
     def _place(
-        self, name: str, demand: Demand, account: Account, nodes: list[str], warnings: tuple[str, ...]
+        self, name: str, demand: JobRequest, account: Account, nodes: list[str], warnings: tuple[str, ...]
     ) -> Planned:
         self._offered += 1  # Names may repeat between files.
         self.placer.learn(id := str(self._offered), demand)
@@ -102,7 +102,9 @@ class Planner:
         holding = self.placer.place(demand, nodes)
         if holding is None:
             shortfalls = self.placer.shortfalls(demand, nodes)
-            shortfalls = shortfalls or dict.fromkeys(self._labels, Shortfall(Misfit(Reason.NodeSelectorMismatch)))
+            shortfalls = shortfalls or dict.fromkeys(
+                self._labels, NodeFitFailure(DeviceFitFailure(Reason.NodeSelectorMismatch))
+            )
             return Planned(name, "pending", reason=summarize(shortfalls), warnings=warnings)
         self.fleet.hold(id, replace(holding, account=account))
         return Planned(name, "placed", holding, warnings=warnings)
@@ -115,7 +117,7 @@ class Planner:
             if wanted.items() <= labels.items() and pod.spec.tolerates(self._taints[name])
         ]
 
-    def _unchecked(self, pod: Pod, demand: Demand | None) -> Iterator[str]:
+    def _unchecked(self, pod: Pod, demand: JobRequest | None) -> Iterator[str]:
         """What kube-scheduler would also weigh."""
         for container, _ in pod.spec.in_start_order():
             for name in {**container.resources.limits, **container.resources.requests}:

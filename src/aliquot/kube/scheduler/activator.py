@@ -16,7 +16,7 @@ _WAKE_FOR_S = 300  # by then kube-scheduler has tried the pod again by itself
 _log = logging.getLogger(__name__)
 
 
-class Waker:
+class PodActivator:
     def __init__(self, api: Api, tasks: asyncio.TaskGroup) -> None:
         self._api, self._tasks = api, tasks
         self._patches = asyncio.Semaphore(16)

@@ -9,8 +9,8 @@ from aliquot.config.config import CorePolicy
 from aliquot.kube.client.api import Api, ApiError, pod_path
 from aliquot.kube.client.lease import WRITE_TIMEOUT_S
 from aliquot.kube.objects import injection
-from aliquot.kube.scheduler.activator import Waker
-from aliquot.kube.scheduler.cycle import Bookings
+from aliquot.kube.scheduler.activator import PodActivator
+from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.kube.scheduler.events import Events
 from aliquot.kube.scheduler.metrics import Metrics
 from aliquot.model.grant import Grant, Slice
@@ -24,11 +24,11 @@ class Binder:
     def __init__(
         self,
         api: Api,
-        bookings: Bookings,
+        bookings: SchedulingCycle,
         core_policy: CorePolicy,
         metrics: Metrics,
         events: Events,
-        waker: Waker,
+        waker: PodActivator,
         tasks: asyncio.TaskGroup,
         confirm: Callable[[], Awaitable[None]],
     ) -> None:
@@ -74,7 +74,7 @@ class Binder:
         path = pod_path(pod.namespace, pod.name)
 
         async def send(version: str) -> None:
-            # Naming the pod's version is what lets `Waker` rule out a bind that is still on its way.
+            # Naming the pod's version is what lets `PodActivator` rule out a bind that is still on its way.
             metadata = {"name": pod.name, "uid": pod.uid, "resourceVersion": version, "annotations": annotations}
             binding = {
                 "apiVersion": "v1",

@@ -10,7 +10,7 @@ from aliquot.podspec.pod import Pod
 Labels = tuple[tuple[str, str], ...]
 
 
-class Resident(Struct, frozen=True, gc=False):
+class BoundPod(Struct, frozen=True, gc=False):
     namespace: str
     name: str
     node: str
@@ -21,7 +21,7 @@ class Resident(Struct, frozen=True, gc=False):
     leaving: bool
 
 
-class Residents(dict[str, Resident]):
+class Residents(dict[str, BoundPod]):
     """By UID."""
 
     def __init__(self) -> None:
@@ -33,7 +33,7 @@ class Residents(dict[str, Resident]):
     def enter(self, pod: Pod) -> None:
         meta, node = pod.metadata, intern(pod.spec.node_name)
         self._by_node.setdefault(node, set()).add(meta.uid)
-        self[meta.uid] = Resident(
+        self[meta.uid] = BoundPod(
             intern(meta.namespace),
             meta.name,
             node,
@@ -44,7 +44,7 @@ class Residents(dict[str, Resident]):
             meta.deletion_timestamp is not None,
         )
 
-    def leave(self, uid: str) -> Resident | None:
+    def leave(self, uid: str) -> BoundPod | None:
         if resident := self.pop(uid, None):
             self._by_node[resident.node].remove(uid)
             if not self._by_node[resident.node]:

@@ -13,41 +13,41 @@ from aliquot.kube.objects.quotas import QuotaObject, account_of, read_caps
 from aliquot.kube.scheduler.bound_pods import Residents
 from aliquot.kube.scheduler.preemption.preemption import Preemption
 from aliquot.kube.scheduler.sample import Sample
-from aliquot.kube.scheduler.unschedulable import WaitingRoom
-from aliquot.model.request import Demand
-from aliquot.placement.fleet import Fleet, Holding, Node
+from aliquot.kube.scheduler.unschedulable import UnschedulablePods
+from aliquot.model.request import JobRequest
+from aliquot.placement.fleet import Allocation, Fleet, Node
 from aliquot.placement.placer import Placer
 from aliquot.placement.policy import Policy
-from aliquot.placement.quota import Cap
+from aliquot.placement.quota import QuotaLimit
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader, host_requests
 from aliquot.support.errors import InputError
 
 
 @dataclass
-class Booking:
+class AssumedPod:
     """A pod between filter and the watch showing it bound."""
 
     pod: Pod
-    demand: Demand | None
+    demand: JobRequest | None
     since: float
-    holding: Holding | None = None
+    holding: Allocation | None = None
     binding: bool = False  # a bind has been sent, and may have succeeded
     checked: float = 0
 
 
-class Books:
+class SchedulerCache:
     def __init__(self, reader: PodReader, policy: Policy) -> None:
         self.fleet = Fleet(reader.config)
         self.quotas = self.fleet.quotas
         self.hand_offs = HandOffTable()
         self.residents = Residents()
         self.placer = Placer(self.fleet, policy)
-        self.waiting = WaitingRoom(self.placer)
+        self.waiting = UnschedulablePods(self.placer)
         self.preemption = Preemption(self.placer, self.residents, self.waiting)
         self._reader = reader
         self._sample: Sample | None = Sample()  # until `resume`
-        self._booked: dict[str, Booking] = {}
+        self._booked: dict[str, AssumedPod] = {}
         self._discouraged: set[str] = set()
         self._unknown: dict[str, str] = {}  # pod, to the node that it keeps closed
         self._claimants: dict[str, Pod] | None = {}  # pods with an earlier leader's claim, until `resume`
@@ -111,7 +111,7 @@ class Books:
         for key in {f"{namespace}/{name}" for namespace, own in self.quotas.caps.items() for name in own} - keys:
             self.quota_deleted(key)
 
-    def _set_quota(self, key: str, caps: tuple[Cap, ...]) -> None:
+    def _set_quota(self, key: str, caps: tuple[QuotaLimit, ...]) -> None:
         namespace, _, name = key.partition("/")
         if self.quotas.set(namespace, name, caps):
             self.waiting.quota_changed(namespace)
@@ -130,7 +130,7 @@ class Books:
             cpu_milli, memory_bytes = (0, 0) if is_stuck else host_requests(pod.spec)
         except InputError:
             cpu_milli = memory_bytes = 0
-        holding = Holding(intern(node), grants or (), cpu_milli, memory_bytes, account_of(pod) if grants else None)
+        holding = Allocation(intern(node), grants or (), cpu_milli, memory_bytes, account_of(pod) if grants else None)
         if self.fleet.holdings.get(uid) != holding:
             self._release(uid)
             self.fleet.hold(uid, holding)

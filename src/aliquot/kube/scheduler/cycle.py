@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from aliquot.config.config import GpuNames
 from aliquot.kube.objects.injection import is_wired
 from aliquot.kube.objects.quotas import account_of
-from aliquot.kube.scheduler.cache import Booking, Books
+from aliquot.kube.scheduler.cache import AssumedPod, SchedulerCache
 from aliquot.kube.scheduler.preemption.nominations import read_claim
 from aliquot.kube.scheduler.unschedulable import Waiting
-from aliquot.model.request import Demand
-from aliquot.placement.fleet import Holding
-from aliquot.placement.reasons import Shortfall, by_cause, summarize
+from aliquot.model.request import JobRequest
+from aliquot.placement.fleet import Allocation
+from aliquot.placement.reasons import NodeFitFailure, by_cause, summarize
 from aliquot.placement.search import Fit, fit
 from aliquot.podspec.pod import Metadata, Pod
 from aliquot.support.errors import InputError
@@ -28,27 +28,27 @@ RESERVATION_S = 30
 CONFIRM_S = 15
 
 
-class Verdict(NamedTuple):
+class FilterResult(NamedTuple):
     nodes: list[str]
     refused: dict[str, str]  # node to reason
 
 
-class Bookings(Books):
-    def filter(self, pod: Pod, nodes: Sequence[str], now: float) -> Verdict:
+class SchedulingCycle(SchedulerCache):
+    def filter(self, pod: Pod, nodes: Sequence[str], now: float) -> FilterResult:
         uid = pod.metadata.uid
         self.waiting.leave(uid)
         self.preemption.withdraw(uid)
         if self._is_committed(uid):
             # Its slices stay where they are until the earlier bind's fate is known, and then the pod is woken.
-            return Verdict([], dict.fromkeys(nodes, "an earlier bind of this pod may have succeeded"))
+            return FilterResult([], dict.fromkeys(nodes, "an earlier bind of this pod may have succeeded"))
         self._unbook(uid)
         try:
             demand = self._demand(pod)
         except InputError as error:
-            return Verdict([], dict.fromkeys(nodes, str(error)))
+            return FilterResult([], dict.fromkeys(nodes, str(error)))
         if demand is None:
-            self._booked[uid] = Booking(pod, None, now)
-            return Verdict(list(nodes), {})
+            self._booked[uid] = AssumedPod(pod, None, now)
+            return FilterResult(list(nodes), {})
 
         closed = self.hand_offs.closed_to(demand, pod.spec.runtime_class_name)
         offered = nodes
@@ -64,8 +64,8 @@ class Bookings(Books):
             holding = self._reserve(pod, demand, nodes)
             chosen = [holding.node] if holding else []
         if chosen:
-            self._booked[uid] = Booking(pod, demand, now, holding)
-            return Verdict(chosen, {})
+            self._booked[uid] = AssumedPod(pod, demand, now, holding)
+            return FilterResult(chosen, {})
 
         waiting = Waiting(pod.metadata, pod.spec.priority, demand, account_of(pod), frozenset(nodes), now, closed)
         self.preemption.ask(pod, demand, now, self.waiting.enter(waiting))
@@ -80,7 +80,7 @@ class Bookings(Books):
             self.preemption.drop(claim)
         if closed:
             refused |= {node: closed[node] for node in offered if node in closed}
-        return Verdict([], refused)
+        return FilterResult([], refused)
 
     def offer(self, pod: Pod, offers: Mapping[str, frozenset[str]], now: float) -> None:
         """By node, the pods without which kube-scheduler's own filters would pass."""
@@ -102,7 +102,7 @@ class Bookings(Books):
     def filtered_pod(self, uid: str) -> Pod | None:
         return self._booked[uid].pod if uid in self._booked else None
 
-    def begin_bind(self, pod: Pod, node: str, now: float) -> Holding | None:
+    def begin_bind(self, pod: Pod, node: str, now: float) -> Allocation | None:
         """Check and reserve in one step, unless filter already has. Raises InputError if the pod can't go there."""
         uid = pod.metadata.uid
         if self._is_committed(uid):
@@ -119,7 +119,7 @@ class Bookings(Books):
                 raise InputError(f"{node} has no room any more: {summarize(self._shortfalls(pod, demand, [node]))}")
         self.waiting.leave(uid)
         self.preemption.withdraw(uid)
-        self._booked[uid] = Booking(pod, demand, now, holding, binding=True, checked=now)
+        self._booked[uid] = AssumedPod(pod, demand, now, holding, binding=True, checked=now)
         return holding
 
     def gpu_names(self, pod: Pod, node: str) -> GpuNames:
@@ -155,7 +155,7 @@ class Bookings(Books):
                 if (recorded := read_claim(pod)) and (demand := self._demand(pod)):
                     self.preemption.claim(pod, demand, recorded.node, recorded.victims, now)
 
-    def _reserve(self, pod: Pod, demand: Demand, nodes: Sequence[str]) -> Holding | None:
+    def _reserve(self, pod: Pod, demand: JobRequest, nodes: Sequence[str]) -> Allocation | None:
         uid, account = pod.metadata.uid, account_of(pod)
         claim = self.preemption.claims.get(uid)
         self.fleet.release(uid)  # Its claim is no obstacle to itself.
@@ -176,7 +176,7 @@ class Bookings(Books):
             self.fleet.hold(uid, claim.holding)
         return found
 
-    def _shortfalls(self, pod: Pod, demand: Demand, nodes: Sequence[str]) -> dict[str, Shortfall]:
+    def _shortfalls(self, pod: Pod, demand: JobRequest, nodes: Sequence[str]) -> dict[str, NodeFitFailure]:
         return self.placer.shortfalls(self.quotas.limited(demand, account_of(pod)), nodes)
 
     def _unbook(self, uid: str) -> None:
@@ -189,7 +189,7 @@ class Bookings(Books):
     def _is_committed(self, uid: str) -> bool:
         return self._booked[uid].binding if uid in self._booked else uid in self.residents
 
-    def _demand(self, pod: Pod) -> Demand | None:
+    def _demand(self, pod: Pod) -> JobRequest | None:
         demand = self._reader.read(pod).demand
         if demand and not is_wired(pod, demand):
             raise InputError(

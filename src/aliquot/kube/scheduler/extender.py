@@ -6,7 +6,7 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta, Struct, field
 
-from aliquot.kube.scheduler.cycle import Verdict
+from aliquot.kube.scheduler.cycle import FilterResult
 from aliquot.kube.scheduler.replica import Replica
 from aliquot.kube.server.serving import application, json_response, read_json
 from aliquot.podspec.pod import Pod
@@ -43,7 +43,7 @@ class _Bind(Struct, rename="pascal"):
     pod_uid: _Name = field(name="PodUID")
 
 
-def filter_reply(verdict: Verdict) -> web.Response:
+def filter_reply(verdict: FilterResult) -> web.Response:
     nodes = list(dict.fromkeys(verdict.nodes))
     # Unresolvable, or kube-scheduler would look for pods to preempt by CPU and memory alone.
     return json_response({"NodeNames": nodes, "FailedAndUnresolvableNodes": verdict.refused})

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from aliquot.kube.scheduler.cycle import Bookings
+from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.model.device import NVIDIA, Device
 from aliquot.model.hami_metrics import ZONE, HamiFamily, HamiNames, device_type
 from aliquot.model.usage import Usage
@@ -46,7 +46,7 @@ _QUOTA_USED = HamiFamily(
 
 
 class HamiMetrics(Collector):
-    def __init__(self, bookings: Callable[[], Bookings | None], names: HamiNames) -> None:
+    def __init__(self, bookings: Callable[[], SchedulingCycle | None], names: HamiNames) -> None:
         self._bookings = bookings  # only the leader has any
         self._legacy = names == "legacy"
 
@@ -62,7 +62,7 @@ class HamiMetrics(Collector):
         yield from families.values()
 
 
-def _devices(bookings: Bookings) -> Iterator[Figure]:
+def _devices(bookings: SchedulingCycle) -> Iterator[Figure]:
     for name, state in bookings.fleet.nodes.items():
         for device, used in zip(state.node.devices, state.used, strict=True):
             model, cores = _model(device), device.ai_cores or device.cores
@@ -77,7 +77,7 @@ def _devices(bookings: Bookings) -> Iterator[Figure]:
                 yield _FULLNESS, values, used.memory_mib / device.memory_mib
 
 
-def _pods(bookings: Bookings) -> Iterator[Figure]:
+def _pods(bookings: SchedulingCycle) -> Iterator[Figure]:
     """HAMi adds up a pod's containers on each device, and calls the sum container 0."""
     for uid, holding in bookings.fleet.holdings.items():
         if pod := bookings.residents.get(uid):
@@ -87,7 +87,7 @@ def _pods(bookings: Bookings) -> Iterator[Figure]:
                 yield _POD_CORES, values, _cores(used)
 
 
-def _quotas(bookings: Bookings) -> Iterator[Figure]:
+def _quotas(bookings: SchedulingCycle) -> Iterator[Figure]:
     """HAMi's labels leave room for one quota on a resource, so it is the one with the least left."""
     most_left_first = sorted(bookings.quotas.every_cap(), key=lambda each: each[2] - each[1].limit)
     tightest = {(namespace, cap.resource): (cap.limit, used) for namespace, cap, used in most_left_first}

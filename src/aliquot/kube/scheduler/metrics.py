@@ -15,7 +15,7 @@ from prometheus_client import (
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from aliquot.kube.scheduler.cycle import Bookings
+from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.support.quantity import MIB
 
 _BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -30,7 +30,7 @@ _BY_NODE = {
 
 
 class Metrics(Collector):
-    def __init__(self, bookings: Callable[[], Bookings | None]) -> None:
+    def __init__(self, bookings: Callable[[], SchedulingCycle | None]) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.bookings = bookings  # only the leader has any
         self.registry = CollectorRegistry()
@@ -71,7 +71,7 @@ class Metrics(Collector):
             yield family
 
 
-def _quotas(bookings: Bookings) -> Iterator[GaugeMetricFamily]:
+def _quotas(bookings: SchedulingCycle) -> Iterator[GaugeMetricFamily]:
     labels = ["namespace", "quota", "resource"]
     limits = GaugeMetricFamily("aliquot_scheduler_quota_limit", "In MiB, or percent of a device.", labels=labels)
     uses = GaugeMetricFamily("aliquot_scheduler_quota_used", "Granted or reserved, in the same unit.", labels=labels)

@@ -6,7 +6,7 @@ from functools import partial
 
 from aliquot.kube.client.api import Api
 from aliquot.kube.client.lease import Leadership, Term
-from aliquot.kube.scheduler.cycle import Bookings
+from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.kube.scheduler.metrics import Metrics
 from aliquot.kube.scheduler.scheduler import Scheduler
 from aliquot.placement.policy import Policy
@@ -58,6 +58,6 @@ class Replica:
             _log.info("leading as %s, after %d s for earlier binds to end", term.holder_identity, wait_s)
             await asyncio.sleep(wait_s)
         confirm = partial(self._leadership.confirm, self._api, term)
-        bookings = Bookings(self._reader, self._policy)
+        bookings = SchedulingCycle(self._reader, self._policy)
         self._latest = Scheduler(self._api, bookings, self._reader.config.core_policy, self.metrics, confirm)
         await self._latest.run()

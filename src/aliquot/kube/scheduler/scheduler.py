@@ -16,9 +16,9 @@ from aliquot.kube.objects import injection
 from aliquot.kube.objects.budgets import BUDGETS, BudgetObject
 from aliquot.kube.objects.nodes import NodeObject
 from aliquot.kube.objects.quotas import QUOTAS, QuotaObject
-from aliquot.kube.scheduler.activator import Waker
+from aliquot.kube.scheduler.activator import PodActivator
 from aliquot.kube.scheduler.binder import Binder
-from aliquot.kube.scheduler.cycle import Bookings
+from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.kube.scheduler.events import Events
 from aliquot.kube.scheduler.metrics import Metrics
 from aliquot.kube.scheduler.preemption.evictor import Evictor
@@ -34,7 +34,7 @@ class Scheduler:
     def __init__(
         self,
         api: Api,
-        bookings: Bookings,
+        bookings: SchedulingCycle,
         core_policy: CorePolicy,
         metrics: Metrics,
         confirm: Callable[[], Awaitable[None]],
@@ -47,7 +47,7 @@ class Scheduler:
         self._api = api
         self._events = Events(api)
         self._tasks = asyncio.TaskGroup()
-        self._waker = Waker(api, self._tasks)
+        self._waker = PodActivator(api, self._tasks)
         self.binder = Binder(api, bookings, core_policy, metrics, self._events, self._waker, self._tasks, confirm)
 
     async def run(self) -> None:
@@ -106,7 +106,7 @@ class Scheduler:
         return self._tasks.create_task(work)
 
 
-def _watches(books: Bookings) -> list[tuple[str, str, Watch[Any]]]:
+def _watches(books: SchedulingCycle) -> list[tuple[str, str, Watch[Any]]]:
     """Each with its path and selector."""
     budgets, key = books.preemption.budgets, attrgetter("key")
     pods = Watch(Pod, attrgetter("metadata.uid"), books.pod_changed, books.forget, books.pods_listed)

@@ -6,8 +6,8 @@ kube-scheduler retries a pod the moment another ends, maybe before our watch has
 from collections.abc import Container
 from typing import NamedTuple
 
-from aliquot.model.request import Demand
-from aliquot.placement.fleet import Holding
+from aliquot.model.request import JobRequest
+from aliquot.placement.fleet import Allocation
 from aliquot.placement.placer import Placer
 from aliquot.placement.quota import Account
 from aliquot.placement.search import Fit, fit
@@ -20,14 +20,14 @@ TURN_S = 2
 class Waiting(NamedTuple):
     pod: Metadata
     priority: int
-    demand: Demand
+    demand: JobRequest
     account: Account
     nodes: frozenset[str]  # those that only we refused; kube-scheduler watches the others itself
     since: float
     closed: Container[str] = ()  # the nodes whose container runtime would have given it no GPU
 
 
-class WaitingRoom:
+class UnschedulablePods:
     def __init__(self, placer: Placer) -> None:
         self._fleet = placer.fleet
         self._placer = placer
@@ -72,7 +72,7 @@ class WaitingRoom:
         if self._pods:
             self._quota_due[namespace] = 0
 
-    def released(self, holding: Holding) -> None:
+    def released(self, holding: Allocation) -> None:
         self.room_appeared(holding.node)
         if holding.account and holding.account.namespace in self._fleet.quotas.caps:
             self.quota_changed(holding.account.namespace)
@@ -96,7 +96,7 @@ class WaitingRoom:
 
     def _fitting_on(self, node: str, queue: list[Waiting]) -> list[Metadata]:
         state, woken = self._fleet.state(node).without(), []
-        too_big: list[tuple[Demand, Account]] = []
+        too_big: list[tuple[JobRequest, Account]] = []
         for pod, _, demand, account, nodes, _, _ in queue:
             if node not in nodes or pod.uid not in self._pods or (demand, account) in too_big:
                 continue
@@ -109,7 +109,7 @@ class WaitingRoom:
 
     def _within_quota(self, queue: list[Waiting]) -> list[Metadata]:
         quotas, woken = self._fleet.quotas, []
-        too_big: list[tuple[Demand, Account, frozenset[str]]] = []
+        too_big: list[tuple[JobRequest, Account, frozenset[str]]] = []
         for pod, _, demand, account, nodes, _, _ in queue:
             if pod.uid not in self._pods or (demand, account, nodes) in too_big:
                 continue

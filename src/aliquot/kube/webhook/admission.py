@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from aliquot.config.config import Config
 from aliquot.kube.objects.injection import SCHEDULER_NAME
-from aliquot.model.request import Demand
+from aliquot.model.request import JobRequest
 from aliquot.podspec.pod import Container, Pod
 from aliquot.podspec.pod_requests import PodReader, Reading
 from aliquot.support.errors import InputError
@@ -71,7 +71,7 @@ def check_variables(containers: Iterable[Container]) -> None:
             raise InputError(f'container "{container.name}": {name} {problem}. Remove it.')
 
 
-def runtime_class(pod: Pod, demand: Demand, config: Config) -> str | None:
+def runtime_class(pod: Pod, demand: JobRequest, config: Config) -> str | None:
     classes = sorted({name for claim in demand.claims if (name := config.kinds[claim.request.kind].runtime_class)})
     if len(classes) > 1 and not pod.spec.runtime_class_name:
         raise InputError(f"its devices need the runtime classes {' and '.join(classes)}. Split the pod in two.")

@@ -89,7 +89,7 @@ class Files(_Source):
         _load(self.tls, pair)
 
 
-class Keeper(_Source):
+class CertificateRotator(_Source):
     """Keeps `tls` valid for the Service that has the Secret's name, and the webhooks trusting it."""
 
     def __init__(self, secret: str) -> None:

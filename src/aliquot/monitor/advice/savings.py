@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from aliquot.config.config import Config
 from aliquot.model.device import NVIDIA, Device
-from aliquot.model.request import Claim, Demand, Request
+from aliquot.model.request import ContainerRequest, JobRequest, Request
 from aliquot.model.use import Use
 from aliquot.monitor.advice.runs import Run, covered_s
 from aliquot.monitor.advice.sizing import Advice, chip_of
@@ -140,7 +140,7 @@ def _pack(requests: list[Request], device: Device, config: Config) -> int:
     )
     count = 0
     for number, request in enumerate(requests):
-        demand = Demand((Claim("", request),))
+        demand = JobRequest((ContainerRequest("", request),))
         if (holding := placer.place(demand)) is None:
             count += request.count
             fleet.set_node(

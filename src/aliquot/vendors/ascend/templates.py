@@ -6,7 +6,7 @@ from aliquot.model.device import Device
 from aliquot.model.grant import Slice
 from aliquot.model.request import Request
 from aliquot.model.usage import IDLE, Usage
-from aliquot.placement.reasons import Misfit, Reason
+from aliquot.placement.reasons import DeviceFitFailure, Reason
 from aliquot.vendors.ascend.catalog import Chip, Template
 
 # Chips of one model report sizes a few MiB apart, and a request for the catalog's figure means any of them.
@@ -55,31 +55,31 @@ class TemplateRule:
             return self._whole_cost(piece.memory_mib)
         return self._named_cost(piece.template, piece.memory_mib)
 
-    def check(self, device: Device, used: Usage, request: Request) -> Misfit | None:
+    def check(self, device: Device, used: Usage, request: Request) -> DeviceFitFailure | None:
         free_mib = max(0, device.memory_mib - used.memory_mib)
         if request.template is None:
             if request.memory_on(device) > device.memory_mib * _SIZE_TOLERANCE:
-                return Misfit(Reason.CardInsufficientMemory, free_mib, request.memory_on(device))
-            return Misfit(Reason.CardInsufficientMemory, free_mib, device.memory_mib) if used.slots else None
+                return DeviceFitFailure(Reason.CardInsufficientMemory, free_mib, request.memory_on(device))
+            return DeviceFitFailure(Reason.CardInsufficientMemory, free_mib, device.memory_mib) if used.slots else None
 
         template = self._template_on(device, request)
         if template is None:
-            return Misfit(Reason.CardNotSliceable)
+            return DeviceFitFailure(Reason.CardNotSliceable)
         cost = self._costs[template]
         ai_cores = device.ai_cores or self._chip.ai_cores
         if free_mib < cost.memory_mib:
-            return Misfit(Reason.CardInsufficientMemory, free_mib, cost.memory_mib)
+            return DeviceFitFailure(Reason.CardInsufficientMemory, free_mib, cost.memory_mib)
         if ai_cores - used.ai_cores < cost.ai_cores:
-            return Misfit(Reason.CardInsufficientAiCore, max(0, ai_cores - used.ai_cores), cost.ai_cores)
+            return DeviceFitFailure(Reason.CardInsufficientAiCore, max(0, ai_cores - used.ai_cores), cost.ai_cores)
         if device.ai_cpus and device.ai_cpus - used.ai_cpus < cost.ai_cpus:
-            return Misfit(Reason.CardInsufficientAiCpu, max(0, device.ai_cpus - used.ai_cpus), cost.ai_cpus)
+            return DeviceFitFailure(Reason.CardInsufficientAiCpu, max(0, device.ai_cpus - used.ai_cpus), cost.ai_cpus)
         if self._chip.grouped:
             free_groups = ai_cores // 2 - used.groups - used.half_groups
             new_groups = cost.groups + used.plus(cost).half_groups - used.half_groups
             if new_groups > max(0, free_groups):
-                return Misfit(Reason.CardInsufficientGroup, max(0, free_groups), new_groups)
+                return DeviceFitFailure(Reason.CardInsufficientGroup, max(0, free_groups), new_groups)
         if used.slots >= device.slots:
-            return Misfit(Reason.CardTimeSlicingExhausted, need=device.slots)
+            return DeviceFitFailure(Reason.CardTimeSlicingExhausted, need=device.slots)
         return None
 
     def free(self, device: Device, used: Usage) -> Usage:

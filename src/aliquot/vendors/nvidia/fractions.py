@@ -4,7 +4,7 @@ from aliquot.model.device import Device
 from aliquot.model.grant import Slice
 from aliquot.model.request import Request
 from aliquot.model.usage import IDLE, Usage
-from aliquot.placement.reasons import Misfit, Reason
+from aliquot.placement.reasons import DeviceFitFailure, Reason
 
 
 class FractionRule:
@@ -17,18 +17,18 @@ class FractionRule:
     def cost(self, piece: Slice) -> Usage:
         return Usage(1, piece.memory_mib, piece.cores)
 
-    def check(self, device: Device, used: Usage, request: Request) -> Misfit | None:
+    def check(self, device: Device, used: Usage, request: Request) -> DeviceFitFailure | None:
         free_mib, free_cores = device.memory_mib - used.memory_mib, device.cores - used.cores
         if used.slots >= device.slots:
-            return Misfit(Reason.CardTimeSlicingExhausted, need=device.slots)
+            return DeviceFitFailure(Reason.CardTimeSlicingExhausted, need=device.slots)
         if free_mib < (memory_mib := request.memory_on(device)):
-            return Misfit(Reason.CardInsufficientMemory, max(0, free_mib), memory_mib)
+            return DeviceFitFailure(Reason.CardInsufficientMemory, max(0, free_mib), memory_mib)
         if free_cores < request.cores:
-            return Misfit(Reason.CardInsufficientCore, max(0, free_cores), request.cores)
+            return DeviceFitFailure(Reason.CardInsufficientCore, max(0, free_cores), request.cores)
         if used.slots and request.cores == device.cores == 100:
-            return Misfit(Reason.ExclusiveDeviceAllocateConflict)
+            return DeviceFitFailure(Reason.ExclusiveDeviceAllocateConflict)
         if free_cores == 0:
-            return Misfit(Reason.CardComputeUnitsExhausted)
+            return DeviceFitFailure(Reason.CardComputeUnitsExhausted)
         return None
 
     def free(self, device: Device, used: Usage) -> Usage:

@@ -9,19 +9,19 @@ from aliquot.kube.objects.budgets import Budgets
 from aliquot.kube.objects.nodes import NodeObject
 from aliquot.kube.objects.quotas import account_of
 from aliquot.kube.scheduler.bound_pods import Residents
-from aliquot.kube.scheduler.preemption.nominations import RoomClaim
-from aliquot.model.request import Demand
-from aliquot.placement.eviction import Eviction, Site, Tenant, fewest
-from aliquot.placement.fleet import Holding
+from aliquot.kube.scheduler.preemption.nominations import Nomination
+from aliquot.model.request import JobRequest
+from aliquot.placement.eviction import CandidateNode, CandidateVictim, Eviction, fewest
+from aliquot.placement.fleet import Allocation
 from aliquot.placement.placer import Placer
 from aliquot.placement.quota import least_spending, overspent
 from aliquot.podspec.pod import Pod, Taint
 
 
 @dataclass
-class Plea:
+class Preemptor:
     pod: Pod
-    demand: Demand
+    demand: JobRequest
     since: float
     nodes: frozenset[str] = frozenset()  # where only devices are lacking
     offers: Mapping[str, frozenset[str]] = field(default_factory=dict)  # where else it could run, once these pods go
@@ -31,8 +31,10 @@ class Plea:
         return self.pod.spec.priority, account_of(self.pod), self.demand, self.nodes, self.offers
 
 
-class Victims:
-    def __init__(self, placer: Placer, residents: Residents, budgets: Budgets, claims: Mapping[str, RoomClaim]) -> None:
+class PreemptionEvaluator:
+    def __init__(
+        self, placer: Placer, residents: Residents, budgets: Budgets, claims: Mapping[str, Nomination]
+    ) -> None:
         self._placer, self._fleet, self._residents = placer, placer.fleet, residents
         self._budgets, self._claims = budgets, claims
         self._spared: dict[str, float] = {}
@@ -56,7 +58,7 @@ class Victims:
         self._spared = {uid: until for uid, until in self._spared.items() if until > now}
         return len(self._spared) < before
 
-    async def plan(self, plea: Plea, nodes: Iterable[str]) -> Eviction | None:
+    async def plan(self, plea: Preemptor, nodes: Iterable[str]) -> Eviction | None:
         demand = self._fleet.quotas.limited(plea.demand, account_of(plea.pod))
         if overspent(demand.allowances, least_spending(demand)):
             return None
@@ -71,12 +73,12 @@ class Victims:
         budgets = defaultdict(int, self._budgets.allowed)
         return await asyncio.to_thread(fewest, sites, demand, self._placer.policy, budgets) if sites else None
 
-    def _sites(self, plea: Plea, nodes: list[str]) -> Iterator[Site]:
+    def _sites(self, plea: Preemptor, nodes: list[str]) -> Iterator[CandidateNode]:
         priority = plea.pod.spec.priority
         for node in nodes:
             claims = {uid: claim for uid, claim in self._claims.items() if claim.holding.node == node}
             outranked = [
-                Tenant(uid, claim.holding)
+                CandidateVictim(uid, claim.holding)
                 for uid, claim in claims.items()
                 if claim.pod.spec.priority < priority and claim.is_idle(self._fleet)
             ]
@@ -91,11 +93,13 @@ class Victims:
             if required <= lower and (lower or free):
                 others = (self.tenant(uid) for uid in sorted(lower - required))
                 evictable = [tenant for tenant in others if tenant.holding.grants]
-                yield Site(self._fleet.state(node).without(), evictable, free, [*map(self.tenant, sorted(required))])
+                yield CandidateNode(
+                    self._fleet.state(node).without(), evictable, free, [*map(self.tenant, sorted(required))]
+                )
 
-    def tenant(self, uid: str) -> Tenant:
+    def tenant(self, uid: str) -> CandidateVictim:
         resident = self._residents[uid]
         # A pod that isn't ready draws on no budget. Whether it may go at all, the dry run will tell.
         budget = self._budgets.covering(resident.namespace, resident.labels) if resident.ready else None
-        holding = self._fleet.holdings.get(uid) or Holding(resident.node, ())
-        return Tenant(uid, holding, resident.priority, resident.created, budget)
+        holding = self._fleet.holdings.get(uid) or Allocation(resident.node, ())
+        return CandidateVictim(uid, holding, resident.priority, resident.created, budget)

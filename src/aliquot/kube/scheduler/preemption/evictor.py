@@ -8,10 +8,10 @@ from collections.abc import Awaitable, Callable
 from aliquot.kube.client.api import Api, ApiError, pod_path
 from aliquot.kube.client.lease import WRITE_TIMEOUT_S
 from aliquot.kube.objects.injection import CLAIM_ANNOTATION
-from aliquot.kube.scheduler.bound_pods import Resident
+from aliquot.kube.scheduler.bound_pods import BoundPod
 from aliquot.kube.scheduler.events import Events
 from aliquot.kube.scheduler.metrics import Metrics
-from aliquot.kube.scheduler.preemption.nominations import RoomClaim
+from aliquot.kube.scheduler.preemption.nominations import Nomination
 from aliquot.kube.scheduler.preemption.preemption import Preemption
 from aliquot.podspec.pod import Metadata, Pod
 from aliquot.support.errors import InputError
@@ -48,7 +48,7 @@ class Evictor:
                     claim.next_try = time.monotonic() + max(_RETRY_S, asked_s)
             await asyncio.sleep(rest_s)
 
-    async def _carry_out(self, claim: RoomClaim) -> None:
+    async def _carry_out(self, claim: Nomination) -> None:
         """Raises if there was no clear answer. The same claim is then tried again, with the same victims."""
         pod, victims = claim.pod.metadata, self._preemption.to_evict(claim)
         # Rehearse all of them first, so that none is evicted in vain.
@@ -72,7 +72,7 @@ class Evictor:
                 pod, "Preempting", f"evicted {len(victims)} of lower priority from {claim.holding.node}"
             )
 
-    async def _record(self, claim: RoomClaim) -> bool:
+    async def _record(self, claim: Nomination) -> bool:
         pod = claim.pod.metadata
         await self._confirm()
         patch = {"metadata": {"uid": pod.uid, "annotations": {CLAIM_ANNOTATION: claim.annotation()}}}
@@ -89,7 +89,7 @@ class Evictor:
         self._preemption.drop(claim)
         return False
 
-    async def _evict(self, claim: RoomClaim, uid: str, victim: Resident, *, rehearse: bool) -> bool:
+    async def _evict(self, claim: Nomination, uid: str, victim: BoundPod, *, rehearse: bool) -> bool:
         await self._confirm()
         if not self._preemption.still_wants(claim):
             self._preemption.drop(claim)

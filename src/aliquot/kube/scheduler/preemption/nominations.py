@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import msgspec
 
 from aliquot.kube.objects.injection import CLAIM_ANNOTATION
-from aliquot.placement.fleet import Fleet, Holding
+from aliquot.placement.fleet import Allocation, Fleet
 from aliquot.podspec.pod import Pod
 
 CLAIM_VERSION = 1
@@ -18,9 +18,9 @@ class Recorded(msgspec.Struct):
 
 
 @dataclass
-class RoomClaim:
+class Nomination:
     pod: Pod
-    holding: Holding
+    holding: Allocation
     victims: frozenset[str]  # the UIDs of the pods that have to be gone first
     since: float
     next_try: float = 0

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from aliquot.kube.objects.budgets import Budgets
 from aliquot.kube.objects.nodes import NodeObject
 from aliquot.kube.objects.quotas import account_of
-from aliquot.kube.scheduler.bound_pods import Resident, Residents
-from aliquot.kube.scheduler.preemption.evaluator import Plea, Victims
-from aliquot.kube.scheduler.preemption.nominations import RoomClaim
-from aliquot.kube.scheduler.unschedulable import WaitingRoom
-from aliquot.model.request import Demand
-from aliquot.placement.fleet import Holding
+from aliquot.kube.scheduler.bound_pods import BoundPod, Residents
+from aliquot.kube.scheduler.preemption.evaluator import PreemptionEvaluator, Preemptor
+from aliquot.kube.scheduler.preemption.nominations import Nomination
+from aliquot.kube.scheduler.unschedulable import UnschedulablePods
+from aliquot.model.request import JobRequest
+from aliquot.placement.fleet import Allocation
 from aliquot.placement.placer import Placer
 from aliquot.placement.search import Fit, fit
 from aliquot.podspec.pod import Metadata, Pod
@@ -30,24 +30,24 @@ GIVE_UP_S = 20  # how long a claim is tried while the API server gives no clear 
 
 
 class Preemption:
-    def __init__(self, placer: Placer, residents: Residents, waiting: WaitingRoom) -> None:
-        self.claims: dict[str, RoomClaim] = {}
+    def __init__(self, placer: Placer, residents: Residents, waiting: UnschedulablePods) -> None:
+        self.claims: dict[str, Nomination] = {}
         self.budgets = Budgets()
         self.lowest_priority: float = math.inf  # of any device pod seen
         self._fleet, self._residents, self._waiting, self._placer = placer.fleet, residents, waiting, placer
-        self._pleas: dict[str, Plea] = {}
-        self._thwarted: dict[str, Plea] = {}
+        self._pleas: dict[str, Preemptor] = {}
+        self._thwarted: dict[str, Preemptor] = {}
         self._changed: set[str] = set()
         self._dropped: list[Metadata] = []
         self._reviewed = (-math.inf, 0)
         self._eased = False
-        self._victims = Victims(placer, residents, self.budgets, self.claims)
+        self._victims = PreemptionEvaluator(placer, residents, self.budgets, self.claims)
 
-    def ask(self, pod: Pod, demand: Demand, now: float, nodes: frozenset[str]) -> None:
+    def ask(self, pod: Pod, demand: JobRequest, now: float, nodes: frozenset[str]) -> None:
         if pod.spec.priority > self.lowest_priority and self._may_preempt(pod):
             self._plea(pod, demand, now).nodes = nodes
 
-    def offer(self, pod: Pod, demand: Demand, now: float, offers: Mapping[str, frozenset[str]]) -> None:
+    def offer(self, pod: Pod, demand: JobRequest, now: float, offers: Mapping[str, frozenset[str]]) -> None:
         if self._may_preempt(pod):
             self._plea(pod, demand, now).offers = offers
 
@@ -74,7 +74,7 @@ class Preemption:
     def quota_changed(self, namespace: str) -> None:
         self._eased |= any(plea.pod.metadata.namespace == namespace for plea in self._thwarted.values())
 
-    def claim(self, pod: Pod, demand: Demand, node: str, victims: frozenset[str], now: float) -> RoomClaim | None:
+    def claim(self, pod: Pod, demand: JobRequest, node: str, victims: frozenset[str], now: float) -> Nomination | None:
         """Checked against the present, since it may have been planned a while ago, or by an earlier leader."""
         there = victims & self._residents.on(node)
         state = self._fleet.state(node).without(self._victims.tenant(uid).holding for uid in there)
@@ -86,11 +86,11 @@ class Preemption:
             self._dropped.append(pod.metadata)
             return None
         holding = replace(result.holding, account=account_of(pod))
-        self.claims[pod.metadata.uid] = RoomClaim(pod, holding, victims, now)
+        self.claims[pod.metadata.uid] = Nomination(pod, holding, victims, now)
         self._fleet.hold(pod.metadata.uid, holding)
         return self.claims[pod.metadata.uid]
 
-    async def next_claim(self, now: float) -> RoomClaim | None:
+    async def next_claim(self, now: float) -> Nomination | None:
         """One whose victims are now to be evicted. It is returned again until it is carried out or dropped."""
         for claim in [claim for claim in self.claims.values() if not claim.carried_out and claim.next_try <= now]:
             if now - claim.since <= GIVE_UP_S:
@@ -121,18 +121,18 @@ class Preemption:
         victims |= plea.offers.get(eviction.holding.node, frozenset())
         return self.claim(plea.pod, plea.demand, eviction.holding.node, victims, now)
 
-    def siblings(self, claim: RoomClaim) -> list[Holding]:
+    def siblings(self, claim: Nomination) -> list[Allocation]:
         """Other claims on its node whose room is still held by their victims, and so would count twice."""
         others = (
             each for each in self.claims.values() if each is not claim and each.holding.node == claim.holding.node
         )
         return [each.holding for each in others if each.is_idle(self._fleet) and self.awaited(each)]
 
-    def to_evict(self, claim: RoomClaim) -> dict[str, Resident]:
+    def to_evict(self, claim: Nomination) -> dict[str, BoundPod]:
         there = {uid: self._residents[uid] for uid in sorted(claim.victims) if uid in self._residents}
         return {uid: resident for uid, resident in there.items() if not resident.leaving}
 
-    def still_wants(self, claim: RoomClaim) -> bool:
+    def still_wants(self, claim: Nomination) -> bool:
         """False once its pod has gone, or found other room."""
         return self.claims.get(claim.pod.metadata.uid) is claim and claim.is_idle(self._fleet)
 
@@ -143,15 +143,15 @@ class Preemption:
             if budget := self._victims.tenant(uid).budget:
                 self.budgets.allowed[budget] -= 1
 
-    def give_up(self, claim: RoomClaim, spared: Iterable[str], now: float) -> None:
+    def give_up(self, claim: Nomination, spared: Iterable[str], now: float) -> None:
         """The next claim will name other victims."""
         self._victims.spare(spared, now + SPARE_S)
         self.drop(claim)
 
-    def awaited(self, claim: RoomClaim) -> int:
+    def awaited(self, claim: Nomination) -> int:
         return sum(uid in self._residents for uid in claim.victims)
 
-    def drop(self, claim: RoomClaim) -> None:
+    def drop(self, claim: Nomination) -> None:
         uid = claim.pod.metadata.uid
         if self.claims.get(uid) is claim:
             del self.claims[uid]
@@ -181,14 +181,14 @@ class Preemption:
     def _may_preempt(self, pod: Pod) -> bool:
         return pod.spec.preemption_policy != "Never" and pod.metadata.uid not in self.claims
 
-    def _plea(self, pod: Pod, demand: Demand, now: float) -> Plea:
+    def _plea(self, pod: Pod, demand: JobRequest, now: float) -> Preemptor:
         self._thwarted.pop(pod.metadata.uid, None)
         plea = self._pleas.get(pod.metadata.uid)
         if plea is None or now - plea.since > GATHER_S:
-            plea = self._pleas[pod.metadata.uid] = Plea(pod, demand, now)
+            plea = self._pleas[pod.metadata.uid] = Preemptor(pod, demand, now)
         return plea
 
-    def _fits_as_things_are(self, plea: Plea) -> bool:
+    def _fits_as_things_are(self, plea: Preemptor) -> bool:
         demand = self._fleet.quotas.limited(plea.demand, account_of(plea.pod))
         return self._placer.place(demand, plea.nodes) is not None
 
