@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from aliquot.config.config import Config
 from aliquot.host.ledger import Job
 from aliquot.model.device import Device
+from aliquot.model.fit_failure import DeviceFitFailure
 from aliquot.model.grant import Grant, Slice
 from aliquot.model.request import ContainerRequest, JobRequest, Preferences, Request, Selector
 from aliquot.placement.fleet import Allocation, Fleet, Node, NodeState
 from aliquot.placement.policy import POLICIES
-from aliquot.placement.reasons import DeviceFitFailure, describe_misfit
+from aliquot.placement.reasons import describe_misfit
 from aliquot.placement.search import Fit, fit
 
 _POLICY = POLICIES["binpack"]  # which keeps whole devices free for those who need one

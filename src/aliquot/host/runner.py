@@ -24,10 +24,11 @@ from aliquot.host.queue import decide, machine_state, next_turn, slices_for
 from aliquot.host.state import open_to_all
 from aliquot.host.visible import VisibleAs, gpu_variables
 from aliquot.model.device import NVIDIA, Device
+from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.grant import Slice
 from aliquot.model.request import Request
 from aliquot.model.use import USE_VERSION, JobUse
-from aliquot.placement.reasons import DeviceFitFailure, Reason, describe_misfit, describe_request
+from aliquot.placement.reasons import describe_misfit, describe_request
 from aliquot.support.errors import AliquotError, InputError
 from aliquot.support.native import GRANT_FILE, POD_LIMITER_DIR
 from aliquot.support.text import printable

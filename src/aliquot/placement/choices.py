@@ -6,14 +6,14 @@ from itertools import chain, combinations, islice
 from typing import TypeVar
 
 from aliquot.model.device import NVIDIA, Device
+from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.request import Preferences, Request
 from aliquot.model.usage import Usage
 from aliquot.placement.fleet import NodeState
 from aliquot.placement.policy import Policy
-from aliquot.placement.reasons import DeviceFitFailure, Reason
 from aliquot.vendors.ascend.rings import can_link
 from aliquot.vendors.ascend.templates import cards_in_other_mode
-from aliquot.vendors.base import FitRule
+from aliquot.vendors.fit_rule import FitRule
 
 Choice = tuple[int, ...]  # positions in the node's devices
 T = TypeVar("T")

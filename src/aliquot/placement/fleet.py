@@ -13,7 +13,7 @@ from aliquot.placement.policy import fullness
 from aliquot.placement.quota import Account, Quotas
 from aliquot.podspec.pod import phases
 from aliquot.vendors.ascend.templates import TemplateRule
-from aliquot.vendors.base import FitRule
+from aliquot.vendors.fit_rule import FitRule
 from aliquot.vendors.nvidia.fractions import FractionRule
 
 Rules = Mapping[str, FitRule]

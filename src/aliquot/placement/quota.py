@@ -7,9 +7,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from aliquot.model.device import NVIDIA
+from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.grant import Grant
 from aliquot.model.request import JobRequest, Measure, QuotaRemaining, Role
-from aliquot.placement.reasons import DeviceFitFailure, NodeFitFailure, Reason
+from aliquot.placement.reasons import NodeFitFailure
 from aliquot.podspec.pod import phases
 
 Spending = Counter[tuple[str, Measure]]  # by kind of device

@@ -4,11 +4,12 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterable
 
 from aliquot.model.device import NVIDIA
+from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.request import JobRequest, Preferences, Request
 from aliquot.placement.choices import misfit_on
 from aliquot.placement.fleet import Fleet, NodeState, Rules
 from aliquot.placement.policy import Policy
-from aliquot.placement.reasons import DeviceFitFailure, NodeFitFailure, Reason
+from aliquot.placement.reasons import NodeFitFailure
 from aliquot.placement.search import Effort, fit, node_shortfall
 from aliquot.placement.table import Row, Table
 

@@ -3,6 +3,7 @@
 from operator import attrgetter
 from typing import NamedTuple
 
+from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.grant import Grant
 from aliquot.model.request import JobRequest
 from aliquot.model.usage import Usage
@@ -10,7 +11,7 @@ from aliquot.placement.choices import Choice, Chooser
 from aliquot.placement.fleet import Allocation, NodeState
 from aliquot.placement.policy import Policy
 from aliquot.placement.quota import overspent, spending
-from aliquot.placement.reasons import DeviceFitFailure, NodeFitFailure, Reason
+from aliquot.placement.reasons import NodeFitFailure
 from aliquot.support.quantity import MIB
 
 # Packing a pod's containers is NP-hard. Real pods need a handful of tries; this bounds a contrived one.

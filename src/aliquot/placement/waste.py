@@ -27,7 +27,7 @@ from aliquot.model.usage import IDLE, Usage
 from aliquot.placement.fleet import Rules
 from aliquot.placement.mix import Job, Shape
 from aliquot.placement.prices import Floats, Grid, Ints, worth
-from aliquot.vendors.base import FitRule
+from aliquot.vendors.fit_rule import FitRule
 
 _UNUSABLE, _TOO_FEW, _UNFED = 0.1, 0.3, 0.5
 _MOST_PRICED = 8  # sizes of device, the commonest first

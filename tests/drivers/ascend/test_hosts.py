@@ -155,7 +155,7 @@ def test_the_driver_takes_every_slice_that_placement_gives_until_the_chip_is_ful
     script = """
 from aliquot.host.queue import machine_state, slices_for
 from aliquot.model.request import Request
-from aliquot.placement.reasons import DeviceFitFailure
+from aliquot.model.fit_failure import DeviceFitFailure
 made = {}
 for device in discovery.scan().devices:
     listed, chip = Config().chips[device.kind], Chip("libdcmi.so", device.index)

@@ -13,12 +13,13 @@ from aliquot.kube.plan.node_file import DescribedNode
 from aliquot.kube.plan.workloads import Workload
 from aliquot.kube.scheduler.sample import Sample
 from aliquot.kube.webhook.admission import admit, runtime_class
+from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.request import JobRequest
 from aliquot.placement.fleet import Allocation, Fleet
 from aliquot.placement.placer import Placer
 from aliquot.placement.policy import Policy
 from aliquot.placement.quota import Account
-from aliquot.placement.reasons import DeviceFitFailure, NodeFitFailure, Reason, summarize
+from aliquot.placement.reasons import NodeFitFailure, summarize
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import InputError

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from aliquot.model.device import Device
+from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.grant import Slice
 from aliquot.model.request import Request
 from aliquot.model.usage import IDLE, Usage
-from aliquot.placement.reasons import DeviceFitFailure, Reason
 from aliquot.vendors.ascend.catalog import Chip, Template
 
 # Chips of one model report sizes a few MiB apart, and a request for the catalog's figure means any of them.

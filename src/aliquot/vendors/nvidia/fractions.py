@@ -1,10 +1,10 @@
 """NVIDIA GPUs: any share of memory and compute, under HAMi's rules."""
 
 from aliquot.model.device import Device
+from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.grant import Slice
 from aliquot.model.request import Request
 from aliquot.model.usage import IDLE, Usage
-from aliquot.placement.reasons import DeviceFitFailure, Reason
 
 
 class FractionRule:

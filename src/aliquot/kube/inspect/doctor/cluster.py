@@ -7,11 +7,12 @@ from typing import Any
 from aliquot.config.config import Config
 from aliquot.kube.client.api import Api, ApiError
 from aliquot.kube.hami.pods import LEAVE_LABEL, registrations
-from aliquot.kube.inspect.doctor import Check, some
+from aliquot.kube.inspect.doctor import some
 from aliquot.kube.inspect.doctor.hand_offs import check_reports, reported_hand_offs
 from aliquot.kube.inspect.live import COMPONENT_LABEL, NAME_LABEL, Snapshot, list_all, look
 from aliquot.kube.manifests import CDI_REFUSAL
 from aliquot.kube.objects.nodes import RUNTIME_CLASSES, NodeObject, RuntimeClass
+from aliquot.model.check import Check
 from aliquot.model.device import NVIDIA
 from aliquot.podspec.pod import Pod
 

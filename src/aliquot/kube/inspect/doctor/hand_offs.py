@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from aliquot.config.config import Config, GpuNames
-from aliquot.kube.inspect.doctor import Check, some
+from aliquot.kube.inspect.doctor import some
 from aliquot.kube.inspect.live import Snapshot
 from aliquot.kube.objects.hand_off import HandOff, read_hand_offs
 from aliquot.kube.runtimes.host_files import HostFiles
 from aliquot.kube.runtimes.inspection import Inspection
+from aliquot.model.check import Check
 from aliquot.model.device import NVIDIA
 
 _NAME = "NVIDIA runtime"

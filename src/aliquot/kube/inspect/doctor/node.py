@@ -11,9 +11,9 @@ from aliquot.drivers.discovery import Discovery
 from aliquot.drivers.errors import DriverError
 from aliquot.drivers.nvidia.dcgm_api import Connection
 from aliquot.drivers.nvidia.nvml import Nvml
-from aliquot.kube.inspect.doctor import Check
 from aliquot.kube.inspect.doctor.hand_offs import check_this_node
 from aliquot.kube.inspect.doctor.sharing import check_sharing
+from aliquot.model.check import Check
 from aliquot.model.device import NVIDIA
 
 OLDEST_NVIDIA, OLDEST_ASCEND = "450", "24.1.rc1"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from aliquot.config.config import Config
 from aliquot.drivers.discovery import EXCLUSIVE, WHOLE_ONLY, Scan
-from aliquot.kube.inspect.doctor import Check
+from aliquot.model.check import Check
 from aliquot.model.device import Device
 
 

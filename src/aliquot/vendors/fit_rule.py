@@ -3,10 +3,10 @@
 from typing import Protocol
 
 from aliquot.model.device import Device
+from aliquot.model.fit_failure import DeviceFitFailure
 from aliquot.model.grant import Slice
 from aliquot.model.request import Request
 from aliquot.model.usage import Usage
-from aliquot.placement.reasons import DeviceFitFailure
 
 
 class FitRule(Protocol):
