@@ -5,9 +5,9 @@ from typing import Literal
 from msgspec import Struct, field
 
 from aliquot.model.device import NVIDIA, Device
+from aliquot.model.grant import CorePolicy
 from aliquot.vendors.ascend.catalog import ALIASES, CHIPS, Chip
 
-CorePolicy = Literal["burst", "hard", "off"]
 GpuNames = Literal["uuid", "cdi"]  # how NVIDIA_VISIBLE_DEVICES names a GPU: GPU-a, or runtime.nvidia.com/gpu=GPU-a
 
 

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
-from aliquot.config.config import NVIDIA_RESOURCES, Config, CorePolicy, GpuNames, Kind, Offer, Resources
+from aliquot.config.config import NVIDIA_RESOURCES, Config, GpuNames, Kind, Offer, Resources
 from aliquot.model.device import NVIDIA, Natural, Positive
+from aliquot.model.grant import CorePolicy
 from aliquot.support.documents import convert, load_documents
 from aliquot.support.errors import InputError, located, suggestion
 from aliquot.vendors.ascend.catalog import CHIPS, EXTRA_CHIPS, REFUSED_TEMPLATES, Chip, Template

@@ -5,9 +5,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from aliquot.config.config import CorePolicy
 from aliquot.host.counters import Counters, read_counters
-from aliquot.model.grant import Slice, encode_slices
+from aliquot.model.grant import CorePolicy, Slice, encode_slices
 from aliquot.support.errors import AliquotError
 from aliquot.support.native import BOARD_DIR, COUNTERS_FILE, GRANT_FILE, INHERIT, LIMITER, NATIVE_DIR, VARIABLES_FILE
 

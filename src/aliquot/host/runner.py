@@ -11,7 +11,6 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from aliquot.config.config import CorePolicy
 from aliquot.drivers.procfs import user_name
 from aliquot.host.child import PASSED_ON, hold_signals
 from aliquot.host.environment import is_in_a_slice, job_environment
@@ -25,7 +24,7 @@ from aliquot.host.state import open_to_all
 from aliquot.host.visible import VisibleAs, gpu_variables
 from aliquot.model.device import NVIDIA, Device
 from aliquot.model.fit_failure import DeviceFitFailure, Reason
-from aliquot.model.grant import Slice
+from aliquot.model.grant import CorePolicy, Slice
 from aliquot.model.request import Request
 from aliquot.model.use import USE_VERSION, JobUse
 from aliquot.placement.reasons import describe_misfit, describe_request

@@ -150,7 +150,8 @@ def _grant_policy(namespace: str) -> list[Json]:
         )
 
     def claim(side: str) -> str:
-        return f"('{injection.CLAIM_ANNOTATION}' in variables.{side} ? variables.{side}['{injection.CLAIM_ANNOTATION}'] : '')"
+        key = injection.CLAIM_ANNOTATION
+        return f"('{key}' in variables.{side} ? variables.{side}['{key}'] : '')"
 
     scheduler = f"system:serviceaccount:{namespace}:aliquot-scheduler"
     spec = {
@@ -174,7 +175,8 @@ def _grant_policy(namespace: str) -> list[Json]:
         "validations": [
             {
                 "expression": kept(f"contains('{injection.GRANT_PREFIX}')"),
-                "message": f"only Aliquot's scheduler sets {injection.GRANT_PREFIX} annotations, and nobody changes them",
+                "message": f"only Aliquot's scheduler sets {injection.GRANT_PREFIX} annotations, "
+                "and nobody changes them",
             },
             {
                 # HAMi writes these before it binds the pod, and never after.

@@ -1,16 +1,17 @@
 """What a job was given, and how a pod records that."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
-from aliquot.config.config import CorePolicy
 from aliquot.model.device import MAX_DEVICES, DeviceId, Label, Natural
 from aliquot.model.request import Role
 from aliquot.support.errors import InputError
 
 GRANT_VERSION = 1
+
+CorePolicy = Literal["burst", "hard", "off"]
 
 
 class Slice(Struct, frozen=True, omit_defaults=True):

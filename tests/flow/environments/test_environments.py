@@ -13,7 +13,7 @@ import pytest
 from aliquot.flow.environments import find_project, interpreters, locking, store
 from aliquot.flow.environments.python import prepare_python
 from aliquot.support.errors import AliquotError
-from tests.flow import wheels
+from tests.flow.environments import wheels
 from tests.helpers import ALIQUOT, aliquot, eventually
 
 # A build backend that needs nothing from an index. It stalls while the file $GATE exists.

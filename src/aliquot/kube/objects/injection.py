@@ -1,9 +1,9 @@
 """How a grant reaches its container: through pod annotations that the container's spec refers to."""
 
-from aliquot.config.config import CorePolicy, GpuNames
+from aliquot.config.config import GpuNames
 from aliquot.kube.objects.hand_off import visible_name
 from aliquot.model.device import NVIDIA
-from aliquot.model.grant import Grant, decode_slices, encode_slices
+from aliquot.model.grant import CorePolicy, Grant, decode_slices, encode_slices
 from aliquot.model.request import JobRequest, Request
 from aliquot.podspec.pod import Pod
 from aliquot.support.errors import located

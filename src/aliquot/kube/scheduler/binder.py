@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from aliquot.config.config import CorePolicy
 from aliquot.kube.client.api import Api, ApiError, pod_path
 from aliquot.kube.client.lease import WRITE_TIMEOUT_S
 from aliquot.kube.objects import injection
@@ -13,7 +12,7 @@ from aliquot.kube.scheduler.activator import PodActivator
 from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.kube.scheduler.events import Events
 from aliquot.kube.scheduler.metrics import Metrics
-from aliquot.model.grant import Grant, Slice
+from aliquot.model.grant import CorePolicy, Grant, Slice
 from aliquot.podspec.pod import Metadata, Pod
 from aliquot.support.errors import AliquotError, InputError
 

@@ -9,7 +9,6 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
-from aliquot.config.config import CorePolicy
 from aliquot.kube.client.api import Api, ApiError
 from aliquot.kube.client.watch import LIVE_PODS, Watch
 from aliquot.kube.objects import injection
@@ -22,6 +21,7 @@ from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.kube.scheduler.events import Events
 from aliquot.kube.scheduler.metrics import Metrics
 from aliquot.kube.scheduler.preemption.evictor import Evictor
+from aliquot.model.grant import CorePolicy
 from aliquot.podspec.pod import Metadata, Pod
 
 _TICK_S = 0.05

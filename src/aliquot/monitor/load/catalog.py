@@ -11,7 +11,7 @@ from aliquot.support.errors import InputError, suggestion
 class Load(NamedTuple):
     name: str
     field: int
-    prepare: Callable[[work.Bench], work.WorkDir]
+    prepare: Callable[[work.Bench], work.Work]
     paired: bool = False  # runs between two GPUs
 
 
