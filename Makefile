@@ -91,9 +91,16 @@ image: release
 chart: setup
 	PATH="$$PATH:.venv/testbed/conda/bin" $(BIN)/python deploy/generate.py
 
+C_FILES = $(shell git ls-files '*.c' '*.h')
+
+format: setup .venv/.lint
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(C_FILES)
+
 lint: setup .venv/.lint .venv/.kernels
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(MAKE) -s -B -C native WERROR=-Werror OUT=../build/lint
@@ -118,4 +125,4 @@ setup: .venv/.installed
 	$(call INSTALL,.venv/cuda,--constraint constraints-cuda.txt --editable '.[cuda]' pytest)
 	@touch $@
 
-.PHONY: testbed cluster-chosen cluster-sharing cluster-rest run test test-cuda test-libcuda test-install test-cluster test-gpu gpu-deps bench bench-cluster release image chart lint setup
+.PHONY: testbed cluster-chosen cluster-sharing cluster-rest run test test-cuda test-libcuda test-install test-cluster test-gpu gpu-deps bench bench-cluster release image chart format lint setup

@@ -31,7 +31,7 @@ class Form(NamedTuple):
 
 def known_forms():
     text = (ROOT / "native/include/cuda_calls.h").read_text()
-    for base, suffix, since, twin in re.findall(r"^\w*CALL\((\w+), (\w*), (\d+), (\d*)", text, re.MULTILINE):
+    for base, suffix, since, twin in re.findall(r"^\w*CALL\((\w+), (\w*), (\d+),\s+(\d*)", text, re.MULTILINE):
         yield Form(base + suffix, base, int(since), per_thread=False)
         if twin:
             yield Form(f"{base}{suffix}_ptsz", base, int(twin), per_thread=True)
