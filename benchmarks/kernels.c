@@ -2,7 +2,9 @@
 #ifdef __CUDACC__
 #define KERNEL extern "C" __global__ void
 #define INLINE static __device__ __forceinline__
-#define EACH(i, count, axis) long i = (long)blockIdx.axis * blockDim.axis + threadIdx.axis; if (i < (count))
+#define EACH(i, count, axis)                                                                                           \
+    long i = (long)blockIdx.axis * blockDim.axis + threadIdx.axis;                                                     \
+    if (i < (count))
 #define PARALLEL
 #define restrict __restrict__
 #else
@@ -18,14 +20,16 @@ enum { DIMENSION = 4 };
 
 KERNEL saxpy(float *restrict y, float a, const float *restrict x, long n)
 {
-    PARALLEL EACH(i, n, x)
+    PARALLEL
+    EACH (i, n, x)
         y[i] += a * x[i];
 }
 
 KERNEL smooth(float *restrict out, const float *restrict grid, long n)
 {
-    PARALLEL EACH(i, n - 2, y) {
-        EACH(j, n - 2, x) {
+    PARALLEL
+    EACH (i, n - 2, y) {
+        EACH (j, n - 2, x) {
             const float *at = grid + (i + 1) * n + j + 1;
             out[(i + 1) * n + j + 1] = 0.5f * *at + 0.125f * (at[-n] + at[n] + at[-1] + at[1]);
         }
@@ -62,9 +66,11 @@ INLINE double log_path(const double *x, double beta)
     return -squares / (2 * (1 + beta) * (1 + beta));
 }
 
-KERNEL anneal(double *restrict particles, double *restrict weights, const double *restrict betas, long steps, u64 seed, long n)
+KERNEL anneal(double *restrict particles, double *restrict weights, const double *restrict betas, long steps, u64 seed,
+              long n)
 {
-    PARALLEL EACH(i, n, x) {
+    PARALLEL
+    EACH (i, n, x) {
         const u64 golden = 0x9E3779B97F4A7C15;
         const double sizes[] = {0.1, 1, 10};
         struct stream rng = {mix(mix(seed + golden) + (u64)i * golden), 0, 0};

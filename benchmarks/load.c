@@ -27,13 +27,14 @@
 #define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments) CUresult base##suffix parameters;
 #include "cuda_calls.h"
 
-int empty_call(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void **, void **);
+int empty_call(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void **,
+               void **);
 
-#define CHECK(call)                                                                                                   \
-    do {                                                                                                              \
-        int status = (call);                                                                                          \
-        if (status)                                                                                                   \
-            exit(fprintf(stderr, "%s: error %d\n", #call, status) != 0);                                              \
+#define CHECK(call)                                                                                                    \
+    do {                                                                                                               \
+        int status = (call);                                                                                           \
+        if (status)                                                                                                    \
+            exit(fprintf(stderr, "%s: error %d\n", #call, status) != 0);                                               \
     } while (0)
 
 enum { PAGE_BYTES = 4096, DEVICE_MAPPED = 2 };
@@ -43,8 +44,14 @@ static CUstream stream;
 static uint64_t loops = 1;
 static void *values[] = {&loops};
 
-static void launch(void) { CHECK(cuLaunchKernel(burn, 1, 1, 1, 1, 1, 1, 0, stream, values, NULL)); }
-static void empty(void) { CHECK(empty_call(burn, 1, 1, 1, 1, 1, 1, 0, stream, values, NULL)); }
+static void launch(void)
+{
+    CHECK(cuLaunchKernel(burn, 1, 1, 1, 1, 1, 1, 0, stream, values, NULL));
+}
+static void empty(void)
+{
+    CHECK(empty_call(burn, 1, 1, 1, 1, 1, 1, 0, stream, values, NULL));
+}
 
 static void allocate(void)
 {
@@ -194,7 +201,8 @@ int main(int count, char **arguments)
     } else if (!strcmp(what, "rate") && count == 6) {
         loops = strtoull(arguments[2], NULL, 10);
         double seconds = atof(arguments[3]), start = atof(arguments[4]);
-        printf("%f\n", strcmp(arguments[5], "uneven") ? rate(seconds, start, arguments[5]) : uneven_rate(seconds, start));
+        printf("%f\n",
+               strcmp(arguments[5], "uneven") ? rate(seconds, start, arguments[5]) : uneven_rate(seconds, start));
     } else if (is_rank) {
         loops = strtoull(arguments[2], NULL, 10);
         rank = (unsigned)atoi(arguments[7]);

@@ -22,7 +22,8 @@ void read_job_variables(void)
     Dl_info self;
     char path[PATH_MAX];
     const char *slash = dladdr(variables, &self) ? strrchr(self.dli_fname, '/') : NULL;
-    if (!slash || snprintf(path, sizeof path, "%.*s/environment", (int)(slash - self.dli_fname), self.dli_fname) >= PATH_MAX)
+    if (!slash ||
+        snprintf(path, sizeof path, "%.*s/environment", (int)(slash - self.dli_fname), self.dli_fname) >= PATH_MAX)
         return;
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)

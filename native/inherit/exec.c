@@ -1,5 +1,6 @@
 /* Every way in which libc starts a program. Each needs its own hook, since libc's calls to itself can't be seen.
- * The exec functions may run between vfork and exec, or in a signal handler: they use only the stack, and take no lock. */
+ * The exec functions may run between vfork and exec, or in a signal handler: they use only the stack, and take no lock.
+ */
 #include "inherit.h"
 
 #include <dlfcn.h>
@@ -52,13 +53,13 @@ __attribute__((constructor)) static void prepare(void)
 }
 
 /* Declares `name`: the environment itself if it lacks nothing, or else a mended copy on the caller's stack. */
-#define MENDED(name, environment)                                                                                     \
-    prepare();                                                                                                        \
-    struct room room = {1, 1};                                                                                        \
-    bool is_lacking = needs_mending(environment, &room);                                                              \
-    char *entries[room.entries], text[room.text];                                                                     \
-    if (is_lacking)                                                                                                   \
-        mend(environment, entries, text);                                                                             \
+#define MENDED(name, environment)                                                                                      \
+    prepare();                                                                                                         \
+    struct room room = {1, 1};                                                                                         \
+    bool is_lacking = needs_mending(environment, &room);                                                               \
+    char *entries[room.entries], text[room.text];                                                                      \
+    if (is_lacking)                                                                                                    \
+        mend(environment, entries, text);                                                                              \
     char *const *name = is_lacking ? entries : environment
 
 EXPORT int execve(const char *path, char *const arguments[], char *const environment[])
@@ -134,14 +135,14 @@ static int exec_listed(enum listed_call call, const char *file, const char *firs
     return call == BY_SEARCH ? execvp(file, arguments) : execv(file, arguments);
 }
 
-#define LISTED(name, call)                                                                                            \
-    EXPORT int name(const char *file, const char *first, ...)                                                         \
-    {                                                                                                                 \
-        va_list rest;                                                                                                 \
-        va_start(rest, first);                                                                                        \
-        int result = exec_listed(call, file, first, rest);                                                            \
-        va_end(rest);                                                                                                 \
-        return result;                                                                                                \
+#define LISTED(name, call)                                                                                             \
+    EXPORT int name(const char *file, const char *first, ...)                                                          \
+    {                                                                                                                  \
+        va_list rest;                                                                                                  \
+        va_start(rest, first);                                                                                         \
+        int result = exec_listed(call, file, first, rest);                                                             \
+        va_end(rest);                                                                                                  \
+        return result;                                                                                                 \
     }
 
 LISTED(execl, BY_PATH)

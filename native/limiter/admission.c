@@ -7,9 +7,9 @@
 
 #include <sched.h>
 
-#define QUEUE_NS (2 * MS)          /* work to let in ahead of the device, since what is queued can't be held back */
+#define QUEUE_NS (2 * MS) /* work to let in ahead of the device, since what is queued can't be held back */
 #define PAUSE_NS (20 * MS)
-#define LONGEST_YIELD_NS SECOND    /* so that a job whose neighbours' caps leave it nothing still moves */
+#define LONGEST_YIELD_NS SECOND /* so that a job whose neighbours' caps leave it nothing still moves */
 #define BOARD_CHECK_NS (20 * MS)
 #define SPIN 1
 enum { GROUPS_IN_FLIGHT = 4 };

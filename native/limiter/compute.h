@@ -39,9 +39,9 @@ struct stream {
     CUstream handle;
     pthread_t thread; /* whose default stream it is, if it is a per-thread one */
     bool is_destroyed, is_being_marked;
-    unsigned launching;  /* threads that are between `before_launch` and `after_launch` */
-    unsigned window;     /* the most launches that may be unfinished. It starts small, and grows as they finish. */
-    unsigned allowance;  /* launches that may still go ahead with no question to the driver */
+    unsigned launching; /* threads that are between `before_launch` and `after_launch` */
+    unsigned window;    /* the most launches that may be unfinished. It starts small, and grows as they finish. */
+    unsigned allowance; /* launches that may still go ahead with no question to the driver */
     uint64_t launched, marked, finished;
     uint64_t launched_at;
     uint64_t stalled_since; /* when it last finished a launch, or got one while it had none */
@@ -54,39 +54,39 @@ struct stream {
 
 /* The time for which a process has had work, and none of it has finished. */
 struct stall {
-    uint64_t since;      /* 0 while there is no work */
+    uint64_t since; /* 0 while there is no work */
     uint64_t used_ns, charged_ns;
-    uint64_t opened_at;  /* when launches were last let in, in case the work waits for them */
+    uint64_t opened_at; /* when launches were last let in, in case the work waits for them */
     struct instalments instalments;
-    bool is_blocked;     /* NVML shows the GPU idle, so the work isn't running */
+    bool is_blocked; /* NVML shows the GPU idle, so the work isn't running */
 };
 
 /* What earlier stalls have shown. */
 struct stall_history {
-    uint64_t previous_ns;   /* how long the work before this took */
-    uint64_t lateness_ns;   /* how long after a resume instant the last unexplained stall ended */
-    uint64_t longest_ns;    /* of the recent stalls that were taken for kernels */
-    uint64_t on_trust_ns;   /* refunded on the evidence of one stall alone */
-    uint64_t waited_at;     /* when one was last found to be a wait for peers, beyond doubt */
-    int evidence;           /* that the process has peers */
+    uint64_t previous_ns; /* how long the work before this took */
+    uint64_t lateness_ns; /* how long after a resume instant the last unexplained stall ended */
+    uint64_t longest_ns;  /* of the recent stalls that were taken for kernels */
+    uint64_t on_trust_ns; /* refunded on the evidence of one stall alone */
+    uint64_t waited_at;   /* when one was last found to be a wait for peers, beyond doubt */
+    int evidence;         /* that the process has peers */
 };
 
 /* One process on one GPU. */
 struct meter {
     const struct slice *slice;
-    uint64_t launch_ns;           /* recent device time for a launch */
-    uint64_t used_ns, finished;   /* since that was last updated */
+    uint64_t launch_ns;         /* recent device time for a launch */
+    uint64_t used_ns, finished; /* since that was last updated */
     uint64_t total_used_ns;
-    uint64_t worked_at;           /* when a launch was last made or finished */
-    uint64_t active_at;           /* the same, or was unfinished or held back */
-    unsigned waiting;             /* threads whose launches are held back */
-    uint64_t stop_at, resume_at;  /* 0 unless the job has run out of credit */
-    uint64_t yield_until;         /* a neighbour's claim */
-    uint64_t short_at;            /* when it last claimed the GPU, or was throttled */
+    uint64_t worked_at;               /* when a launch was last made or finished */
+    uint64_t active_at;               /* the same, or was unfinished or held back */
+    unsigned waiting;                 /* threads whose launches are held back */
+    uint64_t stop_at, resume_at;      /* 0 unless the job has run out of credit */
+    uint64_t yield_until;             /* a neighbour's claim */
+    uint64_t short_at;                /* when it last claimed the GPU, or was throttled */
     double demand_now, demand_lately; /* the part of the last 10 and 200 ms in which it wanted the GPU */
-    uint64_t overlap_ns;          /* for how long it and others have had work at once */
+    uint64_t overlap_ns;              /* for how long it and others have had work at once */
     uint64_t checked_idle_at;
-    uint64_t late_at;             /* when a look last came long after the one before */
+    uint64_t late_at; /* when a look last came long after the one before */
     struct stall stall;
     struct stall_history history;
 };
@@ -158,11 +158,11 @@ struct report {
     uint64_t short_at, claim_until, priority, total_used_ns;
 };
 struct census {
-    unsigned busy;          /* other processes that have work now */
-    bool other_job;         /* has wanted the GPU of late */
+    unsigned busy;  /* other processes that have work now */
+    bool other_job; /* has wanted the GPU of late */
     bool other_job_yields;
-    bool has_rival;         /* another job claims the GPU, and won't make way for us */
-    uint64_t yield_until;   /* the end of the last claim that goes before ours */
+    bool has_rival;                               /* another job claims the GPU, and won't make way for us */
+    uint64_t yield_until;                         /* the end of the last claim that goes before ours */
     unsigned recent, recent_pids[MAX_NEIGHBOURS]; /* those that NVML may still show. An unknown id is 0. */
 };
 void exchange_posts(const struct slice *slice, struct report report, uint64_t now, struct census *census);
@@ -175,6 +175,7 @@ struct share {
     uint64_t used_ns;   /* our part of the time for which we had work */
     bool has_outsiders; /* processes that aren't on the board are using the GPU */
 };
-struct share share_of(const struct slice *slice, uint64_t busy_ns, bool may_miss_work, const struct census *census, uint64_t now);
+struct share share_of(const struct slice *slice, uint64_t busy_ns, bool may_miss_work, const struct census *census,
+                      uint64_t now);
 
 #endif

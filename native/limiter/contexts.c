@@ -1,4 +1,5 @@
-/* A context takes hundreds of MiB before anything is allocated. The job's first is measured, and the rest cost the same. */
+/* A context takes hundreds of MiB before anything is allocated. The job's first is measured, and the rest cost the
+ * same. */
 #include "limiter.h"
 
 #include <stdlib.h>
@@ -31,10 +32,14 @@ struct creation {
 static CUresult call_driver(struct creation c)
 {
     switch (c.call) {
-    case PRIMARY: return DRIVER(cuDevicePrimaryCtxRetain, c.out, c.device);
-    case V2: return DRIVER(cuCtxCreate_v2, c.out, c.flags, c.device);
-    case V3: return DRIVER(cuCtxCreate_v3, c.out, c.options, c.count, c.flags, c.device);
-    default: return DRIVER(cuCtxCreate_v4, c.out, c.options, c.flags, c.device);
+    case PRIMARY:
+        return DRIVER(cuDevicePrimaryCtxRetain, c.out, c.device);
+    case V2:
+        return DRIVER(cuCtxCreate_v2, c.out, c.flags, c.device);
+    case V3:
+        return DRIVER(cuCtxCreate_v3, c.out, c.options, c.count, c.flags, c.device);
+    default:
+        return DRIVER(cuCtxCreate_v4, c.out, c.options, c.flags, c.device);
     }
 }
 
@@ -72,7 +77,8 @@ static uint64_t context_bytes(const struct processes *newcomers, CUdevice device
             smallest = least(smallest, newcomers->all[at].usedGpuMemory);
     int multiprocessors = 100;
     DRIVER(cuDeviceGetAttribute, &multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
-    /* Most of a context is stack for every resident thread. This is the guess without NVML, and bounds a neighbour's. */
+    /* Most of a context is stack for every resident thread. This is the guess without NVML, and bounds a neighbour's.
+     */
     uint64_t guess = 4 * MIB * (uint64_t)multiprocessors;
     return smallest <= 128 * MIB + 3 * guess ? smallest : guess;
 }
@@ -94,7 +100,8 @@ static CUresult create_watching(struct creation creation, const struct slice *sl
 static CUresult refuse(const struct slice *slice, uint64_t bytes)
 {
     say("a CUDA context takes %llu MiB, and %llu of this job's %llu MiB are free.", (unsigned long long)(bytes / MIB),
-        (unsigned long long)((slice->memory_bytes - used_bytes(slice)) / MIB), (unsigned long long)(slice->memory_bytes / MIB));
+        (unsigned long long)((slice->memory_bytes - used_bytes(slice)) / MIB),
+        (unsigned long long)(slice->memory_bytes / MIB));
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -215,9 +222,27 @@ CUresult cuCtxCreate_v4(CUcontext *out, CUctxCreateParams *options, unsigned fla
     return create((struct creation){V4, out, flags, device, options, 0});
 }
 
-CUresult cuDevicePrimaryCtxRelease(CUdevice device) { return end_primary(&real.cuDevicePrimaryCtxRelease, device, true); }
-CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) { return end_primary(&real.cuDevicePrimaryCtxRelease_v2, device, true); }
-CUresult cuDevicePrimaryCtxReset(CUdevice device) { return end_primary(&real.cuDevicePrimaryCtxReset, device, false); }
-CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) { return end_primary(&real.cuDevicePrimaryCtxReset_v2, device, false); }
-CUresult cuCtxDestroy(CUcontext context) { return destroy(&real.cuCtxDestroy, context); }
-CUresult cuCtxDestroy_v2(CUcontext context) { return destroy(&real.cuCtxDestroy_v2, context); }
+CUresult cuDevicePrimaryCtxRelease(CUdevice device)
+{
+    return end_primary(&real.cuDevicePrimaryCtxRelease, device, true);
+}
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device)
+{
+    return end_primary(&real.cuDevicePrimaryCtxRelease_v2, device, true);
+}
+CUresult cuDevicePrimaryCtxReset(CUdevice device)
+{
+    return end_primary(&real.cuDevicePrimaryCtxReset, device, false);
+}
+CUresult cuDevicePrimaryCtxReset_v2(CUdevice device)
+{
+    return end_primary(&real.cuDevicePrimaryCtxReset_v2, device, false);
+}
+CUresult cuCtxDestroy(CUcontext context)
+{
+    return destroy(&real.cuCtxDestroy, context);
+}
+CUresult cuCtxDestroy_v2(CUcontext context)
+{
+    return destroy(&real.cuCtxDestroy_v2, context);
+}

@@ -7,9 +7,10 @@
 struct driver real;
 
 const struct driver_call driver_calls[] = {
-#define CALL(base, suffix, since, parameters) {#base #suffix, #base, since, false, offsetof(struct driver, base##suffix)},
-#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                           \
-    {#base #suffix, #base, since, false, offsetof(struct driver, base##suffix)},                                      \
+#define CALL(base, suffix, since, parameters)                                                                          \
+    {#base #suffix, #base, since, false, offsetof(struct driver, base##suffix)},
+#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                            \
+    {#base #suffix, #base, since, false, offsetof(struct driver, base##suffix)},                                       \
         {#base #suffix "_ptsz", #base, ptsz_since, true, offsetof(struct driver, base##suffix##_ptsz)},
 #include "cuda_calls.h"
     {0},

@@ -96,7 +96,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph graph, unsigned l
 }
 
 /* An upload would take memory before we know how much, so it is made as a second step. */
-static CUresult instantiate_then_upload(CUgraphExec *out, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *options, bool per_thread)
+static CUresult instantiate_then_upload(CUgraphExec *out, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *options,
+                                        bool per_thread)
 {
     cuuint64_t upload = limiting() && options ? options->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD : 0;
     if (upload)

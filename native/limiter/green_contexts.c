@@ -1,7 +1,9 @@
-/* A green context is some of a GPU's multiprocessors, within the primary context. It has streams and events of its own. */
+/* A green context is some of a GPU's multiprocessors, within the primary context. It has streams and events of its own.
+ */
 #include "limiter.h"
 
-/* The driver retains the primary context unseen. So we retain it as well, which checks the device and charges for it. */
+/* The driver retains the primary context unseen. So we retain it as well, which checks the device and charges for it.
+ */
 CUresult cuGreenCtxCreate(CUgreenCtx *out, CUdevResourceDesc resources, CUdevice device, unsigned flags)
 {
     if (refuses_device(device))

@@ -65,7 +65,8 @@ static bool narrow(const struct slice *slice, struct search *search, uint64_t by
     unsigned kept = 0;
     for (unsigned at = 0; at < search->suspects.count; at++) {
         unsigned pid = search->suspects.all[at].pid;
-        if (exceeds_by(&search->during, &search->before, pid, bytes) && exceeds_by(&search->during, &search->after, pid, bytes))
+        if (exceeds_by(&search->during, &search->before, pid, bytes) &&
+            exceeds_by(&search->during, &search->after, pid, bytes))
             search->suspects.all[kept++] = search->suspects.all[at];
     }
     search->suspects.count = kept;

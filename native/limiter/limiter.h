@@ -16,17 +16,17 @@
 enum { MAX_SLICES = 32, UUID_TEXT = 41 };
 
 #define CALL(base, suffix, since, parameters) EXPORT CUresult base##suffix parameters;
-#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                           \
-    EXPORT CUresult base##suffix parameters;                                                                          \
+#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                            \
+    EXPORT CUresult base##suffix parameters;                                                                           \
     EXPORT CUresult base##suffix##_ptsz parameters;
 #include "cuda_calls.h"
 
 /* driver.c: the real driver's functions, NULL where it is too old to have one. */
 struct driver {
-#define CALL(base, suffix, since, parameters) CUresult (*base##suffix) parameters;
-#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                           \
-    CUresult (*base##suffix) parameters;                                                                              \
-    CUresult (*base##suffix##_ptsz) parameters;
+#define CALL(base, suffix, since, parameters) CUresult(*base##suffix) parameters;
+#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                            \
+    CUresult(*base##suffix) parameters;                                                                                \
+    CUresult(*base##suffix##_ptsz) parameters;
 #include "cuda_calls.h"
 };
 struct driver_call {

@@ -9,32 +9,84 @@
 #define TWINS(name) ONE(name), ONE(name##_ptsz)
 
 static const struct driver always = {
-    ONE(cuInit), ONE(cuGetProcAddress), ONE(cuGetProcAddress_v2),
-    ONE(cuDeviceTotalMem_v2), ONE(cuMemGetInfo_v2),
-    ONE(cuDevicePrimaryCtxRetain), ONE(cuDevicePrimaryCtxRelease), ONE(cuDevicePrimaryCtxRelease_v2),
-    ONE(cuDevicePrimaryCtxReset), ONE(cuDevicePrimaryCtxReset_v2),
-    ONE(cuCtxCreate_v2), ONE(cuCtxCreate_v3), ONE(cuCtxCreate_v4), ONE(cuCtxDestroy), ONE(cuCtxDestroy_v2),
-    ONE(cuGreenCtxCreate), ONE(cuGreenCtxDestroy),
-    ONE(cuCtxSetLimit), ONE(cuModuleLoad), ONE(cuModuleLoadData), ONE(cuModuleLoadDataEx), ONE(cuModuleLoadFatBinary),
-    ONE(cuModuleUnload), ONE(cuModuleGetFunction), ONE(cuLibraryLoadData), ONE(cuLibraryLoadFromFile),
-    ONE(cuLibraryUnload), ONE(cuLibraryGetModule), ONE(cuLibraryGetKernel), ONE(cuKernelGetFunction),
-    ONE(cuMemAlloc_v2), ONE(cuMemAllocPitch_v2), ONE(cuMemAllocManaged), ONE(cuMemFree_v2),
-    ONE(cuArrayCreate_v2), ONE(cuArray3DCreate_v2), ONE(cuArrayDestroy),
-    ONE(cuMipmappedArrayCreate), ONE(cuMipmappedArrayDestroy),
-    ONE(cuMemCreate), ONE(cuMemRelease), ONE(cuMemRetainAllocationHandle), ONE(cuMemMap), ONE(cuMemUnmap),
-    ONE(cuMemPoolCreate), ONE(cuMemPoolDestroy), ONE(cuMemPoolTrimTo),
-    TWINS(cuMemAllocAsync), TWINS(cuMemAllocFromPoolAsync), TWINS(cuMemFreeAsync),
-    ONE(cuCtxSynchronize), ONE(cuCtxSynchronize_v2), ONE(cuEventSynchronize), TWINS(cuStreamSynchronize),
-    ONE(cuGraphInstantiate), ONE(cuGraphInstantiate_v2), ONE(cuGraphInstantiateWithFlags),
-    TWINS(cuGraphInstantiateWithParams), TWINS(cuGraphUpload), TWINS(cuGraphLaunch),
-    ONE(cuGraphExecDestroy), ONE(cuDeviceGraphMemTrim),
+    ONE(cuInit),
+    ONE(cuGetProcAddress),
+    ONE(cuGetProcAddress_v2),
+    ONE(cuDeviceTotalMem_v2),
+    ONE(cuMemGetInfo_v2),
+    ONE(cuDevicePrimaryCtxRetain),
+    ONE(cuDevicePrimaryCtxRelease),
+    ONE(cuDevicePrimaryCtxRelease_v2),
+    ONE(cuDevicePrimaryCtxReset),
+    ONE(cuDevicePrimaryCtxReset_v2),
+    ONE(cuCtxCreate_v2),
+    ONE(cuCtxCreate_v3),
+    ONE(cuCtxCreate_v4),
+    ONE(cuCtxDestroy),
+    ONE(cuCtxDestroy_v2),
+    ONE(cuGreenCtxCreate),
+    ONE(cuGreenCtxDestroy),
+    ONE(cuCtxSetLimit),
+    ONE(cuModuleLoad),
+    ONE(cuModuleLoadData),
+    ONE(cuModuleLoadDataEx),
+    ONE(cuModuleLoadFatBinary),
+    ONE(cuModuleUnload),
+    ONE(cuModuleGetFunction),
+    ONE(cuLibraryLoadData),
+    ONE(cuLibraryLoadFromFile),
+    ONE(cuLibraryUnload),
+    ONE(cuLibraryGetModule),
+    ONE(cuLibraryGetKernel),
+    ONE(cuKernelGetFunction),
+    ONE(cuMemAlloc_v2),
+    ONE(cuMemAllocPitch_v2),
+    ONE(cuMemAllocManaged),
+    ONE(cuMemFree_v2),
+    ONE(cuArrayCreate_v2),
+    ONE(cuArray3DCreate_v2),
+    ONE(cuArrayDestroy),
+    ONE(cuMipmappedArrayCreate),
+    ONE(cuMipmappedArrayDestroy),
+    ONE(cuMemCreate),
+    ONE(cuMemRelease),
+    ONE(cuMemRetainAllocationHandle),
+    ONE(cuMemMap),
+    ONE(cuMemUnmap),
+    ONE(cuMemPoolCreate),
+    ONE(cuMemPoolDestroy),
+    ONE(cuMemPoolTrimTo),
+    TWINS(cuMemAllocAsync),
+    TWINS(cuMemAllocFromPoolAsync),
+    TWINS(cuMemFreeAsync),
+    ONE(cuCtxSynchronize),
+    ONE(cuCtxSynchronize_v2),
+    ONE(cuEventSynchronize),
+    TWINS(cuStreamSynchronize),
+    ONE(cuGraphInstantiate),
+    ONE(cuGraphInstantiate_v2),
+    ONE(cuGraphInstantiateWithFlags),
+    TWINS(cuGraphInstantiateWithParams),
+    TWINS(cuGraphUpload),
+    TWINS(cuGraphLaunch),
+    ONE(cuGraphExecDestroy),
+    ONE(cuDeviceGraphMemTrim),
 };
 
 static const struct driver for_taking_turns = {
-    TWINS(cuLaunchKernel), TWINS(cuLaunchKernelEx), TWINS(cuLaunchCooperativeKernel),
-    ONE(cuLaunchCooperativeKernelMultiDevice), ONE(cuLaunch), ONE(cuLaunchGrid), ONE(cuLaunchGridAsync),
-    TWINS(cuStreamBeginCapture), TWINS(cuStreamBeginCapture_v2), TWINS(cuStreamBeginCaptureToGraph),
-    TWINS(cuStreamEndCapture), ONE(cuStreamDestroy), ONE(cuStreamDestroy_v2),
+    TWINS(cuLaunchKernel),
+    TWINS(cuLaunchKernelEx),
+    TWINS(cuLaunchCooperativeKernel),
+    ONE(cuLaunchCooperativeKernelMultiDevice),
+    ONE(cuLaunch),
+    ONE(cuLaunchGrid),
+    ONE(cuLaunchGridAsync),
+    TWINS(cuStreamBeginCapture),
+    TWINS(cuStreamBeginCapture_v2),
+    TWINS(cuStreamBeginCaptureToGraph),
+    TWINS(cuStreamEndCapture),
+    ONE(cuStreamDestroy),
+    ONE(cuStreamDestroy_v2),
 };
 
 static void *exported_hook(const struct driver_call *call)
@@ -113,7 +165,8 @@ static CUresult substitute(CUresult result, const char *name, void **function, i
         expected = true;
         if (*function != function_in(&real, call) && *function != hook)
             DRIVER(cuGetProcAddress, name, &known, call->since,
-                   call->per_thread ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM : CU_GET_PROC_ADDRESS_LEGACY_STREAM);
+                   call->per_thread ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM
+                                    : CU_GET_PROC_ADDRESS_LEGACY_STREAM);
         if (*function == function_in(&real, call) || *function == hook || *function == known) {
             *function = hook;
             return result;
@@ -131,7 +184,8 @@ CUresult cuGetProcAddress(const char *name, void **out, int version, cuuint64_t 
     return substitute(DRIVER(cuGetProcAddress, name, out, version, flags), name, out, version);
 }
 
-CUresult cuGetProcAddress_v2(const char *name, void **out, int version, cuuint64_t flags, CUdriverProcAddressQueryResult *status)
+CUresult cuGetProcAddress_v2(const char *name, void **out, int version, cuuint64_t flags,
+                             CUdriverProcAddressQueryResult *status)
 {
     load_driver(true);
     return substitute(DRIVER(cuGetProcAddress_v2, name, out, version, flags, status), name, out, version);

@@ -53,7 +53,8 @@ static CUresult released(struct tracked item, CUresult result)
 CUresult cuMemAlloc_v2(CUdeviceptr *out, size_t bytes)
 {
     struct tracked item;
-    return reserve(&item, ADDRESS, bytes) ? commit(item, DRIVER(cuMemAlloc_v2, out, bytes), out) : CUDA_ERROR_OUT_OF_MEMORY;
+    return reserve(&item, ADDRESS, bytes) ? commit(item, DRIVER(cuMemAlloc_v2, out, bytes), out)
+                                          : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult cuMemAllocManaged(CUdeviceptr *out, size_t bytes, unsigned flags)
@@ -107,10 +108,12 @@ static uint64_t array_bytes(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned level
         return 0;
     CUarray_format format = shape->Format;
     bool bytes = format == CU_AD_FORMAT_UNSIGNED_INT8 || format == CU_AD_FORMAT_SIGNED_INT8;
-    bool shorts = format == CU_AD_FORMAT_UNSIGNED_INT16 || format == CU_AD_FORMAT_SIGNED_INT16 || format == CU_AD_FORMAT_HALF;
+    bool shorts =
+        format == CU_AD_FORMAT_UNSIGNED_INT16 || format == CU_AD_FORMAT_SIGNED_INT16 || format == CU_AD_FORMAT_HALF;
     uint64_t texel = (bytes ? 1 : shorts ? 2 : 4) * most(1, shape->NumChannels), total = 0;
     for (unsigned level = 0; level < most(1, least(levels, 32)); level++) {
-        uint64_t depth = shape->Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP) ? shape->Depth : shape->Depth >> level;
+        uint64_t depth =
+            shape->Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP) ? shape->Depth : shape->Depth >> level;
         uint64_t row = round_up(times(most(1, shape->Width >> level), texel), 64);
         total += times(row, times(most(1, shape->Height >> level), most(1, depth)));
     }
@@ -157,7 +160,8 @@ CUresult cuMipmappedArrayDestroy(CUmipmappedArray array)
 }
 
 /* Charged to the device that it names, whatever the current context is. */
-CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t bytes, const CUmemAllocationProp *where, unsigned long long flags)
+CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t bytes, const CUmemAllocationProp *where,
+                     unsigned long long flags)
 {
     struct tracked item = {.kind = HANDLE, .bytes = least(bytes, HUGE_BYTES), .references = 1};
     bool on_device = where && where->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
@@ -193,7 +197,8 @@ CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *out, void *ad
     return result;
 }
 
-CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset, CUmemGenericAllocationHandle handle, unsigned long long flags)
+CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset, CUmemGenericAllocationHandle handle,
+                  unsigned long long flags)
 {
     bool counting = limiting();
     lock(POOLS_LOCK);
@@ -213,7 +218,8 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t bytes)
     lock(POOLS_LOCK);
     CUresult result = DRIVER(cuMemUnmap, address, bytes);
     struct tracked mapping;
-    for (uint64_t at = address; result == CUDA_SUCCESS && at - address < bytes && untrack(MAPPING, at, &mapping); at += mapping.bytes)
+    for (uint64_t at = address; result == CUDA_SUCCESS && at - address < bytes && untrack(MAPPING, at, &mapping);
+         at += mapping.bytes)
         count_reference(mapping.handle, -1);
     unlock(POOLS_LOCK);
     return result;

@@ -17,12 +17,12 @@
 #include <unistd.h>
 
 #define TICK_NS MS
-#define SLOW_TICK_NS (20 * MS)        /* while launches only wait for credit */
-#define LINGER_NS (1500 * US)         /* a gap in its work that still counts as wanting the GPU */
+#define SLOW_TICK_NS (20 * MS) /* while launches only wait for credit */
+#define LINGER_NS (1500 * US)  /* a gap in its work that still counts as wanting the GPU */
 #define AWAKE_NS (4 * MS)
-#define CLAIM_NS (25 * MS)            /* how long a claim lasts if it isn't renewed */
-#define HANDOVER_NS (10 * MS)         /* for the work that a neighbour has queued to finish, unless its kernels are long */
-#define BEHIND_NS (200 * MS)          /* more credit than waiting for a resume instant can bring */
+#define CLAIM_NS (25 * MS)    /* how long a claim lasts if it isn't renewed */
+#define HANDOVER_NS (10 * MS) /* for the work that a neighbour has queued to finish, unless its kernels are long */
+#define BEHIND_NS (200 * MS)  /* more credit than waiting for a resume instant can bring */
 #define CATCHING_UP_BANK_NS (3 * SECOND) /* for the time lost to a neighbour's long kernels */
 #define IDLE_CHECK_AFTER_NS (600 * MS)   /* NVML's figure for the GPU is this much behind at most */
 #define IDLE_CHECK_NS (100 * MS)
@@ -200,7 +200,8 @@ static uint64_t wait_for_next_look(uint64_t looked_at)
         unlock(METER_LOCK);
         sleep_ns(TICK_NS / 2 + random_up_to(TICK_NS)); /* uneven, so as not to fall in step with the kernels */
         lock(METER_LOCK);
-        return least(now_ns() - looked_at, 200 * MS); /* A process that was stopped can't have had work all that time. */
+        return least(now_ns() - looked_at,
+                     200 * MS); /* A process that was stopped can't have had work all that time. */
     }
 
     int seen = wake_ups;

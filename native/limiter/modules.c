@@ -100,16 +100,18 @@ CUresult cuLibraryGetModule(CUmodule *out, CUlibrary library)
     return may_load(DRIVER(cuLibraryGetModule, out, library), NULL);
 }
 
-CUresult cuLibraryLoadData(CUlibrary *out, const void *image, CUjit_option *jit_options, void **jit_values, unsigned jit_count,
-                           CUlibraryOption *options, void **values, unsigned count)
+CUresult cuLibraryLoadData(CUlibrary *out, const void *image, CUjit_option *jit_options, void **jit_values,
+                           unsigned jit_count, CUlibraryOption *options, void **values, unsigned count)
 {
     limiting();
-    return may_load(DRIVER(cuLibraryLoadData, out, image, jit_options, jit_values, jit_count, options, values, count), NULL);
+    return may_load(DRIVER(cuLibraryLoadData, out, image, jit_options, jit_values, jit_count, options, values, count),
+                    NULL);
 }
 
-CUresult cuLibraryLoadFromFile(CUlibrary *out, const char *path, CUjit_option *jit_options, void **jit_values, unsigned jit_count,
-                               CUlibraryOption *options, void **values, unsigned count)
+CUresult cuLibraryLoadFromFile(CUlibrary *out, const char *path, CUjit_option *jit_options, void **jit_values,
+                               unsigned jit_count, CUlibraryOption *options, void **values, unsigned count)
 {
     limiting();
-    return may_load(DRIVER(cuLibraryLoadFromFile, out, path, jit_options, jit_values, jit_count, options, values, count), NULL);
+    return may_load(
+        DRIVER(cuLibraryLoadFromFile, out, path, jit_options, jit_values, jit_count, options, values, count), NULL);
 }

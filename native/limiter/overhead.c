@@ -41,7 +41,8 @@ static struct context *current_context(const struct overhead *overhead)
 }
 
 /* Every thread that the GPU can hold at once has a stack. */
-static uint64_t bytes_for_limit(const struct overhead *overhead, const struct context *context, CUlimit limit, uint64_t value)
+static uint64_t bytes_for_limit(const struct overhead *overhead, const struct context *context, CUlimit limit,
+                                uint64_t value)
 {
     uint64_t bytes = value - least(value, context->initial[limit]);
     if (limit == CU_LIMIT_STACK_SIZE)
@@ -113,7 +114,8 @@ bool measure_overhead(const struct slice *slice)
     return bytes > old_bytes;
 }
 
-/* A launch is too frequent to look at, so its effect on the stack is looked for here, and only while one is expected. */
+/* A launch is too frequent to look at, so its effect on the stack is looked for here, and only while one is expected.
+ */
 static bool stack_has_grown(const struct overhead *overhead)
 {
     size_t bytes;
@@ -126,14 +128,16 @@ bool overhead_is_due(const struct slice *slice, uint64_t wanted_bytes)
     const struct overhead *overhead = &overheads[slice->index];
     if (!overhead->contexts)
         return false;
-    return wanted_bytes >= LARGE_BYTES || clock_ns(CLOCK_MONOTONIC_COARSE) >= overhead->due_at || stack_has_grown(overhead);
+    return wanted_bytes >= LARGE_BYTES || clock_ns(CLOCK_MONOTONIC_COARSE) >= overhead->due_at ||
+           stack_has_grown(overhead);
 }
 
 void expect_overhead(const struct slice *slice, uint64_t stack_bytes)
 {
     struct overhead *overhead = &overheads[slice->index];
     uint64_t deepest = overhead->deepest_stack_bytes;
-    while (stack_bytes > deepest && !atomic_compare_exchange_weak(&overhead->deepest_stack_bytes, &deepest, stack_bytes))
+    while (stack_bytes > deepest &&
+           !atomic_compare_exchange_weak(&overhead->deepest_stack_bytes, &deepest, stack_bytes))
         ;
     overhead->due_at = 0;
 }
@@ -209,7 +213,8 @@ static uint64_t growth_for_limit(struct overhead *overhead, CUlimit limit, uint6
     const struct context *context = current_context(overhead);
     uint64_t growth = 0;
     if (context)
-        growth = minus(bytes_for_limit(overhead, context, limit, value), bytes_for_limit(overhead, context, limit, context->limits[limit]));
+        growth = minus(bytes_for_limit(overhead, context, limit, value),
+                       bytes_for_limit(overhead, context, limit, context->limits[limit]));
     unlock(POOLS_LOCK);
     return growth;
 }

@@ -190,7 +190,8 @@ static const struct slice *slice_to_charge(CUstream stream)
     return charging ? slice_of_context(context) : NULL;
 }
 
-static CUresult allocate_from(CUdeviceptr *out, size_t bytes, CUmemoryPool handle, CUstream stream, const struct slice *slice)
+static CUresult allocate_from(CUdeviceptr *out, size_t bytes, CUmemoryPool handle, CUstream stream,
+                              const struct slice *slice)
 {
     CUstreamCaptureMode mode = enter();
     CUresult result = allocate(out, bytes, pool_for(handle, slice), stream);
@@ -295,10 +296,31 @@ static CUresult then_settle(CUresult result)
 
 #define SETTLING(name, ...) return limiting(), then_settle(DRIVER(name, __VA_ARGS__))
 
-CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep) { SETTLING(cuMemPoolTrimTo, pool, keep); }
-CUresult cuCtxSynchronize(void) { SETTLING(cuCtxSynchronize, ); }
-CUresult cuCtxSynchronize_v2(CUcontext context) { SETTLING(cuCtxSynchronize_v2, context); }
-CUresult cuEventSynchronize(CUevent event) { SETTLING(cuEventSynchronize, event); }
-CUresult cuStreamSynchronize(CUstream stream) { SETTLING(cuStreamSynchronize, stream); }
-CUresult cuStreamSynchronize_ptsz(CUstream stream) { SETTLING(cuStreamSynchronize_ptsz, stream); }
-CUresult cuDeviceGraphMemTrim(CUdevice device) { SETTLING(cuDeviceGraphMemTrim, device); }
+CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep)
+{
+    SETTLING(cuMemPoolTrimTo, pool, keep);
+}
+CUresult cuCtxSynchronize(void)
+{
+    SETTLING(cuCtxSynchronize, );
+}
+CUresult cuCtxSynchronize_v2(CUcontext context)
+{
+    SETTLING(cuCtxSynchronize_v2, context);
+}
+CUresult cuEventSynchronize(CUevent event)
+{
+    SETTLING(cuEventSynchronize, event);
+}
+CUresult cuStreamSynchronize(CUstream stream)
+{
+    SETTLING(cuStreamSynchronize, stream);
+}
+CUresult cuStreamSynchronize_ptsz(CUstream stream)
+{
+    SETTLING(cuStreamSynchronize_ptsz, stream);
+}
+CUresult cuDeviceGraphMemTrim(CUdevice device)
+{
+    SETTLING(cuDeviceGraphMemTrim, device);
+}

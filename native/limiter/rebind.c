@@ -1,5 +1,6 @@
 /* Edits what the loader has mapped: a library's table of symbols, and the addresses that others have taken from it.
- * All edits are made inside dl_iterate_phdr, which keeps objects from being unloaded and lets in one thread at a time. */
+ * All edits are made inside dl_iterate_phdr, which keeps objects from being unloaded and lets in one thread at a time.
+ */
 #include "limiter.h"
 
 #include <link.h>
@@ -76,7 +77,8 @@ static int protection_of(const object *loaded, uintptr_t address, uintptr_t page
     int protection = PROT_READ;
     for (const Elf64_Phdr *segment = loaded->dlpi_phdr; segment < loaded->dlpi_phdr + loaded->dlpi_phnum; segment++) {
         uintptr_t start = loaded->dlpi_addr + segment->p_vaddr, end = start + segment->p_memsz;
-        if (segment->p_type == PT_GNU_RELRO && address >= start - start % page_bytes && address < end - end % page_bytes)
+        if (segment->p_type == PT_GNU_RELRO && address >= start - start % page_bytes &&
+            address < end - end % page_bytes)
             return PROT_READ;
         if (segment->p_type == PT_LOAD && address >= start && address < end)
             protection |= (segment->p_flags & PF_W ? PROT_WRITE : 0) | (segment->p_flags & PF_X ? PROT_EXEC : 0);

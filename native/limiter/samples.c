@@ -11,9 +11,9 @@
 #include "compute.h"
 
 #define POLL_NS (100 * MS)
-#define PERIOD_NS (SECOND / 6)       /* about what drivers use */
-#define LAG_NS (300 * MS)            /* from the middle of a period until we have read its sample */
-#define EXACT_MEMORY_NS (600 * MS)   /* how late a sample may come */
+#define PERIOD_NS (SECOND / 6)     /* about what drivers use */
+#define LAG_NS (300 * MS)          /* from the middle of a period until we have read its sample */
+#define EXACT_MEMORY_NS (600 * MS) /* how late a sample may come */
 #define HISTORY_STEP_NS (4 * MS)
 enum { HISTORY = 512, MAX_SAMPLES = 2048, SATURATED_PERCENT = 90 };
 
@@ -34,11 +34,11 @@ static struct view {
         uint64_t at;
     } others[MAX_NEIGHBOURS];
     unsigned outsiders;
-    double overcharged_ns;                      /* before they were seen, and not yet made good */
-    bool is_saturated;                          /* in the newest sample, somebody had the GPU all the time */
-    double error_ns, variance, shared_ns;       /* fading sums over the sampled periods */
-    double sampled_alone_ns, alone_ns;          /* the same, over those in which nobody else had work */
-    double factor;                              /* for the shared time */
+    double overcharged_ns;                /* before they were seen, and not yet made good */
+    bool is_saturated;                    /* in the newest sample, somebody had the GPU all the time */
+    double error_ns, variance, shared_ns; /* fading sums over the sampled periods */
+    double sampled_alone_ns, alone_ns;    /* the same, over those in which nobody else had work */
+    double factor;                        /* for the shared time */
 } views[MAX_SLICES];
 
 static void remember_totals(struct view *view)
@@ -110,7 +110,8 @@ static bool is_plausible(const nvmlProcessUtilizationSample_t *sample, uint64_t 
     return is_in_range && sample->pid && sample->smUtil >= 1 && sample->smUtil <= 100;
 }
 
-static struct reading read_since(struct view *view, const struct slice *slice, uint64_t after_us, uint64_t wall_us, uint64_t now)
+static struct reading read_since(struct view *view, const struct slice *slice, uint64_t after_us, uint64_t wall_us,
+                                 uint64_t now)
 {
     static nvmlProcessUtilizationSample_t samples[MAX_SAMPLES];
     unsigned count = read_samples(slice, after_us, samples, MAX_SAMPLES), own_count = 0;
@@ -211,7 +212,8 @@ static double factor_for_missed_work(const struct view *view)
     return factor < 1.05 ? 1 : factor > 4 ? 4 : factor;
 }
 
-struct share share_of(const struct slice *slice, uint64_t busy_ns, bool may_miss_work, const struct census *census, uint64_t now)
+struct share share_of(const struct slice *slice, uint64_t busy_ns, bool may_miss_work, const struct census *census,
+                      uint64_t now)
 {
     struct view *view = &views[slice->index];
     if (!view->polled_at)

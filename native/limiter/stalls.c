@@ -9,11 +9,11 @@
  */
 #include "compute.h"
 
-#define SHORTEST_NS (6 * MS)        /* beyond the usual, for a stall to be judged at all */
-#define EARLY_NS (2 * MS)           /* how far a peer's clock may be ahead */
-#define LATE_NS (6 * MS)            /* and how long it may take to wake, launch and be seen */
-#define TELLING_NS (20 * MS)        /* A shorter stall that spans a resume instant nearly always ends just after it. */
-#define GATE_NS (100 * MS)          /* for a program to make its launches and open its gate */
+#define SHORTEST_NS (6 * MS) /* beyond the usual, for a stall to be judged at all */
+#define EARLY_NS (2 * MS)    /* how far a peer's clock may be ahead */
+#define LATE_NS (6 * MS)     /* and how long it may take to wake, launch and be seen */
+#define TELLING_NS (20 * MS) /* A shorter stall that spans a resume instant nearly always ends just after it. */
+#define GATE_NS (100 * MS)   /* for a program to make its launches and open its gate */
 #define PEERS_NS (60 * SECOND)
 enum { CONVINCED = 3, MOST_EVIDENCE = 8, KERNELS = 256, FIRST_ADMISSIONS = 64 };
 

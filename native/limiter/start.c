@@ -25,7 +25,8 @@ static const struct slice *granted(CUdevice device)
     if (DRIVER(cuDeviceGetUuid, &uuid, device) != CUDA_SUCCESS)
         return NULL;
     for (unsigned at = 0; at < sizeof uuid.bytes; at++)
-        end += sprintf(end, at == 0 || (at >= 4 && at <= 10 && at % 2 == 0) ? "-%02x" : "%02x", (unsigned char)uuid.bytes[at]);
+        end += sprintf(end, at == 0 || (at >= 4 && at <= 10 && at % 2 == 0) ? "-%02x" : "%02x",
+                       (unsigned char)uuid.bytes[at]);
     return slice_with_uuid(text);
 }
 
@@ -78,7 +79,8 @@ bool refuses_device(CUdevice device)
     if (mode == UNSTARTED || slice_of(device) || DRIVER(cuDeviceGet, &(CUdevice){0}, device) != CUDA_SUCCESS)
         return false;
     say("CUDA device %d is not in this job's grant. Leave CUDA_VISIBLE_DEVICES as it was set: the job's own GPUs are "
-        "then numbered from 0.", device);
+        "then numbered from 0.",
+        device);
     return true;
 }
 

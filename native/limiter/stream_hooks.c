@@ -37,8 +37,8 @@ CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode)
     return began(DRIVER(cuStreamBeginCapture_v2, stream, mode));
 }
 
-CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode *after, const CUgraphEdgeData *edges,
-                                     size_t count, CUstreamCaptureMode mode)
+CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode *after,
+                                     const CUgraphEdgeData *edges, size_t count, CUstreamCaptureMode mode)
 {
     expect_capture();
     return began(DRIVER(cuStreamBeginCaptureToGraph, stream, graph, after, edges, count, mode));

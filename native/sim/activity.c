@@ -11,7 +11,8 @@ static double share_of(const struct sim_gpu *instance, const struct sim_gpu *gpu
 {
     if (counter >= SIM_PCIE_TX)
         return 1;
-    return counter == SIM_DRAM ? instance->memory_slices / 8.0 : (double)instance->multiprocessors / gpu->multiprocessors;
+    return counter == SIM_DRAM ? instance->memory_slices / 8.0
+                               : (double)instance->multiprocessors / gpu->multiprocessors;
 }
 
 void activity_read(struct sim_machine *machine, struct sim_gpu *gpu, struct activity *out)
@@ -71,7 +72,8 @@ unsigned sensed_power_mw(struct sim_machine *machine, struct sim_gpu *gpu)
 
 unsigned sensed_clock_events(struct sim_machine *machine, struct sim_gpu *gpu)
 {
-    int idle = recent(machine, gpu, SIM_BUSY, 1) == 0, hot = sim_whole(machine, gpu)->forced_celsius >= SLOWDOWN_CELSIUS;
+    int idle = recent(machine, gpu, SIM_BUSY, 1) == 0,
+        hot = sim_whole(machine, gpu)->forced_celsius >= SLOWDOWN_CELSIUS;
     return (idle ? 0x1u : 0) | (hot ? 0x20u : 0);
 }
 

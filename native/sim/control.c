@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#define WITH_GPU(index)                                                                                               \
-    if ((index) >= machine->gpu_count)                                                                                \
-        return -1;                                                                                                    \
+#define WITH_GPU(index)                                                                                                \
+    if ((index) >= machine->gpu_count)                                                                                 \
+        return -1;                                                                                                     \
     struct sim_gpu *gpu = &machine->gpus[index]
 
 EXPORT struct sim_machine *sim_open(const char *path, int create)
@@ -16,8 +16,8 @@ EXPORT struct sim_machine *sim_open(const char *path, int create)
 
 EXPORT int sim_add_gpu(struct sim_machine *machine, const char *name, const char *uuid, unsigned memory_mib,
                        unsigned reserved_mib, unsigned minor, unsigned numa, unsigned nvlink_set, int capability,
-                       unsigned multiprocessors, unsigned power_limit_w, unsigned sm_clock_mhz, unsigned memory_clock_mhz,
-                       unsigned dram_gb_per_s, unsigned pcie_generation, unsigned nvlinks)
+                       unsigned multiprocessors, unsigned power_limit_w, unsigned sm_clock_mhz,
+                       unsigned memory_clock_mhz, unsigned dram_gb_per_s, unsigned pcie_generation, unsigned nvlinks)
 {
     if (machine->gpu_count == SIM_DEVICES)
         return -1;
@@ -51,8 +51,8 @@ EXPORT int sim_gpu_name(struct sim_machine *machine, unsigned index, char *name,
 }
 
 /* Takes the first free id from `*id` on, and leaves it there. Returns 1 if the GPU has no room. */
-static int add_instance(struct sim_machine *machine, struct sim_gpu *gpu, unsigned *id, const char *profile, unsigned slices,
-                        unsigned memory_slices)
+static int add_instance(struct sim_machine *machine, struct sim_gpu *gpu, unsigned *id, const char *profile,
+                        unsigned slices, unsigned memory_slices)
 {
     unsigned slices_taken = slices, memory_taken = memory_slices, ids = 0;
     EACH_INSTANCE (other, machine, gpu) {
@@ -84,8 +84,8 @@ static int add_instance(struct sim_machine *machine, struct sim_gpu *gpu, unsign
     return 0;
 }
 
-EXPORT int sim_add_instance(struct sim_machine *machine, unsigned index, unsigned *id, const char *profile, unsigned slices,
-                            unsigned memory_slices)
+EXPORT int sim_add_instance(struct sim_machine *machine, unsigned index, unsigned *id, const char *profile,
+                            unsigned slices, unsigned memory_slices)
 {
     WITH_GPU(index);
     sim_lock(machine);

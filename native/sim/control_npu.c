@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 EXPORT int sim_add_npu(struct sim_machine *machine, const char *name, const char *variant, const char *product,
-                       unsigned family, const unsigned die[5], int card, int chip, unsigned physical, unsigned memory_mib,
-                       unsigned ai_cores, unsigned ai_cpus)
+                       unsigned family, const unsigned die[5], int card, int chip, unsigned physical,
+                       unsigned memory_mib, unsigned ai_cores, unsigned ai_cpus)
 {
     if (machine->npu_count == SIM_DEVICES)
         return -1;
@@ -114,14 +114,15 @@ static int use(struct sim_npu *npu, struct sim_npu_user wanted)
         else if (user->pid && (!vnpu || user->vnpu == wanted.vnpu))
             memory_mib += user->memory_mib;
     }
-    if (!place || (wanted.vnpu && !vnpu) || memory_mib > (vnpu ? npu->templates[vnpu->template].memory_mib : npu->memory_mib))
+    if (!place || (wanted.vnpu && !vnpu) ||
+        memory_mib > (vnpu ? npu->templates[vnpu->template].memory_mib : npu->memory_mib))
         return -1;
     *place = wanted.memory_mib || wanted.percent ? wanted : (struct sim_npu_user){0};
     return 0;
 }
 
-EXPORT int sim_use_npu(struct sim_machine *machine, unsigned physical, unsigned pid, unsigned memory_mib, unsigned percent,
-                       unsigned vnpu)
+EXPORT int sim_use_npu(struct sim_machine *machine, unsigned physical, unsigned pid, unsigned memory_mib,
+                       unsigned percent, unsigned vnpu)
 {
     struct sim_npu *npu = npu_by_physical_id(machine, physical);
     sim_lock(machine);

@@ -1,4 +1,5 @@
-/* Copies, and the links that they cross. Each waits for earlier work, and then takes as long as its slowest link needs. */
+/* Copies, and the links that they cross. Each waits for earlier work, and then takes as long as its slowest link needs.
+ */
 #include "cuda_sim.h"
 
 #include <string.h>
@@ -82,9 +83,18 @@ static CUresult copy(CUdeviceptr to, CUdeviceptr from, size_t bytes, enum ends e
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t bytes) { return copy(to, (uintptr_t)from, bytes, TO_DEVICE); }
-CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t bytes) { return copy((uintptr_t)to, from, bytes, FROM_DEVICE); }
-CUresult cuMemcpyDtoD_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes) { return copy(to, from, bytes, TO_DEVICE | FROM_DEVICE); }
+CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t bytes)
+{
+    return copy(to, (uintptr_t)from, bytes, TO_DEVICE);
+}
+CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t bytes)
+{
+    return copy((uintptr_t)to, from, bytes, FROM_DEVICE);
+}
+CUresult cuMemcpyDtoD_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes)
+{
+    return copy(to, from, bytes, TO_DEVICE | FROM_DEVICE);
+}
 
 CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t bytes)
 {
@@ -131,5 +141,11 @@ static CUresult set_peer_access(CUcontext handle, int on)
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) { return flags ? CUDA_ERROR_INVALID_VALUE : set_peer_access(peer, 1); }
-CUresult cuCtxDisablePeerAccess(CUcontext peer) { return set_peer_access(peer, 0); }
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags)
+{
+    return flags ? CUDA_ERROR_INVALID_VALUE : set_peer_access(peer, 1);
+}
+CUresult cuCtxDisablePeerAccess(CUcontext peer)
+{
+    return set_peer_access(peer, 0);
+}

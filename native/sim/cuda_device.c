@@ -71,7 +71,8 @@ static int comes_before(const struct sim_gpu *gpu, const struct sim_gpu *other)
 {
     const char *order = getenv("CUDA_DEVICE_ORDER");
     int by_bus = order && !strcmp(order, "PCI_BUS_ID");
-    uint64_t speed = times(gpu->multiprocessors, gpu->sm_clock_mhz), other_speed = times(other->multiprocessors, other->sm_clock_mhz);
+    uint64_t speed = times(gpu->multiprocessors, gpu->sm_clock_mhz),
+             other_speed = times(other->multiprocessors, other->sm_clock_mhz);
     return by_bus || speed == other_speed ? gpu->bus < other->bus : speed > other_speed;
 }
 
@@ -119,10 +120,10 @@ CUdevice ordinal_of(const struct device *device)
     return (CUdevice)(device - devices);
 }
 
-#define DESCRIBE(gpu, ordinal, out)                                                                                   \
-    TRY(readiness());                                                                                                 \
-    REQUIRE(out, CUDA_ERROR_INVALID_VALUE);                                                                           \
-    REQUIRE(device_at(ordinal), CUDA_ERROR_INVALID_DEVICE);                                                           \
+#define DESCRIBE(gpu, ordinal, out)                                                                                    \
+    TRY(readiness());                                                                                                  \
+    REQUIRE(out, CUDA_ERROR_INVALID_VALUE);                                                                            \
+    REQUIRE(device_at(ordinal), CUDA_ERROR_INVALID_DEVICE);                                                            \
     const struct sim_gpu *gpu = devices[ordinal].gpu
 
 CUresult cuDeviceGetCount(int *count)
@@ -181,20 +182,39 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 {
     DESCRIBE(gpu, device, value);
     switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: *value = 1024; break;
-    case CU_DEVICE_ATTRIBUTE_WARP_SIZE: *value = 32; break;
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = (int)gpu->multiprocessors; break;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE: *value = (int)gpu->compute_mode; break;
-    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: *value = (int)gpu->bus; break;
-    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: *value = 2048; break;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = gpu->cc_major; break;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = gpu->cc_minor; break;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+        *value = 1024;
+        break;
+    case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
+        *value = 32;
+        break;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+        *value = (int)gpu->multiprocessors;
+        break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
+        *value = (int)gpu->compute_mode;
+        break;
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+        *value = (int)gpu->bus;
+        break;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR:
+        *value = 2048;
+        break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+        *value = gpu->cc_major;
+        break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+        *value = gpu->cc_minor;
+        break;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
     case CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH:
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
-    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: *value = 1; break;
-    default: *value = 0;
+    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
+        *value = 1;
+        break;
+    default:
+        *value = 0;
     }
     return CUDA_SUCCESS;
 }
@@ -383,8 +403,23 @@ CUresult cuCtxCreate_v4(CUcontext *out, CUctxCreateParams *options, unsigned fla
     return cuCtxCreate_v2(out, flags, device);
 }
 
-CUresult cuCtxDestroy(CUcontext context) { return cuCtxDestroy_v2(context); }
-CUresult cuCtxGetDevice(CUdevice *out) { return cuCtxGetDevice_v2(out, NULL); }
-CUresult cuCtxSynchronize(void) { return cuCtxSynchronize_v2(NULL); }
-CUresult cuDevicePrimaryCtxRelease(CUdevice device) { return cuDevicePrimaryCtxRelease_v2(device); }
-CUresult cuDevicePrimaryCtxReset(CUdevice device) { return cuDevicePrimaryCtxReset_v2(device); }
+CUresult cuCtxDestroy(CUcontext context)
+{
+    return cuCtxDestroy_v2(context);
+}
+CUresult cuCtxGetDevice(CUdevice *out)
+{
+    return cuCtxGetDevice_v2(out, NULL);
+}
+CUresult cuCtxSynchronize(void)
+{
+    return cuCtxSynchronize_v2(NULL);
+}
+CUresult cuDevicePrimaryCtxRelease(CUdevice device)
+{
+    return cuDevicePrimaryCtxRelease_v2(device);
+}
+CUresult cuDevicePrimaryCtxReset(CUdevice device)
+{
+    return cuDevicePrimaryCtxReset_v2(device);
+}

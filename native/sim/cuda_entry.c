@@ -6,13 +6,13 @@
 _Thread_local int per_thread_default_stream;
 
 #define CALL(base, suffix, since, parameters)
-#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                           \
-    CUresult base##suffix##_ptsz parameters                                                                           \
-    {                                                                                                                 \
-        per_thread_default_stream = 1;                                                                                \
-        CUresult result = base##suffix arguments;                                                                     \
-        per_thread_default_stream = 0;                                                                                \
-        return result;                                                                                                \
+#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                            \
+    CUresult base##suffix##_ptsz parameters                                                                            \
+    {                                                                                                                  \
+        per_thread_default_stream = 1;                                                                                 \
+        CUresult result = base##suffix arguments;                                                                      \
+        per_thread_default_stream = 0;                                                                                 \
+        return result;                                                                                                 \
     }
 #include "cuda_calls.h"
 
@@ -22,7 +22,7 @@ static const struct entry {
     void *function;
 } entries[] = {
 #define CALL(base, suffix, since, parameters) {#base, since, 0, (void *)base##suffix},
-#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                           \
+#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                            \
     {#base, since, 0, (void *)base##suffix}, {#base, ptsz_since, 1, (void *)base##suffix##_ptsz},
 #include "cuda_calls.h"
 };

@@ -1,4 +1,5 @@
-/* Graphs. Nodes run in the order they were added, and their memory is taken at upload or launch and kept until a trim. */
+/* Graphs. Nodes run in the order they were added, and their memory is taken at upload or launch and kept until a trim.
+ */
 #include "cuda_sim.h"
 
 #include <stdlib.h>
@@ -41,9 +42,9 @@ CUresult cuGraphDestroy(CUgraph handle)
     return CUDA_SUCCESS;
 }
 
-#define ADDING(graph, handle, valid)                                                                                  \
+#define ADDING(graph, handle, valid)                                                                                   \
     LOCKED;                                                                                                            \
-    WITH(graph, handle, GRAPH);                                                                                       \
+    WITH(graph, handle, GRAPH);                                                                                        \
     REQUIRE(out && (after || !count) && (valid), CUDA_ERROR_INVALID_VALUE)
 
 CUresult cuGraphAddKernelNode_v2(CUgraphNode *out, CUgraph handle, const CUgraphNode *after, size_t count,
@@ -70,7 +71,8 @@ CUresult cuGraphAddMemAllocNode(CUgraphNode *out, CUgraph handle, const CUgraphN
     return CUDA_SUCCESS;
 }
 
-CUresult cuGraphAddMemFreeNode(CUgraphNode *out, CUgraph handle, const CUgraphNode *after, size_t count, CUdeviceptr address)
+CUresult cuGraphAddMemFreeNode(CUgraphNode *out, CUgraph handle, const CUgraphNode *after, size_t count,
+                               CUdeviceptr address)
 {
     ADDING(graph, handle, range_at(address) && range_at(address)->range.source == GRAPH_OWNED);
     *out = (CUgraphNode)add_node(graph, CU_GRAPH_NODE_TYPE_MEM_FREE, NULL, range_at(address));
@@ -149,7 +151,8 @@ CUresult cuGraphInstantiateWithParams(CUgraphExec *out, CUgraph graph, CUDA_GRAP
     REQUIRE(options, CUDA_ERROR_INVALID_VALUE);
     TRY(cuGraphInstantiateWithFlags(out, graph, options->flags));
     options->result_out = 0;
-    return options->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD ? cuGraphUpload(*out, options->hUploadStream) : CUDA_SUCCESS;
+    return options->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD ? cuGraphUpload(*out, options->hUploadStream)
+                                                               : CUDA_SUCCESS;
 }
 
 CUresult cuGraphInstantiate_v2(CUgraphExec *out, CUgraph graph, CUgraphNode *failed, char *log, size_t size)
@@ -188,7 +191,8 @@ static CUresult run_steps(struct object *exec, int for_real)
         struct object *range = steps[done].range;
         if (!range)
             continue;
-        range->device->graph_used += (uint64_t)(was_live[done] - range->range.live) * round_up(range->range.size, PAGE_BYTES);
+        range->device->graph_used +=
+            (uint64_t)(was_live[done] - range->range.live) * round_up(range->range.size, PAGE_BYTES);
         range->range.live = was_live[done];
     }
     free(was_live);

@@ -1,8 +1,8 @@
 /* Green contexts. Multiprocessors aren't simulated, so each has the whole GPU and its resources are not read. */
 #include "cuda_sim.h"
 
-#define WITH_GREEN(name, handle)                                                                                      \
-    struct object *name = as(handle, CONTEXT);                                                                        \
+#define WITH_GREEN(name, handle)                                                                                       \
+    struct object *name = as(handle, CONTEXT);                                                                         \
     REQUIRE(name && name->ctx.is_green, CUDA_ERROR_INVALID_CONTEXT)
 
 CUresult cuGreenCtxCreate(CUgreenCtx *out, CUdevResourceDesc resources, CUdevice ordinal, unsigned flags)

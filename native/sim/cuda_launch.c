@@ -90,8 +90,8 @@ CUresult kernel_work(CUfunction handle, struct shape shape, void **values, void 
     return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
-                        unsigned shared, CUstream handle, void **values, void **extra)
+CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
+                        unsigned bz, unsigned shared, CUstream handle, void **values, void **extra)
 {
     LOCKED;
     WITH_STREAM(stream, handle);
@@ -127,11 +127,18 @@ CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *launches, unsi
     return CUDA_SUCCESS;
 }
 
-/* The oldest launches take their parameters from calls that aren't simulated, so they run only kernels that have none. */
+/* The oldest launches take their parameters from calls that aren't simulated, so they run only kernels that have none.
+ */
 CUresult cuLaunchGridAsync(CUfunction function, int width, int height, CUstream stream)
 {
     return cuLaunchKernel(function, (unsigned)width, (unsigned)height, 1, 1, 1, 1, 0, stream, NULL, NULL);
 }
 
-CUresult cuLaunchGrid(CUfunction function, int width, int height) { return cuLaunchGridAsync(function, width, height, NULL); }
-CUresult cuLaunch(CUfunction function) { return cuLaunchGrid(function, 1, 1); }
+CUresult cuLaunchGrid(CUfunction function, int width, int height)
+{
+    return cuLaunchGridAsync(function, width, height, NULL);
+}
+CUresult cuLaunch(CUfunction function)
+{
+    return cuLaunchGrid(function, 1, 1);
+}

@@ -36,8 +36,8 @@ CUresult cuModuleLoad(CUmodule *out, const char *path)
     return result;
 }
 
-CUresult cuLibraryLoadData(CUlibrary *out, const void *image, CUjit_option *jit_options, void **jit_values, unsigned jit_count,
-                           CUlibraryOption *options, void **values, unsigned count)
+CUresult cuLibraryLoadData(CUlibrary *out, const void *image, CUjit_option *jit_options, void **jit_values,
+                           unsigned jit_count, CUlibraryOption *options, void **values, unsigned count)
 {
     LOCKED;
     REQUIRE(out && image, CUDA_ERROR_INVALID_VALUE);
@@ -57,8 +57,8 @@ CUresult cuLibraryLoadData(CUlibrary *out, const void *image, CUjit_option *jit_
     return CUDA_SUCCESS;
 }
 
-CUresult cuLibraryLoadFromFile(CUlibrary *out, const char *path, CUjit_option *jit_options, void **jit_values, unsigned jit_count,
-                               CUlibraryOption *options, void **values, unsigned count)
+CUresult cuLibraryLoadFromFile(CUlibrary *out, const char *path, CUjit_option *jit_options, void **jit_values,
+                               unsigned jit_count, CUlibraryOption *options, void **values, unsigned count)
 {
     char *image = read_file(path);
     REQUIRE(image, CUDA_ERROR_FILE_NOT_FOUND);

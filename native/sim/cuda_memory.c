@@ -11,7 +11,9 @@ static void *ranges;
 static int compare_ranges(const void *left, const void *right)
 {
     const struct object *a = left, *b = right;
-    return a->range.start >= b->range.start + b->range.size ? 1 : b->range.start >= a->range.start + a->range.size ? -1 : 0;
+    return a->range.start >= b->range.start + b->range.size   ? 1
+           : b->range.start >= a->range.start + a->range.size ? -1
+                                                              : 0;
 }
 
 static char *address_space(uint64_t bytes)
@@ -174,7 +176,9 @@ CUresult cuMipmappedArrayCreate(CUmipmappedArray *out, const CUDA_ARRAY3D_DESCRI
     LOCKED;
     WITH_CONTEXT(context);
     REQUIRE(out && shape && shape->Width && shape->NumChannels - 1 < 4, CUDA_ERROR_INVALID_VALUE);
-    unsigned format = shape->Format, element = format == 1 || format == 8 ? 1 : format == 2 || format == 9 || format == 16 ? 2 : 4;
+    unsigned format = shape->Format, element = format == 1 || format == 8                   ? 1
+                                               : format == 2 || format == 9 || format == 16 ? 2
+                                                                                            : 4;
     int layered = shape->Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP);
     uint64_t bytes = 0;
     for (unsigned level = 0; level < most(1, least(levels, 32)); level++) {
@@ -195,7 +199,8 @@ CUresult cuArray3DCreate_v2(CUarray *out, const CUDA_ARRAY3D_DESCRIPTOR *shape)
 CUresult cuArrayCreate_v2(CUarray *out, const CUDA_ARRAY_DESCRIPTOR *shape)
 {
     REQUIRE(shape, CUDA_ERROR_INVALID_VALUE);
-    return cuArray3DCreate_v2(out, &(CUDA_ARRAY3D_DESCRIPTOR){shape->Width, shape->Height, 0, shape->Format, shape->NumChannels, 0});
+    return cuArray3DCreate_v2(
+        out, &(CUDA_ARRAY3D_DESCRIPTOR){shape->Width, shape->Height, 0, shape->Format, shape->NumChannels, 0});
 }
 
 CUresult cuArrayDestroy(CUarray handle)
@@ -211,14 +216,16 @@ CUresult cuMipmappedArrayDestroy(CUmipmappedArray array)
     return cuArrayDestroy((CUarray)array);
 }
 
-CUresult cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocationProp *where, CUmemAllocationGranularity_flags option)
+CUresult cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocationProp *where,
+                                       CUmemAllocationGranularity_flags option)
 {
     REQUIRE(bytes && where && option < 2, CUDA_ERROR_INVALID_VALUE);
     *bytes = PAGE_BYTES;
     return readiness();
 }
 
-CUresult cuMemAddressReserve(CUdeviceptr *out, size_t bytes, size_t alignment, CUdeviceptr hint, unsigned long long flags)
+CUresult cuMemAddressReserve(CUdeviceptr *out, size_t bytes, size_t alignment, CUdeviceptr hint,
+                             unsigned long long flags)
 {
     (void)alignment, (void)hint;
     TRY(readiness());
@@ -234,7 +241,8 @@ CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes)
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t bytes, const CUmemAllocationProp *where, unsigned long long flags)
+CUresult cuMemCreate(CUmemGenericAllocationHandle *out, size_t bytes, const CUmemAllocationProp *where,
+                     unsigned long long flags)
 {
     LOCKED;
     REQUIRE(out && where && bytes && bytes % PAGE_BYTES == 0 && !flags, CUDA_ERROR_INVALID_VALUE);
@@ -265,7 +273,8 @@ CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *out, void *ad
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset, CUmemGenericAllocationHandle handle, unsigned long long flags)
+CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset, CUmemGenericAllocationHandle handle,
+                  unsigned long long flags)
 {
     LOCKED;
     WITH(physical, (uintptr_t)handle, PHYSICAL);

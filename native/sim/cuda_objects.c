@@ -29,7 +29,8 @@ struct object *new_object(enum kind kind, struct object *context, struct device 
         dead = object->next_dead;
     else if (!(all_objects = object = malloc(sizeof *object)))
         abort();
-    *object = (struct object){.kind = kind, .next = next, .context = context, .device = device, .node = {0}}; /* the largest */
+    *object = (struct object){
+        .kind = kind, .next = next, .context = context, .device = device, .node = {0}}; /* the largest */
     return object;
 }
 

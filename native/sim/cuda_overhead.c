@@ -133,7 +133,8 @@ CUresult load_module(struct object *module)
     static uint64_t serials;
     size_t length = strlen(module->owned);
     module->module.serial = ++serials;
-    CUresult result = grow_module(module, declared_bytes(module->owned, length, ".global ") + (loads_eagerly() ? length : 0));
+    CUresult result =
+        grow_module(module, declared_bytes(module->owned, length, ".global ") + (loads_eagerly() ? length : 0));
     if (result != CUDA_SUCCESS)
         end_object(module);
     return result;
@@ -177,9 +178,14 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfuncti
     WITH(function, handle, FUNCTION);
     REQUIRE(value, CUDA_ERROR_INVALID_VALUE);
     switch (attribute) {
-    case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: *value = 1024; break;
-    case CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES: *value = (int)((struct needs *)function->owned)->stack_bytes; break;
-    default: *value = 0;
+    case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+        *value = 1024;
+        break;
+    case CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES:
+        *value = (int)((struct needs *)function->owned)->stack_bytes;
+        break;
+    default:
+        *value = 0;
     }
     return CUDA_SUCCESS;
 }

@@ -27,8 +27,8 @@ void shrink_pools(void)
             shrink_pool(object, object->pool.threshold);
 }
 
-#define WITH_POOL(name, handle)                                                                                       \
-    struct object *name = as(handle, POOL);                                                                           \
+#define WITH_POOL(name, handle)                                                                                        \
+    struct object *name = as(handle, POOL);                                                                            \
     REQUIRE(name && !name->pool.destroyed, CUDA_ERROR_INVALID_VALUE)
 
 static struct object *default_pool(struct device *device)
@@ -102,10 +102,17 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute attribut
     WITH_POOL(pool, handle);
     REQUIRE(value, CUDA_ERROR_INVALID_VALUE);
     switch (attribute) {
-    case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: *(cuuint64_t *)value = pool->pool.threshold; return CUDA_SUCCESS;
-    case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT: *(cuuint64_t *)value = pool->bytes; return CUDA_SUCCESS;
-    case CU_MEMPOOL_ATTR_USED_MEM_CURRENT: *(cuuint64_t *)value = pool->pool.used; return CUDA_SUCCESS;
-    default: return CUDA_ERROR_NOT_SUPPORTED;
+    case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD:
+        *(cuuint64_t *)value = pool->pool.threshold;
+        return CUDA_SUCCESS;
+    case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT:
+        *(cuuint64_t *)value = pool->bytes;
+        return CUDA_SUCCESS;
+    case CU_MEMPOOL_ATTR_USED_MEM_CURRENT:
+        *(cuuint64_t *)value = pool->pool.used;
+        return CUDA_SUCCESS;
+    default:
+        return CUDA_ERROR_NOT_SUPPORTED;
     }
 }
 

@@ -1,4 +1,5 @@
-/* What a kernel's PTX says about the units that it keeps busy. Each instruction counts once, whatever loops it is in. */
+/* What a kernel's PTX says about the units that it keeps busy. Each instruction counts once, whatever loops it is in.
+ */
 #include "cuda_sim.h"
 
 #include <stdio.h>
@@ -8,7 +9,8 @@
 #define PEAK 0.95 /* No real kernel keeps a unit busy on every cycle. */
 
 /* How long an instruction holds its unit, in times that it takes to issue one. */
-static const double costs[SIM_COUNTERS] = {[SIM_FP16] = 1, [SIM_FP32] = 1, [SIM_FP64] = 2, [SIM_TENSOR] = 16, [SIM_DRAM] = 64};
+static const double costs[SIM_COUNTERS] = {
+    [SIM_FP16] = 1, [SIM_FP32] = 1, [SIM_FP64] = 2, [SIM_TENSOR] = 16, [SIM_DRAM] = 64};
 
 const char *find_entry(const char *ptx, const char *name)
 {
@@ -36,12 +38,16 @@ static enum sim_counter unit_of(const char *opcode)
     if (IS(opcode, "mma.", "wmma.mma.", "wgmma.mma"))
         return SIM_TENSOR;
     if (IS(opcode, "ld.", "st.", "atom.", "red.", "cp.async.", "wmma.load.", "wmma.store.")) {
-        int near = strstr(opcode, ".shared") || strstr(opcode, ".param") || strstr(opcode, ".const") || strstr(opcode, ".local");
+        int near = strstr(opcode, ".shared") || strstr(opcode, ".param") || strstr(opcode, ".const") ||
+                   strstr(opcode, ".local");
         return strstr(opcode, ".global") || !(near || IS(opcode, "cp.")) ? SIM_DRAM : SIM_BUSY;
     }
     if (!IS(opcode, "add.", "sub.", "mul.", "fma.", "mad.", "div."))
         return SIM_BUSY;
-    return strstr(opcode, ".f64") ? SIM_FP64 : strstr(opcode, ".f32") ? SIM_FP32 : strstr(opcode, "f16") ? SIM_FP16 : SIM_BUSY;
+    return strstr(opcode, ".f64")   ? SIM_FP64
+           : strstr(opcode, ".f32") ? SIM_FP32
+           : strstr(opcode, "f16")  ? SIM_FP16
+                                    : SIM_BUSY;
 }
 
 /* The next token: a word, or one of the marks that end statements and labels or open and close blocks. */

@@ -8,15 +8,31 @@
 #include <semaphore.h>
 
 #define CALL(base, suffix, since, parameters) EXPORT CUresult base##suffix parameters;
-#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                           \
-    EXPORT CUresult base##suffix parameters;                                                                          \
+#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                            \
+    EXPORT CUresult base##suffix parameters;                                                                           \
     EXPORT CUresult base##suffix##_ptsz parameters;
 #include "cuda_calls.h"
 
 #define PAGE_BYTES (2 * MIB)
 enum { DRIVER_VERSION = 13000, QUEUE_DEPTH = 1024 };
 
-enum kind { DEAD, CONTEXT, MODULE, FUNCTION, STREAM, EVENT, GRAPH, NODE, EXEC, POOL, ARRAY, PHYSICAL, RANGE, LIBRARY, LIBRARY_KERNEL };
+enum kind {
+    DEAD,
+    CONTEXT,
+    MODULE,
+    FUNCTION,
+    STREAM,
+    EVENT,
+    GRAPH,
+    NODE,
+    EXEC,
+    POOL,
+    ARRAY,
+    PHYSICAL,
+    RANGE,
+    LIBRARY,
+    LIBRARY_KERNEL
+};
 enum source { PLAIN, POOLED, GRAPH_OWNED, MAPPED };
 
 /* What work may have to wait for, in host memory. See cuda_waits.c. */
@@ -60,23 +76,60 @@ struct object {
     uint64_t bytes; /* of the device's memory, which go back when the object ends */
     void *owned;    /* freed when the object ends */
     union {
-        struct { int active, is_green; } ctx;
-        struct { int burns, meets; double units[SIM_COUNTERS]; } function;
-        struct { unsigned flags; int is_green; uint64_t work_ns; struct object *capture; } stream;
-        struct { unsigned flags; int recorded, captured; uint64_t work_ns, mark, time; struct object *capture; } event;
         struct {
-            size_t count; /* of the nodes in `owned` */
+            int active, is_green;
+        } ctx;
+        struct {
+            int burns, meets;
+            double units[SIM_COUNTERS];
+        } function;
+        struct {
+            unsigned flags;
+            int is_green;
+            uint64_t work_ns;
+            struct object *capture;
+        } stream;
+        struct {
+            unsigned flags;
+            int recorded, captured;
+            uint64_t work_ns, mark, time;
+            struct object *capture;
+        } event;
+        struct {
+            size_t count;          /* of the nodes in `owned` */
             struct object *origin; /* the stream that is capturing it */
             CUstreamCaptureMode mode;
             pthread_t thread;
             int invalidated;
         } graph;
-        struct { CUgraphNodeType type; struct work work; struct object *range; } node;
-        struct { size_t count; int waits; struct work work; } exec;
-        struct { uint64_t used, threshold; int destroyed; } pool;
-        struct { unsigned references; } physical;
-        struct { uint64_t serial, loaded_bytes; struct object *library; } module; /* and a library's kernel */
-        struct { enum source source; char *start; uint64_t size; struct object *from; int live; } range;
+        struct {
+            CUgraphNodeType type;
+            struct work work;
+            struct object *range;
+        } node;
+        struct {
+            size_t count;
+            int waits;
+            struct work work;
+        } exec;
+        struct {
+            uint64_t used, threshold;
+            int destroyed;
+        } pool;
+        struct {
+            unsigned references;
+        } physical;
+        struct {
+            uint64_t serial, loaded_bytes;
+            struct object *library;
+        } module; /* and a library's kernel */
+        struct {
+            enum source source;
+            char *start;
+            uint64_t size;
+            struct object *from;
+            int live;
+        } range;
     };
 };
 
@@ -87,27 +140,27 @@ CUresult enter(void);
 void leave(CUresult *entered);
 /* Holds the lock until the function returns. */
 #define LOCKED                                                                                                         \
-    __attribute__((cleanup(leave))) CUresult entered = enter();                                                       \
+    __attribute__((cleanup(leave))) CUresult entered = enter();                                                        \
     REQUIRE(entered == CUDA_SUCCESS, entered)
-#define REQUIRE(condition, error)                                                                                     \
-    if (!(condition))                                                                                                 \
+#define REQUIRE(condition, error)                                                                                      \
+    if (!(condition))                                                                                                  \
     return error
-#define TRY(call)                                                                                                     \
-    do {                                                                                                              \
-        CUresult tried = (call);                                                                                      \
-        REQUIRE(tried == CUDA_SUCCESS, tried);                                                                        \
+#define TRY(call)                                                                                                      \
+    do {                                                                                                               \
+        CUresult tried = (call);                                                                                       \
+        REQUIRE(tried == CUDA_SUCCESS, tried);                                                                         \
     } while (0)
-#define WITH(name, handle, kind)                                                                                      \
-    struct object *name = as((void *)(handle), kind);                                                                 \
+#define WITH(name, handle, kind)                                                                                       \
+    struct object *name = as((void *)(handle), kind);                                                                  \
     REQUIRE(name, CUDA_ERROR_INVALID_HANDLE)
-#define WITH_CONTEXT(name)                                                                                            \
-    struct object *name = current_context();                                                                          \
+#define WITH_CONTEXT(name)                                                                                             \
+    struct object *name = current_context();                                                                           \
     REQUIRE(name, CUDA_ERROR_INVALID_CONTEXT)
-#define WITH_DEVICE(name, ordinal)                                                                                    \
-    struct device *name = device_at(ordinal);                                                                         \
+#define WITH_DEVICE(name, ordinal)                                                                                     \
+    struct device *name = device_at(ordinal);                                                                          \
     REQUIRE(name, CUDA_ERROR_INVALID_DEVICE)
-#define WITH_STREAM(name, handle)                                                                                     \
-    struct object *name;                                                                                              \
+#define WITH_STREAM(name, handle)                                                                                      \
+    struct object *name;                                                                                               \
     TRY(find_stream(handle, 1, &name))
 
 /* cuda_objects.c */

@@ -99,7 +99,10 @@ CUresult cuStreamDestroy_v2(CUstream handle)
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamDestroy(CUstream stream) { return cuStreamDestroy_v2(stream); }
+CUresult cuStreamDestroy(CUstream stream)
+{
+    return cuStreamDestroy_v2(stream);
+}
 
 CUresult cuStreamGetCtx(CUstream handle, CUcontext *out)
 {
@@ -149,8 +152,14 @@ static CUresult finish_stream(CUstream handle, int waiting)
     return finish(stream->device, legacy ? stream->device->channel.submitted_ns : stream->stream.work_ns, waiting);
 }
 
-CUresult cuStreamQuery(CUstream stream) { return finish_stream(stream, 0); }
-CUresult cuStreamSynchronize(CUstream stream) { return finish_stream(stream, 1); }
+CUresult cuStreamQuery(CUstream stream)
+{
+    return finish_stream(stream, 0);
+}
+CUresult cuStreamSynchronize(CUstream stream)
+{
+    return finish_stream(stream, 1);
+}
 
 CUresult cuStreamWaitEvent(CUstream handle, CUevent awaited, unsigned flags)
 {
@@ -182,11 +191,17 @@ static CUresult begin_capture(CUstream handle, CUgraph given, CUstreamCaptureMod
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamBeginCapture(CUstream stream) { return begin_capture(stream, NULL, CU_STREAM_CAPTURE_MODE_GLOBAL); }
-CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) { return begin_capture(stream, NULL, mode); }
+CUresult cuStreamBeginCapture(CUstream stream)
+{
+    return begin_capture(stream, NULL, CU_STREAM_CAPTURE_MODE_GLOBAL);
+}
+CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode)
+{
+    return begin_capture(stream, NULL, mode);
+}
 
-CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode *after, const CUgraphEdgeData *edges,
-                                     size_t count, CUstreamCaptureMode mode)
+CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode *after,
+                                     const CUgraphEdgeData *edges, size_t count, CUstreamCaptureMode mode)
 {
     (void)edges;
     return graph && (after || !count) ? begin_capture(stream, graph, mode) : CUDA_ERROR_INVALID_VALUE;
@@ -266,8 +281,8 @@ static void make_room_for_mark(struct device *device)
     while (device->channel.done_ns < seat->marks[seat->marks_made % SIM_MARKS].work_ns && seat->marks_made >= SIM_MARKS)
         wait_for(device, seat->marks[seat->marks_made % SIM_MARKS].work_ns);
     struct object *event = as(device->marked[seat->marks_made % SIM_MARKS], EVENT);
-    if (event && event->device == device && event->event.recorded && event->event.mark + SIM_MARKS == seat->marks_made &&
-        !(event->event.flags & CU_EVENT_DISABLE_TIMING))
+    if (event && event->device == device && event->event.recorded &&
+        event->event.mark + SIM_MARKS == seat->marks_made && !(event->event.flags & CU_EVENT_DISABLE_TIMING))
         event_time(event);
 }
 
@@ -302,8 +317,14 @@ static CUresult finish_event(CUevent handle, int waiting)
     return finish(event->device, event->event.work_ns, waiting);
 }
 
-CUresult cuEventQuery(CUevent event) { return finish_event(event, 0); }
-CUresult cuEventSynchronize(CUevent event) { return finish_event(event, 1); }
+CUresult cuEventQuery(CUevent event)
+{
+    return finish_event(event, 0);
+}
+CUresult cuEventSynchronize(CUevent event)
+{
+    return finish_event(event, 1);
+}
 
 CUresult cuEventElapsedTime_v2(float *ms, CUevent first, CUevent second)
 {

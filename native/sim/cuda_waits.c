@@ -36,7 +36,8 @@ static void sit_out(const struct wait *wait)
 {
     if (wait->kind == MEETING)
         wait->words[wait->rank]++;
-    /* Ranks in step meet within moments. One that is kept waiting must not take the CPU from those that it waits for. */
+    /* Ranks in step meet within moments. One that is kept waiting must not take the CPU from those that it waits for.
+     */
     uint64_t arrived_at = now_ns();
     while (!is_over(wait))
         sleep_ns(now_ns() - arrived_at < MS ? 20 * US : 200 * US);
@@ -116,7 +117,8 @@ CUresult meeting_of(void **values, struct wait *out)
     CUdeviceptr arrivals = *(CUdeviceptr *)values[0];
     unsigned rank = *(unsigned *)values[1], ranks = *(unsigned *)values[2];
     REQUIRE(arrivals && rank < ranks, CUDA_ERROR_INVALID_VALUE);
-    *out = (struct wait){.kind = MEETING, .words = (_Atomic uint32_t *)(uintptr_t)arrivals, .rank = rank, .ranks = ranks};
+    *out =
+        (struct wait){.kind = MEETING, .words = (_Atomic uint32_t *)(uintptr_t)arrivals, .rank = rank, .ranks = ranks};
     return CUDA_SUCCESS;
 }
 

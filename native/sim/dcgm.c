@@ -9,21 +9,29 @@
 #define INTO(place, size) (&(struct reply){.bytes = (char *)(place), .room = (size)})
 #define NO_REPLY INTO(NULL, 0)
 
-#define CHECK_VERSION(given, number)                                                                                  \
-    if (!(given) || (given)->version != VERSIONED(*(given), number))                                                  \
+#define CHECK_VERSION(given, number)                                                                                   \
+    if (!(given) || (given)->version != VERSIONED(*(given), number))                                                   \
     return (given) ? DCGM_VERSION_MISMATCH : DCGM_BAD_ARGUMENT
 
 EXPORT const char *errorString(int status)
 {
     switch (status) {
-    case DCGM_OK: return "no error";
-    case DCGM_BAD_ARGUMENT: return "bad argument";
-    case DCGM_NOT_SUPPORTED: return "not supported";
-    case DCGM_TIMEOUT: return "timed out";
-    case DCGM_NOT_CONNECTED: return "no connection to the host engine";
-    case DCGM_IN_USE: return "in use";
-    case DCGM_NO_NVML: return "no NVIDIA driver";
-    default: return NULL;
+    case DCGM_OK:
+        return "no error";
+    case DCGM_BAD_ARGUMENT:
+        return "bad argument";
+    case DCGM_NOT_SUPPORTED:
+        return "not supported";
+    case DCGM_TIMEOUT:
+        return "timed out";
+    case DCGM_NOT_CONNECTED:
+        return "no connection to the host engine";
+    case DCGM_IN_USE:
+        return "in use";
+    case DCGM_NO_NVML:
+        return "no NVIDIA driver";
+    default:
+        return NULL;
     }
 }
 
@@ -88,7 +96,8 @@ EXPORT int dcgmGroupDestroy(uintptr_t handle, uintptr_t group)
     return ask(handle, REQUEST(DESTROY_GROUP, .group = group), NO_REPLY);
 }
 
-EXPORT int dcgmFieldGroupCreate(uintptr_t handle, int count, const uint16_t *fields, const char *name, uintptr_t *field_group)
+EXPORT int dcgmFieldGroupCreate(uintptr_t handle, int count, const uint16_t *fields, const char *name,
+                                uintptr_t *field_group)
 {
     if (!fields || count < 1 || count > MAX_FIELDS)
         return DCGM_BAD_ARGUMENT;
@@ -115,8 +124,14 @@ EXPORT int dcgmUnwatchFields(uintptr_t handle, uintptr_t group, uintptr_t field_
     return ask(handle, REQUEST(UNWATCH, .group = group, .field_group = field_group), NO_REPLY);
 }
 
-EXPORT int dcgmProfPause(uintptr_t handle) { return ask(handle, REQUEST(PAUSE, .number = 1), NO_REPLY); }
-EXPORT int dcgmProfResume(uintptr_t handle) { return ask(handle, REQUEST(PAUSE, .number = 0), NO_REPLY); }
+EXPORT int dcgmProfPause(uintptr_t handle)
+{
+    return ask(handle, REQUEST(PAUSE, .number = 1), NO_REPLY);
+}
+EXPORT int dcgmProfResume(uintptr_t handle)
+{
+    return ask(handle, REQUEST(PAUSE, .number = 0), NO_REPLY);
+}
 
 EXPORT int dcgmUpdateAllFields(uintptr_t handle, int wait)
 {
@@ -134,7 +149,8 @@ static int fetch(uintptr_t handle, struct request *request, size_t most_samples,
 }
 
 EXPORT int dcgmEntitiesGetLatestValues(uintptr_t handle, const struct entity *entities, unsigned entity_count,
-                                       const uint16_t *fields, unsigned field_count, unsigned flags, struct value_v2 *out)
+                                       const uint16_t *fields, unsigned field_count, unsigned flags,
+                                       struct value_v2 *out)
 {
     if (!entities || !fields || !out || entity_count - 1 >= MAX_ENTITIES || field_count - 1 >= MAX_FIELDS)
         return DCGM_BAD_ARGUMENT;
@@ -157,8 +173,9 @@ EXPORT int dcgmEntitiesGetLatestValues(uintptr_t handle, const struct entity *en
     return status;
 }
 
-EXPORT int dcgmGetValuesSince_v2(uintptr_t handle, uintptr_t group, uintptr_t field_group, int64_t since_us, int64_t *next_us,
-                                 int (*take)(uint32_t, uint32_t, struct value_v1 *, int, void *), void *context)
+EXPORT int dcgmGetValuesSince_v2(uintptr_t handle, uintptr_t group, uintptr_t field_group, int64_t since_us,
+                                 int64_t *next_us, int (*take)(uint32_t, uint32_t, struct value_v1 *, int, void *),
+                                 void *context)
 {
     if (!next_us || !take)
         return DCGM_BAD_ARGUMENT;
@@ -168,7 +185,8 @@ EXPORT int dcgmGetValuesSince_v2(uintptr_t handle, uintptr_t group, uintptr_t fi
     struct request *request = REQUEST(SINCE, .group = group, .field_group = field_group, .number = since_us);
     int status = fetch(handle, request, SIM_DCGM_GPUS * (KEPT_XIDS + MAX_FIELDS), &samples, &count);
     for (const struct sample *sample = samples; sample < samples + count; sample++) {
-        struct value_v1 value = {VERSIONED(value, 1), sample->field, sample->type, sample->status, sample->time_us, {0}};
+        struct value_v1 value = {VERSIONED(value, 1), sample->field,   sample->type,
+                                 sample->status,      sample->time_us, {0}};
         memcpy(value.value.text, sample->text, sizeof sample->text);
         if (take(sample->entity.kind, sample->entity.id, &value, 1, context) != 0)
             break;

@@ -14,7 +14,7 @@
 /* Never freed, so a walk can let go of the lock. */
 struct entry {
     struct entry *next, *next_in_bucket;
-    struct sample sample; /* with time 0 before the first */
+    struct sample sample;                            /* with time 0 before the first */
     uint64_t periods_ns[CLIENTS], period_ns, due_ns; /* a period of 0 is no watch */
     struct activity counters;
 };
@@ -31,7 +31,8 @@ static struct {
 
 static struct entry *find(struct entity entity, unsigned field, int create)
 {
-    struct entry **bucket = &buckets[(entity.kind * 977u + entity.id * 1543u + (entity.id >> 24) + field) % COUNT(buckets)];
+    struct entry **bucket =
+        &buckets[(entity.kind * 977u + entity.id * 1543u + (entity.id >> 24) + field) % COUNT(buckets)];
     struct entry *entry = *bucket;
     while (entry && (entry->sample.field != field || memcmp(&entry->sample.entity, &entity, sizeof entity)))
         entry = entry->next_in_bucket;
@@ -59,7 +60,8 @@ void cache_hear_xids(void)
         const struct sim_gpu *gpu = &machine->gpus[index];
         for (; xids[index].raised != gpu->xid_count; xids[index].raised++) {
             struct entry *entry = find((struct entity){GPU, index}, XID_FIELD, 1);
-            if (!entry || gpu->xid_count - xids[index].raised > SIM_XIDS || !(entry->period_ns || host_watches_health(index)))
+            if (!entry || gpu->xid_count - xids[index].raised > SIM_XIDS ||
+                !(entry->period_ns || host_watches_health(index)))
                 continue;
             entry->sample.type = 'i';
             entry->sample.integer = gpu->xids[xids[index].raised % SIM_XIDS];
@@ -123,7 +125,8 @@ static void *keep_fresh(void *unused)
         if (next_due_ns <= now_ns())
             cache_refresh();
         uint64_t until = least(next_due_ns, now_ns() + LONGEST_NAP_NS);
-        pthread_cond_timedwait(&woken, &host_lock, &(struct timespec){(time_t)(until / SECOND), (long)(until % SECOND)});
+        pthread_cond_timedwait(&woken, &host_lock,
+                               &(struct timespec){(time_t)(until / SECOND), (long)(until % SECOND)});
     }
     return unused;
 }
@@ -169,7 +172,8 @@ static void hold_counters(void)
 {
     int held[SIM_DCGM_GPUS] = {0};
     for (struct entry *entry = entries; entry; entry = entry->next) {
-        int index = entry->period_ns && !profiling_paused ? exclusive_gpu(entry->sample.entity, entry->sample.field) : -1;
+        int index =
+            entry->period_ns && !profiling_paused ? exclusive_gpu(entry->sample.entity, entry->sample.field) : -1;
         if (index >= 0)
             held[index] = getpid();
     }
@@ -184,9 +188,11 @@ void cache_pause(int paused)
     hold_counters();
 }
 
-#define EACH_PAIR(entity, field, selection)                                                                           \
-    for (const struct entity *entity = (selection)->entities; entity < (selection)->entities + (selection)->entity_count; entity++) \
-        for (const uint16_t *field = (selection)->fields; field < (selection)->fields + (selection)->field_count; field++)
+#define EACH_PAIR(entity, field, selection)                                                                            \
+    for (const struct entity *entity = (selection)->entities;                                                          \
+         entity < (selection)->entities + (selection)->entity_count; entity++)                                         \
+        for (const uint16_t *field = (selection)->fields; field < (selection)->fields + (selection)->field_count;      \
+             field++)
 
 /* The profiling module finds this library on the engine's search path, and doesn't load without it. */
 static int profiling_module_loads(void)
@@ -226,7 +232,8 @@ int cache_watch(unsigned client, const struct selection *selection, int64_t peri
         struct entry *entry = find(*entity, *field, 1);
         if (!entry)
             return DCGM_NO_MEMORY;
-        set_period(entry, client, most(times((uint64_t)period_us, US), is_profiling(*field) ? FASTEST_PROFILING_NS : MS));
+        set_period(entry, client,
+                   most(times((uint64_t)period_us, US), is_profiling(*field) ? FASTEST_PROFILING_NS : MS));
     }
     hold_counters();
     cache_refresh();

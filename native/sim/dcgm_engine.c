@@ -112,10 +112,24 @@ static int check_health(const struct group *group, struct reply *reply)
         const struct sample *xid;
         for (unsigned left = cache_xids(id, &xid); left--; xid++) {
             switch (xid->time_us >= group->health_since_us ? xid->integer : 0) {
-            case 31: case 32: case 43: report(group, reply, gpu, HEALTH_MEMORY, HEALTH_WARNING, XID); break;
-            case 48: case 74: case 119: case 120: case 140: report(group, reply, gpu, HEALTH_ALL, HEALTH_FAILURE, XID); break;
-            case 79: report(group, reply, gpu, HEALTH_ALL, HEALTH_FAILURE, OFF_THE_BUS); break;
-            case 95: report(group, reply, gpu, HEALTH_ALL, HEALTH_FAILURE, UNCONTAINED); break;
+            case 31:
+            case 32:
+            case 43:
+                report(group, reply, gpu, HEALTH_MEMORY, HEALTH_WARNING, XID);
+                break;
+            case 48:
+            case 74:
+            case 119:
+            case 120:
+            case 140:
+                report(group, reply, gpu, HEALTH_ALL, HEALTH_FAILURE, XID);
+                break;
+            case 79:
+                report(group, reply, gpu, HEALTH_ALL, HEALTH_FAILURE, OFF_THE_BUS);
+                break;
+            case 95:
+                report(group, reply, gpu, HEALTH_ALL, HEALTH_FAILURE, UNCONTAINED);
+                break;
             }
         }
     }
@@ -125,7 +139,8 @@ static int check_health(const struct group *group, struct reply *reply)
 /* Of a field other than XIDs, only the newest value is kept. */
 static void put_values(const struct selection *selection, int64_t since_us, int live, struct reply *reply)
 {
-    for (const struct entity *entity = selection->entities; entity < selection->entities + selection->entity_count; entity++) {
+    for (const struct entity *entity = selection->entities; entity < selection->entities + selection->entity_count;
+         entity++) {
         for (unsigned i = 0; i < selection->field_count; i++) {
             struct sample latest = cache_latest(*entity, selection->fields[i], live);
             const struct sample *sample = &latest;
@@ -137,7 +152,8 @@ static void put_values(const struct selection *selection, int64_t since_us, int 
     }
 }
 
-static int answer_for_fields(unsigned client, const struct group *group, const struct request *request, struct reply *reply)
+static int answer_for_fields(unsigned client, const struct group *group, const struct request *request,
+                             struct reply *reply)
 {
     struct group **fields = slot_of(field_groups, request->field_group);
     if (!fields)
@@ -159,15 +175,24 @@ static int answer_for_group(unsigned client, struct group **slot, const struct r
     if (!slot)
         return DCGM_NOT_CONFIGURED;
     switch (request->operation) {
-    case ADD_ENTITY: return add(*slot, request->selection.entities[0]);
-    case DESTROY_GROUP: case DESTROY_FIELD_GROUP: destroy(slot); return DCGM_OK;
-    case CHECK_HEALTH: return check_health(*slot, reply);
+    case ADD_ENTITY:
+        return add(*slot, request->selection.entities[0]);
+    case DESTROY_GROUP:
+    case DESTROY_FIELD_GROUP:
+        destroy(slot);
+        return DCGM_OK;
+    case CHECK_HEALTH:
+        return check_health(*slot, reply);
     case SET_HEALTH:
         (*slot)->health_systems = (unsigned)request->number;
         (*slot)->health_since_us = now_us();
         return DCGM_OK;
-    case WATCH: case UNWATCH: case SINCE: return answer_for_fields(client, *slot, request, reply);
-    default: return DCGM_BAD_ARGUMENT;
+    case WATCH:
+    case UNWATCH:
+    case SINCE:
+        return answer_for_fields(client, *slot, request, reply);
+    default:
+        return DCGM_BAD_ARGUMENT;
     }
 }
 
@@ -176,15 +201,30 @@ static int answer(unsigned client, const struct request *request, struct reply *
     if (request->selection.entity_count > MAX_ENTITIES || request->selection.field_count > MAX_FIELDS)
         return DCGM_BAD_ARGUMENT;
     switch (request->operation) {
-    case PING: return DCGM_OK;
-    case LIST_ENTITIES: case LIST_INSTANCES: case LIST_CPUS: case LIST_LINKS: return list(request, reply);
-    case CREATE_GROUP: return create(groups, client, request, reply);
-    case CREATE_FIELD_GROUP: return create(field_groups, client, request, reply);
-    case DESTROY_FIELD_GROUP: return answer_for_group(client, slot_of(field_groups, request->field_group), request, reply);
-    case PAUSE: cache_pause(request->number != 0); return DCGM_OK;
-    case UPDATE: cache_refresh(); return DCGM_OK;
-    case LATEST: put_values(&request->selection, 0, request->number & FLAG_LIVE, reply); return DCGM_OK;
-    default: return answer_for_group(client, slot_of(groups, request->group), request, reply);
+    case PING:
+        return DCGM_OK;
+    case LIST_ENTITIES:
+    case LIST_INSTANCES:
+    case LIST_CPUS:
+    case LIST_LINKS:
+        return list(request, reply);
+    case CREATE_GROUP:
+        return create(groups, client, request, reply);
+    case CREATE_FIELD_GROUP:
+        return create(field_groups, client, request, reply);
+    case DESTROY_FIELD_GROUP:
+        return answer_for_group(client, slot_of(field_groups, request->field_group), request, reply);
+    case PAUSE:
+        cache_pause(request->number != 0);
+        return DCGM_OK;
+    case UPDATE:
+        cache_refresh();
+        return DCGM_OK;
+    case LATEST:
+        put_values(&request->selection, 0, request->number & FLAG_LIVE, reply);
+        return DCGM_OK;
+    default:
+        return answer_for_group(client, slot_of(groups, request->group), request, reply);
     }
 }
 

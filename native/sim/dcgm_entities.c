@@ -29,14 +29,18 @@ int exists(struct entity entity)
 {
     unsigned link = entity.id >> 8 & 0xFFFF;
     switch (entity.kind) {
-    case SWITCH: return entity.id < machine->dcgm.switches;
-    case CPU: return entity.id < machine->dcgm.cpus;
-    case CORE: return entity.id < machine->dcgm.cpus * SIM_CPU_CORES;
+    case SWITCH:
+        return entity.id < machine->dcgm.switches;
+    case CPU:
+        return entity.id < machine->dcgm.cpus;
+    case CORE:
+        return entity.id < machine->dcgm.cpus * SIM_CPU_CORES;
     case LINK:
         if ((entity.id & 0xFF) == SWITCH)
             return entity.id >> 24 < machine->dcgm.switches && link < SIM_SWITCH_LINKS;
         return device_of(entity) && link < device_of(entity)->nvlinks;
-    default: return device_of(entity) != NULL;
+    default:
+        return device_of(entity) != NULL;
     }
 }
 
@@ -90,7 +94,8 @@ static int list_cpus(struct reply *reply)
 /* A switch's first link is down, as those with nothing plugged in are. */
 static int list_links(struct reply *reply)
 {
-    struct link_status all = {.version = VERSIONED(all, 4), .gpu_count = gpu_count(), .switch_count = machine->dcgm.switches};
+    struct link_status all = {
+        .version = VERSIONED(all, 4), .gpu_count = gpu_count(), .switch_count = machine->dcgm.switches};
     for (unsigned id = 0; id < all.gpu_count; id++) {
         all.gpus[id].id = id;
         for (unsigned link = 0; link < least(machine->gpus[id].nvlinks, COUNT(all.gpus->states)); link++)
@@ -108,9 +113,13 @@ static int list_links(struct reply *reply)
 int list(const struct request *request, struct reply *reply)
 {
     switch (request->operation) {
-    case LIST_INSTANCES: return list_instances(reply);
-    case LIST_CPUS: return list_cpus(reply);
-    case LIST_LINKS: return list_links(reply);
-    default: return list_entities((unsigned)request->number, reply);
+    case LIST_INSTANCES:
+        return list_instances(reply);
+    case LIST_CPUS:
+        return list_cpus(reply);
+    case LIST_LINKS:
+        return list_links(reply);
+    default:
+        return list_entities((unsigned)request->number, reply);
     }
 }

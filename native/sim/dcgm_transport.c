@@ -60,7 +60,9 @@ static int exchange(int *socket, const struct request *request, struct reply *re
     struct header header;
     int failure = *socket < 0 ? DCGM_NOT_CONNECTED : send_all(*socket, request, sizeof *request, 0);
     failure = failure ? failure : receive_all(*socket, &header, sizeof header);
-    failure = failure ? failure : header.size > reply->room ? DCGM_NOT_CONNECTED : receive_all(*socket, reply->bytes, header.size);
+    failure = failure                     ? failure
+              : header.size > reply->room ? DCGM_NOT_CONNECTED
+                                          : receive_all(*socket, reply->bytes, header.size);
     if (!failure) {
         reply->size = header.size;
         return header.status;
@@ -187,11 +189,13 @@ EXPORT int dcgmShutdown(void)
 static void serve(int socket, unsigned client)
 {
     struct request request;
-    for (int failure = 0; !failure && !receive_all(socket, &request, sizeof request) && request.room <= LARGEST_REPLY;) {
+    for (int failure = 0;
+         !failure && !receive_all(socket, &request, sizeof request) && request.room <= LARGEST_REPLY;) {
         struct reply reply = {.bytes = malloc(request.room + 1), .room = request.room};
         struct header header = {.status = reply.bytes ? host_answer(client, &request, &reply) : DCGM_NO_MEMORY};
         header.size = (uint32_t)reply.size;
-        failure = send_all(socket, &header, sizeof header, reply.size ? MSG_MORE : 0) || send_all(socket, reply.bytes, reply.size, 0);
+        failure = send_all(socket, &header, sizeof header, reply.size ? MSG_MORE : 0) ||
+                  send_all(socket, reply.bytes, reply.size, 0);
         free(reply.bytes);
     }
 }

@@ -1,4 +1,5 @@
-/* The simulated DCGM's fields. One that it knows and does not simulate is "not supported", as on a GPU that lacks it. */
+/* The simulated DCGM's fields. One that it knows and does not simulate is "not supported", as on a GPU that lacks it.
+ */
 #include "dcgm_sim.h"
 
 #include <stdio.h>
@@ -13,28 +14,58 @@ struct span {
 
 /* The smallest entity that has each field. */
 static const struct span KINDS[] = {
-    {1, 6, GLOBAL},       {50, 50, COMPUTE_INSTANCE},     {51, 53, GPU},          {54, 54, COMPUTE_INSTANCE},
-    {55, 207, GPU},       {230, 230, COMPUTE_INSTANCE},   {235, 247, GPU},        {250, 254, COMPUTE_INSTANCE},
-    {285, 346, GPU},      {350, 363, GLOBAL},             {385, 500, GPU},        {501, 534, VGPU},
-    {571, 577, GPU},      {580, 592, LINK},               {701, 707, SWITCH},     {780, 824, LINK},
-    {825, 843, GPU},      {856, 864, SWITCH},             {865, 865, LINK},       {866, 869, SWITCH},
-    {870, 878, LINK},     {879, 897, GPU},                {1001, 1008, INSTANCE}, {1009, 1012, GPU},
-    {1013, 1016, INSTANCE}, {1017, 1096, GPU},            {1100, 1104, CORE},     {1110, 1112, CPU},
-    {1120, 1120, CORE},   {1130, 1141, CPU},              {1200, 1220, GPU},      {1300, 1310, CONNECTX},
-    {1400, 1501, GPU},    {1502, 1503, GLOBAL},           {1507, 1507, GPU},      {1508, 1509, LINK},
-    {1523, 1523, GPU},    {1524, 1524, SWITCH},           {1525, LAST_FIELD, LINK},
+    {1, 6, GLOBAL},
+    {50, 50, COMPUTE_INSTANCE},
+    {51, 53, GPU},
+    {54, 54, COMPUTE_INSTANCE},
+    {55, 207, GPU},
+    {230, 230, COMPUTE_INSTANCE},
+    {235, 247, GPU},
+    {250, 254, COMPUTE_INSTANCE},
+    {285, 346, GPU},
+    {350, 363, GLOBAL},
+    {385, 500, GPU},
+    {501, 534, VGPU},
+    {571, 577, GPU},
+    {580, 592, LINK},
+    {701, 707, SWITCH},
+    {780, 824, LINK},
+    {825, 843, GPU},
+    {856, 864, SWITCH},
+    {865, 865, LINK},
+    {866, 869, SWITCH},
+    {870, 878, LINK},
+    {879, 897, GPU},
+    {1001, 1008, INSTANCE},
+    {1009, 1012, GPU},
+    {1013, 1016, INSTANCE},
+    {1017, 1096, GPU},
+    {1100, 1104, CORE},
+    {1110, 1112, CPU},
+    {1120, 1120, CORE},
+    {1130, 1141, CPU},
+    {1200, 1220, GPU},
+    {1300, 1310, CONNECTX},
+    {1400, 1501, GPU},
+    {1502, 1503, GLOBAL},
+    {1507, 1507, GPU},
+    {1508, 1509, LINK},
+    {1523, 1523, GPU},
+    {1524, 1524, SWITCH},
+    {1525, LAST_FIELD, LINK},
 };
 
 /* Strings, doubles and blobs. The rest are integers. */
 static const struct span TYPES[] = {
-    {1, 3, 's'},     {50, 51, 's'},   {53, 54, 's'},     {56, 57, 's'},     {60, 62, 'b'},     {68, 68, 's'},
-    {75, 77, 'b'},   {80, 82, 's'},   {85, 85, 's'},     {91, 91, 'b'},     {130, 130, 'b'},   {155, 155, 'd'},
-    {157, 157, 'd'}, {160, 164, 'd'}, {165, 167, 'b'},   {205, 205, 'b'},   {254, 254, 'd'},   {501, 513, 'b'},
+    {1, 3, 's'},     {50, 51, 's'},     {53, 54, 's'},     {56, 57, 's'},     {60, 62, 'b'},     {68, 68, 's'},
+    {75, 77, 'b'},   {80, 82, 's'},     {85, 85, 's'},     {91, 91, 'b'},     {130, 130, 'b'},   {155, 155, 'd'},
+    {157, 157, 'd'}, {160, 164, 'd'},   {165, 167, 'b'},   {205, 205, 'b'},   {254, 254, 'd'},   {501, 513, 'b'},
     {528, 531, 'b'}, {1001, 1008, 'd'}, {1013, 1034, 'd'}, {1100, 1112, 'd'}, {1130, 1133, 'd'}, {1140, 1141, 's'},
 };
 
-static const enum sim_counter COUNTED[] = {SIM_GRAPHICS, SIM_SM,   SIM_OCCUPANCY, SIM_TENSOR,  SIM_DRAM,      SIM_FP64,
-                                           SIM_FP32,     SIM_FP16, SIM_PCIE_TX,   SIM_PCIE_RX, SIM_NVLINK_TX, SIM_NVLINK_RX};
+static const enum sim_counter COUNTED[] = {SIM_GRAPHICS, SIM_SM,      SIM_OCCUPANCY, SIM_TENSOR,
+                                           SIM_DRAM,     SIM_FP64,    SIM_FP32,      SIM_FP16,
+                                           SIM_PCIE_TX,  SIM_PCIE_RX, SIM_NVLINK_TX, SIM_NVLINK_RX};
 
 static struct field_meta metas[LAST_FIELD + 1];
 
@@ -42,7 +73,8 @@ __attribute__((constructor)) static void describe_fields(void)
 {
     for (const struct span *span = KINDS; span < KINDS + COUNT(KINDS); span++)
         for (uint16_t id = span->first; id <= span->last; id++)
-            metas[id] = (struct field_meta){.field = id, .type = 'i', .scope = span->what != GLOBAL, .kind = (uint32_t)span->what};
+            metas[id] = (struct field_meta){
+                .field = id, .type = 'i', .scope = span->what != GLOBAL, .kind = (uint32_t)span->what};
     for (const struct span *span = TYPES; span < TYPES + COUNT(TYPES); span++)
         for (uint16_t id = span->first; id <= span->last; id++)
             metas[id].type = (char)span->what;
@@ -65,7 +97,8 @@ int is_counted(unsigned field)
 
 static struct sample blank(struct entity entity, unsigned field, enum blank why)
 {
-    struct sample sample = {.entity = entity, .field = (uint16_t)field, .type = (uint16_t)metas[field].type, .time_us = now_us()};
+    struct sample sample = {
+        .entity = entity, .field = (uint16_t)field, .type = (uint16_t)metas[field].type, .time_us = now_us()};
     if (sample.type == 's')
         strcpy(sample.text, why == BLANK_FAILED ? "<<<NULL>>>" : "<<<NOT_SUPPORTED>>>");
     else if (sample.type == 'd')
@@ -99,37 +132,82 @@ static double gpu_number(struct sim_gpu *device, unsigned field)
     struct sim_gpu *gpu = sim_whole(machine, device);
     int has_hbm = gpu->nvlinks != 0, remaps_rows = gpu->cc_major >= 8;
     switch (field) {
-    case 4: return machine->gpu_count;
-    case 5: return 13000;
-    case 52: return (double)(gpu - machine->gpus);
-    case 55: return gpu->minor;
-    case 63: return gpu->cc_major << 16 | gpu->cc_minor;
-    case 67: return gpu->mig;
-    case 69: return gpu->mig ? SIM_MIG_SLICES : 0;
-    case 100: return sensed_sm_clock_mhz(machine, gpu);
-    case 101: case 114: return gpu->memory_clock_mhz;
-    case 112: return sensed_clock_events(machine, gpu);
-    case 113: return gpu->sm_clock_mhz;
-    case 140: return has_hbm ? sensed_celsius(machine, gpu) + 4 : NONE;
-    case 150: return sensed_celsius(machine, gpu);
-    case 155: return sensed_power_mw(machine, gpu) / 1000.0;
-    case 156: return (double)sensed_energy_mj(machine, gpu);
-    case 158: return SLOWDOWN_CELSIUS;
-    case 159: return SHUTDOWN_CELSIUS;
-    case 160: case 164: return gpu->power_limit_w;
-    case 203: return gpu->mig ? NONE : sensed_busy_percent(machine, gpu);
-    case 204: return gpu->mig ? NONE : sensed_dram_percent(machine, gpu);
-    case 206: case 207: return gpu->mig ? NONE : 0;
-    case 235: case 237: return gpu->pcie_generation;
-    case 236: case 238: return 16;
-    case 250 ... 254: return memory_number(device, field);
-    case 66: case 300: case 301: return 1;
-    case 65: case 202: case 240 ... 247: case 310 ... 341: case 526: return 0;
-    case 390 ... 392: return remaps_rows ? NONE : 0;
-    case 393 ... 395: return remaps_rows ? 0 : NONE;
-    case 396: return remaps_rows ? gpu->needs_reset : NONE;
-    case 409: case 419: case 429: case 439: return gpu->nvlinks ? 0 : NONE;
-    default: return NONE;
+    case 4:
+        return machine->gpu_count;
+    case 5:
+        return 13000;
+    case 52:
+        return (double)(gpu - machine->gpus);
+    case 55:
+        return gpu->minor;
+    case 63:
+        return gpu->cc_major << 16 | gpu->cc_minor;
+    case 67:
+        return gpu->mig;
+    case 69:
+        return gpu->mig ? SIM_MIG_SLICES : 0;
+    case 100:
+        return sensed_sm_clock_mhz(machine, gpu);
+    case 101:
+    case 114:
+        return gpu->memory_clock_mhz;
+    case 112:
+        return sensed_clock_events(machine, gpu);
+    case 113:
+        return gpu->sm_clock_mhz;
+    case 140:
+        return has_hbm ? sensed_celsius(machine, gpu) + 4 : NONE;
+    case 150:
+        return sensed_celsius(machine, gpu);
+    case 155:
+        return sensed_power_mw(machine, gpu) / 1000.0;
+    case 156:
+        return (double)sensed_energy_mj(machine, gpu);
+    case 158:
+        return SLOWDOWN_CELSIUS;
+    case 159:
+        return SHUTDOWN_CELSIUS;
+    case 160:
+    case 164:
+        return gpu->power_limit_w;
+    case 203:
+        return gpu->mig ? NONE : sensed_busy_percent(machine, gpu);
+    case 204:
+        return gpu->mig ? NONE : sensed_dram_percent(machine, gpu);
+    case 206:
+    case 207:
+        return gpu->mig ? NONE : 0;
+    case 235:
+    case 237:
+        return gpu->pcie_generation;
+    case 236:
+    case 238:
+        return 16;
+    case 250 ... 254:
+        return memory_number(device, field);
+    case 66:
+    case 300:
+    case 301:
+        return 1;
+    case 65:
+    case 202:
+    case 240 ... 247:
+    case 310 ... 341:
+    case 526:
+        return 0;
+    case 390 ... 392:
+        return remaps_rows ? NONE : 0;
+    case 393 ... 395:
+        return remaps_rows ? 0 : NONE;
+    case 396:
+        return remaps_rows ? gpu->needs_reset : NONE;
+    case 409:
+    case 419:
+    case 429:
+    case 439:
+        return gpu->nvlinks ? 0 : NONE;
+    default:
+        return NONE;
     }
 }
 
@@ -137,12 +215,19 @@ static double part_number(struct entity entity, unsigned field)
 {
     unsigned link = entity.id >> 8 & 0xFFFF;
     switch (field) {
-    case 858: return entity.kind == SWITCH ? 41 + entity.id : NONE;
-    case 780: case 781: return entity.kind == LINK && !device_of(entity) ? 1000 * (entity.id >> 24) + link : NONE;
-    case 1525 ... 1528: return entity.kind == LINK && device_of(entity) ? 0 : NONE;
-    case 1100: return entity.kind == CPU || entity.kind == CORE ? 0.125 : NONE;
-    case 1110: return entity.kind == CPU ? 48.5 + entity.id : NONE;
-    default: return NONE;
+    case 858:
+        return entity.kind == SWITCH ? 41 + entity.id : NONE;
+    case 780:
+    case 781:
+        return entity.kind == LINK && !device_of(entity) ? 1000 * (entity.id >> 24) + link : NONE;
+    case 1525 ... 1528:
+        return entity.kind == LINK && device_of(entity) ? 0 : NONE;
+    case 1100:
+        return entity.kind == CPU || entity.kind == CORE ? 0.125 : NONE;
+    case 1110:
+        return entity.kind == CPU ? 48.5 + entity.id : NONE;
+    default:
+        return NONE;
     }
 }
 
@@ -155,12 +240,23 @@ struct sample measure(struct entity entity, unsigned field)
     if (device->lost)
         return sample;
     switch (field) {
-    case 1: strcpy(sample.text, "580.65.06"); break;
-    case 2: strcpy(sample.text, "13.580.65.06"); break;
-    case 50: snprintf(sample.text, sizeof sample.text, "%s", device->parent ? device->profile : device->name); break;
-    case 54: snprintf(sample.text, sizeof sample.text, "%s", device->uuid); break;
-    case 57: snprintf(sample.text, sizeof sample.text, "00000000:%02X:00.0", device->bus & 0xFF); break;
-    default: return with_number(sample, gpu_number(device, field));
+    case 1:
+        strcpy(sample.text, "580.65.06");
+        break;
+    case 2:
+        strcpy(sample.text, "13.580.65.06");
+        break;
+    case 50:
+        snprintf(sample.text, sizeof sample.text, "%s", device->parent ? device->profile : device->name);
+        break;
+    case 54:
+        snprintf(sample.text, sizeof sample.text, "%s", device->uuid);
+        break;
+    case 57:
+        snprintf(sample.text, sizeof sample.text, "00000000:%02X:00.0", device->bus & 0xFF);
+        break;
+    default:
+        return with_number(sample, gpu_number(device, field));
     }
     return sample;
 }

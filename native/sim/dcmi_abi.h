@@ -18,7 +18,14 @@ enum {
     DCMI_OCCUPIED = -8020,
     DCMI_UNSUPPORTED = -8255,
 };
-enum { DCMI_VDIE = 1, DCMI_DDIE = 2, DCMI_VNPU_COMMANDS = 52, DCMI_QUERY_VNPU = 0, DCMI_QUERY_TOTAL = 1, DCMI_QUERY_FREE = 2 };
+enum {
+    DCMI_VDIE = 1,
+    DCMI_DDIE = 2,
+    DCMI_VNPU_COMMANDS = 52,
+    DCMI_QUERY_VNPU = 0,
+    DCMI_QUERY_TOTAL = 1,
+    DCMI_QUERY_FREE = 2
+};
 enum { DCMI_QUERY_ACTIVITY = 5, DCMI_ECC_OF_HBM = 2, DCMI_AI_CORE_CLOCK = 7 };
 enum { DCMI_USE_AI_CORE = 2, DCMI_USE_HBM = 6, DCMI_USE_VECTOR = 12, DCMI_USE_OVERALL = 13 };
 #define DCMI_AUTOMATIC 0xFFFFFFFFu
@@ -72,7 +79,8 @@ struct utilization_info {
 /* Each is the least, the most and the mean. */
 struct pcie_bandwidth {
     int32_t window_ms;
-    uint32_t tx_posted[3], tx_non_posted[3], tx_completions[3], latency[3], rx_posted[3], rx_non_posted[3], rx_completions[3];
+    uint32_t tx_posted[3], tx_non_posted[3], tx_completions[3], latency[3], rx_posted[3], rx_non_posted[3],
+        rx_completions[3];
 };
 
 struct hccs_bandwidth {
@@ -131,9 +139,11 @@ _Static_assert(sizeof(struct vnpu_query) == 264 && offsetof(struct vnpu_query, r
 _Static_assert(sizeof(struct total_query) == 360 && offsetof(struct total_query, resources) == 144, "");
 _Static_assert(sizeof(struct free_query) == 224 && sizeof(struct create_in) == 104, "");
 _Static_assert(sizeof(struct create_out) == 52 && offsetof(struct vnpu_query, resources.ai_core_percent) == 172, "");
-_Static_assert(sizeof(struct pcie_info) == 64 && sizeof(struct ecc_info) == 28 && sizeof(struct process_info) == 16, "");
+_Static_assert(sizeof(struct pcie_info) == 64 && sizeof(struct ecc_info) == 28 && sizeof(struct process_info) == 16,
+               "");
 _Static_assert(sizeof(struct pcie_bandwidth) == 88 && sizeof(struct hccs_bandwidth) == 280, "");
-_Static_assert(offsetof(struct vnpu_query, resources.group) == 72 && offsetof(struct vnpu_query, unfilled_group) == 36, "");
+_Static_assert(offsetof(struct vnpu_query, resources.group) == 72 && offsetof(struct vnpu_query, unfilled_group) == 36,
+               "");
 _Static_assert(sizeof(struct chip_info_v2) == 132 && offsetof(struct chip_info_v2, variant) == 100, "");
 
 #endif

@@ -113,8 +113,8 @@ static int edit_list(const struct sim_npu *npu, unsigned id, const char *added)
 int list_vnpu(const struct sim_npu *npu, unsigned id, const char *template)
 {
     char line[LINE_BYTES];
-    snprintf(line, sizeof line, "%u:%u:npu-smi set -t create-vnpu -i %d -c %d -f %.32s -v %u\n", npu->physical, id, npu->card,
-             npu->chip, template, id);
+    snprintf(line, sizeof line, "%u:%u:npu-smi set -t create-vnpu -i %d -c %d -f %.32s -v %u\n", npu->physical, id,
+             npu->card, npu->chip, template, id);
     return edit_list(npu, id, line);
 }
 

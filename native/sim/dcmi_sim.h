@@ -10,16 +10,16 @@ extern struct sim_machine *machine;
 int find_npu(int card, int chip, int outputs_given, struct sim_npu **found);
 
 /* Declares `npu`, or returns the error that a real driver gives for this chip and these outputs. */
-#define WITH_NPU(card, chip, outputs_given)                                                                           \
-    struct sim_npu *npu;                                                                                              \
-    int refusal = find_npu(card, chip, (outputs_given), &npu);                                                        \
-    if (refusal != DCMI_OK)                                                                                           \
+#define WITH_NPU(card, chip, outputs_given)                                                                            \
+    struct sim_npu *npu;                                                                                               \
+    int refusal = find_npu(card, chip, (outputs_given), &npu);                                                         \
+    if (refusal != DCMI_OK)                                                                                            \
     return refusal
 
 /* Likewise, for a call that only some families answer. */
-#define WITH_FAMILY(families, card, chip, outputs_given)                                                              \
-    WITH_NPU(card, chip, outputs_given);                                                                              \
-    if (!(npu->family & (families)))                                                                                  \
+#define WITH_FAMILY(families, card, chip, outputs_given)                                                               \
+    WITH_NPU(card, chip, outputs_given);                                                                               \
+    if (!(npu->family & (families)))                                                                                   \
     return DCMI_UNSUPPORTED
 
 enum { NEWER_910 = FAMILY_910B | FAMILY_910C, ANY_910 = FAMILY_910A | NEWER_910 };

@@ -71,7 +71,8 @@ EXPORT int dcmi_get_device_multi_utilization_rate(int card, int chip, struct uti
 {
     WITH_FAMILY(SINCE_910B, card, chip, info != NULL);
     unsigned percent = chip_load(npu).percent;
-    *info = (struct utilization_info){.cube = percent * 3 / 4, .vector = percent / 4, .ai_core = percent, .overall = percent};
+    *info = (struct utilization_info){
+        .cube = percent * 3 / 4, .vector = percent / 4, .ai_core = percent, .overall = percent};
     return DCMI_OK;
 }
 

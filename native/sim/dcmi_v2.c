@@ -22,13 +22,13 @@ static int check(int id, int outputs_given)
 }
 
 /* Returns what the older call gives for the same chip. */
-#define PASS_ON(function, id, ...)                                                                                    \
-    int result = check(id, 1);                                                                                        \
-    if (result != DCMI_OK)                                                                                            \
-        return result;                                                                                                \
-    is_v2_call = 1;                                                                                                   \
-    result = function(machine->npus[id].card, machine->npus[id].chip, __VA_ARGS__);                                   \
-    is_v2_call = 0;                                                                                                   \
+#define PASS_ON(function, id, ...)                                                                                     \
+    int result = check(id, 1);                                                                                         \
+    if (result != DCMI_OK)                                                                                             \
+        return result;                                                                                                 \
+    is_v2_call = 1;                                                                                                    \
+    result = function(machine->npus[id].card, machine->npus[id].chip, __VA_ARGS__);                                    \
+    is_v2_call = 0;                                                                                                    \
     return result
 
 EXPORT int dcmiv2_init(void)

@@ -26,7 +26,8 @@ static unsigned reported_group(const struct sim_npu *npu, unsigned group)
     return is_grouped(npu) ? group : DCMI_NO_GROUP;
 }
 
-/* The driver asks this before it looks at any argument. Its machines have one family, so for no card, any 910 counts. */
+/* The driver asks this before it looks at any argument. Its machines have one family, so for no card, any 910 counts.
+ */
 static int may_change_vnpus(int card)
 {
     unsigned of_card = 0, of_machine = 0;
@@ -208,7 +209,8 @@ static int query_free(const struct sim_npu *npu, struct free_query *out)
 {
     struct taken taken = taken_of(npu);
     unsigned ai_cpus = npu->ai_cpus ? npu->ai_cpus - taken.ai_cpus : 0;
-    *out = (struct free_query){.resources = resources(npu->memory_mib - taken.memory_mib, npu->ai_cores - taken.ai_cores, ai_cpus)};
+    *out = (struct free_query){
+        .resources = resources(npu->memory_mib - taken.memory_mib, npu->ai_cores - taken.ai_cores, ai_cpus)};
     return DCMI_OK;
 }
 

@@ -175,7 +175,9 @@ static double fraction_done(const struct sim_account *account, uint64_t done_ns)
 {
     if (done_ns >= account->to_ns)
         return 1;
-    return done_ns > account->from_ns ? (double)(done_ns - account->from_ns) / (double)(account->to_ns - account->from_ns) : 0;
+    return done_ns > account->from_ns
+               ? (double)(done_ns - account->from_ns) / (double)(account->to_ns - account->from_ns)
+               : 0;
 }
 
 /* With no amounts, this forgets what is queued. */
@@ -204,7 +206,8 @@ uint64_t engine_mark(struct channel *channel)
     channel->seat->marks_made++;
     engine_submit(channel, 0);
     if (channel->done_ns == channel->submitted_ns) {
-        for (uint64_t earlier = most(channel->seat->marks_stamped, most(number, SIM_MARKS) - SIM_MARKS + 1); earlier < number; earlier++)
+        for (uint64_t earlier = most(channel->seat->marks_stamped, most(number, SIM_MARKS) - SIM_MARKS + 1);
+             earlier < number; earlier++)
             engine_mark_time(channel, earlier);
         mark->reached_at = now_ns();
         channel->seat->marks_stamped = number + 1;
@@ -227,7 +230,8 @@ int engine_open(struct channel *channel, struct sim_gpu *gpu)
 {
     for (unsigned at = 0; at < SIM_SEATS; at++) {
         struct sim_seat *seat = &gpu->seats[at];
-        /* What a dead process left must be gone before the seat looks taken, so the seat's second byte is claimed first. */
+        /* What a dead process left must be gone before the seat looks taken, so the seat's second byte is claimed
+         * first. */
         if (!sim_claim((char *)seat + 1))
             continue;
         seat->serial = ++gpu->serials;
@@ -238,8 +242,12 @@ int engine_open(struct channel *channel, struct sim_gpu *gpu)
         for (unsigned used = gpu->seats_used; used <= at;)
             atomic_compare_exchange_weak(&gpu->seats_used, &used, at + 1);
         uint64_t done_ns = seat->done_ns;
-        *channel = (struct channel){.gpu = gpu, .seat = seat, .submitted_ns = done_ns, .done_ns = done_ns,
-                                    .released_ns = done_ns, .blocked_ns = UNBLOCKED};
+        *channel = (struct channel){.gpu = gpu,
+                                    .seat = seat,
+                                    .submitted_ns = done_ns,
+                                    .done_ns = done_ns,
+                                    .released_ns = done_ns,
+                                    .blocked_ns = UNBLOCKED};
         engine_account(channel, NULL);
         return sim_claim(seat);
     }
@@ -334,7 +342,8 @@ void engine_sample(struct sim_gpu *gpu, uint64_t first, uint64_t last, struct se
             if (bucket >> 32 == period && (uint32_t)bucket)
                 seats[seat] = (struct seat_sample){seats[seat].busy_ns + (uint32_t)bucket, period};
         }
-    look_ahead(gpu, first * SAMPLE_PERIOD_NS, (last + 1) * SAMPLE_PERIOD_NS, add_to_tally, &(struct tally){first, last, seats});
+    look_ahead(gpu, first * SAMPLE_PERIOD_NS, (last + 1) * SAMPLE_PERIOD_NS, add_to_tally,
+               &(struct tally){first, last, seats});
 }
 
 uint64_t engine_newest_period(void)

@@ -75,7 +75,8 @@ struct sim_machine *sim_beside_library(void)
 struct sim_gpu *sim_by_uuid(struct sim_machine *machine, const char *uuid, size_t length)
 {
     for (unsigned at = 0; at < machine->gpu_count + machine->instance_count; at++) {
-        struct sim_gpu *gpu = at < machine->gpu_count ? &machine->gpus[at] : &machine->instances[at - machine->gpu_count];
+        struct sim_gpu *gpu =
+            at < machine->gpu_count ? &machine->gpus[at] : &machine->instances[at - machine->gpu_count];
         if (strncmp(gpu->uuid, uuid, length) == 0)
             return gpu;
     }

@@ -19,12 +19,22 @@ enum { SIM_SEATS = 128, SIM_MARKS = 1024, SIM_PERIODS = 128, SIM_MIG_SLICES = 7 
 enum sim_counter {
     SIM_BUSY,     /* with anything, copies included */
     SIM_GRAPHICS, /* with kernels */
-    SIM_SM, SIM_OCCUPANCY, SIM_TENSOR, SIM_DRAM, SIM_FP64, SIM_FP32, SIM_FP16,
-    SIM_PCIE_TX, SIM_PCIE_RX, SIM_NVLINK_TX, SIM_NVLINK_RX,
+    SIM_SM,
+    SIM_OCCUPANCY,
+    SIM_TENSOR,
+    SIM_DRAM,
+    SIM_FP64,
+    SIM_FP32,
+    SIM_FP16,
+    SIM_PCIE_TX,
+    SIM_PCIE_RX,
+    SIM_NVLINK_TX,
+    SIM_NVLINK_RX,
     SIM_COUNTERS
 };
 
-/* A seat's counters at two points of its device time. What is queued counts as an even blend, so between them is a line. */
+/* A seat's counters at two points of its device time. What is queued counts as an even blend, so between them is a
+ * line. */
 struct sim_account {
     uint64_t from_ns, to_ns;
     double at_from[SIM_COUNTERS], at_to[SIM_COUNTERS];
@@ -99,7 +109,7 @@ struct sim_machine {
     struct sim_dcgm dcgm;
 };
 
-#define EACH_INSTANCE(name, machine, gpu)                                                                             \
+#define EACH_INSTANCE(name, machine, gpu)                                                                              \
     for (struct sim_gpu *name = (machine)->instances; name < (machine)->instances + (machine)->instance_count; name++) \
         if (&(machine)->gpus[name->parent - 1] == (gpu))
 

@@ -27,7 +27,10 @@ EXPORT nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *de
     return NVML_SUCCESS;
 }
 
-EXPORT nvmlReturn_t nvmlDeviceGetCount(unsigned *count) { return nvmlDeviceGetCount_v2(count); }
+EXPORT nvmlReturn_t nvmlDeviceGetCount(unsigned *count)
+{
+    return nvmlDeviceGetCount_v2(count);
+}
 EXPORT nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *device)
 {
     return nvmlDeviceGetHandleByIndex_v2(index, device);
@@ -67,7 +70,8 @@ GETTER(nvmlDeviceGetMaxPcieLinkWidth, unsigned, 1, 16)
 GETTER(nvmlDeviceGetCurrPcieLinkWidth, unsigned, 1, 16)
 
 /* Only Windows has driver models. */
-EXPORT nvmlReturn_t nvmlDeviceGetDriverModel_v2(nvmlDevice_t device, nvmlDriverModel_t *current, nvmlDriverModel_t *pending)
+EXPORT nvmlReturn_t nvmlDeviceGetDriverModel_v2(nvmlDevice_t device, nvmlDriverModel_t *current,
+                                                nvmlDriverModel_t *pending)
 {
     WITH_GPU(device, current || pending);
     return NVML_ERROR_NOT_SUPPORTED;
@@ -93,7 +97,8 @@ EXPORT nvmlReturn_t nvmlDeviceGetInforomImageVersion(nvmlDevice_t device, char *
     return copy_text(version, size, "0000.0000.00.01");
 }
 
-EXPORT nvmlReturn_t nvmlDeviceGetInforomVersion(nvmlDevice_t device, nvmlInforomObject_t object, char *version, unsigned size)
+EXPORT nvmlReturn_t nvmlDeviceGetInforomVersion(nvmlDevice_t device, nvmlInforomObject_t object, char *version,
+                                                unsigned size)
 {
     WITH_GPU(device, 1);
     SUPPORTED_IF(object == NVML_INFOROM_OEM || object == NVML_INFOROM_ECC);

@@ -42,7 +42,8 @@ EXPORT nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t handle, nvmlEventData_t *
             if (set->watched[i] && set->delivered[i] != gpu->xid_count) {
                 set->delivered[i] = (unsigned)most(set->delivered[i] + SIM_XIDS, gpu->xid_count) - SIM_XIDS;
                 unsigned code = gpu->xids[set->delivered[i]++ % SIM_XIDS];
-                *event = (nvmlEventData_t){(nvmlDevice_t)gpu, nvmlEventTypeXidCriticalError, code, NO_INSTANCE, NO_INSTANCE};
+                *event =
+                    (nvmlEventData_t){(nvmlDevice_t)gpu, nvmlEventTypeXidCriticalError, code, NO_INSTANCE, NO_INSTANCE};
                 return NVML_SUCCESS;
             }
         }

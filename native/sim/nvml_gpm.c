@@ -61,12 +61,18 @@ EXPORT nvmlReturn_t nvmlGpmMigSampleGet(nvmlDevice_t device, unsigned id, nvmlGp
 static nvmlReturn_t measure(const struct sim_gpu *gpu, const double rates[SIM_COUNTERS], nvmlGpmMetric_t *metric)
 {
     static const enum sim_counter counters[] = {
-        [NVML_GPM_METRIC_GRAPHICS_UTIL] = SIM_GRAPHICS,     [NVML_GPM_METRIC_SM_UTIL] = SIM_SM,
-        [NVML_GPM_METRIC_SM_OCCUPANCY] = SIM_OCCUPANCY,     [NVML_GPM_METRIC_ANY_TENSOR_UTIL] = SIM_TENSOR,
-        [NVML_GPM_METRIC_DRAM_BW_UTIL] = SIM_DRAM,          [NVML_GPM_METRIC_FP64_UTIL] = SIM_FP64,
-        [NVML_GPM_METRIC_FP32_UTIL] = SIM_FP32,             [NVML_GPM_METRIC_FP16_UTIL] = SIM_FP16,
-        [NVML_GPM_METRIC_PCIE_TX_PER_SEC] = SIM_PCIE_TX,    [NVML_GPM_METRIC_PCIE_RX_PER_SEC] = SIM_PCIE_RX,
-        [NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC] = SIM_NVLINK_RX, [NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC] = SIM_NVLINK_TX,
+        [NVML_GPM_METRIC_GRAPHICS_UTIL] = SIM_GRAPHICS,
+        [NVML_GPM_METRIC_SM_UTIL] = SIM_SM,
+        [NVML_GPM_METRIC_SM_OCCUPANCY] = SIM_OCCUPANCY,
+        [NVML_GPM_METRIC_ANY_TENSOR_UTIL] = SIM_TENSOR,
+        [NVML_GPM_METRIC_DRAM_BW_UTIL] = SIM_DRAM,
+        [NVML_GPM_METRIC_FP64_UTIL] = SIM_FP64,
+        [NVML_GPM_METRIC_FP32_UTIL] = SIM_FP32,
+        [NVML_GPM_METRIC_FP16_UTIL] = SIM_FP16,
+        [NVML_GPM_METRIC_PCIE_TX_PER_SEC] = SIM_PCIE_TX,
+        [NVML_GPM_METRIC_PCIE_RX_PER_SEC] = SIM_PCIE_RX,
+        [NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC] = SIM_NVLINK_RX,
+        [NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC] = SIM_NVLINK_TX,
     };
     unsigned of_link = metric->metricId - NVML_GPM_METRIC_NVLINK_L0_RX_PER_SEC, by_link = of_link < 2 * gpu->nvlinks;
     unsigned id = by_link ? NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC + of_link % 2 : metric->metricId;

@@ -30,13 +30,13 @@ EXPORT nvmlReturn_t nvmlDeviceIsMigDeviceHandle(nvmlDevice_t device, unsigned *i
     return NVML_SUCCESS;
 }
 
-#define INSTANCE_GETTER(function, type, ...)                                                                          \
-    EXPORT nvmlReturn_t function(nvmlDevice_t device, type *out)                                                      \
-    {                                                                                                                 \
-        WITH_GPU_OR_INSTANCE(device, out != NULL);                                                                    \
-        SUPPORTED_IF(gpu->parent);                                                                                    \
-        *out = (type){__VA_ARGS__};                                                                                   \
-        return NVML_SUCCESS;                                                                                          \
+#define INSTANCE_GETTER(function, type, ...)                                                                           \
+    EXPORT nvmlReturn_t function(nvmlDevice_t device, type *out)                                                       \
+    {                                                                                                                  \
+        WITH_GPU_OR_INSTANCE(device, out != NULL);                                                                     \
+        SUPPORTED_IF(gpu->parent);                                                                                     \
+        *out = (type){__VA_ARGS__};                                                                                    \
+        return NVML_SUCCESS;                                                                                           \
     }
 
 INSTANCE_GETTER(nvmlDeviceGetGpuInstanceId, unsigned, gpu->instance_id)

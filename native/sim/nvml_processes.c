@@ -49,7 +49,8 @@ EXPORT nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device,
     return nvmlDeviceGetComputeRunningProcesses_v3(device, count, processes);
 }
 
-EXPORT nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_v1_t *processes)
+EXPORT nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned *count,
+                                                         nvmlProcessInfo_v1_t *processes)
 {
     nvmlProcessInfo_t full[SIM_SEATS * SIM_MIG_SLICES];
     nvmlReturn_t result = nvmlDeviceGetComputeRunningProcesses_v3(device, count, processes ? full : NULL);
@@ -119,7 +120,8 @@ EXPORT nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlPro
         unsigned percent = (unsigned)((100 * seats[seat].busy_ns + window_ns / 2) / window_ns);
         unsigned pid = percent ? engine_host_pid(&gpu->seats[seat]) : 0;
         if (pid && found++ < room)
-            samples[found - 1] = (nvmlProcessUtilizationSample_t){pid, STAMP_US(seats[seat].last_period), .smUtil = percent};
+            samples[found - 1] =
+                (nvmlProcessUtilizationSample_t){pid, STAMP_US(seats[seat].last_period), .smUtil = percent};
     }
     if (!found || found > room) {
         /* A caller that asks how much room it needs is told the most that it could, as samples come and go. */

@@ -12,7 +12,8 @@ GETTER(nvmlDeviceGetPerformanceState, nvmlPstates_t, 1, NVML_PSTATE_0)
 GETTER(nvmlDeviceGetPcieReplayCounter, unsigned, 1, 0)
 GETTER(nvmlDeviceGetFanSpeed, unsigned, 0, 0) /* Data-centre cards have no fan of their own. */
 
-EXPORT nvmlReturn_t nvmlDeviceGetPowerManagementLimitConstraints(nvmlDevice_t device, unsigned *least_mw, unsigned *most_mw)
+EXPORT nvmlReturn_t nvmlDeviceGetPowerManagementLimitConstraints(nvmlDevice_t device, unsigned *least_mw,
+                                                                 unsigned *most_mw)
 {
     WITH_GPU(device, least_mw && most_mw);
     *most_mw = gpu->power_limit_w * 1000;
@@ -35,7 +36,8 @@ EXPORT nvmlReturn_t nvmlDeviceGetTemperatureV(nvmlDevice_t device, nvmlTemperatu
     return nvmlDeviceGetTemperature(device, reading->sensorType, (unsigned *)&reading->temperature);
 }
 
-EXPORT nvmlReturn_t nvmlDeviceGetTemperatureThreshold(nvmlDevice_t device, nvmlTemperatureThresholds_t kind, unsigned *celsius)
+EXPORT nvmlReturn_t nvmlDeviceGetTemperatureThreshold(nvmlDevice_t device, nvmlTemperatureThresholds_t kind,
+                                                      unsigned *celsius)
 {
     WITH_GPU(device, celsius != NULL);
     SUPPORTED_IF(kind == NVML_TEMPERATURE_THRESHOLD_SHUTDOWN || kind == NVML_TEMPERATURE_THRESHOLD_SLOWDOWN);
@@ -112,7 +114,8 @@ EXPORT nvmlReturn_t nvmlDeviceGetDecoderUtilization(nvmlDevice_t device, unsigne
 }
 
 /* As on hardware, the call watches the link for 20 ms. */
-EXPORT nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t device, nvmlPcieUtilCounter_t direction, unsigned *kib_per_s)
+EXPORT nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t device, nvmlPcieUtilCounter_t direction,
+                                                unsigned *kib_per_s)
 {
     WITH_GPU(device, kib_per_s && direction <= NVML_PCIE_UTIL_RX_BYTES);
     struct activity before, after;
@@ -125,8 +128,8 @@ EXPORT nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t device, nvmlPcieUti
     return NVML_SUCCESS;
 }
 
-EXPORT nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t kind, nvmlEccCounterType_t since,
-                                                unsigned long long *count)
+EXPORT nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t kind,
+                                                nvmlEccCounterType_t since, unsigned long long *count)
 {
     WITH_GPU(device, count && since <= NVML_AGGREGATE_ECC);
     *count = kind == NVML_MEMORY_ERROR_TYPE_UNCORRECTED && gpu->needs_reset;

@@ -17,29 +17,29 @@ nvmlReturn_t check_call(int arguments_given);
 nvmlReturn_t check_device(const struct sim_gpu *gpu, int arguments_given, int may_be_instance);
 nvmlReturn_t copy_text(char *out, unsigned size, const char *text);
 
-#define TRY(call)                                                                                                     \
-    do {                                                                                                              \
-        nvmlReturn_t tried = (call);                                                                                  \
-        if (tried != NVML_SUCCESS)                                                                                    \
-            return tried;                                                                                             \
+#define TRY(call)                                                                                                      \
+    do {                                                                                                               \
+        nvmlReturn_t tried = (call);                                                                                   \
+        if (tried != NVML_SUCCESS)                                                                                     \
+            return tried;                                                                                              \
     } while (0)
 #define SUPPORTED_IF(condition) TRY((condition) ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED)
 
 /* Each declares `gpu`, or returns the error that a real driver gives for this handle and these arguments. */
-#define WITH_GPU(device, arguments_given)                                                                             \
-    struct sim_gpu *gpu = (struct sim_gpu *)(device);                                                                 \
+#define WITH_GPU(device, arguments_given)                                                                              \
+    struct sim_gpu *gpu = (struct sim_gpu *)(device);                                                                  \
     TRY(check_device(gpu, (arguments_given), 0))
-#define WITH_GPU_OR_INSTANCE(device, arguments_given)                                                                 \
-    struct sim_gpu *gpu = (struct sim_gpu *)(device);                                                                 \
+#define WITH_GPU_OR_INSTANCE(device, arguments_given)                                                                  \
+    struct sim_gpu *gpu = (struct sim_gpu *)(device);                                                                  \
     TRY(check_device(gpu, (arguments_given), 1))
 
-#define GETTER(function, type, supported, value)                                                                      \
-    EXPORT nvmlReturn_t function(nvmlDevice_t device, type *out)                                                      \
-    {                                                                                                                 \
-        WITH_GPU(device, out != NULL);                                                                                \
-        SUPPORTED_IF(supported);                                                                                      \
-        *out = (type)(value);                                                                                         \
-        return NVML_SUCCESS;                                                                                          \
+#define GETTER(function, type, supported, value)                                                                       \
+    EXPORT nvmlReturn_t function(nvmlDevice_t device, type *out)                                                       \
+    {                                                                                                                  \
+        WITH_GPU(device, out != NULL);                                                                                 \
+        SUPPORTED_IF(supported);                                                                                       \
+        *out = (type)(value);                                                                                          \
+        return NVML_SUCCESS;                                                                                           \
     }
 
 /* The V100, A100 and H100 have HBM, and the last two can be partitioned. */

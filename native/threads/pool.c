@@ -12,7 +12,8 @@ enum { MOST_THREADS = 4096, CHUNKS_PER_THREAD = 16, FAULT_WORDS = 6, STACK_BYTES
 #define TURN_NS (50 * MS)  /* after which Python gets to see a signal */
 
 /* numba's convention: room for a result and for an exception, then the arguments. It returns 0 unless it raised. */
-typedef int span_function(void *result, void *exception, const void *packed, int64_t *fault, int64_t start, int64_t stop);
+typedef int span_function(void *result, void *exception, const void *packed, int64_t *fault, int64_t start,
+                          int64_t stop);
 
 struct launch {
     span_function *span;
@@ -22,7 +23,8 @@ struct launch {
     int64_t begun, pooled, chunk, next; /* ours; they start at 0 */
 };
 
-/* Each thread starts on the same share at every launch, where its cache and its NUMA node are, and then helps others. */
+/* Each thread starts on the same share at every launch, where its cache and its NUMA node are, and then helps others.
+ */
 static struct {
     _Alignas(128) _Atomic int64_t next;
     int64_t stop;

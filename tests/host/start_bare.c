@@ -11,13 +11,13 @@
 static char *program, *empty[] = {NULL};
 
 #define ARGUMENTS(way) ((char *[]){program, way, "it's", NULL})
-#define IN_CHILD(call)                                                                                                \
-    do {                                                                                                              \
-        if (vfork() == 0) {                                                                                           \
-            call;                                                                                                     \
-            _exit(1);                                                                                                 \
-        }                                                                                                             \
-        wait(NULL);                                                                                                   \
+#define IN_CHILD(call)                                                                                                 \
+    do {                                                                                                               \
+        if (vfork() == 0) {                                                                                            \
+            call;                                                                                                      \
+            _exit(1);                                                                                                  \
+        }                                                                                                              \
+        wait(NULL);                                                                                                    \
     } while (0)
 
 static void exec_in_handler(int number)

@@ -93,17 +93,19 @@ __attribute__((destructor)) static void report(void)
     }
 }
 
-#define FORWARD(name)                                                                                                 \
-    int name(word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, word k)                  \
-    {                                                                                                                 \
-        static driver_function *_Atomic real;                                                                         \
-        if (!real)                                                                                                    \
-            real = in_real_driver(#name);                                                                             \
-        note_call(#name);                                                                                             \
-        if (seems_unfinished(#name, a, b))                                                                            \
-            return NOT_READY;                                                                                         \
-        return real(a, b, c, d, e, f, g, h, i, j, k);                                                                 \
+#define FORWARD(name)                                                                                                  \
+    int name(word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, word k)                   \
+    {                                                                                                                  \
+        static driver_function *_Atomic real;                                                                          \
+        if (!real)                                                                                                     \
+            real = in_real_driver(#name);                                                                              \
+        note_call(#name);                                                                                              \
+        if (seems_unfinished(#name, a, b))                                                                             \
+            return NOT_READY;                                                                                          \
+        return real(a, b, c, d, e, f, g, h, i, j, k);                                                                  \
     }
 #define CALL(base, suffix, since, parameters) FORWARD(base##suffix)
-#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments) FORWARD(base##suffix) FORWARD(base##suffix##_ptsz)
+#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                            \
+    FORWARD(base##suffix)                                                                                              \
+    FORWARD(base##suffix##_ptsz)
 #include "cuda_calls.h"

@@ -63,7 +63,8 @@ void allocate(void)
 #endif
     nvmlDevice_t device;
     nvmlMemory_t memory;
-    if (NVML(nvmlInit_v2)() || NVML(nvmlDeviceGetHandleByIndex_v2)(0, &device) || NVML(nvmlDeviceGetMemoryInfo)(device, &memory))
+    if (NVML(nvmlInit_v2)() || NVML(nvmlDeviceGetHandleByIndex_v2)(0, &device) ||
+        NVML(nvmlDeviceGetMemoryInfo)(device, &memory))
         exit(4);
     printf("NVML: %s\n", memory.total < 3000 * MIB ? "limited" : "escaped");
     fflush(stdout);
@@ -81,7 +82,8 @@ void burn(void)
     for (int count = 0; count < ON_CREDIT + KERNELS; count++) {
         if (count == ON_CREDIT)
             began = now_ns();
-        if (CUDA(cuLaunchKernel)(kernel, 1, 1, 1, 1, 1, 1, 0, NULL, (void *[]){&each_ns}, NULL) || CUDA(cuCtxSynchronize)())
+        if (CUDA(cuLaunchKernel)(kernel, 1, 1, 1, 1, 1, 1, 0, NULL, (void *[]){&each_ns}, NULL) ||
+            CUDA(cuCtxSynchronize)())
             exit(6);
     }
     printf("busy: %d\n", (int)(100 * KERNELS * each_ns / (now_ns() - began)));

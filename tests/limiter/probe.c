@@ -8,8 +8,8 @@
 #include <string.h>
 
 #define CALL(base, suffix, since, parameters) CUresult base##suffix parameters;
-#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                           \
-    CUresult base##suffix parameters;                                                                                 \
+#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                            \
+    CUresult base##suffix parameters;                                                                                  \
     CUresult base##suffix##_ptsz parameters;
 #include "cuda_calls.h"
 
@@ -35,7 +35,8 @@ int main(void)
     try("RTLD_NEXT", dlsym(RTLD_NEXT, "cuMemAlloc_v2"), 0);
     cuGetProcAddress("cuMemAlloc", &found, 11030, 0);
     try("cuGetProcAddress", found, 0);
-    ((__typeof__(&cuGetProcAddress_v2))dlsym(library, "cuGetProcAddress_v2"))("cuMemAllocAsync", &found, 12000, 2, NULL);
+    ((__typeof__(&cuGetProcAddress_v2))dlsym(library, "cuGetProcAddress_v2"))("cuMemAllocAsync", &found, 12000, 2,
+                                                                              NULL);
     try("cuGetProcAddress_v2, per thread", found, 1);
     cuGetProcAddress("cuGetProcAddress", &again, 12000, 0);
     ((__typeof__(&cuGetProcAddress_v2))again)("cuMemAlloc", &found, 12000, 1, NULL);

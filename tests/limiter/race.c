@@ -19,8 +19,8 @@
 #define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments) CUresult base##suffix parameters;
 #include "cuda_calls.h"
 
-#define CHECK(call)                                                                                                   \
-    if (call)                                                                                                         \
+#define CHECK(call)                                                                                                    \
+    if (call)                                                                                                          \
     exit(fprintf(stderr, "failed: %s\n", #call) != 0)
 
 enum { MOST = 64, HELD = 4 };
@@ -64,12 +64,14 @@ static void *work(void *number)
         int slot = rand_r(&seed) % HELD, pooled = slot == 0;
         if (sizes[slot]) {
             post(-sizes[slot]);
-            CHECK(pooled ? cuMemFreeAsync(addresses[slot], stream) || cuStreamSynchronize(stream) : cuMemFree_v2(addresses[slot]));
+            CHECK(pooled ? cuMemFreeAsync(addresses[slot], stream) || cuStreamSynchronize(stream)
+                         : cuMemFree_v2(addresses[slot]));
             sizes[slot] = 0;
             continue;
         }
         long mib = 32 * (1 + rand_r(&seed) % 8);
-        CUresult result = pooled ? cuMemAllocAsync(&addresses[slot], mib * MIB, stream) : cuMemAlloc_v2(&addresses[slot], mib * MIB);
+        CUresult result =
+            pooled ? cuMemAllocAsync(&addresses[slot], mib * MIB, stream) : cuMemAlloc_v2(&addresses[slot], mib * MIB);
         CHECK(result && result != CUDA_ERROR_OUT_OF_MEMORY);
         board->refusals += result != 0;
         post(sizes[slot] = result ? 0 : mib);
@@ -88,7 +90,8 @@ static long enter(long limit_mib)
             exit(0);
         sleep_ns(20 * MS);
     }
-    CHECK(result || cuCtxSetCurrent(context) || cuMemGetInfo_v2(&free_bytes, &total_bytes) || total_bytes != limit_mib * MIB);
+    CHECK(result || cuCtxSetCurrent(context) || cuMemGetInfo_v2(&free_bytes, &total_bytes) ||
+          total_bytes != limit_mib * MIB);
     return (long)(free_bytes / MIB);
 }
 
@@ -132,7 +135,8 @@ int main(int count, char **arguments)
     long context_mib = limit_mib - free_to_a_newcomer(limit_mib);
     for (int at = 0; at < processes; at++)
         pids[at] = start(at, threads, limit_mib, context_mib);
-    for (uint64_t end = now_ns() + (uint64_t)atoi(arguments[4]) * SECOND; now_ns() < end || kills < 10 || !board->refusals; kills++) {
+    for (uint64_t end = now_ns() + (uint64_t)atoi(arguments[4]) * SECOND;
+         now_ns() < end || kills < 10 || !board->refusals; kills++) {
         sleep_ns(30 * MS);
         peak_mib = (long)most((uint64_t)peak_mib, (uint64_t)snapshot(pids, processes));
         int victim = rand() % processes;
@@ -145,6 +149,7 @@ int main(int count, char **arguments)
     board->stop = 1;
     while (wait(&status) > 0)
         CHECK(status);
-    printf("%ld %ld %d %ld\n", peak_mib, board->refusals, kills, limit_mib - context_mib - free_to_a_newcomer(limit_mib));
+    printf("%ld %ld %d %ld\n", peak_mib, board->refusals, kills,
+           limit_mib - context_mib - free_to_a_newcomer(limit_mib));
     return 0;
 }

@@ -9,8 +9,8 @@
 #define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments) CUresult base##suffix parameters;
 #include "cuda_calls.h"
 
-#define OK(call)                                                                                                      \
-    if (call)                                                                                                         \
+#define OK(call)                                                                                                       \
+    if (call)                                                                                                          \
     exit(fprintf(stderr, "failed: %s\n", #call) != 0)
 
 static void memory(void)
@@ -69,7 +69,8 @@ static void launches(void)
     OK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL) || cuMemAllocAsync(&address, 100 * MIB, stream));
     OK(cuLaunchKernel(burn, 1, 1, 1, 1, 1, 1, 0, stream, values, NULL) || cuMemFreeAsync(address, stream));
     OK(cuStreamEndCapture(stream, &graph));
-    OK(cuGraphInstantiateWithParams(&exec, graph, &(CUDA_GRAPH_INSTANTIATE_PARAMS){.flags = CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD}));
+    OK(cuGraphInstantiateWithParams(&exec, graph,
+                                    &(CUDA_GRAPH_INSTANTIATE_PARAMS){.flags = CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD}));
     OK(cuEventRecord(start, stream));
     for (int count = 0; count < 400; count++)
         OK(cuGraphLaunch(exec, stream));
@@ -82,7 +83,8 @@ int main(void)
 {
     CUcontext primary, second;
     size_t before, after, total;
-    OK(cuInit(0) || cuDevicePrimaryCtxRetain(&primary, 0) || cuCtxSetCurrent(primary) || cuMemGetInfo_v2(&before, &total));
+    OK(cuInit(0) || cuDevicePrimaryCtxRetain(&primary, 0) || cuCtxSetCurrent(primary) ||
+       cuMemGetInfo_v2(&before, &total));
     OK(cuCtxCreate_v2(&second, 0, 0));
     memory();
     driver_memory();
