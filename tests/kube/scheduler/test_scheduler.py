@@ -9,6 +9,7 @@ import pytest
 from aliquot.kube.client.api import ApiError
 from aliquot.kube.scheduler import activator, scheduler
 from aliquot.kube.scheduler.cycle import CONFIRM_S
+from aliquot.podspec.pod import Metadata
 from tests.helpers import gpu, pod
 from tests.kube.world import World, node_object
 
@@ -61,3 +62,36 @@ def test_a_pod_that_came_and_went_during_a_list_gives_its_slice_back():
     leader = scheduler.Scheduler(Outage(brief, 404, readable=False), world.bookings, "hard", None, None)
     asyncio.run(leader._forget_if_gone(late))
     assert not world.bookings.fleet.holdings
+
+
+class Namesake:
+    """An API server on which another pod has taken the name. It applies every patch that names no other UID."""
+
+    def __init__(self, pod, refusal):
+        self.pod, self.refusal = pod, refusal
+        self.applied, self.refused = [], []
+
+    async def patch(self, path, body, shape):
+        if body["metadata"].get("uid", self.pod.metadata.uid) != self.pod.metadata.uid:
+            self.refused.append(body)
+            assert len(self.refused) == 1, "the patch was sent again"
+            raise ApiError(self.refusal, "the UID differs")
+        self.applied.append(body)
+        return self.pod
+
+    async def get(self, *_):
+        return self.pod
+
+
+@pytest.mark.parametrize("refusal", [409, 422])
+@pytest.mark.parametrize("method", ["touch", "void_binds"])
+def test_a_new_pod_with_the_same_name_is_left_alone(method, refusal):
+    api = Namesake(World().create(pod(gpu())), refusal)
+    replaced = Metadata(name=api.pod.metadata.name, uid="an-earlier-pod")
+
+    async def run():
+        async with asyncio.TaskGroup() as tasks:
+            return await getattr(activator.PodActivator(api, tasks), method)(replaced)
+
+    assert asyncio.run(run()) is None
+    assert (len(api.applied), len(api.refused)) == (0, 1)

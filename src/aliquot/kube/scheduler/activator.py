@@ -71,9 +71,15 @@ class PodActivator:
     async def _change(self, pod: Metadata, *erased: str) -> Pod | None:
         """Any change wakes a pod, and voids the binds that were sent before it."""
         annotations = {injection.WAKE_ANNOTATION: str(time.time_ns()), **dict.fromkeys(erased)}
+        # With the UID, the API server refuses to change another pod that has taken the name.
+        patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
         async with self._patches:
-            patch = {"metadata": {"annotations": annotations}}
-            return await _if_same(pod, self._api.patch(pod_path(pod.namespace, pod.name), patch, Pod))
+            try:
+                return await _if_same(pod, self._api.patch(pod_path(pod.namespace, pod.name), patch, Pod))
+            except ApiError as error:
+                if error.status in (409, 422) and await self.look_up(pod) is None:
+                    return None
+                raise
 
     async def look_up(self, pod: Metadata) -> Pod | None:
         return await _if_same(pod, self._api.get(pod_path(pod.namespace, pod.name), Pod))
