@@ -2,11 +2,13 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
+from aliquot.kube.objects.nodes import NodeSpec
 from aliquot.kube.scheduler.cycle import RESERVATION_S
 from aliquot.kube.scheduler.unschedulable import TURN_S
 from aliquot.model.usage import IDLE
-from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod import Pod, Taint
 from aliquot.support.documents import convert
 from aliquot.support.errors import InputError
 from tests.helpers import container, gpu, npu, pod, sidecar
@@ -199,3 +201,22 @@ def test_a_310p_can_make_every_slice_in_whatever_order_they_start(seed):
             groups = [[other for other in group if other != name] for group in groups]
             world.delete(name)
             world.deliver()
+
+
+def softly_tainted(node):
+    return replace(node, spec=NodeSpec(taints=(Taint("draining", effect="PreferNoSchedule"),)))
+
+
+def test_a_soft_taint_is_a_last_resort_and_weakens_no_packing():
+    world = World(softly_tainted(node_object("soft", "nvidia", 1)), *(node_object(n, "nvidia", 1) for n in "ab"))
+    # None is bound, so each answer counts on what the earlier ones reserved.
+    answers = [world.filter(world.create(pod(gpu(mem=8000), f"pod-{n}"))).nodes for n in range(7)]
+    assert answers == [["a"], ["a"], ["b"], ["b"], ["soft"], ["soft"], []]
+
+
+def test_a_pod_that_tolerates_a_soft_taint_is_packed_onto_its_node():
+    world = World(node_object("plain", "nvidia", 1), softly_tainted(node_object("soft", "nvidia", 1)))
+    assert world.schedule(pod(gpu(mem=1000), "first", {"nvidia.com/use-gpuuuid": "soft/0"})) == "soft"
+    tolerant = pod(gpu(mem=1000), "tolerant", tolerations=[{"key": "draining", "operator": "Exists"}])
+    assert world.filter(world.create(tolerant)).nodes == ["soft"]
+    assert world.filter(world.create(pod(gpu(mem=1000), "other"))).nodes == ["plain"]

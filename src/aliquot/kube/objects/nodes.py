@@ -55,9 +55,9 @@ class NodeObject(ApiObject, frozen=True):
     def engine(self) -> str | None:
         return self.status.node_info.container_runtime_version.partition(":")[0] or None
 
-    @property
-    def discouraged(self) -> bool:
-        return any(taint.effect == "PreferNoSchedule" for taint in self.spec.taints)
+    def soft_taints(self) -> tuple[Taint, ...]:
+        """The taints that make the node a last resort for pods which don't tolerate them."""
+        return tuple(taint for taint in self.spec.taints if taint.effect == "PreferNoSchedule")
 
 
 def read_node(node: NodeObject, config: Config) -> Node:

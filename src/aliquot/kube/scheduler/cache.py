@@ -19,7 +19,7 @@ from aliquot.placement.fleet import Allocation, Fleet, Node
 from aliquot.placement.placer import Placer
 from aliquot.placement.policy import Policy
 from aliquot.placement.quota import QuotaLimit
-from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod import Pod, Taint
 from aliquot.podspec.pod_requests import PodReader, host_requests
 from aliquot.support.errors import InputError
 
@@ -48,7 +48,7 @@ class SchedulerCache:
         self._reader = reader
         self._sample: Sample | None = Sample()  # until `resume`
         self._booked: dict[str, AssumedPod] = {}
-        self._discouraged: set[str] = set()
+        self._soft_taints: dict[str, tuple[Taint, ...]] = {}
         self._unknown: dict[str, str] = {}  # pod, to the node that it keeps closed
         self._claimants: dict[str, Pod] | None = {}  # pods with an earlier leader's claim, until `resume`
 
@@ -79,10 +79,10 @@ class SchedulerCache:
     def node_changed(self, changed: NodeObject) -> None:
         known = self.fleet.state(changed.metadata.name).node
         node = replace(read_node(changed, self._reader.config), unknown_holders=known.unknown_holders)
-        if changed.discouraged and node.devices:
-            self._discouraged.add(node.name)
+        if soft_taints := changed.soft_taints():
+            self._soft_taints[node.name] = soft_taints
         else:
-            self._discouraged.discard(node.name)
+            self._soft_taints.pop(node.name, None)
         if node != known:
             self.fleet.set_node(node)
             self.waiting.room_appeared(node.name)
@@ -92,7 +92,7 @@ class SchedulerCache:
         self.preemption.node_changed(changed)
 
     def node_deleted(self, name: str) -> None:
-        self._discouraged.discard(name)
+        self._soft_taints.pop(name, None)
         if self.hand_offs.set(name, None):
             self.waiting.runtime_changed(name)
         self.fleet.set_node(Node(name, (), unknown_holders=self.fleet.state(name).node.unknown_holders))

@@ -57,8 +57,7 @@ class SchedulingCycle(SchedulerCache):
         self.preemption.lowest_priority = min(self.preemption.lowest_priority, pod.spec.priority)
         self.placer.mix.learn(uid, demand)
         holding, claim = None, self.preemption.claims.get(uid)
-        is_discouraged = self._discouraged and not self._discouraged.isdisjoint(nodes)
-        if not claim and (pod.spec.has_soft_preference() or is_discouraged):
+        if not claim and pod.spec.has_soft_preference():
             chosen = self.placer.fitting(self.quotas.limited(demand, account_of(pod)), nodes)
         else:
             holding = self._reserve(pod, demand, nodes)
@@ -168,13 +167,24 @@ class SchedulingCycle(SchedulerCache):
                 for each in (state, state.without(self.preemption.siblings(claim)))
             )
             found = next((each.holding for each in fits if isinstance(each, Fit)), None)
-        if found := found or self.placer.place(demand, nodes):
+        if found := found or self._place(pod, demand, nodes):
             self.fleet.hold(uid, found := replace(found, account=account))
             if claim:
                 self.waiting.released(claim.holding)
         elif claim:
             self.fleet.hold(uid, claim.holding)
         return found
+
+    def _place(self, pod: Pod, demand: JobRequest, nodes: Sequence[str]) -> Allocation | None:
+        """The policy's choice. A node with a soft taint that the pod doesn't tolerate is a last resort."""
+        best = self.placer.place(demand, nodes)
+        if best is None or not self._should_avoid(pod, best.node):
+            return best
+        preferred = [node for node in nodes if not self._should_avoid(pod, node)]
+        return self.placer.place(demand, preferred) or best
+
+    def _should_avoid(self, pod: Pod, node: str) -> bool:
+        return node in self._soft_taints and not pod.spec.tolerates(self._soft_taints[node])
 
     def _shortfalls(self, pod: Pod, demand: JobRequest, nodes: Sequence[str]) -> dict[str, NodeFitFailure]:
         return self.placer.shortfalls(self.quotas.limited(demand, account_of(pod)), nodes)
