@@ -5,12 +5,14 @@ import json
 from types import SimpleNamespace
 
 import aiohttp
+import msgspec
 from aiohttp import web
 
 from aliquot.kube.client.api import Api
+from aliquot.kube.client.replies import decode_object
 from aliquot.kube.client.watch import Mirror
 from aliquot.kube.objects.held import held_grants
-from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod import Container, EnvVar, FieldRef, Metadata, Pod, PodSpec, ValueSource
 from tests.helpers import gpu, pod
 from tests.kube.server.bad_requests import served
 from tests.kube.world import READER
@@ -58,3 +60,14 @@ def test_odd_pods_are_read_as_far_as_they_can_be(caplog):
     assert seen["deep"].metadata.labels == seen["new-deep"].metadata.labels == {"a": '"}]\\'}
     assert held_grants(seen["mistyped"], READER) is None  # So its node is closed, and not overcommitted.
     assert "ignoring no-spec" in caplog.text
+
+
+def test_only_the_innermost_bad_field_or_element_is_left_out():
+    variables = [{"name": "KEPT", "valueFrom": {"fieldRef": {"fieldPath": 7}}}, {"value": "nameless"}, *[7] * 30]
+    spec = {"nodeName": "n", "priority": "high", "containers": [{"name": "main", "env": variables}]}
+    metadata = {"name": "odd", "labels": {"good": "yes", "bad": 7}}
+
+    read = decode_object(msgspec.Raw(json.dumps({"metadata": metadata, "spec": spec})), Pod)
+
+    kept = EnvVar("KEPT", value_from=ValueSource(FieldRef()))
+    assert read == Pod(PodSpec((Container("main", env=(kept,)),), node_name="n"), Metadata(name="odd"))
