@@ -9,6 +9,8 @@ IMAGE ?= aliquot:0.1.0
 PLATFORMS ?= linux/amd64,linux/arm64
 GPU_DEPS ?= aiohttp click msgspec nvidia-ml-py prometheus-client pyyaml rich pytest cuda-bindings
 RESULTS ?= build/gpu
+PROTOS = src/aliquot/kube/client/protos
+PROTOC = $(BIN)/python -m grpc_tools.protoc --proto_path=$(PROTOS) $(sort $(wildcard $(PROTOS)/*.proto))
 
 run: setup
 	$(BIN)/aliquot plan examples/pods --nodes examples/nodes.yaml
@@ -97,7 +99,16 @@ format: setup .venv/.lint
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(C_FILES)
 
-lint: setup .venv/.lint .venv/.kernels
+# After a change to a .proto file. The result is committed, so that installing Aliquot needs no protoc.
+protos: .venv/.lint
+	$(PROTOC) --descriptor_set_out=$(PROTOS)/kubelet.binpb
+
+check-protos: .venv/.lint
+	@mkdir -p build
+	$(PROTOC) --descriptor_set_out=build/kubelet.binpb
+	@cmp -s build/kubelet.binpb $(PROTOS)/kubelet.binpb || { echo "kubelet.binpb is stale. Run make protos."; exit 1; }
+
+lint: setup .venv/.lint .venv/.kernels check-protos
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
@@ -125,4 +136,4 @@ setup: .venv/.installed
 	$(call INSTALL,.venv/cuda,--constraint constraints-cuda.txt --editable '.[cuda]' pytest)
 	@touch $@
 
-.PHONY: testbed cluster-chosen cluster-sharing cluster-rest run test test-cuda test-libcuda test-install test-cluster test-gpu gpu-deps bench bench-cluster release image chart format lint setup
+.PHONY: testbed cluster-chosen cluster-sharing cluster-rest run test test-cuda test-libcuda test-install test-cluster test-gpu gpu-deps bench bench-cluster release image chart protos check-protos format lint setup

@@ -1,4 +1,7 @@
-"""The kubelet's gRPC messages, built at import so that no generated code ties us to one protobuf release."""
+"""Calls to the kubelet, and the gRPC messages that `protos/` defines.
+
+The messages are loaded from a descriptor set, because a module that protoc generates refuses an older protobuf.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -6,50 +9,21 @@ from typing import Any
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-# Each field is (number, name, type), and a trailing * repeats it. Fields that we never use are left out.
-_MESSAGES = {
-    "Empty": [],
-    "RegisterRequest": [(1, "version", "string"), (2, "endpoint", "string"), (3, "resource_name", "string")],
-    "Device": [(1, "id", "string"), (2, "health", "string")],
-    "ListAndWatchResponse": [(1, "devices", "Device*")],
-    "ContainerAllocateRequest": [(1, "ids", "string*")],
-    "AllocateRequest": [(1, "containers", "ContainerAllocateRequest*")],
-    "Variable": [(1, "key", "string"), (2, "value", "string")],  # On the wire, a map is a list of these.
-    "Mount": [(1, "container_path", "string"), (2, "host_path", "string"), (3, "read_only", "bool")],
-    "ContainerAllocateResponse": [(1, "envs", "Variable*"), (2, "mounts", "Mount*")],
-    "AllocateResponse": [(1, "containers", "ContainerAllocateResponse*")],
-    "ContainerDevices": [(1, "resource_name", "string"), (2, "ids", "string*")],
-    "AllocatableResourcesResponse": [(1, "devices", "ContainerDevices*")],
-    "ContainerResources": [(1, "name", "string"), (2, "devices", "ContainerDevices*")],
-    "PodResources": [(1, "name", "string"), (2, "namespace", "string"), (3, "containers", "ContainerResources*")],
-    "ListPodResourcesResponse": [(1, "pods", "PodResources*")],
-    # These two are of the interface between the kubelet and the container engine.
-    "StatusRequest": [(1, "verbose", "bool")],
-    "StatusResponse": [(2, "info", "Variable*")],
-}
+_DESCRIPTOR_SET = Path(__file__).parent / "protos" / "kubelet.binpb"  # `make protos` writes it.
 
 
-def _build() -> dict[str, Any]:
-    field = descriptor_pb2.FieldDescriptorProto
-    scalars = {"string": field.TYPE_STRING, "bool": field.TYPE_BOOL}
-    file = descriptor_pb2.FileDescriptorProto(name="kubelet.proto", syntax="proto3")
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for number, field_name, spelled in fields:
-            kind = spelled.rstrip("*")
-            message.field.add(
-                name=field_name,
-                number=number,
-                label=field.LABEL_REPEATED if spelled.endswith("*") else field.LABEL_OPTIONAL,
-                type=scalars.get(kind, field.TYPE_MESSAGE),
-                type_name=None if kind in scalars else f".{kind}",
-            )
+def _load_messages() -> dict[str, Any]:
+    descriptor_set = descriptor_pb2.FileDescriptorSet.FromString(_DESCRIPTOR_SET.read_bytes())
     pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in _MESSAGES}
+    messages = {}
+    for file in descriptor_set.file:  # protoc puts each file after those that it imports.
+        pool.Add(file)
+        for name, descriptor in pool.FindFileByName(file.name).message_types_by_name.items():
+            messages[name] = message_factory.GetMessageClass(descriptor)
+    return messages
 
 
-MESSAGES = _build()
+MESSAGES = _load_messages()  # each message's class, by its name
 
 
 async def call(socket: Path, method: str, request: Any, reply: str = "Empty", timeout_s: float = 5) -> Any:
