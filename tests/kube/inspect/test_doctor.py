@@ -107,7 +107,7 @@ def test_a_node_that_hami_still_has_fails_only_if_our_agent_is_there_too(moved, 
 @pytest.mark.parametrize(("labels", "status"), [({"aliquot.io/leave-to-hami": "true"}, "skipped"), ({}, "failed")])
 def test_the_webhook_is_not_expected_in_a_namespace_that_is_left_to_hami(labels, status):
     api = SimpleNamespace(
-        rehearse=lambda _, body, shape: asyncio.sleep(0, convert(body, shape)),
+        dry_run=lambda _, body, shape: asyncio.sleep(0, convert(body, shape)),
         get=lambda *_: asyncio.sleep(0, {"metadata": {"labels": labels}}),
     )
     assert asyncio.run(_check_webhook(api, READER.config, "default")).status == status

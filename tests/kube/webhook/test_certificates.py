@@ -40,11 +40,11 @@ def test_renewed_files_are_served_and_half_renewed_ones_are_not(tmp_path):
 
     certificate.write_bytes(new.certificate)
     with pytest.raises(ssl.SSLError):
-        asyncio.run(files.look(None))
+        asyncio.run(files.refresh(None))
     assert handshake(files.tls, new.trusted) == old.certificate
 
     key.write_bytes(new.key)
-    asyncio.run(files.look(None))
+    asyncio.run(files.refresh(None))
     assert handshake(files.tls, new.trusted) == new.certificate
 
 

@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from http import HTTPStatus
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote
@@ -19,6 +20,8 @@ from aliquot.support.errors import AliquotError
 T = TypeVar("T")
 
 REQUEST_TIMEOUT_S = 10
+_READ_TIMEOUT_S = 60
+_DRY_RUN_TIMEOUT_S = 30
 _MAX_RETRY_AFTER_S = 60
 
 
@@ -30,7 +33,8 @@ class ApiError(AliquotError):
 
     @property
     def may_have_applied(self) -> bool:
-        return self.status is None or self.status >= 500 or self.status == 408
+        """Whether a write that failed like this could still have taken effect."""
+        return self.status is None or self.status >= 500 or self.status == HTTPStatus.REQUEST_TIMEOUT
 
 
 class Api:
@@ -38,39 +42,41 @@ class Api:
         self._access = access
 
     async def get(
-        self, path: str, shape: type[T], query: Mapping[str, str] | None = None, timeout_s: int = 6 * REQUEST_TIMEOUT_S
+        self, path: str, shape: type[T], query: Mapping[str, str] | None = None, timeout_s: int = _READ_TIMEOUT_S
     ) -> T:
-        async with self._call("GET", path, query, None, timeout_s) as response:
+        async with self._call("GET", path, query=query, timeout_s=timeout_s) as response:
             return _decode(await response.read(), shape)
 
     async def post(self, path: str, body: object, timeout_s: int = REQUEST_TIMEOUT_S) -> None:
-        async with self._call("POST", path, None, body, timeout_s) as response:
+        async with self._call("POST", path, body=body, timeout_s=timeout_s) as response:
             await response.read()
 
-    async def rehearse(self, path: str, body: object, shape: type[T]) -> T:
-        """What a POST would store."""
-        async with self._call("POST", path, {"dryRun": "All"}, body, 3 * REQUEST_TIMEOUT_S) as response:
+    async def dry_run(self, path: str, body: object, shape: type[T]) -> T:
+        """Return what a POST would store, and store nothing."""
+        async with self._call(
+            "POST", path, query={"dryRun": "All"}, body=body, timeout_s=_DRY_RUN_TIMEOUT_S
+        ) as response:
             return _decode(await response.read(), shape)
 
     async def patch(self, path: str, body: object, shape: type[T]) -> T:
-        async with self._call("PATCH", path, None, body, REQUEST_TIMEOUT_S) as response:
+        async with self._call("PATCH", path, body=body) as response:
             return _decode(await response.read(), shape)
 
     async def delete(self, path: str) -> None:
-        """With what it owns. One that is already gone is no error."""
+        """Delete an object and what it owns. One that is already gone is no error."""
+        query = {"propagationPolicy": "Background"}
         try:
-            async with self._call(
-                "DELETE", path, {"propagationPolicy": "Background"}, None, REQUEST_TIMEOUT_S
-            ) as response:
+            async with self._call("DELETE", path, query=query) as response:
                 await response.read()
         except ApiError as error:
-            if error.status != 404:
+            if error.status != HTTPStatus.NOT_FOUND:
                 raise
 
     async def lines(
         self, path: str, query: Mapping[str, str], timeout_s: int, opened: Callable[[], None]
     ) -> AsyncIterator[bytes]:
-        async with self._call("GET", path, query, None, timeout_s) as response:
+        """Yield the lines of a streamed reply. `opened` is called once the server has accepted the request."""
+        async with self._call("GET", path, query=query, timeout_s=timeout_s) as response:
             opened()
             # aiohttp's own line reader has a size limit, which one pod can exceed once JSON has escaped it.
             pending = bytearray()
@@ -85,8 +91,15 @@ class Api:
 
     @asynccontextmanager
     async def _call(
-        self, method: str, path: str, query: Mapping[str, str] | None, body: object, timeout_s: int
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+        timeout_s: int = REQUEST_TIMEOUT_S,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Yield a successful response, or raise ApiError. A throttled call is repeated while there is time."""
         headers = {
             "User-Agent": "aliquot",
             "Accept": "application/json",
@@ -104,7 +117,7 @@ class Api:
                     headers=headers,
                     proxy=self._access.proxy,
                     server_hostname=self._access.tls_server_name,
-                    timeout=aiohttp.ClientTimeout(total=left_s + 2),
+                    timeout=aiohttp.ClientTimeout(total=left_s + 2),  # The server's own timeout comes first.
                 ) as response:
                     if response.status < 300:
                         yield response
@@ -113,7 +126,8 @@ class Api:
                     refusal = ApiError(response.status, message, _retry_after_s(response))
                 # A 429 was not applied, so it is safe to repeat. With no Retry-After it is a refusal like any other.
                 pause_s = refusal.retry_after_s * random.uniform(1, 1.2)
-                if refusal.status != 429 or not 0 < pause_s < deadline - time.monotonic():
+                is_throttled = refusal.status == HTTPStatus.TOO_MANY_REQUESTS and pause_s > 0
+                if not is_throttled or pause_s >= deadline - time.monotonic():
                     raise refusal
                 await asyncio.sleep(pause_s)
             raise TimeoutError
@@ -141,11 +155,14 @@ def _decode(body: bytes, shape: type[T]) -> T:
 
 def _retry_after_s(response: aiohttp.ClientResponse) -> int:
     text = response.headers.get("Retry-After", "")[:9]
-    return min(int(text), _MAX_RETRY_AFTER_S) if text.isdecimal() else 0
+    if not text.isdecimal():
+        return 0
+    return min(int(text), _MAX_RETRY_AFTER_S)
 
 
 def _message(body: bytes) -> str:
+    """Return the message of a Status object, or the start of any other body, such as a proxy's error page."""
     try:
         return str(msgspec.json.decode(body)["message"])
     except (msgspec.DecodeError, LookupError, TypeError):
-        return body[:200].decode(errors="replace")
+        return body[:200].decode(errors="backslashreplace")

@@ -24,7 +24,7 @@ class Access(NamedTuple):
 
 
 async def find_access(kubeconfig: Path | None) -> Access:
-    """With the given kubeconfig, or else the pod's service account, or else kubectl's usual file."""
+    """Use the given kubeconfig, or else the pod's service account, or else kubectl's usual file."""
     in_pod = kubeconfig is None and "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ
     try:
         return _service_account() if in_pod else await _from_kubeconfig(kubeconfig)
@@ -36,8 +36,11 @@ async def find_access(kubeconfig: Path | None) -> Access:
 
 
 def _service_account() -> Access:
-    """Without kubernetes-asyncio, whose import would add 40 MiB to a process on every node."""
-    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+    """Read the pod's credentials directly: importing kubernetes-asyncio would add 40 MiB on every node."""
+    host = os.environ["KUBERNETES_SERVICE_HOST"]
+    if ":" in host:
+        host = f"[{host}]"  # IPv6
+    port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     tls = ssl.create_default_context(cafile=_ACCOUNT / "ca.crt")
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13's default, which older clusters' authorities fail.
     token = (_ACCOUNT / "token").read_text()
@@ -49,11 +52,11 @@ def _service_account() -> Access:
         return {"Authorization": f"Bearer {token.strip()}"}
 
     session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=tls), read_bufsize=2**21)
-    return Access(f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}", session, headers)
+    return Access(f"https://{host}:{port}", session, headers)
 
 
 def _require_file(path: Path | None) -> None:
-    """The loader would call a missing file an invalid one."""
+    """Raise InputError if there is no kubeconfig. The loader would call a missing file an invalid one."""
     files = [str(path)] if path else os.environ.get("KUBECONFIG", "~/.kube/config").split(":")
     if not any(os.path.exists(os.path.expanduser(file)) for file in files):
         raise InputError("there is no such file" if path else f"there is none at {' or '.join(files)}")
@@ -69,18 +72,22 @@ async def _from_kubeconfig(path: Path | None) -> Access:
     await load_kube_config(str(path) if path else None, client_configuration=settings)
 
     async def headers() -> dict[str, str]:
-        return {auth["key"]: auth["value"] for auth in (await settings.auth_settings()).values()}
+        schemes = await settings.auth_settings()
+        return {scheme["key"]: scheme["value"] for scheme in schemes.values()}
 
     # aiohttp would look for a proxy and a .netrc at every call, on another thread.
     settings.trust_env = False
     session = RESTClientObject(settings).pool_manager
-    return Access(settings.host, session, headers, settings.proxy or _proxy_to(settings.host), settings.tls_server_name)
+    proxy = settings.proxy or _proxy_to(settings.host)
+    return Access(settings.host, session, headers, proxy, settings.tls_server_name)
 
 
 def _proxy_to(url: str) -> str | None:
-    """As HTTPS_PROXY and NO_PROXY say."""
+    """Return the proxy that HTTPS_PROXY and NO_PROXY choose for this server."""
     from urllib.request import getproxies, proxy_bypass
 
     server = urlsplit(url)
-    proxy = None if proxy_bypass(server.hostname or "") else getproxies().get(server.scheme)
-    return proxy if proxy and proxy.startswith("http://") else None
+    if proxy_bypass(server.hostname or ""):
+        return None
+    proxy = getproxies().get(server.scheme, "")
+    return proxy if proxy.startswith("http://") else None

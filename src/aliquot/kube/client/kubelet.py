@@ -27,7 +27,7 @@ MESSAGES = _load_messages()  # each message's class, by its name
 
 
 async def call(socket: Path, method: str, request: Any, reply: str = "Empty", timeout_s: float = 5) -> Any:
-    """Raises grpc.RpcError."""
+    """Make one call, and decode its answer as the message named `reply`. Raise grpc.RpcError if it fails."""
     # A channel of its own each time: a shared one would sit out a long backoff after the kubelet restarts.
     options = [
         ("grpc.use_local_subchannel_pool", 1),
@@ -40,7 +40,7 @@ async def call(socket: Path, method: str, request: Any, reply: str = "Empty", ti
 
 
 async def allocatable_devices(socket: Path) -> dict[str, set[str]]:
-    """By resource, the IDs that a connected plugin currently reports healthy."""
+    """Return, by resource, the IDs that a connected plugin currently reports healthy."""
     method = "/v1.PodResourcesLister/GetAllocatableResources"
     reply = await call(socket, method, MESSAGES["Empty"](), "AllocatableResourcesResponse")
     devices: dict[str, set[str]] = {}
@@ -50,6 +50,7 @@ async def allocatable_devices(socket: Path) -> dict[str, set[str]]:
 
 
 async def pod_resources(socket: Path, timeout_s: float) -> Any:
-    """Each pod, with its containers' device IDs."""
+    """Return a PodResources message for each pod, with its containers' device IDs."""
     method = "/v1.PodResourcesLister/List"
-    return (await call(socket, method, MESSAGES["Empty"](), "ListPodResourcesResponse", timeout_s)).pods
+    reply = await call(socket, method, MESSAGES["Empty"](), "ListPodResourcesResponse", timeout_s)
+    return reply.pods

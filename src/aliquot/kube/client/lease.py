@@ -8,6 +8,7 @@ import asyncio
 import logging
 import socket
 import time
+from http import HTTPStatus
 from typing import NamedTuple
 
 from aliquot.kube.client.api import Api, ApiError
@@ -31,7 +32,7 @@ class LeaseName(NamedTuple):
 
 
 class Term(ApiObject, frozen=True):
-    """One unbroken tenure."""
+    """One replica's unbroken time as leader."""
 
     holder_identity: str = ""
     lease_transitions: int = 0
@@ -43,9 +44,9 @@ class _LeaseObject(ApiObject, frozen=True):
 
 
 class Leadership:
-    """Of a scheduler that has no rival, and so always leads."""
+    """Whether this replica leads. This base class is for a lone scheduler, which always does."""
 
-    hand_over_s = 0
+    hand_over_s = 0  # how long a new leader waits for its predecessor's writes to end
 
     def __init__(self) -> None:
         self.term: Term | None = Term()  # None while another replica leads
@@ -55,14 +56,17 @@ class Leadership:
         """Keep `term` up to date."""
 
     async def confirm(self, api: Api, term: Term) -> None:
-        """Raises InputError unless a write may start now."""
+        """Raise InputError unless a write may start now."""
 
     @property
     def is_followed(self) -> bool:
+        """Whether there is a Lease, and it has been read at least once."""
         return False
 
 
 class Lease(Leadership):
+    """Leads while the kube-scheduler on this host holds the Lease."""
+
     hand_over_s = FRESH_S + WRITE_TIMEOUT_S
 
     def __init__(self, name: LeaseName) -> None:
@@ -70,7 +74,7 @@ class Lease(Leadership):
         self.term = None
         self._path = f"/apis/coordination.k8s.io/v1/namespaces/{name.namespace}/leases/{name.name}"
         self._host = socket.gethostname()
-        self._asked: float | None = None
+        self._asked: float | None = None  # when the last successful read began
         self._asking = asyncio.Lock()
 
     async def follow(self, api: Api) -> None:
@@ -108,14 +112,15 @@ class Lease(Leadership):
                 return
             asked = _now()
             try:
-                held = (await api.get(self._path, _LeaseObject, timeout_s=FRESH_S)).spec
+                lease = await api.get(self._path, _LeaseObject, timeout_s=FRESH_S)
             except ApiError as error:
-                if error.status != 404:
+                if error.status != HTTPStatus.NOT_FOUND:
                     raise
-                held = Term()
+                lease = _LeaseObject()
             self._asked = asked
             # kube-scheduler calls itself HOST_UUID, and shares its host name with us.
-            term = held if held.holder_identity.rpartition("_")[0] == self._host else None
+            holder_host, _, _ = lease.spec.holder_identity.rpartition("_")
+            term = lease.spec if holder_host == self._host else None
             if term != self.term:
                 self.term = term
                 self.changed.set()

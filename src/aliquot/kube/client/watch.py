@@ -5,6 +5,7 @@ import logging
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
+from http import HTTPStatus
 from typing import Generic, TypeVar
 
 import msgspec
@@ -17,17 +18,21 @@ T = TypeVar("T")
 
 LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 
+_PAGE_SIZE = 500
 _WATCH_SECONDS = 300
+_SHORTEST_BACKOFF_S = 0.2
+_LONGEST_BACKOFF_S = 5
+_STABLE_AFTER_S = 10  # A watch that lasted this long resets the backoff.
 _log = logging.getLogger(__name__)
 
 
-class _Position(ApiObject, frozen=True):
+class _ListMeta(ApiObject, frozen=True):
     resource_version: str = ""
     next_page: str = msgspec.field(default="", name="continue")
 
 
 class _Page(ApiObject, frozen=True):
-    metadata: _Position
+    metadata: _ListMeta
     items: list[msgspec.Raw]
 
 
@@ -41,15 +46,17 @@ class _Details(ApiObject, frozen=True):
 
 
 class _Header(ApiObject, frozen=True):
-    metadata: _Position = _Position()
+    """What an event's object says of the watch: its version, or the Status of an ERROR event."""
+
+    metadata: _ListMeta = _ListMeta()
     code: int = 0
     message: str = ""
     details: _Details = _Details()
 
 
 async def pages(api: Api, path: str, selector: str, shape: type[T]) -> AsyncIterator[tuple[str, list[T]]]:
-    """A consistent list in pieces, each with the version from which to watch."""
-    query = {"fieldSelector": selector, "limit": "500"}
+    """Yield a consistent list page by page, each page with the version from which to watch."""
+    query = {"fieldSelector": selector, "limit": str(_PAGE_SIZE)}
     while True:
         page = await api.get(path, _Page, query)
         items = (decode_object(item, shape) for item in page.items)
@@ -60,8 +67,11 @@ async def pages(api: Api, path: str, selector: str, shape: type[T]) -> AsyncIter
 
 
 class Watch(Generic[T]):
-    """Calls `changed` and `deleted` for each object. After a full list, `listed` gets the keys that exist
-    and the time at which the list began: whatever was known before then and is missing has gone."""
+    """Calls `changed` with each new or changed object, and `deleted` with the key of each that has gone.
+
+    After a full list, `listed` gets the keys that exist and the time at which the list began. Whatever was known
+    before then and is missing has gone.
+    """
 
     def __init__(
         self,
@@ -71,13 +81,17 @@ class Watch(Generic[T]):
         deleted: Callable[[str], None],
         listed: Callable[[set[str], float], None],
     ) -> None:
-        self._shape, self._key, self._changed, self._deleted, self._listed = shape, key, changed, deleted, listed
-        self._version = ""
+        self._shape = shape
+        self._key = key
+        self._changed = changed
+        self._deleted = deleted
+        self._listed = listed
+        self._version = ""  # where to resume, or empty if a list is due
         self.synced = asyncio.Event()
         self.problem: str | None = None  # why changes are not arriving
 
     async def run(self, api: Api, path: str, selector: str = "") -> None:
-        pause_s = 0.2
+        backoff_s = _SHORTEST_BACKOFF_S
         while True:
             began = time.monotonic()
             try:
@@ -85,18 +99,22 @@ class Watch(Generic[T]):
                     await self._list(api, path, selector)
                 await self._watch(api, path, {"fieldSelector": selector})
             except ApiError as error:
-                # The second is an API server whose etcd was restored, and has never heard of our version.
-                if error.status == 410 or "Too large resource version" in str(error):
+                if _needs_new_list(error):
                     self._version = ""
                 elif str(error) != self.problem:
                     self.problem = str(error)
                     _log.warning("watching %s: %s", path, error)
                 await asyncio.sleep(error.retry_after_s)
-            pause_s = 0.2 if time.monotonic() - began > 10 else min(2 * pause_s, 5)
-            await asyncio.sleep(pause_s * random.uniform(0.5, 1))
+            if time.monotonic() - began > _STABLE_AFTER_S:
+                backoff_s = _SHORTEST_BACKOFF_S
+            else:
+                backoff_s = min(2 * backoff_s, _LONGEST_BACKOFF_S)
+            await asyncio.sleep(backoff_s * random.uniform(0.5, 1))
 
     async def _list(self, api: Api, path: str, selector: str) -> None:
-        began, keys, latest = time.monotonic(), set(), ""
+        began = time.monotonic()
+        keys = set()
+        latest = ""
         async for version, items in pages(api, path, selector, self._shape):
             latest = version
             for item in items:
@@ -122,22 +140,33 @@ class Watch(Generic[T]):
                 event = decode_reply(line, _Event)
             except msgspec.DecodeError:
                 raise ApiError(None, "the stream broke off") from None
-            header = decode_object(event.object, _Header) or _Header()
-            if event.type == "ERROR":
-                raise ApiError(header.code, header.message, header.details.retry_after_seconds)
-            if event.type != "BOOKMARK":
-                item = decode_object(event.object, self._shape)
-                if event.type == "DELETED":
-                    if item is None:
-                        raise ApiError(410, "only a new list can tell what was deleted")
-                    self._deleted(self._key(item))
-                elif item is not None:
-                    self._changed(item)
-            self._version = header.metadata.resource_version or self._version
+            self._handle(event)
+
+    def _handle(self, event: _Event) -> None:
+        header = decode_object(event.object, _Header) or _Header()
+        if event.type == "ERROR":
+            raise ApiError(header.code, header.message, header.details.retry_after_seconds)
+        if event.type == "DELETED":
+            item = decode_object(event.object, self._shape)
+            if item is None:
+                raise ApiError(HTTPStatus.GONE, "only a new list can tell what was deleted")
+            self._deleted(self._key(item))
+        elif event.type != "BOOKMARK":
+            item = decode_object(event.object, self._shape)
+            if item is not None:
+                self._changed(item)
+        self._version = header.metadata.resource_version or self._version
+
+
+def _needs_new_list(error: ApiError) -> bool:
+    has_expired = error.status == HTTPStatus.GONE
+    # An API server whose etcd was restored has never heard of our version.
+    is_unknown = "Too large resource version" in str(error)
+    return has_expired or is_unknown
 
 
 class Mirror(Watch[T]):
-    """Keeps the objects themselves, by key."""
+    """A watch that keeps the objects themselves, by key."""
 
     def __init__(self, shape: type[T], key: Callable[[T], str]) -> None:
         super().__init__(shape, key, self._store, self._drop, self._keep_only)

@@ -7,6 +7,9 @@ from aliquot.podspec.pod import ApiObject
 
 BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 
+# Stands for the budget of a pod that several select, which the API server refuses to evict.
+_SEVERAL = "several"
+
 
 class _Term(ApiObject, frozen=True):
     key: str
@@ -46,31 +49,42 @@ class BudgetObject(ApiObject, frozen=True):
 
 class Budgets:
     def __init__(self) -> None:
-        # The API server refuses to evict a pod that several budgets select.
-        self.allowed: dict[Hashable, int] = {"several": 0}
-        self.version = 0
-        self._selectors: dict[str, dict[str, tuple[Requirement, ...]]] = {}
+        self.allowed: dict[Hashable, int] = {_SEVERAL: 0}  # how many more evictions, by the budget's key
+        self.version = 0  # It grows with every change.
+        self._selectors: dict[str, dict[str, tuple[Requirement, ...]]] = {}  # by namespace, and then by key
 
     def changed(self, budget: BudgetObject) -> None:
         self.deleted(budget.key)
-        if (selector := budget.spec.selector) is not None:
-            self._selectors.setdefault(budget.metadata.namespace, {})[budget.key] = (
-                *(Requirement(key, "In", (value,)) for key, value in selector.match_labels.items()),
-                *(Requirement(term.key, term.operator, term.values) for term in selector.match_expressions),
-            )
-            is_current = budget.status.observed_generation >= budget.metadata.generation
-            self.allowed[budget.key] = budget.status.disruptions_allowed if is_current else 0
+        if budget.spec.selector is None:  # It selects no pod, whereas an empty one selects all.
+            return
+        in_namespace = self._selectors.setdefault(budget.metadata.namespace, {})
+        in_namespace[budget.key] = _requirements(budget.spec.selector)
+        is_current = budget.status.observed_generation >= budget.metadata.generation
+        self.allowed[budget.key] = budget.status.disruptions_allowed if is_current else 0
 
     def deleted(self, key: str) -> None:
         self.version += 1
         self.allowed.pop(key, None)
-        self._selectors.get(key.partition("/")[0], {}).pop(key, None)
+        namespace, _, _ = key.partition("/")
+        self._selectors.get(namespace, {}).pop(key, None)
 
     def listed(self, keys: set[str], began: float) -> None:
-        for key in {key for selectors in self._selectors.values() for key in selectors} - keys:
-            self.deleted(key)
+        for in_namespace in self._selectors.values():
+            for key in in_namespace.keys() - keys:
+                self.deleted(key)
 
     def covering(self, namespace: str, labels: Sequence[tuple[str, str]]) -> str | None:
-        selectors = self._selectors.get(namespace, {})
-        keys = [key for key, terms in selectors.items() if all(term.is_met(labels) for term in terms)]
-        return "several" if len(keys) > 1 else keys[0] if keys else None
+        """Return the key in `allowed` that evicting a pod with these labels draws on, if any."""
+        keys = []
+        for key, requirements in self._selectors.get(namespace, {}).items():
+            if all(requirement.is_met(labels) for requirement in requirements):
+                keys.append(key)
+        if len(keys) > 1:
+            return _SEVERAL
+        return keys[0] if keys else None
+
+
+def _requirements(selector: _Selector) -> tuple[Requirement, ...]:
+    labels = [Requirement(key, "In", (value,)) for key, value in selector.match_labels.items()]
+    expressions = [Requirement(term.key, term.operator, term.values) for term in selector.match_expressions]
+    return (*labels, *expressions)

@@ -6,6 +6,7 @@ run on one machine, so they share a clock.
 """
 
 from collections.abc import Callable, Collection, Mapping
+from http import HTTPStatus
 from urllib.parse import quote
 
 import msgspec
@@ -19,10 +20,9 @@ from aliquot.podspec.annotations import comma_list
 HOLD_ANNOTATION = "aliquot.io/selftest"
 HOLD_VERSION = 1
 
-_CONFLICT = 409
 _TRIES = 5
 
-Changes = dict[str, str | None]  # to a node's annotations
+Changes = dict[str, str | None]  # to a node's annotations, where None removes one
 
 
 class DeviceHold(Struct, frozen=True):
@@ -34,7 +34,7 @@ class DeviceHold(Struct, frozen=True):
 
 
 def read_hold(annotations: Mapping[str, str]) -> DeviceHold | None:
-    """None too for one that this version can't read, which is left for whoever wrote it."""
+    """Return the node's hold, if any. One that this version can't read counts as none, and is left to its writer."""
     try:
         hold = msgspec.json.decode(annotations.get(HOLD_ANNOTATION, "null"), type=DeviceHold | None)
     except (msgspec.DecodeError, RecursionError):
@@ -50,19 +50,22 @@ def held_devices(annotations: Mapping[str, str]) -> tuple[str, ...]:
 def _operators_cordon(annotations: Mapping[str, str]) -> list[str]:
     hold = read_hold(annotations)
     added = hold.added if hold else ()
-    return [id for id in comma_list(annotations.get(CORDON_ANNOTATION, "")) if id not in added]
+    cordoned = comma_list(annotations.get(CORDON_ANNOTATION, ""))
+    return [device for device in cordoned if device not in added]
 
 
 def placing(annotations: Mapping[str, str], holder: str, ids: Collection[str], until: float) -> Changes:
-    """It takes the place of any earlier hold, so it also renews one."""
+    """Return the changes that place a hold. It replaces any earlier hold, so this also renews one."""
     kept = _operators_cordon(annotations)
-    added = tuple(id for id in ids if id not in kept)
-    hold = msgspec.json.encode(DeviceHold(HOLD_VERSION, holder, until, tuple(ids), added)).decode()
-    return {CORDON_ANNOTATION: ",".join([*kept, *added]), HOLD_ANNOTATION: hold}
+    added = tuple(device for device in ids if device not in kept)
+    hold = DeviceHold(HOLD_VERSION, holder, until, devices=tuple(ids), added=added)
+    return {CORDON_ANNOTATION: ",".join([*kept, *added]), HOLD_ANNOTATION: msgspec.json.encode(hold).decode()}
 
 
 def lifting(annotations: Mapping[str, str]) -> Changes:
-    return {CORDON_ANNOTATION: ",".join(_operators_cordon(annotations)) or None, HOLD_ANNOTATION: None}
+    """Return the changes that lift the hold, and leave the operator's own cordon."""
+    kept = _operators_cordon(annotations)
+    return {CORDON_ANNOTATION: ",".join(kept) or None, HOLD_ANNOTATION: None}
 
 
 def lifting_if_lapsed(annotations: Mapping[str, str], now: float) -> Changes:
@@ -75,17 +78,20 @@ def node_path(name: str) -> str:
 
 
 async def change_annotations(api: Api, name: str, decide: Callable[[Mapping[str, str]], Changes]) -> None:
-    """Applies only to the node as `decide` saw it, so that nobody else's change of the cordon is lost."""
+    """Make the changes that `decide` returns for the node's annotations.
+
+    They apply only to the node as `decide` saw it, so that nobody else's change of the cordon is lost.
+    """
     for tries_left in reversed(range(_TRIES)):
-        metadata = (await api.get(node_path(name), NodeObject, timeout_s=10)).metadata
-        changes = decide(metadata.annotations)
+        node = await api.get(node_path(name), NodeObject, timeout_s=10)
+        changes = decide(node.metadata.annotations)
         if not changes:
             return
-        patch = {"metadata": {"resourceVersion": metadata.resource_version, "annotations": changes}}
+        patch = {"metadata": {"resourceVersion": node.metadata.resource_version, "annotations": changes}}
         try:
             await api.patch(node_path(name), patch, NodeObject)
         except ApiError as error:
-            if error.status != _CONFLICT or not tries_left:
+            if error.status != HTTPStatus.CONFLICT or not tries_left:
                 raise
         else:
             return

@@ -5,7 +5,7 @@ import math
 
 from aliquot.config.config import Config
 from aliquot.kube.hami.pods import registrations
-from aliquot.model.device import CORDON_ANNOTATION, INVENTORY_ANNOTATION, decode_inventory
+from aliquot.model.device import CORDON_ANNOTATION, INVENTORY_ANNOTATION, Device, decode_inventory
 from aliquot.placement.fleet import Node
 from aliquot.podspec.annotations import comma_list
 from aliquot.podspec.pod import ApiObject, Metadata, Taint
@@ -14,6 +14,7 @@ from aliquot.support.quantity import parse_quantity
 
 RUNTIME_CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
 
+_CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 _log = logging.getLogger(__name__)
 
 
@@ -46,14 +47,18 @@ class NodeObject(ApiObject, frozen=True):
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
 
-    def barriers(self) -> tuple[Taint, ...]:
+    def hard_taints(self) -> tuple[Taint, ...]:
         """The taints that keep out pods which don't tolerate them."""
-        cordon = [Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")] * self.spec.unschedulable
-        return (*cordon, *(taint for taint in self.spec.taints if taint.effect != "PreferNoSchedule"))
+        taints = tuple(taint for taint in self.spec.taints if taint.effect != "PreferNoSchedule")
+        if self.spec.unschedulable:
+            return (_CORDON_TAINT, *taints)
+        return taints
 
     @property
     def engine(self) -> str | None:
-        return self.status.node_info.container_runtime_version.partition(":")[0] or None
+        """The container engine's name, such as containerd."""
+        name, _, _ = self.status.node_info.container_runtime_version.partition(":")
+        return name or None
 
     def soft_taints(self) -> tuple[Taint, ...]:
         """The taints that make the node a last resort for pods which don't tolerate them."""
@@ -61,29 +66,36 @@ class NodeObject(ApiObject, frozen=True):
 
 
 def read_node(node: NodeObject, config: Config) -> Node:
-    name, annotations = node.metadata.name, node.metadata.annotations
-    try:
-        devices = decode_inventory(annotations[INVENTORY_ANNOTATION]) if INVENTORY_ANNOTATION in annotations else ()
-    except InputError as error:
-        _log.warning("node %s offers nothing: %s", name, error)
-        devices = ()
-    if registrations(annotations, config):
-        devices = ()  # HAMi has the node back, and what is allocatable is its plugin's.
-    # The kubelet drops a resource that it doesn't advertise, and would run the pod without calling our plugin.
-    served = {
-        kind.name for kind in config.kinds.values() if node.status.allocatable.get(kind.resources.count, "0") != "0"
-    }
+    cordoned = comma_list(node.metadata.annotations.get(CORDON_ANNOTATION, ""))
     return Node(
-        name,
-        tuple(device for device in devices if device.kind in served),
-        frozenset(comma_list(annotations.get(CORDON_ANNOTATION, ""))),
-        _allocatable(node, "cpu", 1000),
-        _allocatable(node, "memory", 1),
+        name=node.metadata.name,
+        devices=_offered_devices(node, config),
+        cordoned=frozenset(cordoned),
+        cpu_milli=_allocatable(node, "cpu", scale=1000),
+        host_memory_bytes=_allocatable(node, "memory", scale=1),
     )
+
+
+def _offered_devices(node: NodeObject, config: Config) -> tuple[Device, ...]:
+    annotations = node.metadata.annotations
+    if INVENTORY_ANNOTATION not in annotations:
+        return ()
+    try:
+        devices = decode_inventory(annotations[INVENTORY_ANNOTATION])
+    except InputError as error:
+        _log.warning("node %s offers nothing: %s", node.metadata.name, error)
+        return ()
+    if registrations(annotations, config):
+        return ()  # HAMi has the node back, and what is allocatable is its plugin's.
+    # The kubelet drops a resource that it doesn't advertise, and would run the pod without calling our plugin.
+    allocatable = node.status.allocatable
+    served = {kind.name for kind in config.kinds.values() if allocatable.get(kind.resources.count, "0") != "0"}
+    return tuple(device for device in devices if device.kind in served)
 
 
 def _allocatable(node: NodeObject, resource: str, scale: int) -> int | None:
     try:
-        return math.ceil(scale * parse_quantity(node.status.allocatable[resource]).value)
+        quantity = parse_quantity(node.status.allocatable[resource])
     except (KeyError, InputError):
         return None
+    return math.ceil(scale * quantity.value)

@@ -43,35 +43,50 @@ class QuotaObject(ApiObject, frozen=True):
         return f"{self.metadata.namespace}/{self.metadata.name}"
 
 
-def read_caps(quota: QuotaObject, reader: PodReader) -> tuple[QuotaLimit, ...]:
-    spec, name = quota.spec, quota.metadata.name
-    terms = (Requirement(term.scope_name, term.operator, term.values) for term in spec.scope_selector.match_expressions)
-    scope = (*map(Requirement, spec.scopes), *terms)
-    caps = []
-    for key, text in spec.hard.items():
+def read_limits(quota: QuotaObject, reader: PodReader) -> tuple[QuotaLimit, ...]:
+    """Return the quota's limits on device memory and cores. One that can have no effect is logged."""
+    name = quota.metadata.name
+    scope = _scope(quota.spec)
+    limits = []
+    for key, text in quota.spec.hard.items():
         resource = key.removeprefix("limits.")
-        if resource == key or not reader.names.is_ours(resource):
+        if not key.startswith("limits.") or not reader.names.is_ours(resource):
             continue
         try:
             kind, role = reader.names.resolve(resource, (), [])
-            if role not in _MEASURES:
+            if role == "memory":
+                amount = _memory_mib(text, reader.config.kinds[kind].memory_factor)
+            elif role == "cores":
+                amount = math.floor(parse_quantity(text).value)
+            else:
                 raise InputError("only device memory and cores can be limited this way.")
-            limit = _amount(text, reader.config.kinds[kind].memory_factor if role == "memory" else None)
-            caps.append(QuotaLimit(name, resource, kind, _MEASURES[role], limit, scope))
+            limits.append(QuotaLimit(name, resource, kind, _MEASURES[role], amount, scope))
         except InputError as error:
             _log.warning("ResourceQuota %s/%s: %s has no effect: %s", quota.metadata.namespace, name, key, error)
-    return tuple(caps)
+    return tuple(limits)
 
 
-def _amount(text: str, memory_factor: int | None) -> int:
-    """A team's MiB run into millions, which the API server spells 2M, so the rule for pods won't do."""
+def _scope(spec: _QuotaSpec) -> tuple[Requirement, ...]:
+    requirements = [Requirement(scope_name) for scope_name in spec.scopes]
+    for term in spec.scope_selector.match_expressions:
+        requirements.append(Requirement(term.scope_name, term.operator, term.values))
+    return tuple(requirements)
+
+
+def _memory_mib(text: str, memory_factor: int) -> int:
+    """Read a limit that is either in bytes, such as 16Gi, or in the resource's own unit.
+
+    A team's MiB run into millions, which the API server spells 2M, so a suffix alone doesn't mean bytes.
+    """
     quantity = parse_quantity(text)
-    if memory_factor and quantity.value >= (MIB if quantity.suffix.endswith("i") else _LEAST_BYTES):
+    least_bytes = MIB if quantity.suffix.endswith("i") else _LEAST_BYTES
+    if quantity.value >= least_bytes:
         return math.floor(quantity.value / MIB)
-    return math.floor(quantity.value * (memory_factor or 1))
+    return math.floor(quantity.value * memory_factor)
 
 
 def account_of(pod: Pod) -> Account:
+    """Return the pod's namespace, with the quota scopes that the pod is in."""
     spec = pod.spec
     traits = [
         ("NotTerminating" if spec.active_deadline_seconds is None else "Terminating", ""),
@@ -81,7 +96,7 @@ def account_of(pod: Pod) -> Account:
         traits.append(("PriorityClass", spec.priority_class_name))
     if spec.has_affinity_across_namespaces():
         traits.append(("CrossNamespacePodAffinity", ""))
-    return _shared(pod.metadata.namespace, tuple(traits))
+    return _shared_account(pod.metadata.namespace, tuple(traits))
 
 
-_shared = lru_cache(maxsize=4096)(Account)  # One object serves a namespace's thousands of pods.
+_shared_account = lru_cache(maxsize=4096)(Account)  # One object serves a namespace's thousands of pods.

@@ -9,7 +9,7 @@ from aliquot.kube.objects.hand_off import HandOffTable, read_hand_offs
 from aliquot.kube.objects.held import held_grants
 from aliquot.kube.objects.injection import CLAIM_ANNOTATION
 from aliquot.kube.objects.nodes import NodeObject, read_node
-from aliquot.kube.objects.quotas import QuotaObject, account_of, read_caps
+from aliquot.kube.objects.quotas import QuotaObject, account_of, read_limits
 from aliquot.kube.scheduler.bound_pods import Residents
 from aliquot.kube.scheduler.preemption.preemption import Preemption
 from aliquot.kube.scheduler.sample import Sample
@@ -102,7 +102,7 @@ class SchedulerCache:
             self.node_deleted(name)
 
     def quota_changed(self, quota: QuotaObject) -> None:
-        self._set_quota(quota.key, read_caps(quota, self._reader))
+        self._set_quota(quota.key, read_limits(quota, self._reader))
 
     def quota_deleted(self, key: str) -> None:
         self._set_quota(key, ())

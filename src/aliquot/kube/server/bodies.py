@@ -16,9 +16,9 @@ MAX_SECONDS = 10.0
 SHARED_BYTES = 2 * MAX_BYTES  # for all the bodies that are arriving
 SMALL_BYTES = 2**18  # A body this small is read whatever the others hold.
 
-_UNCOUNTED = bytes(set(range(256)) - set(b',[{"'))
+_NEITHER_SEPARATOR_NOR_QUOTE = bytes(set(range(256)) - set(b',[{"'))
 
-_arriving_bytes = 0
+_arriving_bytes = 0  # of all the bodies that are being read
 
 
 async def read_body(request: web.Request) -> bytes:
@@ -27,8 +27,10 @@ async def read_body(request: web.Request) -> bytes:
         raise web.HTTPUnsupportedMediaType(text="send the request uncompressed\n")
     _check_length(request.content_length or 0)
     body = bytearray()
+    # Most bodies have already arrived, and need no timer.
+    time_limit = nullcontext() if request.content.is_eof() else asyncio.timeout(MAX_SECONDS)
     try:
-        async with nullcontext() if request.content.is_eof() else asyncio.timeout(MAX_SECONDS):
+        async with time_limit:
             while piece := await request.content.readany():
                 body += piece
                 _arriving_bytes += len(piece)
@@ -61,10 +63,18 @@ def _check_length(size: int) -> None:
 
 
 def _has_too_many_values(body: bytes) -> bool:
-    """Counted before anything is built. Each value but the first follows a comma or an opening bracket."""
-    if len(body) <= MAX_VALUES or len(body.translate(None, _UNCOUNTED)) <= MAX_VALUES:
+    """Count the values without building any. Each but the first follows a comma or an opening bracket."""
+    # Two quick upper bounds settle nearly every request.
+    if len(body) <= MAX_VALUES:
         return False
-    most_quotes = 4 * MAX_VALUES  # around a key and its text
-    pieces = body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', most_quotes)
-    outside_text = b"".join(pieces[::2])
-    return len(pieces) > most_quotes or sum(map(outside_text.count, b",[{")) > MAX_VALUES
+    if len(body.translate(None, _NEITHER_SEPARATOR_NOR_QUOTE)) <= MAX_VALUES:
+        return False
+
+    # A comma or bracket inside a string doesn't count. Without escapes, every quote opens or closes a string.
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    most_quotes = 4 * MAX_VALUES  # two around each key, and two around its value
+    pieces = unescaped.split(b'"', most_quotes)
+    if len(pieces) > most_quotes:
+        return True
+    outside_strings = b"".join(pieces[::2])
+    return sum(outside_strings.count(separator) for separator in b",[{") > MAX_VALUES

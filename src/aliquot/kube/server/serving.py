@@ -19,13 +19,17 @@ from aliquot.support.errors import AliquotError, InputError
 T = TypeVar("T")
 
 IDLE_S = 120.0  # Go's clients give up an idle connection after 90 s, so they never send on one that we are closing.
+_SYSTEMD_FIRST_FD = 3  # SD_LISTEN_FDS_START
 
 _log = logging.getLogger(__name__)
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
     """A client that sends broken HTTP is told so, and doesn't get to fill the log with tracebacks."""
-    return not (record.exc_info and isinstance(record.exc_info[1], (HttpProcessingError, web.RequestPayloadError)))
+    if not record.exc_info:
+        return True
+    _, error, _ = record.exc_info
+    return not isinstance(error, (HttpProcessingError, web.RequestPayloadError))
 
 
 _log.addFilter(_is_our_fault)
@@ -38,7 +42,8 @@ class Address(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Address":
         host, colon, port = text.rpartition(":")
-        if not colon or not port.isdecimal() or len(port) > 5 or not 0 < int(port) < 65536:
+        is_port = port.isdecimal() and len(port) <= 5 and 0 < int(port) < 65536
+        if not colon or not is_port:
             raise InputError(f"{text!r} is not an address. Write HOST:PORT, such as 127.0.0.1:8443.")
         return cls(host.strip("[]"), int(port))
 
@@ -46,7 +51,7 @@ class Address(NamedTuple):
 def systemd_socket() -> socket.socket:
     if os.environ.get("LISTEN_PID") != str(os.getpid()):
         raise InputError("systemd passed no socket. Start this from a .socket unit, or give an address.")
-    return socket.socket(fileno=3)
+    return socket.socket(fileno=_SYSTEMD_FIRST_FD)
 
 
 def server_tls(certificate: Path, key: Path) -> ssl.SSLContext:
@@ -74,6 +79,7 @@ def json_response(value: object) -> web.Response:
 async def listening(
     app: web.Application, address: Address | socket.socket, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[None]:
+    """Serve the app for as long as the block runs."""
     runner = web.AppRunner(
         app, access_log=None, logger=_log, shutdown_timeout=2, keepalive_timeout=IDLE_S, auto_decompress=False
     )

@@ -27,7 +27,7 @@ INTERVAL_S = 10
 RETRY_S = 1
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/aliquot"
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 class Pair(msgspec.Struct, frozen=True):
@@ -44,34 +44,40 @@ class _Secret(msgspec.Struct):
 
 
 class _Source(ABC):
+    """Where the certificate comes from."""
+
     tls: ssl.SSLContext
 
     @abstractmethod
-    async def look(self, api: Api) -> None:
+    async def refresh(self, api: Api) -> None:
         """Bring `tls` up to date."""
 
     @asynccontextmanager
     async def renewing(self, api: Api) -> AsyncIterator[ssl.SSLContext]:
-        """Waits for the first look to succeed, since an installer may make the webhooks after this pod."""
-        await self._look_until_done(api)
+        """Yield a TLS context, and keep it up to date while the block runs.
+
+        This waits for the first refresh to succeed, since an installer may make the webhooks after this pod.
+        """
+        await self._refresh_until_done(api)
         async with asyncio.TaskGroup() as group:
-            task = group.create_task(self._keep_looking(api))
+            task = group.create_task(self._keep_refreshing(api))
             yield self.tls
             task.cancel()
 
-    async def _keep_looking(self, api: Api) -> None:
+    async def _keep_refreshing(self, api: Api) -> None:
         while True:
             await asyncio.sleep(INTERVAL_S)
-            await self._look_until_done(api)
+            await self._refresh_until_done(api)
 
-    async def _look_until_done(self, api: Api) -> None:
+    async def _refresh_until_done(self, api: Api) -> None:
         reported = ""
         while True:
             try:
-                return await self.look(api)
+                return await self.refresh(api)
             except (ApiError, OSError) as error:
                 if str(error) != reported:
-                    log.warning("can't update the webhook's certificate yet: %s", reported := str(error))
+                    reported = str(error)
+                    _log.warning("can't update the webhook's certificate yet: %s", reported)
                 await asyncio.sleep(RETRY_S)
 
 
@@ -79,11 +85,14 @@ class Files(_Source):
     """A certificate that someone else renews, as cert-manager does."""
 
     def __init__(self, certificate: Path, key: Path) -> None:
-        self._paths = certificate, key
+        self._certificate = certificate
+        self._key = key
         self.tls = server_tls(certificate, key)
 
-    async def look(self, api: Api) -> None:
-        pair = Pair(*[await asyncio.to_thread(path.read_bytes) for path in self._paths])
+    async def refresh(self, api: Api) -> None:
+        certificate = await asyncio.to_thread(self._certificate.read_bytes)
+        key = await asyncio.to_thread(self._key.read_bytes)
+        pair = Pair(certificate, key)
         # A failed load would leave the real context with half of the new pair.
         _load(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), pair)
         _load(self.tls, pair)
@@ -96,56 +105,79 @@ class CertificateRotator(_Source):
         namespace, name = split_name(secret, "Secret")
         self._path = f"/api/v1/namespaces/{namespace}/secrets/{name}"
         self._host = f"{name}.{namespace}.svc"
-        self._served = self._published = Pair()
+        self._served = Pair()  # what `tls` holds
+        self._published = Pair()  # what the webhooks trusted after the last refresh
         self.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
 
-    async def look(self, api: Api) -> None:
+    async def refresh(self, api: Api) -> None:
         # Both writes name the version that was read, so of two schedulers one wins and the other follows.
         # The webhooks are read first, so that an older bundle can't be written over a newer one.
         webhooks = await api.get(WEBHOOKS, dict[str, Any])
-        secret = await api.get(self._path, _Secret)
-        pair = secret.data
-        if not is_good(pair, self._host, datetime.now(UTC)):
-            pair = issue(self._host, datetime.now(UTC), self._served.certificate or pair.certificate)
-            await api.patch(self._path, {"metadata": _version(secret.metadata), "data": pair}, _Secret)
-            log.info("made a certificate for %s", self._host)
-
-        hooks, bundle = webhooks.get("webhooks", []), msgspec.to_builtins(pair.trusted)
-        if any(hook["clientConfig"].get("caBundle") != bundle for hook in hooks):
-            hooks = [hook | {"clientConfig": hook["clientConfig"] | {"caBundle": bundle}} for hook in hooks]
-            await api.patch(WEBHOOKS, {"metadata": _version(webhooks["metadata"]), "webhooks": hooks}, dict)
-
-        # While the old one is still trusted, give every API server until the next look to learn of the new.
-        may_wait = self._served.certificate and self._served.certificate in pair.trusted
-        if pair != self._served and (pair == self._published or not may_wait):
+        pair = await self._renew_secret(api)
+        await self._publish(api, webhooks, pair)
+        if pair != self._served and self._may_serve(pair):
             _load(self.tls, pair)
             self._served = pair
         self._published = pair
 
+    async def _renew_secret(self, api: Api) -> Pair:
+        """Return the Secret's pair, after replacing it if it is no longer good."""
+        secret = await api.get(self._path, _Secret)
+        now = datetime.now(UTC)
+        if is_good(secret.data, self._host, now):
+            return secret.data
+        pair = issue(self._host, now, previous=self._served.certificate or secret.data.certificate)
+        await api.patch(self._path, {"metadata": _version(secret.metadata), "data": pair}, _Secret)
+        _log.info("made a certificate for %s", self._host)
+        return pair
+
+    async def _publish(self, api: Api, webhooks: dict[str, Any], pair: Pair) -> None:
+        """Have every webhook of the configuration trust the pair."""
+        hooks = webhooks.get("webhooks", [])
+        bundle = msgspec.to_builtins(pair.trusted)
+        if all(hook["clientConfig"].get("caBundle") == bundle for hook in hooks):
+            return
+        for hook in hooks:
+            hook["clientConfig"]["caBundle"] = bundle
+        await api.patch(WEBHOOKS, {"metadata": _version(webhooks["metadata"]), "webhooks": hooks}, dict)
+
+    def _may_serve(self, pair: Pair) -> bool:
+        """While the old pair is still trusted, every API server gets until the next refresh to learn of the new."""
+        old = self._served.certificate
+        if old and old in pair.trusted:
+            return pair == self._published
+        return True
+
 
 def is_good(pair: Pair, host: str, now: datetime) -> bool:
-    """Whether it is whole, is for this host, and has a third of its life left."""
+    """Whether the pair is whole, is for this host, and has a third of its life left."""
     try:
         certificate = x509.load_pem_x509_certificate(pair.certificate)
         key = serialization.load_pem_private_key(pair.key, None)
         names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     except (ValueError, TypeError, UnsupportedAlgorithm, x509.ExtensionNotFound):
         return False
-    start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
+    start = certificate.not_valid_before_utc
+    end = certificate.not_valid_after_utc
+    renew_at = end - (end - start) / 3
     return (
         key.public_key() == certificate.public_key()
         and pair.certificate in pair.trusted
         and host in names.get_values_for_type(x509.DNSName)
-        and start <= now < end - (end - start) / 3
+        and start <= now < renew_at
     )
 
 
 def issue(host: str, now: datetime, previous: bytes = b"") -> Pair:
-    """Self-signed, so there is no authority's key to guard. The previous one stays trusted while it is served."""
-    key, serial = ec.generate_private_key(ec.SECP256R1()), x509.random_serial_number()
+    """Make a self-signed certificate, so that there is no authority's key to guard.
+
+    The `previous` certificate stays in the trusted bundle, since it is served for a while yet.
+    """
+    key = ec.generate_private_key(ec.SECP256R1())
+    serial = x509.random_serial_number()
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"aliquot-{serial:x}")])
     certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), serial)
+        x509.CertificateBuilder(issuer_name=name, subject_name=name, public_key=key.public_key(), serial_number=serial)
         .not_valid_before(now - timedelta(hours=1))  # Clocks differ.
         .not_valid_after(now + LIFETIME)
         .add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), critical=False)

@@ -15,24 +15,27 @@ from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import InputError
 
 _MAX_WARNINGS = 50
+_MAX_REASON_LENGTH = 2000
 # As the API server writes a review, its uid comes before the pod.
 _UID = re.compile(rb'"request":\s*\{\s*"uid":\s*"([\w-]+)"')
+_UID_WITHIN_BYTES = 1000
 
 
-class _Request(ApiObject, frozen=True):
+class _AdmissionRequest(ApiObject, frozen=True):
     uid: str
     object: Json
     old_object: Json | None = None
     sub_resource: str = ""
 
 
-class _Review(ApiObject, frozen=True):
-    request: _Request
+class _AdmissionReview(ApiObject, frozen=True):
+    request: _AdmissionRequest
 
 
 def webhook_app(reader: PodReader) -> web.Application:
     async def mutate(request: web.Request) -> web.Response:
-        response = _answer(await read_body(request), reader)
+        body = await read_body(request)
+        response = _answer(body, reader)
         return json_response({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 
     async def health(_: web.Request) -> web.Response:
@@ -44,24 +47,25 @@ def webhook_app(reader: PodReader) -> web.Application:
 
 
 def _answer(body: bytes, reader: PodReader) -> dict[str, Any]:
+    """Return the AdmissionResponse. Raise an HTTP error only if the request's uid can't be found."""
     try:
-        asked = decode_body(body, _Review).request
+        asked = decode_body(body, _AdmissionReview).request
         return {"uid": asked.uid, **_review(asked, reader)}
     except web.HTTPClientError as error:
         problem = error
     except (AttributeError, LookupError, TypeError, RecursionError):
         problem = web.HTTPBadRequest(text="malformed request: not a pod\n")
-    if uid := _UID.search(body, 0, 1000):
+    if uid := _UID.search(body, endpos=_UID_WITHIN_BYTES):
         # After an HTTP error the API server would admit a pod that asks for no device, with its image's variables.
         return {"uid": uid[1].decode(), **_refusal(f"Aliquot can't read this pod: {problem.text}".strip())}
     raise problem
 
 
 def _refusal(reason: str) -> dict[str, Any]:
-    return {"allowed": False, "status": {"code": 400, "message": reason[:2000]}}
+    return {"allowed": False, "status": {"code": 400, "message": reason[:_MAX_REASON_LENGTH]}}
 
 
-def _review(asked: _Request, reader: PodReader) -> dict[str, Any]:
+def _review(asked: _AdmissionRequest, reader: PodReader) -> dict[str, Any]:
     edited = msgspec.json.decode(msgspec.json.encode(asked.object))  # Many times faster than deepcopy.
     try:
         if asked.sub_resource == "ephemeralcontainers":
@@ -70,12 +74,19 @@ def _review(asked: _Request, reader: PodReader) -> dict[str, Any]:
             warnings = mutate_pod(edited, reader)
     except InputError as refusal:
         return _refusal(str(refusal))
-    patch = [
-        {"op": "add", "path": f"/{section}/{key}", "value": value}
-        for section in ("metadata", "spec")
-        for key, value in edited.get(section, {}).items()
-        if value != asked.object[section].get(key)
-    ]
-    # msgspec writes bytes as base64, which is what the field takes.
-    changes = {"patchType": "JSONPatch", "patch": msgspec.json.encode(patch)} if patch else {}
-    return {"allowed": True, "warnings": list(dict.fromkeys(warnings))[:_MAX_WARNINGS], **changes}
+    distinct_warnings = list(dict.fromkeys(warnings))
+    response: dict[str, Any] = {"allowed": True, "warnings": distinct_warnings[:_MAX_WARNINGS]}
+    if patch := _json_patch(asked.object, edited):
+        response["patchType"] = "JSONPatch"
+        response["patch"] = msgspec.json.encode(patch)  # msgspec writes bytes as base64, which is what the field takes.
+    return response
+
+
+def _json_patch(original: Json, edited: Json) -> list[Json]:
+    """Return an operation for each field of the metadata and the spec that was edited, which replaces it whole."""
+    operations = []
+    for section in ("metadata", "spec"):
+        for key, value in edited.get(section, {}).items():
+            if value != original[section].get(key):
+                operations.append({"op": "add", "path": f"/{section}/{key}", "value": value})
+    return operations

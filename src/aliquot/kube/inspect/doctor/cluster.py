@@ -186,7 +186,7 @@ async def _check_webhook(api: Api, config: Config, namespace: str) -> Check:
     container = {"name": "probe", "image": "none", "resources": {"limits": limits}, "securityContext": locked_down}
     pod = {"metadata": {"generateName": "aliquot-doctor-"}, "spec": {"containers": [container]}}
     try:
-        admitted = await api.rehearse(f"/api/v1/namespaces/{namespace}/pods", pod, Pod)
+        admitted = await api.dry_run(f"/api/v1/namespaces/{namespace}/pods", pod, Pod)
     except ApiError as error:
         if "aliquot.io" not in str(error):
             return Check(

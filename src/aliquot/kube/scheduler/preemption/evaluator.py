@@ -41,7 +41,7 @@ class PreemptionEvaluator:
         self._barriers: dict[str, tuple[Taint, ...]] = {}
 
     def node_changed(self, node: NodeObject) -> None:
-        if barriers := node.barriers():
+        if barriers := node.hard_taints():
             self._barriers[node.metadata.name] = barriers
         else:
             self._barriers.pop(node.metadata.name, None)
