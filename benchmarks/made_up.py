@@ -14,9 +14,12 @@ from aliquot.kube.webhook.mutation import mutate_pod
 from aliquot.model.device import INVENTORY_ANNOTATION, encode_inventory
 from aliquot.model.grant import Grant
 from aliquot.placement.fleet import Allocation, Fleet, Node, NodeState
+from aliquot.podspec.host_requests import host_requests
 from aliquot.podspec.pod import Pod
-from aliquot.podspec.pod_requests import PodReader, host_requests
+from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.documents import convert
+from aliquot.vendors.ascend.kinds import chips_in, offer_npu
+from aliquot.vendors.nvidia.kinds import offer_gpu
 from tests.helpers import gpu, npu, pod
 
 READER = PodReader(Config())
@@ -58,7 +61,7 @@ def workload(draw, name, limits):
     }
     mutate_pod(manifest, READER)
     read = convert(manifest, Pod)
-    return Workload(manifest, READER.read(read).demand, host_requests(read.spec))
+    return Workload(manifest, READER.read(read).job_request, host_requests(read.spec))
 
 
 class MadeUp:
@@ -78,9 +81,9 @@ class MadeUp:
         model = self.draw.choice(list(MODELS))
         devices = tuple(
             replace(
-                config.offer.npu(self.uid(), CHIP, n, config.kinds[CHIP].chip)
+                offer_npu(config.offer, self.uid(), CHIP, n, chips_in(config.kinds).get(CHIP))
                 if model == CHIP
-                else config.offer.gpu(f"GPU-{self.uid()}", model, n, MODELS[model]),
+                else offer_gpu(config.offer, f"GPU-{self.uid()}", model, n, MODELS[model]),
                 numa=n // 4,
                 group=n // 4,
             )
@@ -108,7 +111,7 @@ class MadeUp:
         pods, devices = [], state.node.devices
         for _ in range(20 * with_devices):
             each = self.draw.choice(self.with_devices)
-            request = each.demand.claims[0].request
+            request = each.demand.containers[0].request
             if len(pods) < with_devices and request.kind == devices[0].kind:
                 rule, chosen = RULES[request.kind], self.draw.sample(range(len(devices)), request.count)
                 if not any(rule.check(devices[at], state.used[at], request) for at in chosen):
@@ -139,7 +142,7 @@ class MadeUp:
 
 
 def bound(manifest, node, grants):
-    metadata = manifest["metadata"] | {"annotations": grant_annotations(grants, "hard")}
+    metadata = manifest["metadata"] | {"annotations": grant_annotations(grants, Config())}
     return manifest | {"metadata": metadata, "spec": manifest["spec"] | {"nodeName": node}}
 
 

@@ -5,10 +5,11 @@ import random
 from statistics import fmean
 
 from aliquot.config.config import Config
-from aliquot.model.device import NVIDIA
 from aliquot.model.request import ContainerRequest, JobRequest, Request
 from aliquot.placement.fleet import Fleet, Node
 from aliquot.placement.placer import Placer
+from aliquot.vendors.ascend.kinds import chips_in, offer_npu
+from aliquot.vendors.nvidia.kinds import NVIDIA, offer_gpu
 
 CONFIG = Config()
 LOAD = 1.3
@@ -53,12 +54,12 @@ class Cluster:
 
 def device(kind, index):
     if kind == NVIDIA:
-        return CONFIG.offer.gpu(str(index), "A100", index, GPU_MIB)
-    return CONFIG.offer.npu(str(index), kind, index, CONFIG.chips[kind])
+        return offer_gpu(CONFIG.offer, str(index), "A100", index, GPU_MIB)
+    return offer_npu(CONFIG.offer, str(index), kind, index, chips_in(CONFIG.kinds)[kind])
 
 
 def size(request):
-    whole_mib = GPU_MIB if request.kind == NVIDIA else CONFIG.chips[request.kind].allocatable_mib
+    whole_mib = GPU_MIB if request.kind == NVIDIA else chips_in(CONFIG.kinds)[request.kind].allocatable_mib
     return request.count * ((request.memory_mib or whole_mib) / whole_mib + request.cores / 100) / 2
 
 
@@ -76,7 +77,7 @@ def ascend(policy, seed):
     """Every template of the 910B3 and the 310P, and whole chips by ones, twos and fours."""
     chance, words, requests = random.Random(seed), ("Ascend910B3", "Ascend310P"), []
     for word in words:
-        chip = CONFIG.chips[word]
+        chip = chips_in(CONFIG.kinds)[word]
         requests += [Request(word, 1, t.memory_mib, cores=chip.percent(t), template=t.name) for t in chip.templates]
         requests += [Request(word, count) for count in (1, 2, 4)]
     return Cluster(policy, words * 25).fill(drawing(chance, requests))

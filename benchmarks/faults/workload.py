@@ -1,6 +1,8 @@
 """The nodes, and the pods that contend for them."""
 
 from aliquot.config.config import Config
+from aliquot.vendors.ascend.kinds import offer_npu
+from aliquot.vendors.nvidia.kinds import offer_gpu
 from benchmarks.faults.audit import CAPACITY, TEMPLATES, Ask, Device, Job
 from tests.cluster.worker import NODE
 from tests.helpers import container, gpu, npu, pod
@@ -18,9 +20,9 @@ def add_nodes(cluster, fleet):
         own = [Device(f"{name}-{index}", name, FAKE, model) for index in range(count)]
         kind = config.kinds[own[0].kind]
         offered = tuple(
-            config.offer.npu(device.id, kind.name, index, kind.chip)
-            if kind.chip
-            else config.offer.gpu(device.id, f"NVIDIA {model}", index, CAPACITY[model].memory_mib)
+            offer_npu(config.offer, device.id, kind.name, index, kind.chip)
+            if kind.vendor == "ascend"
+            else offer_gpu(config.offer, device.id, f"NVIDIA {model}", index, CAPACITY[model].memory_mib)
             for index, device in enumerate(own)
         )
         nodes.append((name, offered, kind.resources.count, {}))

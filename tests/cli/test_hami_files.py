@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from aliquot.config.config import Config
 from aliquot.config.hami_config import parse_config
 from aliquot.support.documents import load_documents
+from aliquot.vendors.ascend.kinds import chips_in
 from tests.helpers import outside_data
 from tests.planning import chips, node, plan
 
@@ -65,4 +66,7 @@ def test_the_built_in_catalog_is_hamis_current_one_but_for_what_the_driver_contr
 
 
 def test_an_older_config_keeps_its_own_template_names():
-    assert [t.name for t in config("v2.8").chips["Ascend910B4-1"].templates] == ["vir05_1c_8g", "vir10_3c_16g"]
+    assert [t.name for t in chips_in(config("v2.8").kinds)["Ascend910B4-1"].templates] == [
+        "vir05_1c_8g",
+        "vir10_3c_16g",
+    ]

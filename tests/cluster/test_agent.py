@@ -16,9 +16,11 @@ from tests.helpers import eventually, gpu, npu
 RIVAL = """
 import asyncio, pathlib, sys
 from aliquot.kube.agent.plugin import Plugin
-from aliquot.config.config import Kind, Offer, Resources
-plugin = Plugin(Kind("rival", Resources.ascend(sys.argv[1])), pathlib.Path("/var/lib/kubelet/device-plugins"))
-plugin.advertise([Offer().gpu("theirs", "", 0, 1)])
+from aliquot.model.kind import Kind, Offer, Resources
+from aliquot.vendors.nvidia.kinds import offer_gpu
+kind = Kind(name="rival", vendor="nvidia", resources=Resources.named_after(sys.argv[1]))
+plugin = Plugin(kind, pathlib.Path("/var/lib/kubelet/device-plugins"))
+plugin.advertise([offer_gpu(Offer(), "theirs", "", 0, 1)])
 asyncio.run(plugin.run())
 """
 

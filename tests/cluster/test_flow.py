@@ -15,8 +15,8 @@ from tests.cluster import images
 from tests.cluster.daemon import Daemon
 from tests.cluster.host_python import host_python, host_volumes
 from tests.cluster.sandbox import WORK
-from tests.flow import wheels
 from tests.flow.engine.test_faults import GATED
+from tests.flow.environments import wheels
 from tests.flow.project import Project
 from tests.helpers import ROOT, aliquot, eventually
 

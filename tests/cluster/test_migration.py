@@ -8,7 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from aliquot.config.config import Offer
+from aliquot.model.kind import Offer
+from aliquot.vendors.nvidia.kinds import offer_gpu
 from tests.cluster import hami
 from tests.cluster.cluster import PHYSICAL_IDS, PODS
 from tests.cluster.control_plane import CERT, KEY, RefusedError
@@ -181,7 +182,7 @@ def test_hamis_pods_keep_running_and_their_slices_are_counted(cluster, plugins):
 
 
 def test_a_bad_record_closes_only_its_own_node(cluster):
-    device = Offer().gpu("GPU-0", "A10", 0, 24576)
+    device = offer_gpu(Offer(), "GPU-0", "A10", 0, 24576)
     cluster.add_nodes([(name, (device,), GPUS, {}) for name in ("bad", "good")])
     with left_to_hami(cluster):
         for node, record in (("bad", "GPU-0,NVIDIA,1,0:;"), ("good", "GPU-0,NVIDIA,3000,0:;")):

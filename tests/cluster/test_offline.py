@@ -13,7 +13,7 @@ from aliquot.flow.environments import store
 from aliquot.flow.environments.julia import prepare_julia
 from aliquot.flow.environments.python import prepare_python
 from aliquot.support.errors import InputError
-from tests.flow import wheels
+from tests.flow.environments import wheels
 from tests.helpers import aliquot, eventually
 
 KERNEL = """

@@ -6,6 +6,8 @@ import time
 import pytest
 
 from aliquot.config.config import Config
+from aliquot.vendors.ascend.kinds import chips_in, offer_npu
+from aliquot.vendors.nvidia.kinds import offer_gpu
 from tests.cluster.control_plane import Client, RefusedError
 from tests.helpers import container, eventually, gpu, npu
 
@@ -14,8 +16,8 @@ CONFIG = Config()
 
 
 def node(name, kind="nvidia", resource=None, **labels):
-    chip, id = CONFIG.kinds[kind].chip, f"{name}-device"
-    device = CONFIG.offer.npu(id, kind, 0, chip) if chip else CONFIG.offer.gpu(id, "NVIDIA A10", 0, 24576)
+    chip, id = chips_in(CONFIG.kinds).get(kind), f"{name}-device"
+    device = offer_npu(CONFIG.offer, id, kind, 0, chip) if chip else offer_gpu(CONFIG.offer, id, "NVIDIA A10", 0, 24576)
     return name, (device,), resource or CONFIG.kinds[kind].resources.count, labels
 
 

@@ -3,16 +3,17 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from aliquot.config.config import Offer
 from aliquot.host.ledger import Job
 from aliquot.host.queue import decide, machine_state, next_turn
 from aliquot.model.grant import Slice
+from aliquot.model.kind import Offer
 from aliquot.model.request import Request
+from aliquot.vendors.nvidia.kinds import offer_gpu
 
 
 class Queue:
     def __init__(self, gpus=1, taken=()):
-        self.state = machine_state(tuple(Offer().gpu(str(n), "GPU", n, 100) for n in range(gpus)), taken)
+        self.state = machine_state(tuple(offer_gpu(Offer(), str(n), "GPU", n, 100) for n in range(gpus)), taken)
         self.jobs, self.started, self.count = [], [], 0
 
     def submit(self, uid, mib, gpus=1):

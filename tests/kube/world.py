@@ -18,6 +18,8 @@ from aliquot.podspec.pod import Condition, Pod, PodStatus
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.documents import convert
 from aliquot.support.errors import InputError
+from aliquot.vendors.ascend.kinds import chips_in, offer_npu
+from aliquot.vendors.nvidia.kinds import offer_gpu
 
 READER = PodReader(Config())
 READY = PodStatus("Running", conditions=(Condition("Ready", "True"),))
@@ -43,9 +45,9 @@ TEMPLATES = {
 
 def node_object(name, kind, count=2, **fields):
     config = READER.config
-    chip, ids = config.kinds[kind].chip, [f"{name}/{index}" for index in range(count)]
+    chip, ids = chips_in(config.kinds).get(kind), [f"{name}/{index}" for index in range(count)]
     devices = [
-        config.offer.npu(id, kind, n, chip) if chip else config.offer.gpu(id, "GPU", n, 16000)
+        offer_npu(config.offer, id, kind, n, chip) if chip else offer_gpu(config.offer, id, "GPU", n, 16000)
         for n, id in enumerate(ids)
     ]
     annotations = {INVENTORY_ANNOTATION: encode_inventory(tuple(replace(device, **fields) for device in devices))}
@@ -109,7 +111,7 @@ class World:
         pod = self.pods.get(uid)
         if pod is None or pod.spec.node_name:
             return False
-        metadata = replace(pod.metadata, annotations=grant_annotations(holding.grants, "hard"))
+        metadata = replace(pod.metadata, annotations=grant_annotations(holding.grants, Config()))
         self._store(replace(pod, metadata=metadata, spec=replace(pod.spec, node_name=holding.node), status=READY))
         return True
 

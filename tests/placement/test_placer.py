@@ -16,6 +16,8 @@ from aliquot.placement.policy import POLICIES
 from aliquot.placement.prices import Grid, worth
 from aliquot.placement.reasons import NodeFitFailure
 from aliquot.placement.search import Fit, fit
+from aliquot.vendors.ascend.kinds import chips_in, offer_npu
+from aliquot.vendors.nvidia.kinds import offer_gpu
 from tests.helpers import container, gpu, npu, pod
 from tests.kube.world import World, node_object
 from tests.planning import a10, chips, node, plan, where
@@ -32,9 +34,11 @@ def random_node(rng, name):
     is_duo = kind == "Ascend310P" and rng.random() < 0.5
     for n in range(8 if kind == "Ascend910A" else rng.choice((0, 1, 2, 4, 4))):
         id = f"{name}/{n}"
-        chip = CONFIG.kinds[kind].chip
+        chip = chips_in(CONFIG.kinds).get(kind)
         device = (
-            CONFIG.offer.npu(id, kind, n, chip, **chip_traits) if chip else CONFIG.offer.gpu(id, model, n, memory_mib)
+            offer_npu(CONFIG.offer, id, kind, n, chip, **chip_traits)
+            if chip
+            else offer_gpu(CONFIG.offer, id, model, n, memory_mib)
         )
         device = replace(device, duo_card=n // 2 if is_duo else None)
         devices.append(replace(device, healthy=rng.random() < 0.95, group=linked and n // linked, numa=n % 2))
@@ -46,7 +50,7 @@ def random_demand(rng):
         if rng.random() < 0.6:
             memory_mib, cores = rng.choice((None, 500, 3000, 9000, 20000)), rng.choice((0, 0, 1, 50, 99, 100))
             return Request("nvidia", rng.choice((1, 1, 1, 2, 3)), memory_mib, rng.choice((25, 100)), cores)
-        chip = CONFIG.kinds[rng.choice(CHIPS)].chip
+        chip = chips_in(CONFIG.kinds).get(rng.choice(CHIPS))
         if template := rng.choice((None, *chip.templates * 2)):
             return Request(chip.word, 1, template.memory_mib, cores=chip.percent(template), template=template.name)
         return Request(chip.word, rng.choice((2, 2, 4, 8)))
@@ -73,11 +77,11 @@ def test_a_job_is_placed_exactly_when_an_offered_node_has_room(policy, seed, mon
     for step in range(300):
         demand, offered = random_demand(rng), rng.choice((names, names, rng.sample(names, 5)))
         placer.learn(str(step), demand)
-        if not demand.claims:
+        if not demand.containers:
             offered = [name for name in offered if name in fleet.nodes and fleet.nodes[name].node.devices]
         results = {name: fit(fleet.state(name), demand, placer.policy) for name in offered}
         assert placer.shortfalls(demand, offered) == {n: r for n, r in results.items() if isinstance(r, NodeFitFailure)}
-        if demand.claims:
+        if demand.containers:
             assert placer.fitting(demand, offered) == [n for n, r in results.items() if isinstance(r, Fit)]
         cohesions = [result.cohesion for result in results.values() if isinstance(result, Fit)]
         holding = placer.place(demand, offered)

@@ -8,6 +8,7 @@ from aliquot.placement.fleet import Fleet, Node
 from aliquot.placement.mix import Mix
 from aliquot.placement.placer import Placer
 from aliquot.placement.policy import POLICIES
+from aliquot.vendors.nvidia.kinds import offer_gpu
 
 
 def demand(percent):
@@ -39,7 +40,7 @@ def test_a_poor_remainder_is_accepted_only_where_jobs_leave(jobs_leave, shares_a
         return holding.grants[0].slices[0].index
 
     for name, count in (("busy", 64), ("spare", 2)):
-        fleet.set_node(Node(name, tuple(config.offer.gpu(f"{name}/{n}", "T4", n, 100) for n in range(count))))
+        fleet.set_node(Node(name, tuple(offer_gpu(config.offer, f"{name}/{n}", "T4", n, 100) for n in range(count))))
     for n in range(64):
         offer(str(n), (20, 20, 20, 40, 40, 60, 50, 50)[n % 8], "busy")
         if jobs_leave:

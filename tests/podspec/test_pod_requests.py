@@ -96,7 +96,7 @@ def variable(name, value):
         (pod(npu("910B3", core=101)), "from 0 to 100"),
         (pod(npu("910C", 3)), "come in pairs"),
         (pod(npu("310")), "huawei.com/Ascend310 is not a resource"),
-        (pod(npu("910B3") | npu("310P")), "one kind of chip"),
+        (pod(npu("910B3") | npu("310P")), "one kind of Ascend chip"),
         (pod(npu("910B3") | npu("910", 2)), "differ"),
         (pod({"nvidia.com/gpumemory": 1}), "Did you mean nvidia.com/gpumem?"),
         (pod({"nvidia.com/mig-1g.5gb": 1}), "nvidia.com/mig-1g.5gb: MIG"),

@@ -1,124 +1,31 @@
 """How devices are named, sized and shared. `hami_config` reads this from a file."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from aliquot.model.device import NVIDIA, Device
 from aliquot.model.grant import CorePolicy
-from aliquot.vendors.ascend.catalog import ALIASES, CHIPS, Chip
+from aliquot.model.kind import Kind, Offer
+from aliquot.vendors.base import Vendor
+from aliquot.vendors.registry import all_vendors, vendor_named
 
 GpuNames = Literal["uuid", "cdi"]  # how NVIDIA_VISIBLE_DEVICES names a GPU: GPU-a, or runtime.nvidia.com/gpu=GPU-a
 
 
-class Resources(Struct, frozen=True):
-    """The Kubernetes resource names through which pods ask for one kind of device."""
-
-    count: str
-    memory: str
-    cores: str
-    memory_percent: str | None = None
-    priority: str | None = None
-
-    def by_role(self) -> dict[str, str]:
-        return {role: name for role in self.__struct_fields__ if (name := getattr(self, role))}
-
-    @classmethod
-    def ascend(cls, count: str) -> "Resources":
-        return cls(count, f"{count}-memory", f"{count}-core")
-
-
-class Kind(Struct, frozen=True):
-    """One kind of device: NVIDIA GPUs, or one Ascend chip."""
-
-    name: str
-    resources: Resources
-    chip: Chip | None = None
-    memory_factor: int = 1
-    runtime_class: str | None = None
-
-
-class Offer(Struct, frozen=True):
-    """How a node's hardware is put on offer."""
-
-    gpu_slots: int = 10
-    memory_scaling: float = 1
-    core_scaling: float = 1
-    unified_memory_mib: int | None = None  # for GPUs whose driver reports no memory of their own
-    chip_slots: int | None = None
-    hidden_ids: frozenset[str] = frozenset()
-    hidden_gpu_indices: frozenset[int] = frozenset()
-    hidden_cards: frozenset[int] = frozenset()
-
-    def hides(self, device: Device, card: int | None = None) -> bool:
-        if device.id in self.hidden_ids:
-            return True
-        return device.index in self.hidden_gpu_indices if device.kind == NVIDIA else card in self.hidden_cards
-
-    def gpu(self, id: str, model: str, index: int, memory_mib: int) -> Device:
-        return Device(
-            id=id,
-            kind=NVIDIA,
-            model=model,
-            index=index,
-            memory_mib=max(1, int(memory_mib * self.memory_scaling)),
-            slots=self.gpu_slots,
-            cores=max(1, round(100 * self.core_scaling)),
-        )
-
-    def npu(
-        self,
-        id: str,
-        model: str,
-        index: int,
-        chip: Chip,
-        memory_mib: int | None = None,
-        *,
-        variant: str | None = None,
-        can_slice: bool = True,
-    ) -> Device:
-        """Offer the catalog's memory or the measured, whichever is less: templates grow with a larger chip."""
-        own = chip.as_variant(variant)
-        has_templates = bool(own.templates) and not own.is_half_size(memory_mib)
-        whole_only = bool(chip.templates) and not (can_slice and has_templates)
-        # The kubelet has a token for each slot, and pods that hold a former template go on holding theirs.
-        sizes = [template.memory_mib for template in (*own.templates, *own.former_templates)]
-        most = max(1, own.allocatable_mib // min(sizes)) if own.templates else 1
-        return Device(
-            id=id,
-            kind=chip.word,
-            model=model,
-            index=index,
-            memory_mib=min(own.allocatable_mib, memory_mib or own.allocatable_mib),
-            slots=1 if whole_only else self.chip_slots or most,
-            ai_cores=own.ai_cores,
-            ai_cpus=own.ai_cpus,
-            group=index // chip.network_size if chip.network_size else None,
-            variant=variant if chip.variants else None,
-            whole_only=whole_only,
-        )
-
-
-NVIDIA_RESOURCES = Resources(
-    "nvidia.com/gpu", "nvidia.com/gpumem", "nvidia.com/gpucores", "nvidia.com/gpumem-percentage", "nvidia.com/priority"
-)
-
-
 def _built_in_kinds() -> dict[str, Kind]:
-    chips = {chip.word: Kind(chip.word, Resources.ascend(f"huawei.com/{chip.word}"), chip) for chip in CHIPS}
-    return {NVIDIA: Kind(NVIDIA, NVIDIA_RESOURCES), **chips}
+    return {kind.name: kind for vendor in all_vendors() for kind in vendor.kinds()}
 
 
 def _built_in_aliases() -> dict[str, str]:
-    return {alias: chip.word for alias, name in ALIASES.items() for chip in CHIPS if chip.name == name}
+    aliases: dict[str, str] = {}
+    for vendor in all_vendors():
+        aliases |= vendor.aliases()
+    return aliases
 
 
 class Config(Struct, frozen=True):
     kinds: dict[str, Kind] = field(default_factory=_built_in_kinds)
-    aliases: dict[str, str] = field(default_factory=_built_in_aliases)  # another word for a chip, to its own
-    default_gpus: int = 1
-    default_memory_mib: int = 0
-    default_cores: int = 0
+    aliases: dict[str, str] = field(default_factory=_built_in_aliases)  # another word for a kind, to its name
     core_policy: CorePolicy = "hard"
     offer: Offer = Offer()
     node_offers: dict[str, Offer] = {}
@@ -128,13 +35,17 @@ class Config(Struct, frozen=True):
     node_gpu_names: dict[str, GpuNames | None] = {}
     avoids_failing_runtimes: bool = True
 
-    @property
-    def chips(self) -> dict[str, Chip]:
-        return {word: kind.chip for word, kind in self.kinds.items() if kind.chip}
+    def __post_init__(self) -> None:
+        for kind in self.kinds.values():
+            vendor_named(kind.vendor)  # refuses an unknown one
 
-    def chip_words(self) -> dict[str, str]:
-        """Every word for a chip, aliases included, to the chip's own."""
-        return self.aliases | {word: word for word in self.chips}
+    def vendor_of(self, kind: str) -> Vendor[Any]:
+        return vendor_named(self.kinds[kind].vendor)
+
+    def kinds_of(self, vendor: str) -> dict[str, Kind]:
+        """Return a vendor's kinds, under their aliases and under their names."""
+        names = self.aliases | {name: name for name in self.kinds}
+        return {word: self.kinds[name] for word, name in names.items() if self.kinds[name].vendor == vendor}
 
     def offer_on(self, node: str | None) -> Offer:
         return self.node_offers.get(node or "", self.offer)

@@ -6,12 +6,15 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
-from aliquot.config.config import NVIDIA_RESOURCES, Config, GpuNames, Kind, Offer, Resources
-from aliquot.model.device import NVIDIA, Natural, Positive
+from aliquot.config.config import Config, GpuNames
+from aliquot.model.device import Natural, Positive
 from aliquot.model.grant import CorePolicy
+from aliquot.model.kind import Offer, Resources
 from aliquot.support.documents import convert, load_documents
 from aliquot.support.errors import InputError, located, suggestion
 from aliquot.vendors.ascend.catalog import CHIPS, EXTRA_CHIPS, REFUSED_TEMPLATES, Chip, Template
+from aliquot.vendors.ascend.kinds import ASCEND, ChipKind, chips_in
+from aliquot.vendors.nvidia.kinds import GPU_RESOURCES, NVIDIA, GpuKind
 
 _Scaling = Annotated[float, Meta(gt=0, le=100)]
 _Slots = Annotated[int, Meta(ge=1, le=1000)]
@@ -132,7 +135,7 @@ def parse_config(files: Iterable[tuple[str, bytes]]) -> Config:
 def _without_templates(config: Config, refused: frozenset[str]) -> Config:
     """A pod that was given one of these would never start. Running pods that hold one are still counted by it."""
     kinds, warnings = dict(config.kinds), []
-    for word, chip in config.chips.items():
+    for word, chip in chips_in(config.kinds).items():
         dropped = tuple(template for template in chip.templates if template.name in refused)
         if not dropped:
             continue
@@ -181,19 +184,23 @@ def _with_nvidia(config: Config, file: _File) -> Config:
     if (nvidia := file.nvidia) is None:
         return config
     resources = Resources(
-        nvidia.resource_count_name or NVIDIA_RESOURCES.count,
-        nvidia.resource_memory_name or NVIDIA_RESOURCES.memory,
-        nvidia.resource_core_name or NVIDIA_RESOURCES.cores,
-        nvidia.resource_memory_percentage_name or NVIDIA_RESOURCES.memory_percent,
-        nvidia.resource_priority_name or NVIDIA_RESOURCES.priority,
+        nvidia.resource_count_name or GPU_RESOURCES.count,
+        nvidia.resource_memory_name or GPU_RESOURCES.memory,
+        nvidia.resource_core_name or GPU_RESOURCES.cores,
+        nvidia.resource_memory_percentage_name or GPU_RESOURCES.memory_percent,
+        nvidia.resource_priority_name or GPU_RESOURCES.priority,
     )
-    kind = Kind(NVIDIA, resources, None, nvidia.memory_factor or 1, nvidia.runtime_class_name or None)
+    kind = GpuKind(
+        resources=resources,
+        memory_factor=nvidia.memory_factor or 1,
+        runtime_class=nvidia.runtime_class_name or None,
+        default_count=nvidia.default_gpus,
+        default_memory_mib=nvidia.default_memory,
+        default_cores=nvidia.default_cores,
+    )
     return replace(
         config,
         kinds=config.kinds | {NVIDIA: kind},
-        default_gpus=nvidia.default_gpus,
-        default_memory_mib=nvidia.default_memory,
-        default_cores=nvidia.default_cores,
         core_policy="off" if nvidia.disable_core_limit else _CORE_POLICIES[nvidia.gpu_core_policy],
         offer=Offer(
             nvidia.device_split_count,
@@ -213,17 +220,17 @@ def _with_chips(config: Config, file: _File) -> Config:
         with located(f"vnpus: {entry.common_word}"):
             kind = _chip_kind(entry)
         # A chip that the file calls by another word keeps answering to the built-in one.
-        for word, old in list(kinds.items()):
-            if old.chip and old.chip.name == entry.chip_name and word != kind.name:
+        for word, old_chip in chips_in(kinds).items():
+            if old_chip.name == entry.chip_name and word != kind.name:
                 del kinds[word]
                 aliases = {alias: kind.name if to == word else to for alias, to in aliases.items()} | {word: kind.name}
-            elif old.chip in EXTRA_CHIPS and old.resources.count == kind.resources.count:
+            elif old_chip in EXTRA_CHIPS and kinds[word].resources.count == kind.resources.count:
                 del kinds[word]
         kinds[kind.name] = kind
     return replace(config, kinds=kinds, aliases={alias: to for alias, to in aliases.items() if alias not in kinds})
 
 
-def _chip_kind(entry: _Chip) -> Kind:
+def _chip_kind(entry: _Chip) -> ChipKind:
     if entry.common_word == NVIDIA:
         raise InputError("this commonWord is taken. Choose another.")
     for template in entry.templates:
@@ -242,11 +249,17 @@ def _chip_kind(entry: _Chip) -> Kind:
         paired=entry.super_pod,
     )
     chip = _with_catalogs_traits(chip)
-    usual = Resources.ascend(entry.resource_name or f"huawei.com/{chip.word}")
+    usual = Resources.named_after(entry.resource_name or f"huawei.com/{chip.word}")
     resources = Resources(
         usual.count, entry.resource_memory_name or usual.memory, entry.resource_core_name or usual.cores
     )
-    return Kind(chip.word, resources, chip, entry.memory_factor or 1, entry.runtime_class_name or None)
+    return ChipKind(
+        name=chip.word,
+        resources=resources,
+        chip=chip,
+        memory_factor=entry.memory_factor or 1,
+        runtime_class=entry.runtime_class_name or None,
+    )
 
 
 def _with_catalogs_traits(chip: Chip) -> Chip:
@@ -302,23 +315,25 @@ def _with_nodes(config: Config, file: _File) -> Config:
 
 def _without_extra_chips(config: Config, words: Collection[str]) -> Config:
     """A file's own use of a word comes before a built-in chip that HAMi doesn't have."""
-    kinds = {word: kind for word, kind in config.kinds.items() if not (word in words and kind.chip in EXTRA_CHIPS)}
+    taken = [word for word, chip in chips_in(config.kinds).items() if word in words and chip in EXTRA_CHIPS]
+    kinds = {word: kind for word, kind in config.kinds.items() if word not in taken}
     return replace(config, kinds=kinds)
 
 
 def _with_ours(config: Config, file: _File) -> Config:
     config = _without_extra_chips(config, file.aliquot.aliases)
-    chips, words = config.chips, config.chip_words()
+    chips = chips_in(config.kinds)
+    words = config.kinds_of(ASCEND)
     aliases = dict(config.aliases)
     for alias, word in file.aliquot.aliases.items():
         if word not in words:
             raise InputError(f"aliquot.aliases.{alias}: no chip is called {word}.{suggestion(word, chips)}")
         if alias in config.kinds:
             raise InputError(f"aliquot.aliases.{alias}: that is already a device's own name. Choose another alias.")
-        aliases[alias] = words[word]
+        aliases[alias] = words[word].name
     runtime_class = file.aliquot.ascend_runtime_class_name or None
     kinds = {
-        word: replace(kind, runtime_class=kind.runtime_class or runtime_class) if kind.chip else kind
+        word: replace(kind, runtime_class=kind.runtime_class or runtime_class) if word in chips else kind
         for word, kind in config.kinds.items()
     }
     if not file.aliquot.enforce_rings:

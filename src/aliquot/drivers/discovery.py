@@ -7,13 +7,16 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from aliquot.config.config import Config, Offer
+from aliquot.config.config import Config
 from aliquot.drivers.ascend.dcmi import Dcmi, Npu
 from aliquot.drivers.ascend.slicing import Slicing
 from aliquot.drivers.errors import DriverAbsentError, DriverError
 from aliquot.drivers.nvidia.nvml import Gpu, Nvml
 from aliquot.model.device import Device
+from aliquot.model.kind import Offer
 from aliquot.vendors.ascend.catalog import Chip
+from aliquot.vendors.ascend.kinds import chips_in, is_npu_hidden, offer_npu
+from aliquot.vendors.nvidia.kinds import is_gpu_hidden, offer_gpu
 from aliquot.vendors.nvidia.xids import PROGRAM_XIDS
 
 T = TypeVar("T")
@@ -51,7 +54,7 @@ class Discovery:
         npus = self._npus(self.dcmi, problems) if self.dcmi else []
         for npu in npus:
             device = self._npu_device(self.dcmi, npu, problems) if self.dcmi else None
-            if device and not self._offer.hides(device, npu.address.card):
+            if device and not is_npu_hidden(self._offer, device, npu.address.card):
                 found.append(device)
         self._seen = {id: unhealthy(device, "it no longer answers") for id, device in self._seen.items()}
         self._seen |= {device.id: device for device in found}
@@ -67,14 +70,16 @@ class Discovery:
         self._xids |= {uuid: (code, self._clock()) for uuid, code in nvml.new_xids() if code not in PROGRAM_XIDS}
         groups = _nvlink_sets(nvml, gpus)
         devices = (self._gpu_device(gpu, groups.get(gpu.position), problems) for gpu in gpus)
-        return [device for device in devices if device and not self._offer.hides(device)]
+        return [device for device in devices if device and not is_gpu_hidden(self._offer, device)]
 
     def _gpu_device(self, gpu: Gpu, group: int | None, problems: list[str]) -> Device | None:
         memory_mib = gpu.memory_mib or self._offer.unified_memory_mib
         if memory_mib is None:
             problems.append(f"GPU {gpu.position} ({gpu.name}) reports no memory. Set nvidia.preConfiguredDeviceMemory.")
             return None
-        device = replace(self._offer.gpu(gpu.uuid, gpu.name, gpu.position, memory_mib), numa=gpu.numa, group=group)
+        device = replace(
+            offer_gpu(self._offer, gpu.uuid, gpu.name, gpu.position, memory_mib), numa=gpu.numa, group=group
+        )
         code, when = self._xids.get(gpu.uuid, (None, 0))
         if gpu.exclusive:
             device = replace(device, slots=1, notes=(EXCLUSIVE,))
@@ -94,7 +99,7 @@ class Discovery:
         return sorted((npu for npu in npus if npu), key=lambda npu: npu.physical_id)
 
     def _npu_device(self, dcmi: Dcmi, npu: Npu, problems: list[str]) -> Device | None:
-        chip = next((chip for chip in self._config.chips.values() if chip.name == npu.name), None)
+        chip = next((chip for chip in chips_in(self._config.kinds).values() if chip.name == npu.name), None)
         if chip is None:
             problems.append(
                 f"chip {npu.physical_id} is a {npu.name}, which is not in the catalog. Add it with --config."
@@ -112,7 +117,9 @@ class Discovery:
         if not chip.sizes_vary:
             notes += _differences(npu, own)
         device = replace(
-            self._offer.npu(npu.uuid, model, index, chip, npu.memory_mib, variant=variant, can_slice=not obstacle),
+            offer_npu(
+                self._offer, npu.uuid, model, index, chip, npu.memory_mib, variant=variant, can_slice=not obstacle
+            ),
             ai_cores=min(own.ai_cores, npu.ai_cores or own.ai_cores),
             ai_cpus=min(own.ai_cpus, npu.ai_cpus or own.ai_cpus) if own.ai_cpus else None,
             duo_card=npu.address.card if npu.on_duo_card else None,

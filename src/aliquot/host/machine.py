@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from aliquot.config.config import Config, Offer
+from aliquot.config.config import Config
 from aliquot.drivers.discovery import Discovery
 from aliquot.drivers.errors import DriverError
 from aliquot.drivers.nvidia.gpu_shares import GpuShares
@@ -15,12 +15,15 @@ from aliquot.host.ledger import Job, Ledger
 from aliquot.host.processes import ProcessTree
 from aliquot.host.queue import machine_state
 from aliquot.host.state import ledger_path
-from aliquot.model.device import NVIDIA, Device
+from aliquot.model.device import Device
 from aliquot.model.grant import Slice
+from aliquot.model.kind import Offer
 from aliquot.placement.fleet import NodeState
 from aliquot.support.errors import InputError
 from aliquot.support.native import BOARD_FILE
 from aliquot.support.quantity import MIB
+from aliquot.vendors.ascend.kinds import chips_in
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 NPU_VARIABLE = "ASCEND_RT_VISIBLE_DEVICES"
@@ -30,7 +33,7 @@ _OFFER = Offer(gpu_slots=100)  # Memory runs out first.
 
 class Machine:
     def __init__(self) -> None:
-        self.chips = Config().chips
+        self.chips = chips_in(Config().kinds)
         self._discovery = Discovery(Config(), _OFFER)
         self._shares: dict[str, GpuShares] = {}
         self.rescan()

@@ -22,7 +22,7 @@ from aliquot.host.meter import Meter
 from aliquot.host.queue import decide, machine_state, next_turn, slices_for
 from aliquot.host.state import open_to_all
 from aliquot.host.visible import VisibleAs, gpu_variables
-from aliquot.model.device import NVIDIA, Device
+from aliquot.model.device import Device
 from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.grant import CorePolicy, Slice
 from aliquot.model.request import Request
@@ -31,6 +31,7 @@ from aliquot.placement.reasons import describe_misfit, describe_request
 from aliquot.support.errors import AliquotError, InputError
 from aliquot.support.native import GRANT_FILE, POD_LIMITER_DIR
 from aliquot.support.text import printable
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 _POLL_S = 0.1
 _RESCAN_S = 2

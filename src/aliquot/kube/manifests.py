@@ -1,21 +1,21 @@
 """The Kubernetes objects that connect a cluster to the scheduler and the agents."""
 
 import base64
+from collections.abc import Iterator
 from typing import Any
 
 from aliquot.config.config import Config
 from aliquot.kube.client.lease import LeaseName
 from aliquot.kube.hami.pods import LEAVE_LABEL, RECORD_KEYS
 from aliquot.kube.objects import injection
-from aliquot.kube.webhook.admission import OPT_OUT_LABEL, RUNTIME_OPTIONS, RUNTIME_SOCKETS
+from aliquot.kube.webhook.admission import OPT_OUT_LABEL
 from aliquot.podspec.resource_names import ResourceNames
+from aliquot.vendors.base import PolicyRule, for_every_variable
+from aliquot.vendors.registry import all_vendors
 
 Json = dict[str, Any]
 
 EXEMPT_LABEL = "aliquot.io/exempt"
-CDI_REFUSAL = (
-    f"annotations under {' and '.join(injection.CDI_DOMAINS)} may not be set. Devices follow from resource limits"
-)
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
 _RBAC = "rbac.authorization.k8s.io"
@@ -190,34 +190,27 @@ def _grant_policy(namespace: str) -> list[Json]:
             },
             {
                 # One that a pod had before this policy may stay, so that the pod can still be updated and deleted.
-                "expression": f"variables.after.all(key, !(key.split('/')[0] in {list(injection.CDI_DOMAINS)}) || "
+                "expression": f"variables.after.all(key, !(key.split('/')[0] in {injection.cdi_domains()}) || "
                 "(key in variables.before && variables.before[key] == variables.after[key])) || variables.exempt",
-                "message": CDI_REFUSAL,
+                "message": cdi_refusal(),
             },
         ],
     }
     return _policy("aliquot-grants", spec, {})
 
 
+def cdi_refusal() -> str:
+    domains = " and ".join(injection.cdi_domains())
+    return f"annotations under {domains} may not be set. Devices follow from resource limits"
+
+
 def _variable_policy(namespace: str) -> list[Json]:
-    prefixes = ", ".join(f"'{name}': '{prefix}'" for name, prefix in injection.VARIABLE_PREFIXES.items())
-    from_grant = (
-        "e.?valueFrom.?fieldRef.?fieldPath.orValue('') == "
-        '"metadata.annotations[\'" + variables.prefixes[e.name.trim()] + c.name + "\']"'
-    )
-    blank = "(!has(e.valueFrom) && e.?value.orValue('') in ['', 'none', 'void'])"
-    nodrv = "!has(e.valueFrom) && e.?value.orValue('').trim() == 'NODRV'"
+    variables = injection.runtime_variables().values()
+    prefixes = ", ".join(f"'{variable.name}': '{variable.annotation_prefix}'" for variable in variables)
     added = (
         "object.spec.?ephemeralContainers.orValue([])"
         ".filter(c, !oldObject.spec.?ephemeralContainers.orValue([]).exists(old, old.name == c.name))"
     )
-
-    def every_variable(test: str) -> str:
-        return f"variables.containers.all(c, c.?env.orValue([]).all(e, {test}))"
-
-    def sets(variable: str) -> str:
-        return f"c.?env.orValue([]).exists(e, e.name == '{variable}')"
-
     spec = {
         "matchConstraints": {"resourceRules": [_rule("CREATE", "pods"), _rule("UPDATE", "pods/ephemeralcontainers")]},
         "matchConditions": [
@@ -227,41 +220,36 @@ def _variable_policy(namespace: str) -> list[Json]:
             {"name": "prefixes", "expression": f"{{{prefixes}}}"},
             {"name": "containers", "expression": f"oldObject == null ? dyn({_CONTAINERS}) : dyn({added})"},
         ],
-        "validations": [
-            {
-                "expression": every_variable(f"!(e.name.trim() in variables.prefixes) || {blank} || {from_grant}"),
-                "message": f"{', '.join(injection.VARIABLE_PREFIXES)} follow from resource limits, and may not be set",
-            },
-            {
-                "expression": every_variable(
-                    f"e.name.trim() != '{RUNTIME_SOCKETS}' && (e.name.trim() != '{RUNTIME_OPTIONS}' || ({nodrv}))"
-                ),
-                "message": f"{RUNTIME_SOCKETS} may not be set, and {RUNTIME_OPTIONS} may only be NODRV",
-            },
-            {
-                "expression": "variables.containers.all(c, "
-                "c.?envFrom.orValue([]).all(source, !source.?prefix.orValue('').contains(' ')))",
-                "message": "an envFrom prefix may not hold a space",
-            },
-            {
-                "expression": every_variable(f"!(e.name in {list(injection.SWARM_VARIABLES)})"),
-                "message": f"{' and '.join(injection.SWARM_VARIABLES)} may not be set",
-            },
-            {
-                "expression": "variables.containers.all(c, "
-                f"c.?volumeMounts.orValue([]).all(mount, !mount.mountPath.contains('{injection.DEVICE_LIST_FOLDER}')))",
-                "message": f"nothing may be mounted under {injection.DEVICE_LIST_FOLDER}",
-            },
-            {
-                # NVIDIA's runtime takes that for an old CUDA image. It only arises while the webhook is down.
-                "expression": "variables.containers.all(c, "
-                f"!{sets('CUDA_VERSION')} || {sets(injection.NVIDIA_DEVICES)})",
-                "message": f"CUDA_VERSION asks for every GPU unless {injection.NVIDIA_DEVICES} is set. "
-                "Set that to void",
-            },
-        ],
+        "validations": [rule._asdict() for rule in _variable_rules()],
     }
     return _policy("aliquot-variables", spec, {"namespaceSelector": _not_exempt(namespace)})
+
+
+def _variable_rules() -> Iterator[PolicyRule]:
+    """What the webhook refuses or removes in a container, for the time when it is down."""
+    from_grant = (
+        "e.?valueFrom.?fieldRef.?fieldPath.orValue('') == "
+        '"metadata.annotations[\'" + variables.prefixes[e.name.trim()] + c.name + "\']"'
+    )
+    blank = "(!has(e.valueFrom) && e.?value.orValue('') in ['', 'none', 'void'])"
+    yield PolicyRule(
+        for_every_variable(f"!(e.name.trim() in variables.prefixes) || {blank} || {from_grant}"),
+        f"{', '.join(injection.runtime_variables())} follow from resource limits, and may not be set",
+    )
+    yield PolicyRule(
+        "variables.containers.all(c, c.?envFrom.orValue([]).all(source, !source.?prefix.orValue('').contains(' ')))",
+        "an envFrom prefix may not hold a space",
+    )
+    forbidden = injection.forbidden_variables()
+    yield PolicyRule(for_every_variable(f"!(e.name in {forbidden})"), f"{' and '.join(forbidden)} may not be set")
+    for folder in injection.forbidden_folders():
+        is_elsewhere = f"!mount.mountPath.contains('{folder}')"
+        yield PolicyRule(
+            f"variables.containers.all(c, c.?volumeMounts.orValue([]).all(mount, {is_elsewhere}))",
+            f"nothing may be mounted under {folder}",
+        )
+    for vendor in all_vendors():
+        yield from vendor.policy_rules()
 
 
 def _policy(name: str, spec: Json, scope: Json) -> list[Json]:

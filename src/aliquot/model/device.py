@@ -7,8 +7,6 @@ from msgspec import Meta, Struct
 
 from aliquot.support.errors import InputError
 
-NVIDIA = "nvidia"
-
 INVENTORY_ANNOTATION = "aliquot.io/devices"
 CORDON_ANNOTATION = "hami.io/device-cordon"
 INVENTORY_VERSION = 1
@@ -23,7 +21,7 @@ DeviceId = Annotated[str, Meta(pattern=r"\A[^,\x00-\x1f]{1,128}\Z")]
 
 class Device(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     id: DeviceId  # the UUID, where there is hardware
-    kind: Label  # NVIDIA, or an Ascend chip's word
+    kind: Label  # the name of its Kind
     model: Label
     index: Natural  # NVML's index, or the Ascend physical id
     memory_mib: Positive  # on offer, so after scaling

@@ -4,12 +4,16 @@ from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
 
 from aliquot.model.device import MAX_DEVICES, DeviceId, Label, Natural
-from aliquot.model.request import Role
+from aliquot.model.request import Mode, Role
 from aliquot.support.errors import InputError
 
-GRANT_VERSION = 1
+# Version 2 adds a mode to each device. It is written only for a mode that version 1 can't express, since readers of
+# version 1 pass over fields that they don't know.
+_READABLE_VERSIONS = (1, 2)
+_MODES_OF_VERSION_1 = ("fraction", "template")
 
 CorePolicy = Literal["burst", "hard", "off"]
 
@@ -23,6 +27,12 @@ class Slice(Struct, frozen=True, omit_defaults=True):
     memory_mib: Natural
     cores: Natural
     template: Label | None = None
+    mode: Mode = "fraction"
+
+    def __post_init__(self) -> None:
+        # A template implies its mode, which is how version 1 says it.
+        if self.template and self.mode == "fraction":
+            force_setattr(self, "mode", "template")
 
 
 class Grant(Struct, frozen=True):
@@ -33,22 +43,28 @@ class Grant(Struct, frozen=True):
     slices: tuple[Slice, ...]
 
 
-class _Stored(Struct):
+class _StoredGrant(Struct):
     version: Natural
     core_policy: CorePolicy
     devices: Annotated[tuple[Slice, ...], Meta(min_length=1, max_length=MAX_DEVICES)]
 
 
 def encode_slices(slices: tuple[Slice, ...], core_policy: CorePolicy) -> str:
-    return msgspec.json.encode(_Stored(GRANT_VERSION, core_policy, slices)).decode()
+    devices = msgspec.to_builtins(slices)
+    version = 2
+    if all(piece.mode in _MODES_OF_VERSION_1 for piece in slices):
+        version = 1
+        for device in devices:
+            device.pop("mode", None)
+    return msgspec.json.encode({"version": version, "core_policy": core_policy, "devices": devices}).decode()
 
 
 def decode_slices(text: str) -> tuple[Slice, ...]:
     try:
-        stored = msgspec.json.decode(text, type=_Stored)
+        stored = msgspec.json.decode(text, type=_StoredGrant)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"the grant is malformed: {str(error)[:200]}") from None
-    if stored.version != GRANT_VERSION:
+    if stored.version not in _READABLE_VERSIONS:
         raise InputError(f"the grant has version {stored.version}. Upgrade Aliquot to read it.")
     if len({piece.id for piece in stored.devices}) < len(stored.devices):
         raise InputError("the grant lists a device twice.")

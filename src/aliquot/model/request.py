@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from aliquot.model.device import Device
 
@@ -10,6 +11,9 @@ Direction = Literal["binpack", "spread"]
 SortKey = Literal["binpack", "spread", "numa"]
 Measure = Literal["memory", "cores"]  # MiB, or percent of a device
 Role = Literal["init", "sidecar", "app"]
+# How a slice is cut from its device: as any share up to the whole, as one of the hardware's templates, by software that
+# its vendor supplies, or as a MIG instance. Aliquot reads the last two in grants, and makes neither.
+Mode = Literal["fraction", "template", "soft", "mig"]
 
 
 class Request(Struct, frozen=True):
@@ -21,6 +25,11 @@ class Request(Struct, frozen=True):
     memory_percent: int = 100
     cores: int = 100  # percent, where 0 is no cap and no reservation
     template: str | None = None
+    mode: Mode = "fraction"
+
+    def __post_init__(self) -> None:
+        if self.template and self.mode == "fraction":
+            force_setattr(self, "mode", "template")
 
     def memory_on(self, device: Device) -> int:
         if self.memory_mib is not None:
@@ -84,9 +93,9 @@ class QuotaRemaining(Struct, frozen=True):
 
 
 class JobRequest(Struct, frozen=True):
-    """All that one job needs on one node. Claims are in the order that their containers start."""
+    """All that one job needs on one node. Its containers are in the order that they start."""
 
-    claims: tuple[ContainerRequest, ...]
+    containers: tuple[ContainerRequest, ...]
     preferences: Preferences = Preferences()
     cpu_milli: int = 0
     host_memory_bytes: int = 0

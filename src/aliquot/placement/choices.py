@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import chain, combinations, islice
 from typing import TypeVar
 
-from aliquot.model.device import NVIDIA, Device
+from aliquot.model.device import Device
 from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.request import Preferences, Request
 from aliquot.model.usage import Usage
@@ -14,6 +14,7 @@ from aliquot.placement.policy import Policy
 from aliquot.vendors.ascend.rings import can_link
 from aliquot.vendors.ascend.templates import cards_in_other_mode
 from aliquot.vendors.fit_rule import FitRule
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 Choice = tuple[int, ...]  # positions in the node's devices
 T = TypeVar("T")

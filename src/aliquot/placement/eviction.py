@@ -94,7 +94,7 @@ class _Search:
                 self._on.setdefault(id, []).append(at)
         self._needs = self._least_by_device()
         self.trials: dict[frozenset[int], bool] = {}
-        count = max(claim.request.count for claim in demand.claims)
+        count = max(claim.request.count for claim in demand.containers)
         easiest = sorted(self._needs, key=self._needs.__getitem__)[:count]
         is_possible = len(easiest) == count and self._within_budgets(())
         self.least = len(site.required) + self._least(easiest) if is_possible else math.inf
@@ -103,7 +103,7 @@ class _Search:
         if not self._makes_room(range(len(self._tenants))):
             return None
         most -= len(self._site.required)
-        counts = [claim.request.count for claim in self._demand.claims]
+        counts = [claim.request.count for claim in self._demand.containers]
         devices = sorted(self._needs, key=self._needs.__getitem__)
         sizes = range(max(counts), min(sum(counts), len(devices)) + 1)
         sets = (ids for size in sizes for ids in islice(combinations(devices, size), _MAX_DEVICE_SETS))
@@ -179,7 +179,7 @@ class _Search:
         needs: dict[str, int] = {}
         for device, used in zip(self._state.node.devices, self._state.used, strict=True):
             usages = [self._charges[at][device.id] for at in self._on.get(device.id, ())]
-            for request in {claim.request for claim in self._demand.claims if claim.request.kind == device.kind}:
+            for request in {claim.request for claim in self._demand.containers if claim.request.kind == device.kind}:
                 rule = self._state.rules[device.kind]
                 cost = rule.cost(rule.cut(device, request))
                 least = max(

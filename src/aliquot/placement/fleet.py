@@ -12,9 +12,7 @@ from aliquot.model.usage import IDLE, Usage
 from aliquot.placement.policy import fullness
 from aliquot.placement.quota import Account, Quotas
 from aliquot.podspec.pod import phases
-from aliquot.vendors.ascend.templates import TemplateRule
 from aliquot.vendors.fit_rule import FitRule
-from aliquot.vendors.nvidia.fractions import FractionRule
 
 Rules = Mapping[str, FitRule]
 
@@ -108,9 +106,7 @@ class NodeState:
 
 class Fleet:
     def __init__(self, config: Config) -> None:
-        self.rules: Rules = {
-            name: TemplateRule(kind.chip) if kind.chip else FractionRule() for name, kind in config.kinds.items()
-        }
+        self.rules: Rules = {name: config.vendor_of(name).fit_rule(kind) for name, kind in config.kinds.items()}
         self.nodes: dict[str, NodeState] = {}
         self.holdings: dict[str, Allocation] = {}
         self.quotas = Quotas()

@@ -31,7 +31,7 @@ class Mix:
 
     def learn(self, id: str, demand: JobRequest) -> None:
         """A job that is tried again counts once."""
-        lasting = [claim.request for claim in demand.claims if claim.role != "init"]
+        lasting = [claim.request for claim in demand.containers if claim.role != "init"]
         if lasting and id not in self._jobs:
             shapes = tuple(shape_of(request, demand) for request in lasting)
             self._jobs[id] = Job(shapes, demand.cpu_milli, demand.host_memory_bytes)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from aliquot.model.device import NVIDIA
 from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.grant import Grant
 from aliquot.model.request import JobRequest, Measure, QuotaRemaining, Role
 from aliquot.placement.reasons import NodeFitFailure
 from aliquot.podspec.pod import phases
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 Spending = Counter[tuple[str, Measure]]  # by kind of device
 
@@ -87,7 +87,7 @@ class Quotas:
         """The demand, held to what its account has left."""
         if account.namespace not in self.caps:
             return demand
-        kinds = {claim.request.kind for claim in demand.claims}
+        kinds = {claim.request.kind for claim in demand.containers}
         allowances = (
             QuotaRemaining(cap.quota, cap.kind, cap.measure, cap.limit, cap.limit - self.used(account.namespace, cap))
             for caps in self.caps[account.namespace].values()
@@ -104,7 +104,7 @@ def spending(grants: Iterable[Grant]) -> Spending:
 def least_spending(demand: JobRequest) -> Spending:
     """On whatever devices: a size that depends on the device counts as none."""
     sizes = []
-    for claim in demand.claims:
+    for claim in demand.containers:
         request = claim.request
         memory_mib = (request.memory_mib or 0) if request.template or request.kind == NVIDIA else 0
         sizes.append((claim.role, [(request.kind, memory_mib * request.count, request.cores * request.count)]))

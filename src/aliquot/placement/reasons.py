@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from aliquot.model.device import NVIDIA
 from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.request import ContainerRequest, QuotaRemaining, Request
 from aliquot.vendors.ascend.rings import explain_counts
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 
 class NodeFitFailure(NamedTuple):

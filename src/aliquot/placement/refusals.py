@@ -3,7 +3,6 @@
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
 
-from aliquot.model.device import NVIDIA
 from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.request import JobRequest, Preferences, Request
 from aliquot.placement.choices import misfit_on
@@ -12,6 +11,7 @@ from aliquot.placement.policy import Policy
 from aliquot.placement.reasons import NodeFitFailure
 from aliquot.placement.search import Effort, fit, node_shortfall
 from aliquot.placement.table import Row, Table
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 _KEPT_REQUESTS = 8  # A pod that waits is tried again and again, and so are its replicas.
 
@@ -41,7 +41,7 @@ class Refusals:
         found: dict[str, NodeFitFailure] = {}
         by_row: dict[int | str, NodeFitFailure | None] = {}
         table, effort, are_alike = self._table, Effort(), not demand.preferences.names_devices
-        verdicts = self._verdicts_on(demand) if are_alike and len(demand.claims) == 1 else None
+        verdicts = self._verdicts_on(demand) if are_alike and len(demand.containers) == 1 else None
         for name in nodes:
             key = table.row_of.get(name, name) if are_alike else name
             if key not in by_row:
@@ -54,7 +54,7 @@ class Refusals:
         return found
 
     def _verdicts_on(self, demand: JobRequest) -> _Verdicts:
-        request, preferences = demand.claims[0].request, demand.preferences
+        request, preferences = demand.containers[0].request, demand.preferences
         key = self._table.generation, request, preferences.selector(request.kind), preferences.idle_only
         verdicts = self._verdicts.pop(key, None) or _Verdicts(self._table, self._fleet.rules, request, preferences)
         self._verdicts[key] = verdicts
@@ -67,7 +67,7 @@ def _without_search(state: NodeState, row: Row, demand: JobRequest, verdicts: _V
     """For a demand with one claim. True if it fits, and False if only a search can tell."""
     if shortfall := node_shortfall(state, demand):
         return shortfall
-    claim = demand.claims[0]
+    claim = demand.containers[0]
     request = claim.request
     fitting, misfits = 0, []
     for id in row.conditions:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aliquot.config.config import Config
-from aliquot.model.device import NVIDIA, Device
+from aliquot.model.device import Device
 from aliquot.model.request import ContainerRequest, JobRequest, Preferences, Request, Selector
 from aliquot.model.trace import MAX_PODS, WHOLE, TraceNode, TracePod
 from aliquot.placement.fleet import Allocation, Fleet, Node
@@ -17,6 +17,7 @@ from aliquot.placement.policy import Policy
 from aliquot.placement.prices import Ints
 from aliquot.support.errors import InputError
 from aliquot.support.quantity import MIB
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 _NO_SPLIT_COUNT = 10**6
 _MOST_SHAPES = 1024

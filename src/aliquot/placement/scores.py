@@ -55,7 +55,7 @@ class Scorer:
         rise, idle, devices = np.zeros(len(fits), np.int64), table.idle, table.devices
         cohesions: list[Floats | float] = []
         self._latest = {}
-        for claim in demand.claims:
+        for claim in demand.containers:
             request = claim.request
             self._latest[request] = rises = self._rises_for(shape_of(request, demand), demand.preferences.idle_only)
             chosen, cohesion = self._least(rises.take(table.slots), request)
@@ -84,7 +84,7 @@ class Scorer:
                 score += sign * self._waste.of_hosts(
                     free, np.minimum((cpu + 1e-6) * per_milli, (memory + 1e-6) * per_byte)
                 )
-        is_spread = any(claim.request.count > 1 for claim in demand.claims)
+        is_spread = any(claim.request.count > 1 for claim in demand.containers)
         return np.where(fits, score, np.inf), np.asarray(sum(cohesions) / len(cohesions)) if is_spread else None
 
     def rise(self, device: Device, before: Usage, request: Request) -> float:

@@ -37,7 +37,7 @@ def fit(state: NodeState, demand: JobRequest, policy: Policy, effort: Effort | N
 
 def node_shortfall(state: NodeState, demand: JobRequest) -> NodeFitFailure | None:
     node = state.node
-    for claim in demand.claims:
+    for claim in demand.containers:
         if claim.request.kind not in map(_KIND, node.devices):
             return NodeFitFailure(DeviceFitFailure(Reason.NoSuchDevice), claim)
     if node.unknown_holders:
@@ -59,9 +59,9 @@ class _Search:
         self._effort = effort
         self._state = state
         self._demand = demand
-        self._claims = demand.claims
+        self._claims = demand.containers
         self._chooser = Chooser(state, demand.preferences, policy)
-        self._lasting = [at for at, claim in enumerate(demand.claims) if claim.role != "init"]
+        self._lasting = [at for at, claim in enumerate(demand.containers) if claim.role != "init"]
         self._chosen: dict[int, Choice] = {}
         self._tries = 0
 

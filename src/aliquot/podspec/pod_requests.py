@@ -1,21 +1,19 @@
 """Reads what a pod spec asks for. Whatever can't be served as written is refused by name."""
 
-import math
-from collections.abc import Sequence
-from fractions import Fraction
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from aliquot.config.config import Config, Kind
-from aliquot.model.device import NVIDIA
-from aliquot.model.request import ContainerRequest, JobRequest, Request, Role
-from aliquot.podspec.annotations import MAX_NAME_LENGTH, read_preferences
-from aliquot.podspec.pod import Container, Pod, PodSpec, ResourceLists, phases
+from aliquot.config.config import Config
+from aliquot.model.kind import Kind
+from aliquot.model.request import ContainerRequest, JobRequest, Request
+from aliquot.podspec.annotations import MAX_NAME_LENGTH, PreferenceReader
+from aliquot.podspec.host_requests import host_requests
+from aliquot.podspec.pod import Container, Pod, PodSpec, ResourceLists
 from aliquot.podspec.resource_names import ResourceNames
-from aliquot.podspec.rounding import Written, check_rings, round_request
 from aliquot.support.errors import InputError, located
 from aliquot.support.quantity import RawQuantity, device_memory_mib, parse_quantity
+from aliquot.vendors.base import Written
 
 MAX_CONTAINERS = 256
 MAX_DEVICE_CONTAINERS = 64
@@ -23,7 +21,7 @@ MAX_RESOURCE_NAMES = 64  # of ours, in one container
 
 
 class Reading(Struct, frozen=True):
-    demand: JobRequest | None  # None: the pod asks for no device
+    job_request: JobRequest | None  # None: the pod asks for no device
     resources: dict[str, dict[str, str]]  # by container: our resources, under their registered names and rounded
     warnings: tuple[str, ...]
 
@@ -32,119 +30,141 @@ class PodReader:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.names = ResourceNames(config)
+        self._preferences = PreferenceReader(config)
 
     def read(self, pod: Pod) -> Reading:
         """Raises InputError for a request that is invalid on any cluster."""
         check_size(pod.spec.init_containers + pod.spec.containers)
-        claims: list[ContainerRequest] = []
+        self._refuse_pod_level_devices(pod.spec)
+
+        container_requests: list[ContainerRequest] = []
         resources: dict[str, dict[str, str]] = {}
         warnings: list[str] = []
-        for name in (*pod.spec.resources.limits, *pod.spec.resources.requests, *pod.spec.overhead):
-            if self.names.is_ours(name):
-                raise InputError(
-                    f"{name[:MAX_NAME_LENGTH]} is set on the whole pod. Move it to the container that uses the device."
-                )
         for container, role in pod.spec.in_start_order():
-            place, remarks = f'container "{container.name}"', list[str]()
+            place = f'container "{container.name}"'
+            remarks: list[str] = []
             with located(place):
                 if container.name in resources:
                     raise InputError("the name is used twice. Give each container its own.")
                 requests, resources[container.name] = self._read_container(container, remarks)
                 if not pod.spec.node_name:  # A pod that another scheduler has placed must still be counted.
-                    for request in requests:
-                        check_rings(self.config.kinds[request.kind], request)
-            claims += [ContainerRequest(container.name, request, role) for request in requests]
+                    self._check_placeable(requests)
+            container_requests += [ContainerRequest(container.name, request, role) for request in requests]
             warnings += [f"{place}: {remark}" for remark in dict.fromkeys(remarks)]
-        if not claims:
+
+        if not container_requests:
             return Reading(None, resources, tuple(warnings))
-        if len(claims) > MAX_DEVICE_CONTAINERS:
+        if len(container_requests) > MAX_DEVICE_CONTAINERS:
             raise InputError(f"more than {MAX_DEVICE_CONTAINERS} containers ask for devices. Split the pod.")
-        demand = JobRequest(
-            tuple(claims),
-            read_preferences(pod.metadata.annotations, self.config, warnings),
-            *host_requests(pod.spec),
-        )
-        return Reading(demand, resources, tuple(warnings))
+        preferences = self._preferences.read(pod.metadata.annotations, warnings)
+        cpu_milli, host_memory_bytes = host_requests(pod.spec)
+        job_request = JobRequest(tuple(container_requests), preferences, cpu_milli, host_memory_bytes)
+        return Reading(job_request, resources, tuple(warnings))
+
+    def _refuse_pod_level_devices(self, spec: PodSpec) -> None:
+        for name in (*spec.resources.limits, *spec.resources.requests, *spec.overhead):
+            if self.names.is_ours(name):
+                raise InputError(
+                    f"{name[:MAX_NAME_LENGTH]} is set on the whole pod. Move it to the container that uses the device."
+                )
+
+    def _check_placeable(self, requests: list[Request]) -> None:
+        for request in requests:
+            self.config.vendor_of(request.kind).check_placeable(self.config.kinds[request.kind], request)
 
     def _read_container(self, container: Container, warnings: list[str]) -> tuple[list[Request], dict[str, str]]:
+        """Return its requests, and its resources as they should be written."""
         requests: list[Request] = []
         resources: dict[str, str] = {}
-        for kind_name, written in self._written(container.resources, warnings).items():
+        for kind_name, written in self._written_by_kind(container.resources, warnings).items():
+            if _asks_for_none(written):
+                continue
             kind = self.config.kinds[kind_name]
-            if rounded := round_request(self.config, kind, written, warnings):
-                requests.append(rounded.request)
-                names = kind.resources.by_role()
-                resources |= {names[role]: spell_figure(kind, role, value) for role, value in rounded.figures.items()}
-        chips = [request.kind for request in requests if request.kind != NVIDIA]
-        if len(chips) > 1:
-            raise InputError(f"it asks for both {chips[0]} and {chips[1]}. A container can use one kind of chip.")
+            rounded = self.config.vendor_of(kind_name).round(kind, written, warnings)
+            requests.append(rounded.request)
+            names = kind.resources.by_role()
+            for role, value in rounded.figures.items():
+                resources[names[role]] = spell_figure(kind, role, value)
+        self._check_one_kind_per_vendor(requests)
         return requests, resources
 
-    def _written(self, lists: ResourceLists, warnings: list[str]) -> dict[str, dict[str, Written]]:
-        ours = [item for side in (lists.limits, lists.requests) for item in side.items() if self.names.is_ours(item[0])]
+    def _check_one_kind_per_vendor(self, requests: list[Request]) -> None:
+        """A vendor's container runtime has one variable for all of its kinds."""
+        kind_by_vendor: dict[str, str] = {}
+        for request in requests:
+            vendor = self.config.vendor_of(request.kind)
+            first = kind_by_vendor.setdefault(vendor.name, request.kind)
+            if first != request.kind:
+                raise InputError(
+                    f"it asks for both {first} and {request.kind}. A container can use one kind of {vendor.title}."
+                )
+
+    def _written_by_kind(self, lists: ResourceLists, warnings: list[str]) -> dict[str, dict[str, Written]]:
+        """Return the figures under our resource names, by kind and then by role."""
+        everything = [*lists.limits.items(), *lists.requests.items()]
+        ours = [(name, raw) for name, raw in everything if self.names.is_ours(name)]
         names = {name for name, _ in ours}
         if len(names) > MAX_RESOURCE_NAMES or any(len(name) > MAX_NAME_LENGTH for name in names):
             raise InputError("it names too many device resources, or too long a one. Keep only those that it needs.")
+
         by_kind: dict[str, dict[str, Written]] = {}
         for name, raw in ours:
-            kind, role = self.names.resolve(name, names, warnings)
-            with located(name):
-                quantity = parse_quantity(raw)
-                if role == "count" and 0 < quantity.value < 1:
-                    share = self.config.kinds[kind].resources
-                    raise InputError(f"{quantity.text} is not a whole number. Write 1, and set {share.memory}.")
-                factor = self.config.kinds[kind].memory_factor
-                value = device_memory_mib(quantity, factor) if role == "memory" else quantity.whole()
-            if role == "memory" and quantity.is_unusual_for_memory():
-                warnings.append(f"read {name}: {quantity.text} as {value} MiB.")
-            earlier = by_kind.setdefault(kind, {}).setdefault(role, Written(name, value))
-            if earlier.value != value:
-                both = f"the limit and request of {name}" if earlier.name == name else f"{earlier.name} and {name}"
-                raise InputError(f"{both} differ ({earlier.value} and {value}). Make them equal, or drop one.")
+            kind_name, role = self.names.resolve(name, names, warnings)
+            figure = _read_figure(name, raw, self.config.kinds[kind_name], role, warnings)
+            by_role = by_kind.setdefault(kind_name, {})
+            _check_same(by_role.setdefault(role, figure), figure)
         return by_kind
+
+
+def _read_figure(name: str, raw: RawQuantity, kind: Kind, role: str, warnings: list[str]) -> Written:
+    with located(name):
+        quantity = parse_quantity(raw)
+        if role == "count" and 0 < quantity.value < 1:
+            raise InputError(f"{quantity.text} is not a whole number. Write 1, and set {kind.resources.memory}.")
+        if role != "memory":
+            return Written(name, quantity.whole())
+        memory_mib = device_memory_mib(quantity, kind.memory_factor)
+    if quantity.is_unusual_for_memory():
+        warnings.append(f"read {name}: {quantity.text} as {memory_mib} MiB.")
+    return Written(name, memory_mib)
+
+
+def _check_same(earlier: Written, later: Written) -> None:
+    if earlier.value == later.value:
+        return
+    both = (
+        f"the limit and request of {later.name}" if earlier.name == later.name else f"{earlier.name} and {later.name}"
+    )
+    raise InputError(f"{both} differ ({earlier.value} and {later.value}). Make them equal, or drop one.")
+
+
+def _asks_for_none(written: Mapping[str, Written]) -> bool:
+    """Return whether the count is 0. Raise InputError if a size is given all the same."""
+    count = written.get("count")
+    if count is None or count.value:
+        return False
+    for role, figure in written.items():
+        if figure.value and role != "priority":
+            raise InputError(f"{figure.name} is set, but {count.name} is 0. Ask for a device, or drop {figure.name}.")
+    return True
 
 
 def check_size(containers: Sequence[Container]) -> None:
     """A webhook sees a pod before Kubernetes has validated it."""
     if len(containers) > MAX_CONTAINERS:
         raise InputError(f"it has more than {MAX_CONTAINERS} containers. Split the pod.")
-    if long := next((container.name for container in containers if len(container.name) > MAX_NAME_LENGTH), None):
-        raise InputError(f'container "{long[:63]}...": the name is too long. Kubernetes allows 63 characters.')
+    for container in containers:
+        if len(container.name) > MAX_NAME_LENGTH:
+            name = container.name[:63]
+            raise InputError(f'container "{name}...": the name is too long. Kubernetes allows 63 characters.')
 
 
 def spell_figure(kind: Kind, role: str, value: int) -> str:
+    """Return a figure as a pod should write it."""
     if role != "memory":
         return str(value)
     units, rest = divmod(value, kind.memory_factor)
-    return f"{value}Mi" if rest or units >= 10**6 else str(units)
-
-
-def host_requests(spec: PodSpec) -> tuple[int, int]:
-    """Thousandths of a CPU, and bytes, as kube-scheduler charges them."""
-
-    def total(resource: str, scale: int) -> int:
-        def asked(lists: ResourceLists) -> RawQuantity:
-            return lists.requests.get(resource, lists.limits.get(resource, 0))
-
-        containers = tuple((role, asked(container.resources)) for container, role in spec.in_start_order())
-        is_pods_own = resource in spec.resources.requests
-        return _host_request(
-            resource, scale, containers, asked(spec.resources), is_pods_own, spec.overhead.get(resource, 0)
-        )
-
-    return total("cpu", 1000), total("memory", 1)
-
-
-@lru_cache(maxsize=4096)  # Every pod of a cluster passes through here, and exact arithmetic is slow.
-def _host_request(
-    resource: str,
-    scale: int,
-    containers: tuple[tuple[Role, RawQuantity], ...],
-    pods: RawQuantity,
-    is_pods_own: bool,
-    overhead: RawQuantity,
-) -> int:
-    with located(resource):
-        peak = max(sum((parse_quantity(each).value for each in phase), Fraction()) for phase in phases(containers))
-        own = parse_quantity(pods).value if is_pods_own or not peak else peak
-        return math.ceil(scale * (own + parse_quantity(overhead).value))
+    # A bare number of a million or more would be read back as bytes.
+    if rest or units >= 10**6:
+        return f"{value}Mi"
+    return str(units)

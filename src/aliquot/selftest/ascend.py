@@ -7,7 +7,7 @@ from aliquot.config.config import Config
 from aliquot.drivers.ascend.dcmi import Dcmi, Npu, Vnpu
 from aliquot.drivers.discovery import WHOLE_ONLY, Discovery, Scan
 from aliquot.drivers.errors import DriverError
-from aliquot.model.device import NVIDIA, Device
+from aliquot.model.device import Device
 from aliquot.model.request import Request
 from aliquot.model.usage import IDLE
 from aliquot.selftest.hold import Hold, device_name
@@ -17,7 +17,9 @@ from aliquot.selftest.results import Verdict, combined
 from aliquot.selftest.signals import uninterrupted
 from aliquot.support.text import plural
 from aliquot.vendors.ascend.catalog import Chip, Template
+from aliquot.vendors.ascend.kinds import chips_in
 from aliquot.vendors.ascend.templates import TemplateRule
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 # The sizes in Huawei's tables are nominal. Some boards keep an eighth of a template's memory for the driver.
 _LEAST_PART_OF_MEMORY = 0.85
@@ -39,7 +41,7 @@ class Ascend:
         return self.is_present and not self._devices
 
     def _chip(self, device: Device) -> Chip:
-        return self._config.chips[device.kind].as_variant(device.variant)
+        return chips_in(self._config.kinds)[device.kind].as_variant(device.variant)
 
     def check_discovery(self) -> Verdict:
         faults = list(self._problems)

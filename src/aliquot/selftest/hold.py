@@ -12,12 +12,13 @@ from aliquot.drivers.discovery import EXCLUSIVE, Scan
 from aliquot.host.ledger import Ledger, Transaction
 from aliquot.host.machine import GPU_VARIABLE, Machine
 from aliquot.host.queue import next_turn
-from aliquot.model.device import NVIDIA, Device
+from aliquot.model.device import Device
 from aliquot.model.grant import Slice
 from aliquot.model.request import Request
 from aliquot.selftest.idle import gpu_use, npu_use
 from aliquot.support.errors import InputError
 from aliquot.support.native import GRANT_FILE, LIMITER, POD_LIMITER_DIR
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 if TYPE_CHECKING:
     from aliquot.selftest.node import ClusterNode

@@ -10,11 +10,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from aliquot.config.config import Config, Offer
+from aliquot.config.config import Config
 from aliquot.drivers.discovery import Discovery
 from aliquot.drivers.errors import DriverError
 from aliquot.host.state import why_unfit_for_a_ledger
-from aliquot.model.device import NVIDIA, Device
+from aliquot.model.device import Device
+from aliquot.model.kind import Offer
 from aliquot.selftest.ascend import Ascend
 from aliquot.selftest.caps import check_caps
 from aliquot.selftest.figures import check_compute_figures, check_memory_figures
@@ -29,6 +30,7 @@ from aliquot.selftest.recording.file import Recorder
 from aliquot.selftest.results import CannotLookError, Check, DisturbedError, Verdict
 from aliquot.selftest.signals import exit_on_signals
 from aliquot.support.errors import InputError
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 if TYPE_CHECKING:
     from aliquot.selftest.node import ClusterNode

@@ -9,3 +9,8 @@ def printable(text: str) -> str:
 def plural(count: int, noun: str) -> str:
     """Such as 1 chip, or 2 chips."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def comma_list(text: str) -> list[str]:
+    """Split at commas, leaving out spaces and empty items."""
+    return [item.strip() for item in text.split(",") if item.strip()]

@@ -154,11 +154,12 @@ def test_a_950_goes_by_its_logic_id_and_is_given_whole(new_lab):
 def test_the_driver_takes_every_slice_that_placement_gives_until_the_chip_is_full():
     script = """
 from aliquot.host.queue import machine_state, slices_for
+from aliquot.vendors.ascend.kinds import chips_in
 from aliquot.model.request import Request
 from aliquot.model.fit_failure import DeviceFitFailure
 made = {}
 for device in discovery.scan().devices:
-    listed, chip = Config().chips[device.kind], Chip("libdcmi.so", device.index)
+    listed, chip = chips_in(Config().kinds)[device.kind], Chip("libdcmi.so", device.index)
     for template in listed.templates:
         request = Request(device.kind, 1, template.memory_mib, cores=listed.percent(template), template=template.name)
         held = []

@@ -22,7 +22,7 @@ def vnpu(id, template="vir02", in_use=False, group=0):
 def holder(template="vir02", state="running", phase="Running", on="chip"):
     grant = Grant("main", "app", (Slice(on, "Ascend310P", 0, 1, 1, template),))
     status = {"phase": phase, "containerStatuses": [{"name": "main", "state": {state: {}}}]}
-    return convert(pod(npu("310P"), annotations=grant_annotations((grant,), "hard")) | {"status": status}, Pod)
+    return convert(pod(npu("310P"), annotations=grant_annotations((grant,), Config())) | {"status": status}, Pod)
 
 
 def hamis(on="chip"):

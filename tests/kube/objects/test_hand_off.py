@@ -47,8 +47,8 @@ def test_gpus_are_named_for_the_node_and_the_pods_class_and_the_grant_is_as_befo
     world = World(reporting("a", report))
     created = world.create(pod(gpu(2), runtimeClassName=runtime_class))
     grants = world.bookings.begin_bind(created, "a", world.tick()).grants
-    annotations = grant_annotations(grants, "hard", world.bookings.gpu_names(created, "a"))
-    assert annotations == grant_annotations(grants, "hard") | {"gpus.grant.aliquot.io/main": visible}
+    annotations = grant_annotations(grants, Config(), world.bookings.gpu_names(created, "a"))
+    assert annotations == grant_annotations(grants, Config()) | {"gpus.grant.aliquot.io/main": visible}
 
 
 def test_the_setting_reaches_a_node_whose_agent_is_older():

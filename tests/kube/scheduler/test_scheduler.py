@@ -11,7 +11,7 @@ from aliquot.kube.scheduler import activator, scheduler
 from aliquot.kube.scheduler.cycle import CONFIRM_S
 from aliquot.podspec.pod import Metadata
 from tests.helpers import gpu, pod
-from tests.kube.world import World, node_object
+from tests.kube.world import READER, World, node_object
 
 
 class Outage:
@@ -59,7 +59,7 @@ def test_a_pod_that_came_and_went_during_a_list_gives_its_slice_back():
     world.bookings.pods_listed(set(), began)
     assert world.bookings.fleet.holdings
     (late,) = world.bookings.unconfirmed(world.tick(CONFIRM_S + 1))
-    leader = scheduler.Scheduler(Outage(brief, 404, readable=False), world.bookings, "hard", None, None)
+    leader = scheduler.Scheduler(Outage(brief, 404, readable=False), world.bookings, READER.config, None, None)
     asyncio.run(leader._forget_if_gone(late))
     assert not world.bookings.fleet.holdings
 

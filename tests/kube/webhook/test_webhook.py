@@ -9,7 +9,7 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from aliquot.config.config import Config
-from aliquot.kube.objects.injection import is_wired
+from aliquot.kube.objects.injection import is_injected
 from aliquot.kube.webhook.mutation import mutate_pod
 from aliquot.kube.webhook.webhook import webhook_app
 from aliquot.podspec.pod import Pod
@@ -109,14 +109,14 @@ def test_the_rewritten_pod_means_the_same_and_is_a_fixed_point():
             )
         manifest, reader = pod(limits), rng.choice(readers)
         try:
-            demand = reader.read(convert(manifest, Pod)).demand
+            demand = reader.read(convert(manifest, Pod)).job_request
         except InputError:
             continue
         mutate_pod(manifest, reader)
         again = copy.deepcopy(manifest)
         mutate_pod(again, reader)
         assert again == manifest
-        assert reader.read(convert(manifest, Pod)).demand == demand
-        assert demand is None or is_wired(convert(manifest, Pod), demand)
+        assert reader.read(convert(manifest, Pod)).job_request == demand
+        assert demand is None or is_injected(convert(manifest, Pod), demand, reader.config)
         admitted += 1
     assert admitted > 500

@@ -51,7 +51,7 @@ def test_a_suggestion_covers_the_peak_and_pastes_as_itself(seed):
             assert size.cores <= cap
             assert compute or size.cores == cap
             (resources,) = load_documents(advice.request)
-            request = PodReader(config).read(convert(pod(resources["limits"]), Pod)).demand.claims[0].request
+            request = PodReader(config).read(convert(pod(resources["limits"]), Pod)).job_request.containers[0].request
             assert (request.memory_mib, request.cores, request.template) == (size.memory_mib, size.cores, size.template)
         assert (advice.idle_device_hours is None) == (not compute)
     assert verdicts >= {"resize", "keep"}

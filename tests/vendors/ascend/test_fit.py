@@ -6,6 +6,7 @@ from aliquot.config.config import Config
 from aliquot.model.grant import Grant, Slice
 from aliquot.placement.fleet import Allocation, Fleet, Node
 from aliquot.vendors.ascend.catalog import CHIPS
+from aliquot.vendors.ascend.kinds import chips_in, offer_npu
 from tests.helpers import container, npu, pod
 from tests.planning import chips, config_from, node, plan, where
 
@@ -82,7 +83,10 @@ def test_ai_cpus_can_run_out_before_memory_does():
 
 @pytest.mark.parametrize("config", [Config(), config_from({"vnpus": [HAMIS_910B2]})], ids=["built in", "HAMi's"])
 def test_running_pods_that_hold_the_refused_template_are_charged_only_its_size(config):
-    fleet, device = Fleet(config), config.offer.npu("chip", "Ascend910B2", 0, config.chips["Ascend910B2"])
+    fleet, device = (
+        Fleet(config),
+        offer_npu(config.offer, "chip", "Ascend910B2", 0, chips_in(config.kinds)["Ascend910B2"]),
+    )
     fleet.set_node(Node("n", (device,)))
     for name in "abcd":
         grant = Grant("main", "app", (Slice("chip", "Ascend910B2", 0, 8192, 12, "vir03_1c_8g"),))

@@ -24,14 +24,15 @@ from aliquot.kube.agent.sweeper import Sweeper
 from aliquot.kube.client import kubelet
 from aliquot.kube.client.api import Api, ApiError
 from aliquot.kube.client.watch import LIVE_PODS, Mirror, pages
-from aliquot.kube.hami.pods import registrations
+from aliquot.kube.hami.nodes import registrations
 from aliquot.kube.objects.device_hold import change_annotations, held_devices, lifting_if_lapsed
 from aliquot.kube.objects.hand_off import HandOffs
 from aliquot.kube.objects.nodes import NodeObject
-from aliquot.model.device import INVENTORY_ANNOTATION, NVIDIA, Device, encode_inventory
+from aliquot.model.device import INVENTORY_ANNOTATION, Device, encode_inventory
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import AliquotError, InputError
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 T = TypeVar("T")
 

@@ -11,23 +11,19 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
-from aliquot.config.config import Kind
 from aliquot.kube.agent.limiter import Mount
 from aliquot.kube.agent.rivals import is_listening
 from aliquot.kube.client import kubelet
 from aliquot.kube.client.kubelet import MESSAGES
-from aliquot.kube.objects import injection
 from aliquot.model.device import Device
+from aliquot.model.kind import Kind
 from aliquot.podspec.pod_requests import MAX_CONTAINERS
+from aliquot.vendors.registry import vendor_named
 
 MAX_REQUEST_BYTES = 2**18
 
 _CHECK_S = 0.5
 _SEARCH_S = 0.01  # between checks, while no kubelet is connected
-_NO_GPU = {"key": injection.NVIDIA_DEVICES}
-# containerd keeps both this value and the pod's. Huawei's runtime takes the devices from the last, but its hook mounts
-# the driver's libraries only if the first is not empty.
-_NO_NPU = {"key": injection.ASCEND_DEVICES, "value": "void"}
 _log = logging.getLogger(__name__)
 
 
@@ -145,6 +141,7 @@ class Plugin:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "not an AllocateRequest")
         if count > MAX_CONTAINERS:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"more than {MAX_CONTAINERS} containers")
-        no_device = _NO_NPU if self.kind.chip else _NO_GPU
+        vendor = vendor_named(self.kind.vendor)
+        no_device = {"key": vendor.variables[0].name, "value": vendor.no_device_value}
         answer = {"envs": [no_device], "mounts": self._mounts}
         return MESSAGES["AllocateResponse"](containers=[answer] * count)

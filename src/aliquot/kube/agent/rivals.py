@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from aliquot.config.config import Config
-from aliquot.model.device import NVIDIA, Device
+from aliquot.model.device import Device
 from aliquot.podspec.resource_names import ResourceNames
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 
 def is_listening(path: Path) -> bool:

@@ -14,7 +14,7 @@ from aliquot.kube.objects.hand_off import HandOff, HandOffs
 from aliquot.kube.objects.nodes import RUNTIME_CLASSES, NodeObject, RuntimeClass
 from aliquot.kube.runtimes.host_files import HostFiles
 from aliquot.kube.runtimes.inspection import Inspection
-from aliquot.model.device import NVIDIA
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 _log = logging.getLogger(__name__)
 

@@ -15,6 +15,7 @@ from aliquot.podspec.pod import Container, Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.podspec.resource_names import ResourceNames
 from aliquot.support.errors import InputError
+from aliquot.vendors.ascend.runtime import ASCEND_TEMPLATE
 
 
 class Audit(NamedTuple):
@@ -56,4 +57,4 @@ def audit(npu: Npu, pods: Iterable[Pod], reader: PodReader) -> Audit:
 
 def _reaches_chips(container: Container, names: ResourceNames) -> bool:
     asks = any(name.lower().startswith("huawei.com/") and names.is_ours(name) for name in container.resources.limits)
-    return asks or any(v.name == injection.ASCEND_TEMPLATE and (v.value or v.value_from) for v in container.env)
+    return asks or any(v.name == ASCEND_TEMPLATE and (v.value or v.value_from) for v in container.env)

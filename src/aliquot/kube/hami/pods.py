@@ -1,4 +1,4 @@
-"""Reads what HAMi recorded on the pods that it placed, and on its nodes. No I/O.
+"""Reads what HAMi recorded on the pods that it placed. No I/O.
 
 A pod's owner could edit its record until our policy was installed, so it is believed only where it agrees with
 the pod's limits, which can't change.
@@ -12,14 +12,17 @@ import msgspec
 from msgspec import Struct, field
 
 from aliquot.config.config import Config
-from aliquot.model.device import NVIDIA, Device
+from aliquot.model.device import Device
 from aliquot.model.grant import Grant, Slice
 from aliquot.model.request import ContainerRequest, Request
-from aliquot.podspec.annotations import GPU_MODE, NPU_MODE
 from aliquot.podspec.pod import Container, Metadata, Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import InputError, located
+from aliquot.vendors.ascend.annotations import NPU_MODE
 from aliquot.vendors.ascend.catalog import Chip, Template
+from aliquot.vendors.ascend.kinds import ASCEND, ChipKind
+from aliquot.vendors.nvidia.annotations import GPU_MODE
+from aliquot.vendors.nvidia.kinds import NVIDIA, GpuKind
 
 # On a namespace, "true" keeps Aliquot's webhooks away from its pods.
 LEAVE_LABEL = "aliquot.io/leave-to-hami"
@@ -32,6 +35,7 @@ _DEVICE = re.compile(r"([\w./-]{1,128}),[^,]*,([0-9]{1,9}),([0-9]{1,3})", re.ASC
 _PLACEHOLDER = ",,0,0"  # Older releases write this for a container with no device.
 # HAMi and we may read a GPU's size a little apart.
 _SIZE_TOLERANCE = 0.02
+_NO_INDEX = 0  # A device's index is needed only to start a container, and HAMi's plugin has seen to that.
 
 
 class _Entry(NamedTuple):
@@ -48,8 +52,8 @@ class _Vnpu(Struct):
 def hami_grants(pod: Pod, reader: PodReader) -> tuple[Grant, ...]:
     """Raises InputError if the pod asks for devices, and its record doesn't say which it has."""
     slices: dict[str, list[Slice]] = {}
-    for claim, pieces in _read(pod, reader):
-        slices.setdefault(claim.container, []).extend(pieces)
+    for asker, pieces in _read(pod, reader):
+        slices.setdefault(asker.container, []).extend(pieces)
     order = pod.spec.in_start_order()
     return tuple(Grant(c.name, role, tuple(slices[c.name])) for c, role in order if c.name in slices)
 
@@ -57,49 +61,46 @@ def hami_grants(pod: Pod, reader: PodReader) -> tuple[Grant, ...]:
 def check_on_node(pod: Pod, reader: PodReader, devices: Iterable[Device]) -> None:
     """The checks that need the node's devices. Raises InputError."""
     known = {(device.kind, device.id): device for device in devices}
-    for claim, pieces in _read(pod, reader):
+    for asker, pieces in _read(pod, reader):
         for piece in pieces:
             if (device := known.get((piece.kind, piece.id))) is None:
                 raise InputError(f"it names {piece.id}, which is not on offer here")
-            asked_mib = claim.request.memory_on(device)
+            asked_mib = asker.request.memory_on(device)
             if piece.kind == NVIDIA and abs(piece.memory_mib - asked_mib) > 1 + asked_mib * _SIZE_TOLERANCE:
-                raise InputError(f"{piece.memory_mib} MiB is not {claim.request.memory_percent}% of {piece.id}")
-
-
-def registrations(annotations: Mapping[str, str], config: Config) -> list[str]:
-    """The annotations through which HAMi's plugins offer a node's GPUs and Ascend chips to its scheduler."""
-    keys = ("hami.io/node-nvidia-register", *(f"hami.io/node-register-{word}" for word in config.chip_words()))
-    return [key for key in keys if key in annotations]
+                raise InputError(f"{piece.memory_mib} MiB is not {asker.request.memory_percent}% of {piece.id}")
 
 
 def _read(pod: Pod, reader: PodReader) -> Iterator[tuple[ContainerRequest, list[Slice]]]:
     annotations = pod.metadata.annotations
     # The modes are refused by the reader. Preferences no longer matter, valid or not.
     modes = {key: annotations[key] for key in (GPU_MODE, NPU_MODE) if key in annotations}
-    demand = reader.read(Pod(pod.spec, Metadata(annotations=modes))).demand
-    if demand is None:
+    job_request = reader.read(Pod(pod.spec, Metadata(annotations=modes))).job_request
+    if job_request is None:
         return
     if _MIG in annotations:
         raise InputError("it has a MIG instance")
     if annotations.get(_NODE, pod.spec.node_name) != pod.spec.node_name:
         raise InputError(f"{_NODE} names another node")
     containers = {container.name: container for container, _ in pod.spec.in_start_order()}
-    for name in dict.fromkeys(claim.request.kind for claim in demand.claims):
-        kind, word = reader.config.kinds[name], _word(annotations, name, reader.config)
-        claims = [claim for claim in demand.claims if claim.request.kind == name]
-        with located(key := _record_key(word)):
+    for name in dict.fromkeys(asker.request.kind for asker in job_request.containers):
+        kind = reader.config.kinds[name]
+        word = _word(annotations, name, reader.config)
+        key = _record_key(word)
+        asking = [asker for asker in job_request.containers if asker.request.kind == name]
+        with located(key):
             entries = _parse(annotations[key])
-            if len(entries) < len(claims) and pod.status.phase == "Running":
+            if len(entries) < len(asking) and pod.status.phase == "Running":
                 # Older releases leave out init containers, which by now have ended.
-                claims = [claim for claim in claims if claim.role != "init"]
-            if len(entries) != len(claims):
-                raise InputError(f"it lists {len(entries)} containers, and {len(claims)} ask for a device")
+                asking = [asker for asker in asking if asker.role != "init"]
+            if len(entries) != len(asking):
+                raise InputError(f"it lists {len(entries)} containers, and {len(asking)} ask for a device")
             found = [
-                (claim, _slices(reader.config, claim.request, containers[claim.container], listed))
-                for claim, listed in zip(claims, entries, strict=True)
+                (asker, _slices(reader.config, asker.request, containers[asker.container], listed))
+                for asker, listed in zip(asking, entries, strict=True)
             ]
-        if kind.chip and (text := annotations.get(f"huawei.com/{word}")):
-            _check_templates(text, [piece for _, pieces in found for piece in pieces])
+        vnpu_list = annotations.get(f"huawei.com/{word}")
+        if isinstance(kind, ChipKind) and vnpu_list:
+            _check_templates(vnpu_list, [piece for _, pieces in found for piece in pieces])
         yield from found
 
 
@@ -109,7 +110,7 @@ def _record_key(word: str) -> str:
 
 def _word(annotations: Mapping[str, str], kind: str, config: Config) -> str:
     """What HAMi called this kind when it placed the pod."""
-    words = ["vgpu"] if kind == NVIDIA else [word for word, own in config.chip_words().items() if own == kind]
+    words = ["vgpu"] if kind == NVIDIA else [word for word, own in config.kinds_of(ASCEND).items() if own.name == kind]
     used = [word for word in words if _record_key(word) in annotations]
     if len(used) != 1:
         raise InputError(f"it has no grant, and {len(used) or 'no'} records from HAMi of its {kind} devices")
@@ -132,30 +133,48 @@ def _parse(text: str) -> list[list[_Entry]]:
 
 
 def _slices(config: Config, request: Request, container: Container, entries: list[_Entry]) -> list[Slice]:
-    kind, limits = config.kinds[request.kind], container.resources.limits
+    kind = config.kinds[request.kind]
+    limits = container.resources.limits
     # The limit as written comes first, since a 910C that we would give its pair may have been given alone.
     count = 1 if str(limits.get(kind.resources.count)) == "1" else request.count
-    if not len({entry.id for entry in entries}) == len(entries) == count:
+    distinct_ids = {entry.id for entry in entries}
+    if len(entries) != count or len(distinct_ids) != count:
         raise InputError(f'container "{container.name}" asks for {count} devices, and has others')
+
     slices = []
-    for id, memory_mib, cores in entries:
-        name = request.template
-        if kind.chip:
-            template = kind.chip.formerly_sized(memory_mib) or kind.chip.covering(memory_mib, 0)
-            agrees = (template and template.name) == request.template and not cores
-            if former := _former_template(kind.chip, memory_mib, limits.get(kind.resources.memory)):
-                name, cores = former.name, kind.chip.percent(former)
-            else:
-                memory_mib, cores = request.memory_mib or kind.chip.allocatable_mib, request.cores
-        else:
-            # Older releases give a whole GPU the default cores, not 100.
-            also = request.cores if kind.resources.cores in limits else config.default_cores
-            agrees = request.memory_mib in (None, memory_mib) and min(cores, 100) in (request.cores, also)
-        if not agrees or not memory_mib:
-            raise InputError(f'what container "{container.name}" has of {id} is not what its limits ask for')
-        # The index is needed only to start a container, and HAMi's plugin has seen to that.
-        slices.append(Slice(id, kind.name, 0, memory_mib, min(cores, 100), name))
+    for entry in entries:
+        piece = None
+        if isinstance(kind, ChipKind):
+            piece = _npu_slice(kind, request, entry, limits.get(kind.resources.memory))
+        elif isinstance(kind, GpuKind):
+            piece = _gpu_slice(kind, request, entry, limits_cores=kind.resources.cores in limits)
+        if piece is None or not piece.memory_mib:
+            raise InputError(f'what container "{container.name}" has of {entry.id} is not what its limits ask for')
+        slices.append(piece)
     return slices
+
+
+def _npu_slice(kind: ChipKind, request: Request, entry: _Entry, memory_limit: object) -> Slice | None:
+    """Return None if the entry is not what was asked for."""
+    chip = kind.chip
+    template = chip.formerly_sized(entry.memory_mib) or chip.covering(entry.memory_mib, 0)
+    recorded_template = template.name if template else None
+    if recorded_template != request.template or entry.cores:
+        return None
+    if former := _former_template(chip, entry.memory_mib, memory_limit):
+        return Slice(entry.id, kind.name, _NO_INDEX, entry.memory_mib, chip.percent(former), former.name)
+    memory_mib = request.memory_mib or chip.allocatable_mib
+    return Slice(entry.id, kind.name, _NO_INDEX, memory_mib, request.cores, request.template)
+
+
+def _gpu_slice(kind: GpuKind, request: Request, entry: _Entry, *, limits_cores: bool) -> Slice | None:
+    """Return None if the entry is not what was asked for."""
+    cores = min(entry.cores, 100)
+    # Older releases give a whole GPU the default cores, not 100.
+    allowed_cores = [request.cores] if limits_cores else [request.cores, kind.default_cores]
+    if request.memory_mib not in (None, entry.memory_mib) or cores not in allowed_cores:
+        return None
+    return Slice(entry.id, kind.name, _NO_INDEX, entry.memory_mib, cores)
 
 
 def _former_template(chip: Chip, recorded_mib: int, limit: object) -> Template | None:

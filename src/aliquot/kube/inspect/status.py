@@ -11,11 +11,12 @@ from aliquot.kube.objects.held import checked_grants
 from aliquot.kube.objects.injection import SCHEDULER_NAME
 from aliquot.kube.objects.nodes import NodeObject
 from aliquot.kube.webhook.admission import HAMI_SCHEDULER
-from aliquot.model.device import INVENTORY_ANNOTATION, NVIDIA
+from aliquot.model.device import INVENTORY_ANNOTATION
 from aliquot.placement.fleet import NodeState
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import InputError
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 
 class SliceStatus(Struct):

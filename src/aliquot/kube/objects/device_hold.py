@@ -15,7 +15,7 @@ from msgspec import Struct
 from aliquot.kube.client.api import Api, ApiError
 from aliquot.kube.objects.nodes import NodeObject
 from aliquot.model.device import CORDON_ANNOTATION
-from aliquot.podspec.annotations import comma_list
+from aliquot.support.text import comma_list
 
 HOLD_ANNOTATION = "aliquot.io/selftest"
 HOLD_VERSION = 1

@@ -6,14 +6,12 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from aliquot.config.config import GpuNames
-from aliquot.model.device import INVENTORY_ANNOTATION, NVIDIA
+from aliquot.config.config import Config, GpuNames
+from aliquot.model.device import INVENTORY_ANNOTATION
 from aliquot.model.request import JobRequest
 
 HAND_OFFS_VERSION = 1
 NO_CLASS = ""
-# NVIDIA's runtime makes a CDI spec for devices of this kind on the spot, so it needs none on disk.
-AUTOMATIC_KIND = "runtime.nvidia.com/gpu"
 
 _Text = Annotated[str, Meta(max_length=2000)]
 
@@ -45,11 +43,6 @@ class _Inventory(Struct):
     hand_offs: HandOffs | None = None
 
 
-def visible_name(uuid: str, names: GpuNames) -> str:
-    """A GPU as NVIDIA_VISIBLE_DEVICES is to name it."""
-    return f"{AUTOMATIC_KIND}={uuid}" if names == "cdi" else uuid
-
-
 def read_hand_offs(annotations: Mapping[str, str]) -> HandOffs | None:
     """A node's report. None if it has no GPUs, or an agent from before there were reports."""
     if INVENTORY_ANNOTATION not in annotations:
@@ -72,7 +65,8 @@ def _unreadable(problem: str) -> HandOffs:
 class HandOffTable:
     """Every node's report."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: Config) -> None:
+        self._config = config
         self._reports: dict[str, HandOffs] = {}
         self._closed: dict[str, dict[str, str]] = {}  # by RuntimeClass, as last asked
 
@@ -90,9 +84,10 @@ class HandOffTable:
     def of(self, node: str, runtime_class: str | None) -> HandOff | None:
         return self._reports[node].of(runtime_class) if node in self._reports else None
 
-    def closed_to(self, demand: JobRequest, runtime_class: str) -> Mapping[str, str]:
+    def closed_to(self, job_request: JobRequest, runtime_class: str) -> Mapping[str, str]:
         """The nodes where a pod of that RuntimeClass would not get its GPUs, each with the reason."""
-        if all(claim.request.kind != NVIDIA for claim in demand.claims):
+        vendors = [self._config.vendor_of(each.request.kind) for each in job_request.containers]
+        if not any(vendor.reports_hand_offs for vendor in vendors):
             return {}
         if runtime_class not in self._closed:
             hand_offs = ((node, report.of(runtime_class)) for node, report in self._reports.items())

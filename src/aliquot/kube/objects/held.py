@@ -2,14 +2,14 @@
 
 from aliquot.kube.hami.pods import hami_grants
 from aliquot.kube.objects.injection import read_grants
-from aliquot.model.grant import Grant
-from aliquot.podspec.pod import Pod
+from aliquot.model.grant import Grant, Slice
+from aliquot.podspec.pod import Container, Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import InputError
 
 
 def held_grants(pod: Pod, reader: PodReader) -> tuple[Grant, ...] | None:
-    """By our grants, or else by HAMi's record. None if the pod may be using devices that we can't name."""
+    """Return the pod's grants, or None if it may be using devices that we can't name."""
     try:
         return checked_grants(pod, reader)
     except InputError:
@@ -17,15 +17,28 @@ def held_grants(pod: Pod, reader: PodReader) -> tuple[Grant, ...] | None:
 
 
 def checked_grants(pod: Pod, reader: PodReader) -> tuple[Grant, ...]:
-    """The same, but raises InputError with the reason."""
+    """Return the pod's grants: ours, or else by HAMi's record. Raise InputError if its devices are unknown."""
     grants = read_grants(pod)
     holders = {grant.container for grant in grants}
-    others = (container for container, _ in pod.spec.in_start_order() if container.name not in holders)
-    limits = (item for container in others for item in container.resources.limits.items())
-    if any(str(value) != "0" and reader.names.is_ours(name) for name, value in limits):
+    for container, _ in pod.spec.in_start_order():
+        if container.name in holders or not _asks_for_devices(container, reader):
+            continue
         if grants:
             raise InputError("only some of its containers have a grant")
         return hami_grants(pod, reader)
-    if any(piece.kind not in reader.config.kinds for grant in grants for piece in grant.slices):
-        raise InputError("its kind of device is no longer in the configuration")
+    for grant in grants:
+        for piece in grant.slices:
+            _check_known(piece, reader)
     return grants
+
+
+def _asks_for_devices(container: Container, reader: PodReader) -> bool:
+    limits = container.resources.limits
+    return any(str(value) != "0" and reader.names.is_ours(name) for name, value in limits.items())
+
+
+def _check_known(piece: Slice, reader: PodReader) -> None:
+    if piece.kind not in reader.config.kinds:
+        raise InputError("its kind of device is no longer in the configuration")
+    if piece.mode not in reader.config.vendor_of(piece.kind).modes:
+        raise InputError(f"it has a slice in the mode {piece.mode}, which this release can't count")

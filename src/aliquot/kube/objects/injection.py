@@ -1,38 +1,43 @@
 """How a grant reaches its container: through pod annotations that the container's spec refers to."""
 
-from aliquot.config.config import GpuNames
-from aliquot.kube.objects.hand_off import visible_name
-from aliquot.model.device import NVIDIA
-from aliquot.model.grant import CorePolicy, Grant, decode_slices, encode_slices
-from aliquot.model.request import JobRequest, Request
-from aliquot.podspec.pod import Pod
+from aliquot.config.config import Config, GpuNames
+from aliquot.model.grant import Grant, Slice, decode_slices, encode_slices
+from aliquot.model.request import JobRequest
+from aliquot.podspec.pod import Container, Pod
 from aliquot.support.errors import located
 from aliquot.support.native import COUNTERS_FILE, GRANT_FILE, POD_LIMITER_DIR
+from aliquot.vendors.base import RuntimeVariable
+from aliquot.vendors.registry import all_vendors, vendor_named
 
 SCHEDULER_NAME = "aliquot-scheduler"
 WEBHOOK_PATH = "/mutate"
 WAKE_ANNOTATION = "aliquot.io/woken"
 CLAIM_ANNOTATION = "aliquot.io/claim"
 
-NVIDIA_DEVICES = "NVIDIA_VISIBLE_DEVICES"
-ASCEND_DEVICES = "ASCEND_VISIBLE_DEVICES"
-ASCEND_TEMPLATE = "ASCEND_VNPU_SPECS"
-
 # The container's name is the whole of an annotation's name part, where both allow 63 characters.
 GRANT_PREFIX = "grant.aliquot.io/"
-VARIABLE_PREFIXES = {
-    NVIDIA_DEVICES: "gpus.grant.aliquot.io/",
-    ASCEND_DEVICES: "npus.grant.aliquot.io/",
-    ASCEND_TEMPLATE: "template.grant.aliquot.io/",
-}
-
-# Other ways of asking NVIDIA's toolkit for GPUs. Where one is turned on, it comes before NVIDIA_VISIBLE_DEVICES.
-CDI_DOMAINS = ("cdi.k8s.io", "nvidia.cdi.k8s.io")  # of annotations
-DEVICE_LIST_FOLDER = "nvidia-container-devices"  # in /var/run, where a mount's name names a GPU
-SWARM_VARIABLES = ("DOCKER_RESOURCE_GPU", "DOCKER_RESOURCE_NVIDIA-GPU")
 
 GRANT_PATH = POD_LIMITER_DIR / GRANT_FILE
 COUNTERS_DIR = (POD_LIMITER_DIR / COUNTERS_FILE).parent
+
+
+def runtime_variables() -> dict[str, RuntimeVariable]:
+    """Return the variables that every vendor's container runtime takes devices from, by name."""
+    return {variable.name: variable for vendor in all_vendors() for variable in vendor.variables}
+
+
+def forbidden_variables() -> list[str]:
+    return [name for vendor in all_vendors() for name in vendor.forbidden_variables]
+
+
+def forbidden_folders() -> list[str]:
+    return [folder for vendor in all_vendors() for folder in vendor.forbidden_folders]
+
+
+def cdi_domains() -> list[str]:
+    """Return the domains of the annotations through which a pod could ask a container runtime for devices."""
+    of_vendors = [domain for vendor in all_vendors() for domain in vendor.cdi_domains]
+    return ["cdi.k8s.io", *of_vendors]
 
 
 def is_grant_key(key: str) -> bool:
@@ -40,57 +45,63 @@ def is_grant_key(key: str) -> bool:
 
 
 def is_cdi_key(key: str) -> bool:
-    """NVIDIA's NRI plugin also obeys a key that is the domain alone."""
-    return key.partition("/")[0] in CDI_DOMAINS
+    """A key that is the domain alone counts too, since NVIDIA's NRI plugin obeys it."""
+    return key.partition("/")[0] in cdi_domains()
 
 
 def field_path(prefix: str, container: str) -> str:
     return f"metadata.annotations['{prefix}{container}']"
 
 
-def variables_for(request: Request) -> tuple[str, ...]:
-    if request.kind == NVIDIA:
-        return (NVIDIA_DEVICES,)
-    # Huawei's runtime rejects an empty template, so a whole chip must not have the variable at all.
-    return (ASCEND_DEVICES, ASCEND_TEMPLATE) if request.template else (ASCEND_DEVICES,)
-
-
-def wanted_variables(demand: JobRequest) -> dict[str, list[str]]:
-    """By container, the variables that its grant will fill."""
+def wanted_variables(job_request: JobRequest, config: Config) -> dict[str, list[str]]:
+    """Return, by container, the variables that its grant will fill."""
     wanted: dict[str, list[str]] = {}
-    for claim in demand.claims:
-        wanted.setdefault(claim.container, []).extend(variables_for(claim.request))
+    for each in job_request.containers:
+        names = config.vendor_of(each.request.kind).variable_names(each.request)
+        wanted.setdefault(each.container, []).extend(names)
     return wanted
 
 
-def is_wired(pod: Pod, demand: JobRequest) -> bool:
-    """Whether the webhook prepared the pod for exactly this demand."""
-    wanted = wanted_variables(demand)
+def is_injected(pod: Pod, job_request: JobRequest, config: Config) -> bool:
+    """Return whether the webhook prepared the pod for exactly this request."""
+    wanted = wanted_variables(job_request, config)
     for container, _ in pod.spec.in_start_order():
-        wired = {
-            variable.name
-            for variable in container.env
-            if variable.name in VARIABLE_PREFIXES
-            and variable.value_from
-            and variable.value_from.field_ref
-            and variable.value_from.field_ref.field_path == field_path(VARIABLE_PREFIXES[variable.name], container.name)
-        }
-        if wired != set(wanted.get(container.name, ())):
+        if _injected_variables(container) != set(wanted.get(container.name, ())):
             return False
     return True
 
 
-def grant_annotations(grants: tuple[Grant, ...], core_policy: CorePolicy, names: GpuNames = "uuid") -> dict[str, str]:
+def _injected_variables(container: Container) -> set[str]:
+    """Return the runtime variables that take their value from this container's own grant."""
+    known = runtime_variables()
+    injected = set()
+    for variable in container.env:
+        field = variable.value_from.field_ref if variable.value_from else None
+        if field is None or variable.name not in known:
+            continue
+        if field.field_path == field_path(known[variable.name].annotation_prefix, container.name):
+            injected.add(variable.name)
+    return injected
+
+
+def grant_annotations(grants: tuple[Grant, ...], config: Config, names: GpuNames = "uuid") -> dict[str, str]:
+    """Return the annotations that hold each container's grant, and the values of its runtime variables."""
+    variables = runtime_variables()
     annotations = {}
     for grant in grants:
-        values = {
-            NVIDIA_DEVICES: [visible_name(piece.id, names) for piece in grant.slices if piece.kind == NVIDIA],
-            ASCEND_DEVICES: [str(piece.index) for piece in grant.slices if piece.kind != NVIDIA],
-            ASCEND_TEMPLATE: [piece.template for piece in grant.slices if piece.template],
-        }
-        annotations[GRANT_PREFIX + grant.container] = encode_slices(grant.slices, core_policy)
-        annotations |= {VARIABLE_PREFIXES[name] + grant.container: ",".join(v) for name, v in values.items() if v}
+        annotations[GRANT_PREFIX + grant.container] = encode_slices(grant.slices, config.core_policy)
+        for vendor, slices in _slices_by_vendor(grant, config).items():
+            edits = vendor_named(vendor).edits(slices, by_cdi_name=names == "cdi")
+            for name, value in edits.env.items():
+                annotations[variables[name].annotation_prefix + grant.container] = value
     return annotations
+
+
+def _slices_by_vendor(grant: Grant, config: Config) -> dict[str, list[Slice]]:
+    by_vendor: dict[str, list[Slice]] = {}
+    for piece in grant.slices:
+        by_vendor.setdefault(config.kinds[piece.kind].vendor, []).append(piece)
+    return by_vendor
 
 
 def read_grants(pod: Pod) -> tuple[Grant, ...]:

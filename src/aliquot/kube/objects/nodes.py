@@ -4,13 +4,13 @@ import logging
 import math
 
 from aliquot.config.config import Config
-from aliquot.kube.hami.pods import registrations
+from aliquot.kube.hami.nodes import registrations
 from aliquot.model.device import CORDON_ANNOTATION, INVENTORY_ANNOTATION, Device, decode_inventory
 from aliquot.placement.fleet import Node
-from aliquot.podspec.annotations import comma_list
 from aliquot.podspec.pod import ApiObject, Metadata, Taint
 from aliquot.support.errors import InputError
 from aliquot.support.quantity import parse_quantity
+from aliquot.support.text import comma_list
 
 RUNTIME_CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
 

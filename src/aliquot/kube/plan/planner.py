@@ -41,7 +41,7 @@ class Planner:
         self.fleet, self._live = live or Fleet(config), bool(live)
         self._taints = {node.name: taints for node, _, taints in nodes}
         self._offered = 0
-        self.hand_offs = HandOffTable()  # Only real nodes have any.
+        self.hand_offs = HandOffTable(config)  # Only real nodes have any.
         self._reader = PodReader(config)
         self.placer = Placer(self.fleet, policy)
         self._labels = {node.name: {_HOSTNAME: node.name, **labels} for node, labels, _ in nodes}
@@ -70,12 +70,12 @@ class Planner:
         except InputError as refusal:
             yield from (Planned(name, "refused", reason=f"{source}: {refusal}") for name in names)
             return
-        warnings = (*reading.warnings, *self._unchecked(pod, reading.demand))
+        warnings = (*reading.warnings, *self._unchecked(pod, reading.job_request))
         account = account_of(pod)._replace(namespace=pod.metadata.namespace or "default")
-        closed = self._closed_to(pod, reading.demand)
+        closed = self._closed_to(pod, reading.job_request)
         last: Planned | None = None
         for index, name in enumerate(names):
-            if reading.demand is None:
+            if reading.job_request is None:
                 last = Planned(name, "skipped", warnings=warnings)
             elif last and last.status == "pending" and not per_node:
                 last = Planned(name, "pending", reason=last.reason, warnings=warnings)
@@ -85,7 +85,7 @@ class Planner:
                 if nodes and not usable:
                     last = Planned(name, "pending", reason=closed[nodes[0]], warnings=warnings)
                 else:
-                    last = self._place(name, reading.demand, account, usable, warnings)
+                    last = self._place(name, reading.job_request, account, usable, warnings)
             yield last
 
     def _closed_to(self, pod: Pod, demand: JobRequest | None) -> Mapping[str, str]:

@@ -10,11 +10,12 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from aliquot.config.config import GpuNames
-from aliquot.kube.objects.hand_off import AUTOMATIC_KIND, HandOff
-from aliquot.kube.objects.injection import CDI_DOMAINS
+from aliquot.kube.objects.hand_off import HandOff
+from aliquot.kube.objects.injection import cdi_domains
 from aliquot.kube.runtimes.host_files import HostFiles
 from aliquot.support.documents import convert, load_documents
 from aliquot.support.errors import InputError, located
+from aliquot.vendors.nvidia.runtime import AUTOMATIC_KIND
 
 RUNTIME = "nvidia-container-runtime"
 PACKAGED_CONFIG = f"/etc/{RUNTIME}/config.toml"
@@ -162,7 +163,7 @@ class Toolkit:
             detail = f"a pod or an image that sets {variable[:100]} chooses its own GPUs"
             return HandOff("warning", detail, f"Remove swarm-resource from {self._config}.")
         for prefix in self._settings.runtime.modes.cdi.annotation_prefixes:
-            if prefix.partition("/")[0] not in CDI_DOMAINS:
+            if prefix.partition("/")[0] not in cdi_domains():
                 detail = f"a pod with an annotation that starts with {prefix[:100]!r} may choose its own GPUs"
                 return HandOff("warning", detail, f"Remove that from annotation-prefixes in {self._config}.")
         return None

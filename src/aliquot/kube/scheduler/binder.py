@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
+from aliquot.config.config import Config
 from aliquot.kube.client.api import Api, ApiError, pod_path
 from aliquot.kube.client.lease import WRITE_TIMEOUT_S
 from aliquot.kube.objects import injection
@@ -12,7 +13,7 @@ from aliquot.kube.scheduler.activator import PodActivator
 from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.kube.scheduler.events import Events
 from aliquot.kube.scheduler.metrics import Metrics
-from aliquot.model.grant import CorePolicy, Grant, Slice
+from aliquot.model.grant import Grant, Slice
 from aliquot.podspec.pod import Metadata, Pod
 from aliquot.support.errors import AliquotError, InputError
 
@@ -24,14 +25,14 @@ class Binder:
         self,
         api: Api,
         bookings: SchedulingCycle,
-        core_policy: CorePolicy,
+        config: Config,
         metrics: Metrics,
         events: Events,
         waker: PodActivator,
         tasks: asyncio.TaskGroup,
         confirm: Callable[[], Awaitable[None]],
     ) -> None:
-        self._api, self._bookings, self._core_policy = api, bookings, core_policy
+        self._api, self._bookings, self._config = api, bookings, config
         self._metrics, self._events, self._waker, self._tasks, self._confirm = metrics, events, waker, tasks, confirm
         # Fewer than there are connections, or a burst of binds would spend its timeout in our own queue.
         self._binds = asyncio.Semaphore(32)
@@ -53,7 +54,7 @@ class Binder:
         except AliquotError as refusal:
             return refusal
         names = self._bookings.gpu_names(pod, node)
-        annotations = injection.grant_annotations(holding.grants, self._core_policy, names) if holding else {}
+        annotations = injection.grant_annotations(holding.grants, self._config, names) if holding else {}
         if error := await self._send_binding(pod.metadata, node, annotations):
             return error
         granted = "; ".join(map(_in_words, holding.grants)) if holding else ""

@@ -19,8 +19,9 @@ from aliquot.placement.fleet import Allocation, Fleet, Node
 from aliquot.placement.placer import Placer
 from aliquot.placement.policy import Policy
 from aliquot.placement.quota import QuotaLimit
+from aliquot.podspec.host_requests import host_requests
 from aliquot.podspec.pod import Pod, Taint
-from aliquot.podspec.pod_requests import PodReader, host_requests
+from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import InputError
 
 
@@ -40,7 +41,7 @@ class SchedulerCache:
     def __init__(self, reader: PodReader, policy: Policy) -> None:
         self.fleet = Fleet(reader.config)
         self.quotas = self.fleet.quotas
-        self.hand_offs = HandOffTable()
+        self.hand_offs = HandOffTable(reader.config)
         self.residents = Residents()
         self.placer = Placer(self.fleet, policy)
         self.waiting = UnschedulablePods(self.placer)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from aliquot.config.config import GpuNames
-from aliquot.kube.objects.injection import is_wired
+from aliquot.kube.objects.injection import is_injected
 from aliquot.kube.objects.quotas import account_of
 from aliquot.kube.scheduler.cache import AssumedPod, SchedulerCache
 from aliquot.kube.scheduler.preemption.nominations import read_claim
@@ -200,8 +200,8 @@ class SchedulingCycle(SchedulerCache):
         return self._booked[uid].binding if uid in self._booked else uid in self.residents
 
     def _demand(self, pod: Pod) -> JobRequest | None:
-        demand = self._reader.read(pod).demand
-        if demand and not is_wired(pod, demand):
+        demand = self._reader.read(pod).job_request
+        if demand and not is_injected(pod, demand, self._reader.config):
             raise InputError(
                 "the pod was created without Aliquot's webhook, or under another device configuration. Create it again."
             )

@@ -6,11 +6,12 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from aliquot.kube.scheduler.cycle import SchedulingCycle
-from aliquot.model.device import NVIDIA, Device
+from aliquot.model.device import Device
 from aliquot.model.hami_metrics import ZONE, HamiFamily, HamiNames, device_type
 from aliquot.model.usage import Usage
 from aliquot.placement.fleet import charge
 from aliquot.support.quantity import MIB
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 Figure = tuple[HamiFamily, tuple[object, ...], float]
 

@@ -59,5 +59,5 @@ class Replica:
             await asyncio.sleep(wait_s)
         confirm = partial(self._leadership.confirm, self._api, term)
         bookings = SchedulingCycle(self._reader, self._policy)
-        self._latest = Scheduler(self._api, bookings, self._reader.config.core_policy, self.metrics, confirm)
+        self._latest = Scheduler(self._api, bookings, self._reader.config, self.metrics, confirm)
         await self._latest.run()

@@ -27,5 +27,5 @@ class Sample:
     def teach(self, mix: Mix, reader: PodReader) -> None:
         for pod in sorted(self._pods, key=lambda pod: pod.metadata.creation_timestamp or ""):
             with suppress(InputError):
-                if demand := reader.read(pod).demand:
+                if demand := reader.read(pod).job_request:
                     mix.learn(pod.metadata.uid, demand)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
+from aliquot.config.config import Config
 from aliquot.kube.client.api import Api, ApiError
 from aliquot.kube.client.watch import LIVE_PODS, Watch
 from aliquot.kube.objects import injection
@@ -21,7 +22,6 @@ from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.kube.scheduler.events import Events
 from aliquot.kube.scheduler.metrics import Metrics
 from aliquot.kube.scheduler.preemption.evictor import Evictor
-from aliquot.model.grant import CorePolicy
 from aliquot.podspec.pod import Metadata, Pod
 
 _TICK_S = 0.05
@@ -35,7 +35,7 @@ class Scheduler:
         self,
         api: Api,
         bookings: SchedulingCycle,
-        core_policy: CorePolicy,
+        config: Config,
         metrics: Metrics,
         confirm: Callable[[], Awaitable[None]],
     ) -> None:
@@ -48,7 +48,7 @@ class Scheduler:
         self._events = Events(api)
         self._tasks = asyncio.TaskGroup()
         self._waker = PodActivator(api, self._tasks)
-        self.binder = Binder(api, bookings, core_policy, metrics, self._events, self._waker, self._tasks, confirm)
+        self.binder = Binder(api, bookings, config, metrics, self._events, self._waker, self._tasks, confirm)
 
     async def run(self) -> None:
         # By default the collector would walk the whole fleet again and again while it is listed, and find nothing.

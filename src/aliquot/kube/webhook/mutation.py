@@ -6,144 +6,180 @@ from typing import Any
 
 from aliquot.kube.objects import injection
 from aliquot.kube.webhook.admission import HAMI_SCHEDULER, admit, check_variables, runtime_class
-from aliquot.model.device import NVIDIA
 from aliquot.podspec.annotations import is_hami_record
 from aliquot.podspec.pod import Container, Pod
-from aliquot.podspec.pod_requests import PodReader, check_size
+from aliquot.podspec.pod_requests import PodReader, Reading, check_size
 from aliquot.support.documents import convert
 from aliquot.support.native import POD_LIMITER_DIR
 
 Json = dict[str, Any]
 
-_VOLUME_PREFIXES = ("aliquot-grant-", "aliquot-counters-")
-_PRIORITY = "CUDA_TASK_PRIORITY"
+_GRANT_VOLUME_PREFIX = "aliquot-grant-"
+_COUNTERS_VOLUME_PREFIX = "aliquot-counters-"
+_NO_DEVICE_VALUES = ("", "none", "void")
+_WHY_REMOVED = "Devices follow from resource limits."
 
 
 def mutate_pod(raw: Json, reader: PodReader) -> list[str]:
     """Edit a new pod in place, and return warnings for its author. Raises InputError to refuse it."""
     pod = convert(raw, Pod)
     reading = admit(pod, reader)
-    spec, warnings = raw["spec"], list(reading.warnings)
-    wanted = injection.wanted_variables(reading.demand) if reading.demand else {}
+    job_request = reading.job_request
+    spec = raw["spec"]
 
-    annotations = raw.get("metadata", {}).get("annotations") or {}
-    for key in list(annotations):
-        if injection.is_grant_key(key) or key == injection.CLAIM_ANNOTATION or (reading.demand and is_hami_record(key)):
-            del annotations[key]
-        elif injection.is_cdi_key(key):
-            del annotations[key]
-            warnings.append(f"the annotation {key} is removed. Devices follow from resource limits.")
-
-    volumes = []
-    for container in (*(spec.get("initContainers") or ()), *spec["containers"]):
-        name = container["name"]
-        warnings += _set_variables(container, wanted.get(name, []))
-        warnings += _remove_device_lists(container)
-        _set_resources(container, reading.resources[name], reader)
-        volumes += _set_mounts(container, name in wanted)
-    _replace(spec, "volumes", [v for v in spec.get("volumes") or () if not _is_our_volume(v)] + volumes)
+    warnings = list(reading.warnings)
+    warnings += _remove_annotations(raw, has_devices=job_request is not None)
+    warnings += _edit_containers(spec, reading, reader)
 
     if pod.spec.scheduler_name == HAMI_SCHEDULER:
         spec["schedulerName"] = "default-scheduler"
-    if reading.demand:
+    if job_request:
         spec["schedulerName"] = injection.SCHEDULER_NAME
-        if not pod.spec.runtime_class_name and (name := runtime_class(pod, reading.demand, reader.config)):
-            spec["runtimeClassName"] = name
+        configured_class = runtime_class(pod, job_request, reader.config)
+        if configured_class and not pod.spec.runtime_class_name:
+            spec["runtimeClassName"] = configured_class
     return warnings
 
 
 def mutate_ephemeral(raw: Json, old: Json) -> list[str]:
     """Give newly added debugging containers no device. The earlier ones are immutable."""
-    earlier = {container.get("name") for container in old.get("spec", {}).get("ephemeralContainers") or ()}
-    added = [c for c in raw.get("spec", {}).get("ephemeralContainers") or () if c.get("name") not in earlier]
+    earlier_names = {container.get("name") for container in _ephemeral_containers(old)}
+    added = [container for container in _ephemeral_containers(raw) if container.get("name") not in earlier_names]
     containers = convert(added, list[Container])
     check_size(containers)
     check_variables(containers)
     warnings = []
     for container in added:
-        warnings += _set_variables(container, [])
-        warnings += _remove_device_lists(container)
+        warnings += _set_runtime_variables(container, granted=[])
+        warnings += _remove_device_mounts(container)
     return warnings
 
 
-def _set_variables(container: Json, granted: list[str]) -> list[str]:
+def _ephemeral_containers(raw: Json) -> list[Json]:
+    return raw.get("spec", {}).get("ephemeralContainers") or []
+
+
+def _remove_annotations(raw: Json, *, has_devices: bool) -> list[str]:
+    """Remove what only a scheduler may write, as a copy of another pod has it, and requests to a runtime."""
+    annotations = raw.get("metadata", {}).get("annotations") or {}
+    warnings = []
+    for key in list(annotations):
+        is_ours = injection.is_grant_key(key) or key == injection.CLAIM_ANNOTATION
+        if is_ours or (has_devices and is_hami_record(key)):
+            del annotations[key]
+        elif injection.is_cdi_key(key):
+            del annotations[key]
+            warnings.append(f"the annotation {key} is removed. {_WHY_REMOVED}")
+    return warnings
+
+
+def _edit_containers(spec: Json, reading: Reading, reader: PodReader) -> list[str]:
+    wanted = injection.wanted_variables(reading.job_request, reader.config) if reading.job_request else {}
+    volumes = [volume for volume in spec.get("volumes") or () if not _is_our_volume(volume)]
+    warnings = []
+    for container in (*(spec.get("initContainers") or ()), *spec["containers"]):
+        name = container["name"]
+        warnings += _set_runtime_variables(container, granted=wanted.get(name, []))
+        warnings += _remove_device_mounts(container)
+        _set_resources(container, reading.resources[name], reader)
+        _set_request_variables(container, reading, reader)
+        volumes += _set_mounts(container, has_device=name in wanted)
+    _set_unless_empty(spec, "volumes", volumes)
+    return warnings
+
+
+def _set_runtime_variables(container: Json, granted: list[str]) -> list[str]:
+    """Have the granted variables filled from the pod's annotations, and the others ask for no device."""
+    known = injection.runtime_variables()
     ours: list[Json] = []
-    for name, prefix in injection.VARIABLE_PREFIXES.items():
-        if name in granted:
-            path = injection.field_path(prefix, container["name"])
-            ours.append({"name": name, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}})
-        elif name != injection.ASCEND_TEMPLATE:
-            ours.append({"name": name})  # Empty, which overrides the image's own value.
-    kept, warnings = [], []
-    for variable in container.get("env") or ():
-        # Huawei's runtime trims the names that it looks for.
-        if (name := variable["name"].strip()) in injection.SWARM_VARIABLES:
-            warnings.append(f'container "{container["name"]}": {name} is removed. Devices follow from resource limits.')
-        elif name not in injection.VARIABLE_PREFIXES:
-            kept.append(variable)
-        elif variable.get("value", "") not in ("", "none", "void"):
-            warnings.append(
-                f'container "{container["name"]}": {name} is replaced. Devices follow from resource limits.'
+    for variable in known.values():
+        if variable.name in granted:
+            ours.append(
+                {"name": variable.name, "valueFrom": {"fieldRef": _field_ref(variable.annotation_prefix, container)}}
             )
+        elif variable.may_be_empty:
+            ours.append({"name": variable.name})  # Empty, which overrides the image's own value.
+
+    forbidden = injection.forbidden_variables()
+    kept = []
+    warnings = []
+    for entry in container.get("env") or ():
+        name = entry["name"].strip()  # A runtime may trim the names that it looks for.
+        if name in forbidden:
+            warnings.append(f'container "{container["name"]}": {name} is removed. {_WHY_REMOVED}')
+        elif name not in known:
+            kept.append(entry)
+        elif entry.get("value", "") not in _NO_DEVICE_VALUES:
+            warnings.append(f'container "{container["name"]}": {name} is replaced. {_WHY_REMOVED}')
     # Ours go first, so that the user's variables can refer to them as $(NAME).
     container["env"] = ours + kept
     return warnings
 
 
-def _remove_device_lists(container: Json) -> list[str]:
-    """NVIDIA's runtime can be set to read a mount's path as a request for a GPU. It tidies the path first."""
-    mounts = container.get("volumeMounts") or []
-    kept = [mount for mount in mounts if injection.DEVICE_LIST_FOLDER not in mount.get("mountPath", "")]
-    if len(kept) == len(mounts):
-        return []
-    container["volumeMounts"] = kept
-    name, folder = container["name"], injection.DEVICE_LIST_FOLDER
-    return [f'container "{name}": mounts under {folder} are removed. Devices follow from resource limits.']
+def _remove_device_mounts(container: Json) -> list[str]:
+    """A runtime can be set to read a mount's path as a request for a device. It tidies the path first."""
+    warnings = []
+    for folder in injection.forbidden_folders():
+        mounts = container.get("volumeMounts") or []
+        kept = [mount for mount in mounts if folder not in mount.get("mountPath", "")]
+        if len(kept) < len(mounts):
+            container["volumeMounts"] = kept
+            warnings.append(f'container "{container["name"]}": mounts under {folder} are removed. {_WHY_REMOVED}')
+    return warnings
 
 
 def _set_resources(container: Json, rounded: dict[str, str], reader: PodReader) -> None:
     resources = container.get("resources") or {}
     for side in ("limits", "requests"):
-        others = {name: value for name, value in (resources.get(side) or {}).items() if not reader.names.is_ours(name)}
-        _replace(resources, side, others | rounded)
-    _replace(container, "resources", resources)
-    if priority := rounded.get(reader.config.kinds[NVIDIA].resources.priority or ""):
-        others_env = [variable for variable in container["env"] if variable["name"] != _PRIORITY]
-        container["env"] = [*others_env, {"name": _PRIORITY, "value": priority}]
+        written = resources.get(side) or {}
+        others = {name: value for name, value in written.items() if not reader.names.is_ours(name)}
+        _set_unless_empty(resources, side, others | rounded)
+    _set_unless_empty(container, "resources", resources)
 
 
-def _set_mounts(container: Json, has_device: bool) -> list[Json]:
-    """Returns the volumes that the container's mounts need."""
-    mounts = [
-        mount
-        for mount in container.get("volumeMounts") or ()
-        if not _is_our_volume(mount) and not (has_device and _hides_limiter(mount))
+def _set_request_variables(container: Json, reading: Reading, reader: PodReader) -> None:
+    """Add the variables that its vendors derive from its resources, in place of the user's own."""
+    if reading.job_request is None:
+        return
+    name = container["name"]
+    variables: dict[str, str] = {}
+    for each in reading.job_request.containers:
+        if each.container == name:
+            kind = reader.config.kinds[each.request.kind]
+            variables |= reader.config.vendor_of(kind.name).request_variables(kind, reading.resources[name])
+    kept = [entry for entry in container["env"] if entry["name"] not in variables]
+    container["env"] = kept + [{"name": key, "value": value} for key, value in variables.items()]
+
+
+def _set_mounts(container: Json, *, has_device: bool) -> list[Json]:
+    """Give a device container its grant and its counters. Return the volumes that those mounts need."""
+    mounts = [mount for mount in container.get("volumeMounts") or () if not _is_our_volume(mount)]
+    if not has_device:
+        _set_unless_empty(container, "volumeMounts", mounts)
+        return []
+
+    # A container's name may be as long as a volume's.
+    digest = hashlib.sha256(container["name"].encode()).hexdigest()[:12]
+    grant_volume = _GRANT_VOLUME_PREFIX + digest
+    counters_volume = _COUNTERS_VOLUME_PREFIX + digest
+    container["volumeMounts"] = [
+        *(mount for mount in mounts if not _hides_limiter(mount)),
+        {"name": grant_volume, "mountPath": str(injection.GRANT_PATH.parent), "readOnly": True},
+        {"name": counters_volume, "mountPath": str(injection.COUNTERS_DIR)},
     ]
-    volumes = []
-    if has_device:
-        digest = hashlib.sha256(container["name"].encode()).hexdigest()[:12]
-        grant, counters = (prefix + digest for prefix in _VOLUME_PREFIXES)
-        source = {"apiVersion": "v1", "fieldPath": injection.field_path(injection.GRANT_PREFIX, container["name"])}
-        mounts += [
-            {"name": grant, "mountPath": str(injection.GRANT_PATH.parent), "readOnly": True},
-            {"name": counters, "mountPath": str(injection.COUNTERS_DIR)},
-        ]
-        volumes = [
-            {
-                "name": grant,
-                "downwardAPI": {
-                    "defaultMode": 0o444,
-                    "items": [{"path": injection.GRANT_PATH.name, "fieldRef": source}],
-                },
-            },
-            {"name": counters, "emptyDir": {"medium": "Memory", "sizeLimit": "4Mi"}},
-        ]
-    _replace(container, "volumeMounts", mounts)
-    return volumes
+    grant_file = {"path": injection.GRANT_PATH.name, "fieldRef": _field_ref(injection.GRANT_PREFIX, container)}
+    return [
+        {"name": grant_volume, "downwardAPI": {"defaultMode": 0o444, "items": [grant_file]}},
+        {"name": counters_volume, "emptyDir": {"medium": "Memory", "sizeLimit": "4Mi"}},
+    ]
 
 
-def _is_our_volume(item: Json) -> bool:
-    return str(item.get("name", "")).startswith(_VOLUME_PREFIXES)
+def _field_ref(annotation_prefix: str, container: Json) -> Json:
+    return {"apiVersion": "v1", "fieldPath": injection.field_path(annotation_prefix, container["name"])}
+
+
+def _is_our_volume(volume_or_mount: Json) -> bool:
+    return str(volume_or_mount.get("name", "")).startswith((_GRANT_VOLUME_PREFIX, _COUNTERS_VOLUME_PREFIX))
 
 
 def _hides_limiter(mount: Json) -> bool:
@@ -151,7 +187,7 @@ def _hides_limiter(mount: Json) -> bool:
     return path == "/etc/ld.so.preload" or f"{path}/".startswith(f"{POD_LIMITER_DIR}/")
 
 
-def _replace(parent: Json, key: str, value: Any) -> None:
+def _set_unless_empty(parent: Json, key: str, value: Any) -> None:
     """Set a field, without adding an empty one."""
     if value or key in parent:
         parent[key] = value

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from aliquot.config.config import Config
-from aliquot.model.device import NVIDIA, Device
+from aliquot.model.device import Device
 from aliquot.model.request import ContainerRequest, JobRequest, Request
 from aliquot.model.use import Use
 from aliquot.monitor.advice.runs import Run, covered_s
@@ -17,6 +17,8 @@ from aliquot.monitor.advice.sizing import Advice, chip_of
 from aliquot.placement.fleet import Fleet, Node
 from aliquot.placement.placer import Placer
 from aliquot.placement.policy import POLICIES
+from aliquot.vendors.ascend.kinds import chips_in, offer_npu
+from aliquot.vendors.nvidia.kinds import NVIDIA, offer_gpu
 
 HOURS_A_MONTH = 730
 
@@ -76,9 +78,9 @@ def _first(run: Run) -> Use:
 def _device(model: str, uses: Sequence[Use], config: Config) -> Device | None:
     """None if nothing says how large it is."""
     if chip := chip_of(model, config):
-        return config.offer.npu("", model, 0, chip)
+        return offer_npu(config.offer, "", model, 0, chip)
     sizes = [use.device_mib for use in uses if use.device_mib]
-    return config.offer.gpu("", model, 0, min(sizes)) if sizes else None
+    return offer_gpu(config.offer, "", model, 0, min(sizes)) if sizes else None
 
 
 def _job(run: Run, advice: Advice | None, device: Device, config: Config) -> _Job:
@@ -86,7 +88,7 @@ def _job(run: Run, advice: Advice | None, device: Device, config: Config) -> _Jo
 
     def request(memory_mib: int | None, cores: int) -> Request:
         if device.kind != NVIDIA:
-            template = config.chips[device.kind].covering(memory_mib or device.memory_mib, cores)
+            template = chips_in(config.kinds)[device.kind].covering(memory_mib or device.memory_mib, cores)
             if template is None or count > 1:
                 return Request(device.kind, count)
             return Request(device.kind, 1, template.memory_mib, cores=cores, template=template.name)

@@ -12,6 +12,7 @@ from aliquot.model.use import Use, quantile
 from aliquot.monitor.advice.runs import Run, covered_s
 from aliquot.monitor.advice.spelling import Size, spell
 from aliquot.vendors.ascend.catalog import Chip
+from aliquot.vendors.ascend.kinds import chips_in
 
 Verdict = Literal["resize", "keep", "at-limit", "too-little-data"]
 
@@ -50,7 +51,7 @@ class Advice(Struct):
 
 
 def chip_of(model: str, config: Config) -> Chip | None:
-    named = [chip for chip in config.chips.values() if "Ascend" in model and chip.name in model]
+    named = [chip for chip in chips_in(config.kinds).values() if "Ascend" in model and chip.name in model]
     # The 910C's name is the start of every other 910's.
     return max(named, key=lambda chip: (not chip.name.startswith("Ascend"), len(chip.name)), default=None)
 

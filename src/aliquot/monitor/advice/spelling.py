@@ -3,10 +3,10 @@
 from msgspec import Struct
 
 from aliquot.config.config import Config
-from aliquot.model.device import NVIDIA
 from aliquot.monitor.advice.runs import Dialect
 from aliquot.podspec.pod_requests import spell_figure
 from aliquot.vendors.ascend.catalog import Chip
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 
 class Size(Struct, frozen=True):

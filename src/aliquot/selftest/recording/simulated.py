@@ -10,7 +10,6 @@ import tempfile
 from pathlib import Path
 
 from aliquot.host.machine import GPU_VARIABLE, NPU_VARIABLE
-from aliquot.model.device import NVIDIA
 from aliquot.selftest.names import PARTS
 from aliquot.selftest.processes import ALIQUOT, Child
 from aliquot.selftest.recording.file import Recording, parse_recording
@@ -20,6 +19,7 @@ from aliquot.selftest.session import Settings, run_selftest
 from aliquot.sim import Machine
 from aliquot.sim.models import MODELS, GpuModel
 from aliquot.support.errors import AliquotError, InputError
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 _MOST_DURATION_S = 60  # The simulator is steadier than hardware.
 _TIMEOUT_S = 600

@@ -6,15 +6,16 @@ from typing import Any
 
 from aliquot.config.config import Config
 from aliquot.kube.client.api import Api, ApiError
-from aliquot.kube.hami.pods import LEAVE_LABEL, registrations
+from aliquot.kube.hami.nodes import registrations
+from aliquot.kube.hami.pods import LEAVE_LABEL
 from aliquot.kube.inspect.doctor import some
 from aliquot.kube.inspect.doctor.hand_offs import check_reports, reported_hand_offs
 from aliquot.kube.inspect.live import COMPONENT_LABEL, NAME_LABEL, Snapshot, list_all, look
-from aliquot.kube.manifests import CDI_REFUSAL
+from aliquot.kube.manifests import cdi_refusal
 from aliquot.kube.objects.nodes import RUNTIME_CLASSES, NodeObject, RuntimeClass
 from aliquot.model.check import Check
-from aliquot.model.device import NVIDIA
 from aliquot.podspec.pod import Pod
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 OLDEST_KUBERNETES = (1, 30)
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1"
@@ -225,7 +226,7 @@ async def _check_policy(api: Api) -> Check:
         )
     policies = await list_all(api, f"{_ADMISSION}/validatingadmissionpolicies", dict[str, Any])
     refusals = {rule.get("message") for policy in policies for rule in policy["spec"].get("validations", ())}
-    if CDI_REFUSAL not in refusals:
+    if cdi_refusal() not in refusals:
         detail = "aliquot-grants is missing or from an older release, so users may take GPUs with CDI annotations"
         return Check("admission policy", "failed", detail, "Upgrade the chart.")
     return Check("admission policy", "ok", "in force")

@@ -12,7 +12,7 @@ from aliquot.kube.objects.hand_off import HandOff, read_hand_offs
 from aliquot.kube.runtimes.host_files import HostFiles
 from aliquot.kube.runtimes.inspection import Inspection
 from aliquot.model.check import Check
-from aliquot.model.device import NVIDIA
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 _NAME = "NVIDIA runtime"
 _NO_REPORT = HandOff(

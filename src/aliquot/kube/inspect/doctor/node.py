@@ -14,7 +14,7 @@ from aliquot.drivers.nvidia.nvml import Nvml
 from aliquot.kube.inspect.doctor.hand_offs import check_this_node
 from aliquot.kube.inspect.doctor.sharing import check_sharing
 from aliquot.model.check import Check
-from aliquot.model.device import NVIDIA
+from aliquot.vendors.nvidia.kinds import NVIDIA
 
 OLDEST_NVIDIA, OLDEST_ASCEND = "450", "24.1.rc1"
 _CONTAINER_MODE = 0
@@ -59,7 +59,7 @@ def check_node(config: Config, name: str, root: Path, engine: str | None) -> Ite
         uuids = [device.id for device in scan.devices if device.kind == NVIDIA]
         yield check_this_node(root, config.kinds[NVIDIA].runtime_class, uuids, config.gpu_names_on(name))
     if discovery.dcmi:
-        yield check_runtime("Ascend", root, any(kind.runtime_class for kind in config.kinds.values() if kind.chip))
+        yield check_runtime("Ascend", root, any(kind.runtime_class for kind in config.kinds_of("ascend").values()))
 
 
 def check_driver(vendor: str, version: str, oldest: str) -> Check:

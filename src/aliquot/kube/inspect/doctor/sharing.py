@@ -6,10 +6,11 @@ from aliquot.config.config import Config
 from aliquot.drivers.discovery import EXCLUSIVE, WHOLE_ONLY, Scan
 from aliquot.model.check import Check
 from aliquot.model.device import Device
+from aliquot.vendors.ascend.kinds import chips_in
 
 
 def check_sharing(scan: Scan, config: Config) -> Iterator[Check]:
-    sliceable_kinds = {word for word, chip in config.chips.items() if chip.templates}
+    sliceable_kinds = {word for word, chip in chips_in(config.kinds).items() if chip.templates}
     chips = [device for device in scan.devices if device.kind in sliceable_kinds]
     if chips:
         yield _check_vnpus(scan, chips)

@@ -1,0 +1,174 @@
+"""What Aliquot asks of a maker of accelerators. aliquot.drivers.base has the part that talks to its driver."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from aliquot.model.device import Device
+from aliquot.model.grant import Slice
+from aliquot.model.kind import Kind, Offer, Resources
+from aliquot.model.request import Mode, Request, Selector
+from aliquot.vendors.fit_rule import FitRule
+
+VendorsKind = TypeVar("VendorsKind", bound=Kind)
+
+
+class Written(NamedTuple):
+    """A figure in a container's resources, and the name that it was written under. Memory is in MiB."""
+
+    name: str
+    value: int
+
+
+class Rounded(NamedTuple):
+    request: Request
+    figures: dict[str, int]  # by role: what the pod should say, so that reading it again gives the same request
+
+
+class RuntimeVariable(NamedTuple):
+    """An environment variable that tells the vendor's container runtime what to give a container."""
+
+    name: str
+    annotation_prefix: str  # of the pod annotation that the scheduler writes its value to
+    may_be_empty: bool = True  # If so, containers that don't need it get it empty, which overrides their image's.
+
+
+class ContainerEdits(NamedTuple):
+    """What a container needs in order to reach its slices. The name is CDI's."""
+
+    env: dict[str, str]
+
+
+class PolicyRule(NamedTuple):
+    """A validation of the admission policy, in CEL. `variables.containers` has the pod's new containers."""
+
+    expression: str
+    message: str
+
+
+class DescribedDevice(NamedTuple):
+    """A device that only a file describes, as in `aliquot plan`."""
+
+    id: str
+    model: str
+    memory_mib: int | None
+    earlier: Sequence[Device]  # this vendor's devices that come before it on its node
+    in_virtual_machine: bool = False
+
+
+class Vendor(ABC, Generic[VendorsKind]):
+    """Only the abstract methods have to be written. Those that refuse something raise InputError."""
+
+    name: str  # as Kind.vendor has it
+    noun: str  # for one device in a table, such as GPU
+    title: str  # for one device in a sentence, such as NVIDIA GPU
+    modes: tuple[Mode, ...]  # that its slices can have
+    needs_limiter = False  # True if its slices are enforced by our preloaded library
+
+    # Resource names
+
+    # Matches the start of each lower-case resource name that means one of its devices, even one that we can't serve.
+    # The API server matches on it too, so it keeps to what RE2 and CEL strings allow.
+    resource_pattern: str
+
+    @abstractmethod
+    def kinds(self) -> list[VendorsKind]:
+        """Return its kinds of device, as they are with no configuration."""
+
+    def aliases(self) -> dict[str, str]:
+        """Return other words for its kinds, each with the kind's name."""
+        return {}
+
+    def resources_under(self, alias: str) -> Resources | None:
+        """Return the resource names that go with an alias."""
+        return None
+
+    def respell(self, resource: str, beside: Collection[str]) -> str:
+        """Correct well-known slips in a lower-case resource name. `beside` has the container's other ones."""
+        return resource
+
+    def why_unserved(self, resource: str) -> str | None:
+        """Explain a lower-case resource name that asks for something that Aliquot lacks."""
+        return None
+
+    # Rounding
+
+    @abstractmethod
+    def round(self, kind: VendorsKind, written: Mapping[str, Written], warnings: list[str]) -> Rounded:
+        """Turn a container's figures, by their role in Resources, into the request that will be served."""
+
+    def check_placeable(self, kind: VendorsKind, request: Request) -> None:
+        """Refuse a request that no node could be given. A pod that already runs isn't asked this."""
+
+    # Annotations
+
+    annotation_keys: tuple[str, ...] = ()  # of pods, that it reads
+
+    def reads_annotation(self, key: str) -> bool:
+        return key in self.annotation_keys
+
+    def selectors(self, annotations: Mapping[str, str], kinds: Mapping[str, VendorsKind]) -> dict[str, Selector]:
+        """Return which devices a pod allows, by the kind's name. `kinds` has its kinds by name and by alias."""
+        return {}
+
+    # Fit
+
+    @abstractmethod
+    def fit_rule(self, kind: VendorsKind) -> FitRule:
+        """Return the rule for slices of this kind, in all of its modes."""
+
+    # Devices with no driver to ask
+
+    takes_any_model = False  # True if a described device is its own unless another vendor knows the model
+
+    @abstractmethod
+    def knows_model(self, model: str, kinds: Mapping[str, VendorsKind]) -> bool:
+        """Return whether a model's name is meant as one of its own."""
+
+    @abstractmethod
+    def described(
+        self, device: DescribedDevice, kinds: Mapping[str, VendorsKind], offer: Offer, always_slice: bool
+    ) -> Device:
+        """Return the device as its node would offer it."""
+
+    def is_hidden(self, device: Device, offer: Offer) -> bool:
+        return device.id in offer.hidden_ids
+
+    # Containers
+
+    variables: tuple[RuntimeVariable, ...]  # The first names the devices.
+    no_device_value = ""  # for that first variable, in the device plugin's answer to the kubelet
+    reports_hand_offs = False  # True if each node's agent reports whether its container runtime gives these devices
+
+    # Other ways of asking its container runtime for devices, which users may not take.
+    forbidden_variables: tuple[str, ...] = ()
+    forbidden_folders: tuple[str, ...] = ()  # parts of a mount's path
+    cdi_domains: tuple[str, ...] = ()  # of annotations, beside CDI's own
+
+    def variable_names(self, request: Request) -> tuple[str, ...]:
+        """Return the variables that the grant for this request will fill."""
+        return tuple(variable.name for variable in self.variables)
+
+    @abstractmethod
+    def edits(self, slices: Sequence[Slice], *, by_cdi_name: bool) -> ContainerEdits:
+        """Return what gives a container these slices. `by_cdi_name` is how the node's runtime names devices."""
+
+    def request_variables(self, kind: VendorsKind, resources: Mapping[str, str]) -> dict[str, str]:
+        """Return the variables that follow from a container's rounded resources alone."""
+        return {}
+
+    def check_variable(self, name: str, value: str | None) -> None:
+        """Refuse a user's variable with which the runtime hands out more than a grant. None is a valueFrom."""
+
+    def variable_warning(self, name: str) -> str | None:
+        """Return a remark on a user's variable in a pod that has devices."""
+        return None
+
+    def policy_rules(self) -> list[PolicyRule]:
+        """Return what holds pods to `check_variable` while the webhook is down."""
+        return []
+
+
+def for_every_variable(condition: str) -> str:
+    """In CEL, whether the condition holds for each variable `e` of each container `c`."""
+    return f"variables.containers.all(c, c.?env.orValue([]).all(e, {condition}))"

@@ -1,0 +1,93 @@
+"""NVIDIA, behind the vendor seam."""
+
+from collections.abc import Mapping, Sequence
+
+from aliquot.model.device import Device
+from aliquot.model.grant import Slice
+from aliquot.model.kind import Offer
+from aliquot.model.request import Selector
+from aliquot.support.errors import InputError
+from aliquot.vendors.base import ContainerEdits, DescribedDevice, PolicyRule, Rounded, RuntimeVariable, Vendor, Written
+from aliquot.vendors.fit_rule import FitRule
+from aliquot.vendors.nvidia import runtime
+from aliquot.vendors.nvidia.annotations import KEYS, gpu_selector
+from aliquot.vendors.nvidia.fractions import FractionRule
+from aliquot.vendors.nvidia.kinds import NVIDIA, GpuKind, is_gpu_hidden, offer_gpu
+from aliquot.vendors.nvidia.rounding import round_gpu
+
+
+class Nvidia(Vendor[GpuKind]):
+    name = NVIDIA
+    noun = "GPU"
+    title = "NVIDIA GPU"
+    modes = ("fraction",)
+    needs_limiter = True
+    resource_pattern = "nvidia[.]com/(gpu|vgpu|mig|mps)"  # which leaves out its network cards
+    annotation_keys = KEYS
+    takes_any_model = True  # People write A100 or Tesla T4.
+    variables = (RuntimeVariable(runtime.NVIDIA_DEVICES, annotation_prefix="gpus.grant.aliquot.io/"),)
+    reports_hand_offs = True
+    forbidden_variables = runtime.SWARM_VARIABLES
+    forbidden_folders = (runtime.DEVICE_LIST_FOLDER,)
+    cdi_domains = (runtime.CDI_DOMAIN,)
+
+    def kinds(self) -> list[GpuKind]:
+        return [GpuKind()]
+
+    def why_unserved(self, resource: str) -> str | None:
+        if resource.startswith("nvidia.com/mig"):
+            return "MIG is not supported. Ask for a GPU with a memory limit instead."
+        if resource.startswith("nvidia.com/mps") or resource.endswith(".shared"):
+            return "MPS and replicas are not supported. Ask for a GPU with a memory limit instead."
+        return None
+
+    def round(self, kind: GpuKind, written: Mapping[str, Written], warnings: list[str]) -> Rounded:
+        return round_gpu(kind, written, warnings)
+
+    def selectors(self, annotations: Mapping[str, str], kinds: Mapping[str, GpuKind]) -> dict[str, Selector]:
+        return {NVIDIA: gpu_selector(annotations)}
+
+    def fit_rule(self, kind: GpuKind) -> FitRule:
+        return FractionRule()
+
+    def knows_model(self, model: str, kinds: Mapping[str, GpuKind]) -> bool:
+        return model.lower().startswith("nvidia")
+
+    def described(
+        self, device: DescribedDevice, kinds: Mapping[str, GpuKind], offer: Offer, always_slice: bool
+    ) -> Device:
+        if device.memory_mib is None:
+            raise InputError("a GPU needs its size. Add memory, in MiB, such as memory: 24576.")
+        return offer_gpu(offer, device.id, device.model, len(device.earlier), device.memory_mib)
+
+    def is_hidden(self, device: Device, offer: Offer) -> bool:
+        return is_gpu_hidden(offer, device)
+
+    def edits(self, slices: Sequence[Slice], *, by_cdi_name: bool) -> ContainerEdits:
+        prefix = f"{runtime.AUTOMATIC_KIND}=" if by_cdi_name else ""
+        names = [prefix + piece.id for piece in slices]
+        return ContainerEdits(env={runtime.NVIDIA_DEVICES: ",".join(names)})
+
+    def request_variables(self, kind: GpuKind, resources: Mapping[str, str]) -> dict[str, str]:
+        priority = resources.get(kind.resources.priority or "")
+        return {"CUDA_TASK_PRIORITY": priority} if priority else {}
+
+    def variable_warning(self, name: str) -> str | None:
+        if name == "CUDA_DISABLE_CONTROL":
+            return f"{name} has no effect. Ask for a whole GPU to run without limits."
+        return None
+
+    def policy_rules(self) -> list[PolicyRule]:
+        # The toolkit takes CUDA_VERSION for the mark of an old CUDA image, which gets every GPU.
+        devices = runtime.NVIDIA_DEVICES
+        return [
+            PolicyRule(
+                f"variables.containers.all(c, !{_sets('CUDA_VERSION')} || {_sets(devices)})",
+                f"CUDA_VERSION asks for every GPU unless {devices} is set. Set that to void",
+            )
+        ]
+
+
+def _sets(variable: str) -> str:
+    """In CEL, whether the container `c` has the variable."""
+    return f"c.?env.orValue([]).exists(e, e.name == '{variable}')"
