@@ -21,7 +21,7 @@ MALFORMED = {
     "truncated": stored(DEVICE)[:-3],
     "wrong type": '{"version": 1, "devices": 7}',
     "deep": '{"x":' * 40_000,
-    "newer": stored(DEVICE, version=2),
+    "newer": stored(DEVICE, version=3),
     "long version": '{"devices": [], "core_policy": "hard", "version": ' + "9" * 9000 + "}",
     "lone surrogate": stored(DEVICE | {"id": "\ud800"}),
     "comma in an id": stored(DEVICE | {"id": "bad/0,all"}),
