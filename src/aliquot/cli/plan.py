@@ -88,7 +88,9 @@ def _live(kubeconfig: Path | None, config: tuple[Path, ...], policy: str | None)
 
     async def ask(api: Api, installed: Installed) -> tuple[Planner, list[Planned]]:
         nodes, pods, fleet = await look(api, installed.config)
-        described = [DescribedNode(fleet.state(n.metadata.name).node, n.metadata.labels, n.hard_taints()) for n in nodes]
+        described = [
+            DescribedNode(fleet.state(n.metadata.name).node, n.metadata.labels, n.hard_taints()) for n in nodes
+        ]
         running = [Planned(pod.metadata.name, "placed", fleet.holdings.get(pod.metadata.uid)) for pod in pods]
         planner = Planner(described, installed.config, policy_named(policy or installed.policy), fleet)
         planner.learn_from(pods)

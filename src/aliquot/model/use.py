@@ -44,30 +44,40 @@ class JobUse(Struct, frozen=True):
 class Tally:
     """Samples of one device, in a space that doesn't grow with their number."""
 
-    __slots__ = ("_compute", "_memory", "_sizes", "_work", "peak_memory_mib")
+    __slots__ = ("_compute", "_first_in_bucket", "_memory", "_work", "peak_memory_mib")
 
     def __init__(self) -> None:
-        self._memory: Counter[int] = Counter()
-        self._compute: Counter[int] = Counter()
-        self._sizes: dict[int, int] = {}
+        self._memory: Counter[int] = Counter()  # seconds, by MiB
+        self._compute: Counter[int] = Counter()  # seconds, by percent
+        self._first_in_bucket: dict[int, int] = {}
         self._work = 0.0
         self.peak_memory_mib: int | None = None
 
     def add_memory(self, mib: float, seconds: int) -> None:
         whole = math.ceil(mib)
         self.peak_memory_mib = max(self.peak_memory_mib or 0, whole)
-        dropped = max(0, whole.bit_length() - 8)  # Sizes within 1% count as the first of them.
-        self._memory[self._sizes.setdefault(whole >> dropped << dropped, whole)] += seconds
+        # Sizes that agree in their first eight bits, and so within 1%, count as the first of them that was seen.
+        dropped_bits = max(0, whole.bit_length() - 8)
+        bucket = whole >> dropped_bits << dropped_bits
+        counted_as = self._first_in_bucket.setdefault(bucket, whole)
+        self._memory[counted_as] += seconds
 
     def add_compute(self, mean: float, most: float, seconds: int) -> None:
         self._work += min(mean, 100) * seconds
-        self._compute[0 if most < IDLE_PERCENT else min(100, math.ceil(most - 1e-6))] += seconds
+        percent = 0
+        if most >= IDLE_PERCENT:
+            percent = min(100, math.ceil(most - 1e-6))  # so that 30.0000001 is not 31
+        self._compute[percent] += seconds
 
     def summary(self, seconds: float, model: str, device_mib: int | None, memory_mib: int | None, cores: int) -> Use:
         known_s = self._compute.total()
         busy = Counter({percent: time for percent, time in self._compute.items() if percent})
         return Use(
-            *(seconds, model, device_mib, memory_mib, cores),
+            seconds=seconds,
+            model=model,
+            device_mib=device_mib,
+            memory_mib=memory_mib,
+            cores=cores,
             memory_known_s=min(seconds, self._memory.total()),
             peak_memory_mib=self.peak_memory_mib,
             typical_memory_mib=quantile(self._memory, 0.5),

@@ -54,8 +54,11 @@ def hami_grants(pod: Pod, reader: PodReader) -> tuple[Grant, ...]:
     slices: dict[str, list[Slice]] = {}
     for asker, pieces in _read(pod, reader):
         slices.setdefault(asker.container, []).extend(pieces)
-    order = pod.spec.in_start_order()
-    return tuple(Grant(c.name, role, tuple(slices[c.name])) for c, role in order if c.name in slices)
+    grants = []
+    for container, role in pod.spec.in_start_order():
+        if container.name in slices:
+            grants.append(Grant(container.name, role, tuple(slices[container.name])))
+    return tuple(grants)
 
 
 def check_on_node(pod: Pod, reader: PodReader, devices: Iterable[Device]) -> None:
@@ -63,7 +66,8 @@ def check_on_node(pod: Pod, reader: PodReader, devices: Iterable[Device]) -> Non
     known = {(device.kind, device.id): device for device in devices}
     for asker, pieces in _read(pod, reader):
         for piece in pieces:
-            if (device := known.get((piece.kind, piece.id))) is None:
+            device = known.get((piece.kind, piece.id))
+            if device is None:
                 raise InputError(f"it names {piece.id}, which is not on offer here")
             asked_mib = asker.request.memory_on(device)
             if piece.kind == NVIDIA and abs(piece.memory_mib - asked_mib) > 1 + asked_mib * _SIZE_TOLERANCE:
@@ -110,7 +114,10 @@ def _record_key(word: str) -> str:
 
 def _word(annotations: Mapping[str, str], kind: str, config: Config) -> str:
     """What HAMi called this kind when it placed the pod."""
-    words = ["vgpu"] if kind == NVIDIA else [word for word, own in config.kinds_of(ASCEND).items() if own.name == kind]
+    if kind == NVIDIA:
+        words = ["vgpu"]
+    else:
+        words = [word for word, own in config.kinds_of(ASCEND).items() if own.name == kind]
     used = [word for word in words if _record_key(word) in annotations]
     if len(used) != 1:
         raise InputError(f"it has no grant, and {len(used) or 'no'} records from HAMi of its {kind} devices")
@@ -190,5 +197,7 @@ def _check_templates(text: str, slices: list[Slice]) -> None:
         vnpus = msgspec.json.decode(text, type=list[_Vnpu])
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"its list of vNPUs is malformed: {error}") from None
-    if {(vnpu.id, vnpu.temp or None) for vnpu in vnpus if vnpu.id} != {(s.id, s.template) for s in slices}:
+    listed = {(vnpu.id, vnpu.temp or None) for vnpu in vnpus if vnpu.id}
+    expected = {(piece.id, piece.template) for piece in slices}
+    if listed != expected:
         raise InputError("its list of vNPUs is not what its limits ask for")

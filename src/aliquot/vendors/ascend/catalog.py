@@ -85,12 +85,16 @@ class Chip(Struct, frozen=True):
 
     def covering(self, memory_mib: int, cores: int) -> Template | None:
         """The smallest template with this much memory and this percentage of the AI cores."""
-        return next((t for t in self.templates if t.memory_mib >= memory_mib and self.percent(t) >= cores), None)
+        for template in self.templates:
+            if template.memory_mib >= memory_mib and self.percent(template) >= cores:
+                return template
+        return None
 
 
 # Huawei's driver refuses these on every board, though HAMi's configuration lists them.
 REFUSED_TEMPLATES = frozenset({"vir03_1c_8g"})
 
+# Each is a name, MiB, AI cores and AI CPUs.
 _FIRST_910 = (
     Template("vir02", 2048, 2, 1),
     Template("vir04", 4096, 4, 1),
@@ -116,53 +120,107 @@ _OTHER_310P = (
     Template("vir04_4c_dvpp", 12288, 4, 4),
 )
 _910C_VARIANTS = (
-    Variant("9362", 65536, 20, _64G),
-    Variant("9363", 32768, 20, ()),  # Huawei lists no templates for it.
-    Variant("9372", 65536, 20, _64G),
-    Variant("9381", 65536, 24, _24_CORES),
-    Variant("9382", 65536, 24, _24_CORES),
-    Variant("9391", 65536, 24, _24_CORES),
-    Variant("9392", 65536, 24, _24_CORES),
+    Variant("9362", memory_mib=65536, ai_cores=20, templates=_64G),
+    Variant("9363", memory_mib=32768, ai_cores=20, templates=()),  # Huawei lists no templates for it.
+    Variant("9372", memory_mib=65536, ai_cores=20, templates=_64G),
+    Variant("9381", memory_mib=65536, ai_cores=24, templates=_24_CORES),
+    Variant("9382", memory_mib=65536, ai_cores=24, templates=_24_CORES),
+    Variant("9391", memory_mib=65536, ai_cores=24, templates=_24_CORES),
+    Variant("9392", memory_mib=65536, ai_cores=24, templates=_24_CORES),
 )
 
 
 def _first_910(name: str, word: str, ai_cores: int) -> Chip:
     return Chip(
-        name, word, 32768, 32768, ai_cores, None, _FIRST_910, network_size=4, strict_rings=True, has_half_size=True
+        name,
+        word,
+        allocatable_mib=32768,
+        capacity_mib=32768,
+        ai_cores=ai_cores,
+        ai_cpus=None,
+        templates=_FIRST_910,
+        network_size=4,
+        strict_rings=True,
+        has_half_size=True,
     )
 
 
 def _910b(name: str, memory_mib: int, ai_cores: int, ai_cpus: int, templates: tuple[Template, ...]) -> Chip:
     word = f"Ascend{name}"
-    return Chip(name, word, memory_mib, memory_mib, ai_cores, ai_cpus, templates, network_size=8, strict_rings=True)
+    return Chip(
+        name,
+        word,
+        allocatable_mib=memory_mib,
+        capacity_mib=memory_mib,
+        ai_cores=ai_cores,
+        ai_cpus=ai_cpus,
+        templates=templates,
+        network_size=8,
+        strict_rings=True,
+    )
 
 
 def _310p(name: str, word: str, ai_cores: int, ai_cpus: int) -> Chip:
-    return Chip(name, word, 21527, 24576, ai_cores, ai_cpus, _310P, grouped=True, other_templates=_OTHER_310P)
+    return Chip(
+        name,
+        word,
+        allocatable_mib=21527,
+        capacity_mib=24576,
+        ai_cores=ai_cores,
+        ai_cpus=ai_cpus,
+        templates=_310P,
+        grouped=True,
+        other_templates=_OTHER_310P,
+    )
+
+
+def _950(name: str, largest_mib: int) -> Chip:
+    return Chip(
+        name,
+        name,
+        allocatable_mib=largest_mib,
+        capacity_mib=largest_mib,
+        ai_cores=36,
+        ai_cpus=None,
+        templates=(),
+        sizes_vary=True,
+    )
 
 
 _HAMIS_CHIPS = (
-    replace(_first_910("910A", "Ascend910A", 32), former_templates=_FORMER_910A),
-    replace(_910b("910B2", 65536, 24, 6, _24_CORES), former_templates=_FORMER_910B2),
-    _910b("910B3", 65536, 20, 7, _64G),
-    _910b("910B4-1", 65536, 20, 7, _64G),
-    replace(_910b("910B4", 32768, 20, 7, _32G), other_templates=_OTHER_32G),
-    _310p("310P3", "Ascend310P", 8, 7),
-    Chip("Ascend910", "Ascend910C", 65536, 65536, 20, 7, _64G, paired=True, variants=_910C_VARIANTS),
+    replace(_first_910("910A", "Ascend910A", ai_cores=32), former_templates=_FORMER_910A),
+    replace(
+        _910b("910B2", memory_mib=65536, ai_cores=24, ai_cpus=6, templates=_24_CORES), former_templates=_FORMER_910B2
+    ),
+    _910b("910B3", memory_mib=65536, ai_cores=20, ai_cpus=7, templates=_64G),
+    _910b("910B4-1", memory_mib=65536, ai_cores=20, ai_cpus=7, templates=_64G),
+    replace(_910b("910B4", memory_mib=32768, ai_cores=20, ai_cpus=7, templates=_32G), other_templates=_OTHER_32G),
+    _310p("310P3", "Ascend310P", ai_cores=8, ai_cpus=7),
+    Chip(
+        "Ascend910",
+        "Ascend910C",
+        allocatable_mib=65536,
+        capacity_mib=65536,
+        ai_cores=20,
+        ai_cpus=7,
+        templates=_64G,
+        paired=True,
+        variants=_910C_VARIANTS,
+    ),
 )
 # HAMi has no word for these, so a configuration may use ours for something else.
 EXTRA_CHIPS = (
-    _first_910("910ProA", "Ascend910ProA", 32),
-    _first_910("910PremiumA", "Ascend910PremiumA", 32),
-    _first_910("910ProB", "Ascend910ProB", 30),
-    _first_910("910B", "Ascend910B-gen1", 30),  # Ascend910B has long meant the 910B3.
-    _910b("910B1", 65536, 24, 6, _24_CORES),
-    _910b("910B2C", 65536, 24, 6, _24_CORES),
-    _310p("310P1", "Ascend310P1", 10, 8),
-    _310p("310P5", "Ascend310P5", 8, 8),
-    _310p("310P7", "Ascend310P7", 8, 8),
-    Chip("Ascend950PR", "Ascend950PR", 131072, 131072, 36, None, (), sizes_vary=True),
-    Chip("Ascend950DT", "Ascend950DT", 147456, 147456, 36, None, (), sizes_vary=True),
+    _first_910("910ProA", "Ascend910ProA", ai_cores=32),
+    _first_910("910PremiumA", "Ascend910PremiumA", ai_cores=32),
+    _first_910("910ProB", "Ascend910ProB", ai_cores=30),
+    _first_910("910B", "Ascend910B-gen1", ai_cores=30),  # Ascend910B has long meant the 910B3.
+    _910b("910B1", memory_mib=65536, ai_cores=24, ai_cpus=6, templates=_24_CORES),
+    _910b("910B2C", memory_mib=65536, ai_cores=24, ai_cpus=6, templates=_24_CORES),
+    _310p("310P1", "Ascend310P1", ai_cores=10, ai_cpus=8),
+    _310p("310P5", "Ascend310P5", ai_cores=8, ai_cpus=8),
+    _310p("310P7", "Ascend310P7", ai_cores=8, ai_cpus=8),
+    _950("Ascend950PR", largest_mib=131072),
+    _950("Ascend950DT", largest_mib=147456),
 )
 CHIPS = (*_HAMIS_CHIPS, *EXTRA_CHIPS)
 
