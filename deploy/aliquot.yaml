@@ -1125,11 +1125,6 @@ spec:
       + variables.prefixes[e.name.trim()] + c.name + "']"))
     message: NVIDIA_VISIBLE_DEVICES, ASCEND_VISIBLE_DEVICES, ASCEND_VNPU_SPECS follow
       from resource limits, and may not be set
-  - expression: variables.containers.all(c, c.?env.orValue([]).all(e, e.name.trim()
-      != 'MOUNT_BY_RUNTIME_FOR_DP' && (e.name.trim() != 'ASCEND_RUNTIME_OPTIONS' ||
-      (!has(e.valueFrom) && e.?value.orValue('').trim() == 'NODRV'))))
-    message: MOUNT_BY_RUNTIME_FOR_DP may not be set, and ASCEND_RUNTIME_OPTIONS may
-      only be NODRV
   - expression: variables.containers.all(c, c.?envFrom.orValue([]).all(source, !source.?prefix.orValue('').contains('
       ')))
     message: an envFrom prefix may not hold a space
@@ -1143,6 +1138,11 @@ spec:
       'CUDA_VERSION') || c.?env.orValue([]).exists(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))
     message: CUDA_VERSION asks for every GPU unless NVIDIA_VISIBLE_DEVICES is set.
       Set that to void
+  - expression: variables.containers.all(c, c.?env.orValue([]).all(e, e.name.trim()
+      != 'MOUNT_BY_RUNTIME_FOR_DP' && (e.name.trim() != 'ASCEND_RUNTIME_OPTIONS' ||
+      (!has(e.valueFrom) && e.?value.orValue('').trim() == 'NODRV'))))
+    message: MOUNT_BY_RUNTIME_FOR_DP may not be set, and ASCEND_RUNTIME_OPTIONS may
+      only be NODRV
   variables:
   - expression: '{''NVIDIA_VISIBLE_DEVICES'': ''gpus.grant.aliquot.io/'', ''ASCEND_VISIBLE_DEVICES'':
       ''npus.grant.aliquot.io/'', ''ASCEND_VNPU_SPECS'': ''template.grant.aliquot.io/''}'

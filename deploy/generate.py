@@ -7,6 +7,7 @@ import yaml
 
 from aliquot.config.config import Config
 from aliquot.kube import manifests
+from aliquot.kube.webhook.policies import policies
 from aliquot.podspec.resource_names import ResourceNames
 
 DEPLOY = Path(__file__).parent
@@ -20,7 +21,7 @@ def chart_files() -> dict[Path, str]:
     hooks = manifests.webhooks(Config(), "NAMESPACE", "", b"")["webhooks"]
     documents = {
         "rules": {role["metadata"]["name"]: role["rules"] for role in roles},
-        "policies": manifests.policies("NAMESPACE"),
+        "policies": policies("NAMESPACE"),
         "webhooks": [{key: value for key, value in hook.items() if key != "clientConfig"} for hook in hooks],
     }
     pattern = ResourceNames(Config()).pattern

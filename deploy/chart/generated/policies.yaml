@@ -91,8 +91,6 @@
     validations:
     - expression: variables.containers.all(c, c.?env.orValue([]).all(e, !(e.name.trim() in variables.prefixes) || (!has(e.valueFrom) && e.?value.orValue('') in ['', 'none', 'void']) || e.?valueFrom.?fieldRef.?fieldPath.orValue('') == "metadata.annotations['" + variables.prefixes[e.name.trim()] + c.name + "']"))
       message: NVIDIA_VISIBLE_DEVICES, ASCEND_VISIBLE_DEVICES, ASCEND_VNPU_SPECS follow from resource limits, and may not be set
-    - expression: variables.containers.all(c, c.?env.orValue([]).all(e, e.name.trim() != 'MOUNT_BY_RUNTIME_FOR_DP' && (e.name.trim() != 'ASCEND_RUNTIME_OPTIONS' || (!has(e.valueFrom) && e.?value.orValue('').trim() == 'NODRV'))))
-      message: MOUNT_BY_RUNTIME_FOR_DP may not be set, and ASCEND_RUNTIME_OPTIONS may only be NODRV
     - expression: variables.containers.all(c, c.?envFrom.orValue([]).all(source, !source.?prefix.orValue('').contains(' ')))
       message: an envFrom prefix may not hold a space
     - expression: variables.containers.all(c, c.?env.orValue([]).all(e, !(e.name in ['DOCKER_RESOURCE_GPU', 'DOCKER_RESOURCE_NVIDIA-GPU'])))
@@ -101,6 +99,8 @@
       message: nothing may be mounted under nvidia-container-devices
     - expression: variables.containers.all(c, !c.?env.orValue([]).exists(e, e.name == 'CUDA_VERSION') || c.?env.orValue([]).exists(e, e.name == 'NVIDIA_VISIBLE_DEVICES'))
       message: CUDA_VERSION asks for every GPU unless NVIDIA_VISIBLE_DEVICES is set. Set that to void
+    - expression: variables.containers.all(c, c.?env.orValue([]).all(e, e.name.trim() != 'MOUNT_BY_RUNTIME_FOR_DP' && (e.name.trim() != 'ASCEND_RUNTIME_OPTIONS' || (!has(e.valueFrom) && e.?value.orValue('').trim() == 'NODRV'))))
+      message: MOUNT_BY_RUNTIME_FOR_DP may not be set, and ASCEND_RUNTIME_OPTIONS may only be NODRV
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingAdmissionPolicyBinding
   metadata:

@@ -42,6 +42,7 @@ def command(
     from aliquot.kube import manifests
     from aliquot.kube.client.lease import LeaseName
     from aliquot.kube.objects.injection import WEBHOOK_PATH
+    from aliquot.kube.webhook.policies import policies
 
     settings = load_config(config)
     if part == "kube-scheduler":
@@ -63,5 +64,5 @@ def command(
             raise InputError(f"{ca_cert}: no certificate found. Give one in PEM.")
         url = webhook_url.rstrip("/").removesuffix(WEBHOOK_PATH) + WEBHOOK_PATH
         hooks = manifests.webhooks(settings, namespace, url, b"\n".join(certificates))
-        objects = [*manifests.access(namespace), *manifests.policies(namespace), hooks]
+        objects = [*manifests.access(namespace), *policies(namespace), hooks]
     yaml.safe_dump_all(objects, sys.stdout, sort_keys=False, width=120)

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from aliquot.kube import manifests
 from aliquot.kube.inspect.doctor.cluster import (
     _check_policy,
     _check_runtime_classes,
@@ -18,6 +17,7 @@ from aliquot.kube.inspect.doctor.cluster import (
 from aliquot.kube.inspect.doctor.node import OLDEST_ASCEND, OLDEST_NVIDIA, check_driver, check_runtime
 from aliquot.kube.inspect.live import Snapshot
 from aliquot.kube.objects.nodes import NodeObject
+from aliquot.kube.webhook.policies import policies
 from aliquot.podspec.pod import Pod
 from aliquot.support.documents import convert
 from tests.exporter import free_port
@@ -124,7 +124,7 @@ def listing(objects):
 
 
 def test_a_policy_that_lets_cdi_annotations_through_is_not_in_force():
-    objects = manifests.policies("ours")
+    objects = policies("ours")
     assert asyncio.run(_check_policy(listing(objects))).status == "ok"
     rules = objects[0]["spec"]["validations"]
     rules[:] = [rule for rule in rules if "cdi.k8s.io" not in rule["expression"]]

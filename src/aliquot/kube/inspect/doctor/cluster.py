@@ -11,8 +11,8 @@ from aliquot.kube.hami.pods import LEAVE_LABEL
 from aliquot.kube.inspect.doctor import some
 from aliquot.kube.inspect.doctor.hand_offs import check_reports, reported_hand_offs
 from aliquot.kube.inspect.live import COMPONENT_LABEL, NAME_LABEL, Snapshot, list_all, look
-from aliquot.kube.manifests import cdi_refusal
 from aliquot.kube.objects.nodes import RUNTIME_CLASSES, NodeObject, RuntimeClass
+from aliquot.kube.webhook.policies import cdi_refusal
 from aliquot.model.check import Check
 from aliquot.podspec.pod import Pod
 from aliquot.vendors.nvidia.kinds import NVIDIA

@@ -1,0 +1,180 @@
+"""The admission policies, through which the API server guards grants by itself, and who is exempt from them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from aliquot.kube.hami.pods import LEAVE_LABEL, RECORD_KEYS
+from aliquot.kube.objects import injection
+from aliquot.kube.webhook.admission import OPT_OUT_LABEL
+from aliquot.vendors.base import PolicyRule, for_every_variable
+from aliquot.vendors.registry import all_vendors
+
+Json = dict[str, Any]
+
+EXEMPT_LABEL = "aliquot.io/exempt"
+ADMISSION_API = "admissionregistration.k8s.io/v1"
+
+# In CEL.
+ALL_CONTAINERS = "(object.spec.containers + object.spec.?initContainers.orValue([]))"
+IS_FROM_A_KUBELET = "request.userInfo.username.startsWith('system:node:')"  # so, a static pod's mirror
+
+
+def policies(namespace: str) -> list[Json]:
+    """What the API server enforces by itself, webhook or not."""
+    return [*_grant_policy(namespace), *_variable_policy(namespace)]
+
+
+def _grant_policy(namespace: str) -> list[Json]:
+    def annotations(of: str) -> str:
+        return f"{of}.metadata.?annotations.orValue({{}})"
+
+    def kept(test: str) -> str:
+        """Whether no annotation whose key passes the test is added, changed or removed."""
+        return " && ".join(
+            f"variables.{side}.all(key, !key.{test} || "
+            f"(key in variables.{other} && variables.{other}[key] == variables.{side}[key]))"
+            for side, other in (("after", "before"), ("before", "after"))
+        )
+
+    def nomination(side: str) -> str:
+        key = injection.CLAIM_ANNOTATION
+        return f"('{key}' in variables.{side} ? variables.{side}['{key}'] : '')"
+
+    scheduler = f"system:serviceaccount:{namespace}:aliquot-scheduler"
+    spec = {
+        "matchConstraints": {
+            "resourceRules": [
+                resource_rule("CREATE", "pods", "pods/binding", "bindings"),
+                resource_rule("UPDATE", "pods", "pods/status", "pods/ephemeralcontainers", "pods/resize"),
+            ]
+        },
+        "matchConditions": [
+            {
+                "name": "not-our-bind",
+                "expression": f"request.kind.kind != 'Binding' || request.userInfo.username != '{scheduler}'",
+            }
+        ],
+        "variables": [
+            {"name": "after", "expression": annotations("object")},
+            {"name": "before", "expression": f"oldObject == null ? {{}} : {annotations('oldObject')}"},
+            {"name": "exempt", "expression": _is_exempt(namespace)},
+        ],
+        "validations": [
+            {
+                "expression": kept(f"contains('{injection.GRANT_PREFIX}')"),
+                "message": f"only Aliquot's scheduler sets {injection.GRANT_PREFIX} annotations, "
+                "and nobody changes them",
+            },
+            {
+                # HAMi writes these before it binds the pod, and never after.
+                "expression": "oldObject == null || !has(oldObject.spec.nodeName) || "
+                + kept(f"matches('{RECORD_KEYS}')"),
+                "message": "HAMi's record of a bound pod's devices is counted by Aliquot, and can't be changed",
+            },
+            {
+                "expression": f"request.userInfo.username == '{scheduler}' || "
+                f"{nomination('after')} == {nomination('before')}",
+                "message": f"only Aliquot's scheduler sets the annotation {injection.CLAIM_ANNOTATION}",
+            },
+            {
+                # One that a pod had before this policy may stay, so that the pod can still be updated and deleted.
+                "expression": f"variables.after.all(key, !(key.split('/')[0] in {injection.cdi_domains()}) || "
+                "(key in variables.before && variables.before[key] == variables.after[key])) || variables.exempt",
+                "message": cdi_refusal(),
+            },
+        ],
+    }
+    return _policy("aliquot-grants", spec, {})
+
+
+def cdi_refusal() -> str:
+    domains = " and ".join(injection.cdi_domains())
+    return f"annotations under {domains} may not be set. Devices follow from resource limits"
+
+
+def _variable_policy(namespace: str) -> list[Json]:
+    variables = injection.runtime_variables().values()
+    prefixes = ", ".join(f"'{variable.name}': '{variable.annotation_prefix}'" for variable in variables)
+    added = (
+        "object.spec.?ephemeralContainers.orValue([])"
+        ".filter(c, !oldObject.spec.?ephemeralContainers.orValue([]).exists(old, old.name == c.name))"
+    )
+    spec = {
+        "matchConstraints": {
+            "resourceRules": [resource_rule("CREATE", "pods"), resource_rule("UPDATE", "pods/ephemeralcontainers")]
+        },
+        "matchConditions": [{"name": "not-a-mirror", "expression": f"!{IS_FROM_A_KUBELET}"}],
+        "variables": [
+            {"name": "prefixes", "expression": f"{{{prefixes}}}"},
+            {"name": "containers", "expression": f"oldObject == null ? dyn({ALL_CONTAINERS}) : dyn({added})"},
+        ],
+        "validations": [rule._asdict() for rule in _variable_rules()],
+    }
+    return _policy("aliquot-variables", spec, {"namespaceSelector": not_exempt(namespace)})
+
+
+def _variable_rules() -> Iterator[PolicyRule]:
+    """What the webhook refuses or removes in a container, for the time when it is down."""
+    from_grant = (
+        "e.?valueFrom.?fieldRef.?fieldPath.orValue('') == "
+        '"metadata.annotations[\'" + variables.prefixes[e.name.trim()] + c.name + "\']"'
+    )
+    blank = "(!has(e.valueFrom) && e.?value.orValue('') in ['', 'none', 'void'])"
+    yield PolicyRule(
+        for_every_variable(f"!(e.name.trim() in variables.prefixes) || {blank} || {from_grant}"),
+        f"{', '.join(injection.runtime_variables())} follow from resource limits, and may not be set",
+    )
+    yield PolicyRule(
+        "variables.containers.all(c, c.?envFrom.orValue([]).all(source, !source.?prefix.orValue('').contains(' ')))",
+        "an envFrom prefix may not hold a space",
+    )
+    forbidden = injection.forbidden_variables()
+    yield PolicyRule(for_every_variable(f"!(e.name in {forbidden})"), f"{' and '.join(forbidden)} may not be set")
+    for folder in injection.forbidden_folders():
+        is_elsewhere = f"!mount.mountPath.contains('{folder}')"
+        yield PolicyRule(
+            f"variables.containers.all(c, c.?volumeMounts.orValue([]).all(mount, {is_elsewhere}))",
+            f"nothing may be mounted under {folder}",
+        )
+    for vendor in all_vendors():
+        yield from vendor.policy_rules()
+
+
+def _policy(name: str, spec: Json, scope: Json) -> list[Json]:
+    binding = {"policyName": name, "validationActions": ["Deny"], "matchResources": scope}
+    return [
+        cluster_object(ADMISSION_API, "ValidatingAdmissionPolicy", name, spec={"failurePolicy": "Fail", **spec}),
+        cluster_object(ADMISSION_API, "ValidatingAdmissionPolicyBinding", name, spec=binding),
+    ]
+
+
+def _exempt_labels(namespace: str) -> dict[str, list[str]]:
+    return {
+        "kubernetes.io/metadata.name": ["kube-system", namespace],
+        EXEMPT_LABEL: ["true"],
+        OPT_OUT_LABEL: ["ignore"],
+        LEAVE_LABEL: ["true"],
+    }
+
+
+def not_exempt(namespace: str) -> Json:
+    exempt = _exempt_labels(namespace)
+    return {"matchExpressions": [{"key": key, "operator": "NotIn", "values": values} for key, values in exempt.items()]}
+
+
+def _is_exempt(namespace: str) -> str:
+    """In CEL, whether this is a static pod's mirror, or a pod with no grant to come in an exempt namespace."""
+    labelled = " || ".join(
+        f"namespaceObject.metadata.?labels[?'{key}'].orValue('') in {values}"
+        for key, values in _exempt_labels(namespace).items()
+    )
+    is_ours = f"object.?spec.?schedulerName.orValue('') == '{injection.SCHEDULER_NAME}'"
+    return f"{IS_FROM_A_KUBELET} || (!({is_ours}) && ({labelled}))"
+
+
+def resource_rule(operation: str, *resources: str) -> Json:
+    return {"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": list(resources)}
+
+
+def cluster_object(version: str, kind: str, name: str, **fields: Any) -> Json:
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **fields}
