@@ -1,0 +1,182 @@
+"""What Aliquot asks of a vendor's driver on this machine. aliquot.vendors.base has the part that does no I/O."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
+
+from aliquot.config.config import Config
+from aliquot.model.check import Check
+from aliquot.model.device import Device
+from aliquot.model.grant import Slice
+from aliquot.model.kind import Offer
+from aliquot.model.request import Request
+from aliquot.vendors.base import Vendor
+
+Say = Callable[[str], None]  # tells the user something
+VisibleAs = Literal["auto", "uuid", "index"]  # how a job's environment names its devices
+
+
+class Partition(NamedTuple):
+    """A slice that the hardware has been cut into, such as a vNPU."""
+
+    id: int
+    template: str
+    in_use: bool  # False too if its container is running and has not opened it yet
+    details: Hashable = None  # the driver's own description of it
+
+
+class Scan(NamedTuple):
+    """What one look at the hardware found."""
+
+    devices: tuple[Device, ...] = ()
+    problems: tuple[str, ...] = ()
+    # By the device's id. A device is left out if it can have none, or if the driver won't tell.
+    partitions: Mapping[str, tuple[Partition, ...]] = MappingProxyType({})
+    # By id, the driver's own description of each device that answered. Only that driver's package reads it.
+    details: Mapping[str, object] = MappingProxyType({})
+
+
+class MemoryUse(NamedTuple):
+    """Who holds a device's memory."""
+
+    compute_bytes: dict[int, int]  # by the host's process id
+    graphics_bytes: int
+
+
+class Launch(NamedTuple):
+    """A job that `aliquot run` is about to start."""
+
+    command: Sequence[str]
+    visible_as: VisibleAs
+    say: Say
+
+
+class Partitioner(ABC):
+    """Makes and removes the partitions that a Scan lists. Its methods raise DriverError if the driver refuses."""
+
+    noun: str  # for one partition, such as vNPU
+
+    @abstractmethod
+    def create(self, piece: Slice) -> Partition:
+        """Cut a partition of the slice's template from its device."""
+
+    @abstractmethod
+    def refresh(self, device: Device, partition: Partition) -> Partition | None:
+        """Return the partition that has this one's id now, if there is one."""
+
+    @abstractmethod
+    def destroy(self, device: Device, partition: Partition) -> None:
+        """Give a partition's room back to its device."""
+
+    def scattered_groups(self, partitions: Sequence[Partition]) -> int:
+        """Return `Device.scattered_groups` for a device with these partitions."""
+        return 0
+
+
+class Driver(ABC):
+    """Only `scan` has to be written. Making a driver must not touch the hardware, since most machines lack it."""
+
+    partitioner: Partitioner | None = None
+
+    def __init__(self, vendor: Vendor[Any], config: Config, clock: Callable[[], float] = time.monotonic) -> None:
+        self.vendor = vendor
+        self.config = config
+        self.clock = clock
+
+    # Discovery
+
+    @abstractmethod
+    def scan(self, offer: Offer) -> Scan:
+        """Return this machine's devices as the node offers them. Faults go into the Scan, and are not raised."""
+
+    def own_devices(self, scan: Scan) -> list[Device]:
+        return [device for device in scan.devices if self.owns(device)]
+
+    def owns(self, device: Device | Slice) -> bool:
+        kind = self.config.kinds.get(device.kind)
+        return kind is not None and kind.vendor == self.vendor.name
+
+    def is_present(self, scan: Scan) -> bool:
+        """Return whether the machine has this driver, going by a scan that has just been made."""
+        return bool(self.own_devices(scan))
+
+    # Jobs under `aliquot run`
+
+    @property
+    def job_noun(self) -> str:
+        """What `aliquot run` calls one device."""
+        return self.vendor.title
+
+    @property
+    def visible_variable(self) -> str:
+        """The environment variable that lists the devices which a program may use."""
+        return self.vendor.variables[0].name
+
+    def number(self, device: Device | Slice) -> int:
+        """Return the number that programs know a device by."""
+        return device.index
+
+    def is_named(self, device: Device, name: str) -> bool:
+        """Return whether an entry of `visible_variable` means this device."""
+        return name in (str(self.number(device)), device.id)
+
+    def device_count(self, scan: Scan) -> int:
+        """Return how many of its devices a program could open, including any that are not on offer."""
+        return len(self.own_devices(scan))
+
+    def job_request(self, device: Device, count: int, memory_mib: int | None, cores: int | None, say: Say) -> Request:
+        """Turn the flags of `aliquot run` into a request for devices like this one."""
+        if self.vendor.needs_limiter:
+            return _fraction_request(device.kind, count, memory_mib, cores)
+        if memory_mib or cores:
+            say(f"each {self.vendor.title} is given whole here, since a slice needs a container.")
+        if memory_mib and memory_mib > device.memory_mib:
+            return Request(device.kind, count, memory_mib)  # It needs a larger device, if there is one.
+        return Request(device.kind, count)
+
+    def job_environment(self, slices: Sequence[Slice], scan: Scan, launch: Launch) -> dict[str, str]:
+        """Return the variables that keep a job to its slices. A job on another vendor's devices has none here."""
+        if slices:
+            return self.vendor.edits(slices, by_cdi_name=False).env
+        if self.is_present(scan):
+            return {self.visible_variable: self.vendor.no_device_value}
+        return {}
+
+    def memory_use(self, device_id: str) -> MemoryUse | None:
+        """Return who holds a device's memory, or None if that can't be known."""
+        return None
+
+    def busy_percent(self, device_id: str, pids: Collection[int], board: Path) -> dict[int, float] | None:
+        """Return each process's share of the device's time since the last call, or None if that can't be known.
+
+        `board` is the file in which this machine's limiters record their jobs' work.
+        """
+        return None
+
+    # `aliquot doctor --node`, which asks only the drivers that are present
+
+    status_command: str | None = None  # the vendor's tool that shows a device's state
+
+    def sharing_checks(self, scan: Scan) -> Iterable[Check]:
+        """Check that its devices can be shared as their kinds usually are."""
+        return ()
+
+    def checks(self, remote_engine: str | None) -> Iterable[Check]:
+        """Check the driver itself. `remote_engine` is the address given with --remote-hostengine."""
+        return ()
+
+    def runtime_checks(self, host_root: Path) -> Iterable[Check]:
+        """Check that the container runtime under this root can give its devices to containers."""
+        return ()
+
+
+def _fraction_request(kind: str, count: int, memory_mib: int | None, cores: int | None) -> Request:
+    if memory_mib is not None:
+        return Request(kind, count, memory_mib=memory_mib, cores=cores or 0)
+    if cores is None:
+        return Request(kind, count)
+    # A share of the device's time, given alone, is a share of its memory too.
+    return Request(kind, count, memory_percent=cores or 100, cores=cores)

@@ -1,0 +1,22 @@
+"""NVIDIA's driver, behind the vendor seam."""
+
+from aliquot.drivers.base import Driver, Scan
+from aliquot.drivers.health import noting_faults
+from aliquot.drivers.nvidia.nvml import Nvml
+from aliquot.drivers.nvidia.scanner import GpuScanner
+from aliquot.model.kind import Offer
+
+
+class NvidiaDriver(Driver):
+    nvml: Nvml | None = None  # until a scan finds the driver
+    _scanner: GpuScanner | None = None
+
+    def scan(self, offer: Offer) -> Scan:
+        problems: list[str] = []
+        if self._scanner is None:
+            with noting_faults("NVIDIA driver", problems):
+                self.nvml = Nvml()
+                self._scanner = GpuScanner(self.nvml, self.clock)
+        if self._scanner is None:
+            return Scan(problems=tuple(problems))
+        return self._scanner.scan(offer)
