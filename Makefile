@@ -7,7 +7,7 @@ INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $1/bin/pytho
     $(BIN)/python -m pip --python $1/bin/python install --quiet --disable-pip-version-check $2
 IMAGE ?= aliquot:0.1.0
 PLATFORMS ?= linux/amd64,linux/arm64
-GPU_DEPS ?= aiohttp click msgspec nvidia-ml-py prometheus-client pyyaml rich pytest cuda-bindings
+GPU_DEPS ?= aiohttp charset-normalizer click msgspec nvidia-ml-py prometheus-client pyyaml rich pytest cuda-bindings
 RESULTS ?= build/gpu
 PROTOS = src/aliquot/kube/client/protos
 PROTOC = $(BIN)/python -m grpc_tools.protoc --proto_path=$(PROTOS) $(sort $(wildcard $(PROTOS)/*.proto))

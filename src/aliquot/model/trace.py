@@ -1,6 +1,5 @@
 """A workload and its nodes, in the columns of Alibaba's 2023 GPU-sharing trace."""
 
-import io
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -68,7 +67,7 @@ def parse_nodes(data: bytes) -> list[TraceNode]:
 def _records(data: bytes, columns: tuple[str, ...], what: str, most: int) -> Iterator[tuple[int, dict[str, str]]]:
     if len(data) > MAX_BYTES:
         raise InputError(f"larger than {MAX_BYTES // 2**20} MiB. Keep only the columns that are read, or fewer rows.")
-    rows = parse_rows(io.BytesIO(data))
+    rows = parse_rows(data)
     line, header = next(rows, (1, []))
     header = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in header]
     for column in (*columns, "gpu_spec"):

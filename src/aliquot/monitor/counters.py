@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from aliquot.support.documents import decode_text
+from aliquot.support.decoding import decode_text
 from aliquot.support.errors import InputError, located, suggestion
+from aliquot.support.text import without_file_marks
 from aliquot.vendors.nvidia.fields import FIELD_IDS
 
 MAX_BYTES = 2**20
@@ -35,7 +36,7 @@ def parse_counters(data: bytes) -> Counters:
     if len(data) > MAX_BYTES:
         raise InputError(f"larger than {MAX_BYTES // 2**20} MiB. Check that this is the file you meant.")
     rows: dict[str, Row] = {}
-    for number, record in _records(decode_text(data)):
+    for number, record in _records(without_file_marks(decode_text(data))):
         with located(f"line {number}"):
             row = _row(record)
         rows.setdefault(row.name, row)

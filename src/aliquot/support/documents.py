@@ -1,6 +1,5 @@
 """YAML and JSON as people save them, within limits of size and nesting."""
 
-import codecs
 import contextlib
 import json
 import re
@@ -9,7 +8,9 @@ from typing import Any, TypeVar
 import msgspec
 import yaml
 
+from aliquot.support.decoding import decode_text as decode_text
 from aliquot.support.errors import InputError
+from aliquot.support.text import with_unix_newlines, without_file_marks
 
 MAX_BYTES = 16 * 2**20
 MAX_TOML_BYTES = 2**20
@@ -45,7 +46,7 @@ def load_documents(data: bytes | str) -> list[Any]:
     """Every non-empty document in a YAML or JSON text. Keys set to null are left out, as Kubernetes does."""
     if len(data) > MAX_BYTES:
         raise InputError(f"larger than {MAX_BYTES // 2**20} MiB. Split it into several files.")
-    text = data if isinstance(data, str) else decode_text(data)
+    text = data if isinstance(data, str) else without_file_marks(decode_text(data))
     documents = _load_json(text)
     if documents is None:
         documents = _load_indented_yaml(text)
@@ -57,7 +58,7 @@ def load_toml(data: bytes) -> dict[str, Any]:
 
     if len(data) > MAX_TOML_BYTES:
         raise InputError(f"larger than {MAX_TOML_BYTES // 2**20} MiB. Check that this is the file you meant.")
-    text = _reindent(re.sub(r"\r\n?", "\n", decode_text(data)), None)
+    text = _reindent(with_unix_newlines(without_file_marks(decode_text(data))), None)
     # tomllib takes quadratic time over a long dotted key.
     if re.search(rf"(?m)^[ \t\[]*+(?:[^.=#\n]*+\.){{{MAX_DEPTH}}}[^=\n]*+(?:=|(?<=\])$)", text):
         raise InputError(_TOO_DEEP)
@@ -79,16 +80,6 @@ def convert(value: Any, shape: type[T]) -> T:
         problem = problem.replace("array", "a list").replace(" | null", "").replace("got str", "got other text")
         place = place.strip("`.")
         raise InputError(f"{place + ': ' if place else ''}{problem[0].lower()}{problem[1:200]}. Correct it.") from None
-
-
-def decode_text(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        # Names and quantities are ASCII, so a legacy encoding can only garble comments and free text.
-        text = data.decode("utf-8", errors="replace")
-    # Files joined with `cat` carry a BOM each, and DOS editors end a file with Ctrl-Z.
-    return re.sub(r"(?m)^\ufeff+", "", text).rstrip("\x1a")
 
 
 def _load_json(text: str) -> list[Any] | None:

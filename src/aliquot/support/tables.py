@@ -1,6 +1,5 @@
 """CSV as people and spreadsheets save it."""
 
-import codecs
 import csv
 import io
 import re
@@ -8,59 +7,126 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import BinaryIO
 
+from aliquot.support.decoding import decode_text
 from aliquot.support.errors import InputError
 
-_MOST_CELL_CHARACTERS = 2**24
+BLOCK_BYTES = 2**20
+_MAX_CELL_CHARACTERS = 2**24
+_MAX_SNIFFED_CHARACTERS = 4096  # csv.Sniffer takes quadratic time over quotes.
+_BLANK = " \t\r\n,;\x1a"  # all that a spreadsheet's empty row holds
+_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
-def parse_rows(raw: BinaryIO) -> Iterator[tuple[int, list[str]]]:
-    """The header, then rows as long as it, each after its line's number. Blank rows and comments are left out."""
-    csv.field_size_limit(_MOST_CELL_CHARACTERS)
-    encoding = "utf-16" if raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-    raw.seek(0)
-    with io.TextIOWrapper(raw, newline="", encoding=encoding, errors="surrogateescape") as file:
-        number, between_rows, width, comment, delimiter = 0, True, 0, "", ","
+def parse_rows(source: bytes | BinaryIO) -> Iterator[tuple[int, list[str]]]:
+    """Yield the header and then the rows, each with its line's number. Blank rows and comments are left out.
 
-        def cells(line: str, delimiter: str) -> list[str]:
-            return next(csv.reader([line], delimiter=delimiter), [])
+    Every row is as long as the header. An open file is read a block at a time, so it may be of any size.
+    """
+    csv.field_size_limit(_MAX_CELL_CHARACTERS)
+    lines = _Lines(source)
+    first_line = next(lines, None)
+    if first_line is None:
+        return
+    lines.delimiter = _delimiter_of(first_line)
+    rows = _split_into_cells(first_line, lines)
 
-        def lines() -> Iterator[str]:
-            nonlocal number, between_rows, comment
-            for line in file:
-                number += 1
-                if (
-                    between_rows
-                    and line.startswith("#")
-                    and (line[1:2].isspace() or len(cells(line, delimiter)) != width or width == 1)
-                ):
-                    comment = line[1:]
-                elif not between_rows or (line.strip(" \t\r\n,;\x1a") and (width or not line.startswith("sep="))):
-                    between_rows = False
-                    yield line
+    if all(_NUMBER.fullmatch(cell) for cell in _cells(first_line, lines.delimiter)):
+        header = _header_in_comment(first_line, lines)
+    else:
+        header = _without_padding(next(rows), width=0)
+    lines.width = len(header)
+    yield lines.number, [cell.strip() for cell in header]
 
-        if (first := next(source := lines(), None)) is None:
-            return
-        delimiter = max(",;\t", key=lambda each: len(cells(first, each)))
-        if all(map(_is_number, numbers := cells(first, delimiter))):  # numpy.savetxt writes its header as a comment.
-            if len(header := cells(comment, delimiter)) != len(numbers):
-                raise InputError(f"line {number} is all numbers. Put a header above it.")
-            width = len(header)
-            yield number, [cell.strip() for cell in header]
-        try:
-            for row in csv.reader(
-                chain([first], source), delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=True
-            ):
-                between_rows = True
-                while len(row) > width and not row[-1].strip():
-                    row.pop()
-                if not width:
-                    row, width = [cell.strip() for cell in row], len(row)
-                if len(row) != width:
-                    raise InputError(f"line {number} has {len(row)} cells, and the header has {width}.")
-                yield number, row
-        except (csv.Error, UnicodeError) as error:
-            raise InputError(f"line {number}: {error}. Check its quotes.") from None
+    for padded_row in rows:
+        row = _without_padding(padded_row, len(header))
+        if len(row) != len(header):
+            raise InputError(f"line {lines.number} has {len(row)} cells, and the header has {len(header)}.")
+        yield lines.number, row
 
 
-def _is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", cell))
+class _Lines:
+    """Hands the csv module a table's lines, without the comments and blank lines that lie between its rows."""
+
+    def __init__(self, source: bytes | BinaryIO) -> None:
+        self._lines = _decoded_lines(source)
+        self.number = 0  # of the last line that was read
+        self.last_comment = ""
+        self.inside_row = False  # A quoted cell may span lines, and they may look like anything.
+        self.delimiter = ","
+        self.width = 0  # of the header, once it is known
+
+    def __iter__(self) -> "_Lines":
+        return self
+
+    def __next__(self) -> str:
+        for line in self._lines:
+            self.number += 1
+            if self.inside_row:
+                return line
+            if self._is_comment(line):
+                self.last_comment = line.removeprefix("#")
+            elif line.strip(_BLANK) and not self._is_excels_hint(line):
+                self.inside_row = True
+                return line
+        raise StopIteration
+
+    def _is_comment(self, line: str) -> bool:
+        if not line.startswith("#"):
+            return False
+        if line[1:2].isspace() or self.width == 1:
+            return True
+        return len(_cells(line, self.delimiter)) != self.width  # A row may start with a cell such as #ff0000.
+
+    def _is_excels_hint(self, line: str) -> bool:
+        return self.width == 0 and line.startswith("sep=")
+
+
+def _decoded_lines(source: bytes | BinaryIO) -> Iterator[str]:
+    blocks = [source] if isinstance(source, bytes) else _blocks_of_whole_lines(source)
+    for block in blocks:
+        text = decode_text(block)
+        if "\0" in text:  # A binary file has these, and so has UTF-16 that is cut into blocks.
+            raise InputError("not CSV text: it has NUL characters. Save it as CSV in UTF-8.")
+        yield from io.StringIO(text, newline="")
+
+
+def _blocks_of_whole_lines(file: BinaryIO) -> Iterator[bytes]:
+    while block := file.read(BLOCK_BYTES):
+        yield block + file.readline()
+
+
+def _delimiter_of(header: str) -> str:
+    try:
+        return csv.Sniffer().sniff(header[:_MAX_SNIFFED_CHARACTERS], delimiters=",;\t").delimiter
+    except csv.Error:  # It has one column.
+        return ","
+
+
+def _split_into_cells(first_line: str, lines: _Lines) -> Iterator[list[str]]:
+    all_lines = chain([first_line], lines)
+    reader = csv.reader(all_lines, delimiter=lines.delimiter, skipinitialspace=lines.delimiter != "\t", strict=True)
+    try:
+        for row in reader:
+            lines.inside_row = False
+            yield row
+    except csv.Error as error:
+        raise InputError(f"line {lines.number}: {error}. Check its quotes.") from None
+
+
+def _header_in_comment(first_line: str, lines: _Lines) -> list[str]:
+    """Return the header of a table that starts with numbers. numpy.savetxt writes it as a comment above them."""
+    header = _cells(lines.last_comment, lines.delimiter)
+    if len(header) != len(_cells(first_line, lines.delimiter)):
+        raise InputError(f"line {lines.number} is all numbers. Put a header above it.")
+    return header
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter), [])
+
+
+def _without_padding(row: list[str], width: int) -> list[str]:
+    """Drop the empty cells that a spreadsheet adds beyond the table's last column."""
+    while len(row) > width and not row[-1].strip():
+        row.pop()
+    return row

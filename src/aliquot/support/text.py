@@ -1,16 +1,33 @@
 """Text that came from users."""
 
+import re
+
 
 def printable(text: str) -> str:
-    """Users' text with its control characters spelled out, so that it can't drive the terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    """Spell out the control characters in a user's text, so that it can't drive the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(_spelled_out(character) for character in text)
+
+
+def _spelled_out(character: str) -> str:
+    return character if character.isprintable() else ascii(character).strip("'")
 
 
 def plural(count: int, noun: str) -> str:
-    """Such as 1 chip, or 2 chips."""
+    """Return a count with its noun, such as "1 chip" or "2 chips"."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def comma_list(text: str) -> list[str]:
     """Split at commas, leaving out spaces and empty items."""
     return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def with_unix_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def without_file_marks(text: str) -> str:
+    """Remove the byte order marks of files that were joined with `cat`, and the Ctrl-Z that DOS editors end with."""
+    return re.sub(r"(?m)^\ufeff+", "", text).rstrip("\x1a")
