@@ -48,7 +48,7 @@ class Cluster:
         self.bookings.resume(0)
         self.refit()
         self.running = defaultdict(list)  # by whether they have devices
-        for uid, holding in self.bookings.fleet.holdings.items():
+        for uid, holding in self.bookings.fleet.allocations.items():
             self.running[bool(holding.grants)].append(uid)
 
     def refit(self):

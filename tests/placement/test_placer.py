@@ -80,7 +80,9 @@ def test_a_job_is_placed_exactly_when_an_offered_node_has_room(policy, seed, mon
         if not demand.containers:
             offered = [name for name in offered if name in fleet.nodes and fleet.nodes[name].node.devices]
         results = {name: fit(fleet.state(name), demand, placer.policy) for name in offered}
-        assert placer.shortfalls(demand, offered) == {n: r for n, r in results.items() if isinstance(r, NodeFitFailure)}
+        assert placer.fit_failures(demand, offered) == {
+            n: r for n, r in results.items() if isinstance(r, NodeFitFailure)
+        }
         if demand.containers:
             assert placer.fitting(demand, offered) == [n for n, r in results.items() if isinstance(r, Fit)]
         cohesions = [result.cohesion for result in results.values() if isinstance(result, Fit)]
@@ -90,8 +92,8 @@ def test_a_job_is_placed_exactly_when_an_offered_node_has_room(policy, seed, mon
         if holding:
             assert results[holding.node] == (holding, max(cohesions))
             fleet.hold(str(step), holding)
-        if rng.random() < 0.3 and fleet.holdings:
-            fleet.release(rng.choice(list(fleet.holdings)))
+        if rng.random() < 0.3 and fleet.allocations:
+            fleet.release(rng.choice(list(fleet.allocations)))
         if rng.random() < 0.02:
             fleet.set_node(replace(fleet.state(rng.choice(names)).node, unknown_holders=rng.choice((0, 1))))
     assert outcomes == {True, False}

@@ -91,7 +91,7 @@ def _live(kubeconfig: Path | None, config: tuple[Path, ...], policy: str | None)
         described = [
             DescribedNode(fleet.state(n.metadata.name).node, n.metadata.labels, n.hard_taints()) for n in nodes
         ]
-        running = [Planned(pod.metadata.name, "placed", fleet.holdings.get(pod.metadata.uid)) for pod in pods]
+        running = [Planned(pod.metadata.name, "placed", fleet.allocations.get(pod.metadata.uid)) for pod in pods]
         planner = Planner(described, installed.config, policy_named(policy or installed.policy), fleet)
         planner.learn_from(pods)
         for node in nodes:

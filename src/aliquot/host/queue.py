@@ -10,7 +10,7 @@ from aliquot.model.grant import Grant, Slice
 from aliquot.model.request import ContainerRequest, JobRequest, Preferences, Request, Selector
 from aliquot.placement.fleet import Allocation, Fleet, Node, NodeState
 from aliquot.placement.policy import POLICIES
-from aliquot.placement.reasons import describe_misfit
+from aliquot.placement.reasons import describe_device_failure
 from aliquot.placement.search import Fit, fit
 
 _POLICY = POLICIES["binpack"]  # which keeps whole devices free for those who need one
@@ -34,7 +34,7 @@ def slices_for(state: NodeState, request: Request, candidates: frozenset[str]) -
         (ContainerRequest("", request),), Preferences({request.kind: Selector(ids=candidates or frozenset({""}))})
     )
     result = fit(state, demand, _POLICY)
-    return result.holding.grants[0].slices if isinstance(result, Fit) else result.misfit
+    return result.allocation.grants[0].slices if isinstance(result, Fit) else result.cause
 
 
 def decide(job: Job, jobs: Sequence[Job], without_jobs: NodeState) -> tuple[Slice, ...] | str:
@@ -48,7 +48,7 @@ def decide(job: Job, jobs: Sequence[Job], without_jobs: NodeState) -> tuple[Slic
     ahead = [other for other in jobs if other.started_at is None and (other.turn, other.id) < (job.turn, job.id)]
     as_it_is = slices_for(state, job.request, job.candidates)
     if isinstance(as_it_is, DeviceFitFailure):
-        return describe_misfit(as_it_is)
+        return describe_device_failure(as_it_is)
     for other in sorted(ahead, key=lambda other: (other.turn, other.id)):
         result = slices_for(state, other.request, other.candidates - earmarked)
         if isinstance(result, DeviceFitFailure):

@@ -27,7 +27,7 @@ from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.grant import CorePolicy, Slice
 from aliquot.model.request import Request
 from aliquot.model.use import USE_VERSION, JobUse
-from aliquot.placement.reasons import describe_misfit, describe_request
+from aliquot.placement.reasons import describe_device_failure, describe_request
 from aliquot.support.errors import AliquotError, InputError
 from aliquot.support.native import GRANT_FILE, POD_LIMITER_DIR
 from aliquot.support.text import printable
@@ -124,7 +124,7 @@ def _request(ask: Ask, machine: Machine, say: Callable[[str], None]) -> tuple[Re
         why = (
             f"the largest has {largest} MiB"
             if misfit.reason == Reason.CardInsufficientMemory
-            else describe_misfit(misfit)
+            else describe_device_failure(misfit)
         )
         raise InputError(f"this machine can never fit {describe_request(request)}: {why}. See aliquot devices.")
     return request, devices

@@ -99,4 +99,4 @@ class JobRequest(Struct, frozen=True):
     preferences: Preferences = Preferences()
     cpu_milli: int = 0
     host_memory_bytes: int = 0
-    allowances: tuple[QuotaRemaining, ...] = ()
+    quota_remaining: tuple[QuotaRemaining, ...] = ()

@@ -20,7 +20,7 @@ _ENOUGH_TRIALS = 10_000  # on all nodes, once there is a result
 
 class CandidateVictim(NamedTuple):
     id: str
-    holding: Allocation
+    allocation: Allocation
     priority: int = 0
     created: str = ""
     budget: Hashable = None  # the disruption budget that evicting it draws on
@@ -34,7 +34,7 @@ class CandidateNode(NamedTuple):
 
 
 class Eviction(NamedTuple):
-    holding: Allocation  # what the job gets afterwards
+    allocation: Allocation  # what the job gets afterwards
     victims: tuple[CandidateVictim, ...]
     awaited: tuple[CandidateVictim, ...]  # those that are leaving anyway, and whose room it needs
 
@@ -83,11 +83,11 @@ class _Search:
     ) -> None:
         self._site, self._demand, self._policy = site, demand, policy
         self._budgets = budgets
-        self._state = site.state.without(tenant.holding for tenant in (*site.leaving, *site.required))
+        self._state = site.state.without(tenant.allocation for tenant in (*site.leaving, *site.required))
         allowed = (t for t in site.evictable if t.budget is None or budgets[t.budget] > 0)
         # The least missed first: the lowest priority, and then the youngest.
         self._tenants = sorted(sorted(allowed, key=lambda t: t.created, reverse=True), key=lambda t: t.priority)
-        self._charges = [charge(tenant.holding.grants, self._state.rules) for tenant in self._tenants]
+        self._charges = [charge(tenant.allocation.grants, self._state.rules) for tenant in self._tenants]
         self._on: dict[str, list[int]] = {}
         for at, charges in enumerate(self._charges):
             for id in charges:
@@ -154,7 +154,7 @@ class _Search:
         victims = (*self._site.required, *(self._tenants[at] for at in chosen))
 
         def fit_without(others: Iterable[CandidateVictim]) -> Fit | None:
-            state = self._site.state.without(tenant.holding for tenant in (*victims, *others))
+            state = self._site.state.without(tenant.allocation for tenant in (*victims, *others))
             return result if isinstance(result := fit(state, self._demand, self._policy), Fit) else None
 
         awaited = tuple(self._site.leaving)
@@ -162,11 +162,11 @@ class _Search:
             if fit_without(rest := tuple(other for other in awaited if other is not tenant)):
                 awaited = rest
         result = fit_without(awaited)
-        return Eviction(result.holding, victims, awaited) if result else None
+        return Eviction(result.allocation, victims, awaited) if result else None
 
     def _makes_room(self, chosen: Iterable[int]) -> bool:
         if (key := frozenset(chosen)) not in self.trials:
-            state = self._state.without(self._tenants[at].holding for at in key)
+            state = self._state.without(self._tenants[at].allocation for at in key)
             self.trials[key] = isinstance(fit(state, self._demand, self._policy), Fit)
         return self.trials[key]
 

@@ -108,7 +108,7 @@ class Fleet:
     def __init__(self, config: Config) -> None:
         self.rules: Rules = {name: config.vendor_of(name).fit_rule(kind) for name, kind in config.kinds.items()}
         self.nodes: dict[str, NodeState] = {}
-        self.holdings: dict[str, Allocation] = {}
+        self.allocations: dict[str, Allocation] = {}
         self.quotas = Quotas()
         self.changed: dict[str, None] = {}  # the nodes that a `Table` has yet to catch up with, in order
 
@@ -123,17 +123,17 @@ class Fleet:
 
     def hold(self, owner: str, holding: Allocation) -> None:
         """Record a holding, in place of any that the owner had. Whether it fits is the caller's business."""
-        if self.holdings.get(owner) != holding:
+        if self.allocations.get(owner) != holding:
             self.release(owner)
             state = self.state(holding.node)
             state.add(holding)
             self._keep(state)
             if holding.account and holding.grants:
                 self.quotas.charge(holding.account, holding.grants)
-        self.holdings[owner] = holding
+        self.allocations[owner] = holding
 
     def release(self, owner: str) -> Allocation | None:
-        if holding := self.holdings.pop(owner, None):
+        if holding := self.allocations.pop(owner, None):
             state = self.state(holding.node)
             state.remove(holding)
             self._keep(state)

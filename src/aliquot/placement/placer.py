@@ -49,7 +49,7 @@ class Placer:
         if self.policy.goal != "waste":
             self.mix.take()
         elif self.mix.has_moved or not self._waste.sorts.issuperset(sorts):
-            turnover = self.mix.turnover({id for id, holding in self.fleet.holdings.items() if holding.grants})
+            turnover = self.mix.turnover({id for id, holding in self.fleet.allocations.items() if holding.grants})
             jobs = [job for job in self.mix.take() if self._is_possible(job)]
             return partial(Waste, self.fleet.rules, jobs, dict(sorts.values()), turnover)
         return None
@@ -68,7 +68,7 @@ class Placer:
 
     def place(self, demand: JobRequest, nodes: Collection[str] | None = None) -> Allocation | None:
         """On the node where its devices are best linked, and then by the policy. Ties go to the earlier node."""
-        if demand.allowances and overspent(demand.allowances, least_spending(demand)):
+        if demand.quota_remaining and overspent(demand.quota_remaining, least_spending(demand)):
             return None
         self._table.sync()
         score, cohesion = self._scorer.scores(demand, self.policy)
@@ -91,19 +91,19 @@ class Placer:
                     break
             if best and best.cohesion >= enough:
                 break  # Here too, since finding the next row takes a pass over them all.
-        return best.holding if best else None
+        return best.allocation if best else None
 
     def fitting(self, demand: JobRequest, nodes: Iterable[str]) -> list[str]:
         """Those of these nodes that a demand for devices fits."""
         self._table.sync()
         may_fit, row_of = np.isfinite(self._scorer.scores(demand, self.policy)[0]).tolist(), self._table.row_of
         likely = [name for name in nodes if name in row_of and may_fit[row_of[name]]]
-        shortfalls = self.shortfalls(demand, likely)
+        shortfalls = self.fit_failures(demand, likely)
         return [name for name in likely if name not in shortfalls]
 
-    def shortfalls(self, demand: JobRequest, nodes: Iterable[str]) -> dict[str, NodeFitFailure]:
+    def fit_failures(self, demand: JobRequest, nodes: Iterable[str]) -> dict[str, NodeFitFailure]:
         """Why not, for each of these nodes that it doesn't fit."""
-        if demand.allowances and (over := overspent(demand.allowances, least_spending(demand))):
+        if demand.quota_remaining and (over := overspent(demand.quota_remaining, least_spending(demand))):
             return dict.fromkeys(nodes, over)
         self._table.sync()
         return self._refusals.of(demand, nodes, self.policy)

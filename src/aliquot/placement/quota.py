@@ -50,17 +50,17 @@ class QuotaLimit(NamedTuple):
 
 class Quotas:
     def __init__(self) -> None:
-        self.caps: dict[str, dict[str, tuple[QuotaLimit, ...]]] = {}  # by namespace, and then by quota
+        self.limits: dict[str, dict[str, tuple[QuotaLimit, ...]]] = {}  # by namespace, and then by quota
         self._spent: dict[str, dict[Account, Spending]] = {}
 
     def set(self, namespace: str, quota: str, caps: tuple[QuotaLimit, ...]) -> bool:
         """Returns whether anything changed."""
-        own = self.caps.setdefault(namespace, {})
+        own = self.limits.setdefault(namespace, {})
         before = own.pop(quota, ())
         if caps:
             own[quota] = caps
         elif not own:
-            del self.caps[namespace]
+            del self.limits[namespace]
         return caps != before
 
     def charge(self, account: Account, grants: Iterable[Grant], sign: int = 1) -> None:
@@ -77,24 +77,24 @@ class Quotas:
         accounts = self._spent.get(namespace, {})
         return sum(spent[cap.kind, cap.measure] for account, spent in accounts.items() if cap.covers(account))
 
-    def every_cap(self) -> Iterator[tuple[str, QuotaLimit, int]]:
+    def every_limit(self) -> Iterator[tuple[str, QuotaLimit, int]]:
         """With its namespace and its use."""
-        for namespace, quotas in sorted(self.caps.items()):
+        for namespace, quotas in sorted(self.limits.items()):
             for cap in (cap for _, caps in sorted(quotas.items()) for cap in caps):
                 yield namespace, cap, self.used(namespace, cap)
 
     def limited(self, demand: JobRequest, account: Account) -> JobRequest:
         """The demand, held to what its account has left."""
-        if account.namespace not in self.caps:
+        if account.namespace not in self.limits:
             return demand
         kinds = {claim.request.kind for claim in demand.containers}
         allowances = (
             QuotaRemaining(cap.quota, cap.kind, cap.measure, cap.limit, cap.limit - self.used(account.namespace, cap))
-            for caps in self.caps[account.namespace].values()
+            for caps in self.limits[account.namespace].values()
             for cap in caps
             if cap.kind in kinds and cap.covers(account)
         )
-        return replace(demand, allowances=tuple(allowances))
+        return replace(demand, quota_remaining=tuple(allowances))
 
 
 def spending(grants: Iterable[Grant]) -> Spending:
@@ -117,7 +117,7 @@ def overspent(allowances: Iterable[QuotaRemaining], spent: Spending) -> NodeFitF
         # A limit of 0 bars even a job with no compute cap, which is charged nothing.
         if need > max(0, allowance.left) or not allowance.limit:
             return NodeFitFailure(
-                DeviceFitFailure(Reason.ResourceQuotaNotFit, max(0, allowance.left), need), allowance=allowance
+                DeviceFitFailure(Reason.ResourceQuotaNotFit, max(0, allowance.left), need), quota=allowance
             )
     return None
 

@@ -12,10 +12,10 @@ from aliquot.vendors.nvidia.kinds import NVIDIA
 class NodeFitFailure(NamedTuple):
     """Why one node won't do."""
 
-    misfit: DeviceFitFailure
-    claim: ContainerRequest | None = None
+    cause: DeviceFitFailure
+    container: ContainerRequest | None = None
     beside_others: bool = False  # it would fit, but for the pod's other containers
-    allowance: QuotaRemaining | None = None
+    quota: QuotaRemaining | None = None
 
 
 _TEXTS = {
@@ -58,7 +58,7 @@ def describe_request(request: Request) -> str:
     )
 
 
-def describe_misfit(misfit: DeviceFitFailure) -> str:
+def describe_device_failure(misfit: DeviceFitFailure) -> str:
     if misfit.reason == Reason.HccsCountNotAllowed:
         return explain_counts(ring_size=misfit.free)
     if misfit.reason == Reason.CardTimeSlicingExhausted and misfit.need == 1:
@@ -67,9 +67,9 @@ def describe_misfit(misfit: DeviceFitFailure) -> str:
 
 
 def describe(shortfall: NodeFitFailure) -> str:
-    misfit, claim = shortfall.misfit, shortfall.claim
-    text = describe_misfit(misfit)
-    if allowance := shortfall.allowance:
+    misfit, claim = shortfall.cause, shortfall.container
+    text = describe_device_failure(misfit)
+    if allowance := shortfall.quota:
         unit = " MiB of memory" if allowance.measure == "memory" else "% of compute"
         text = (
             f'ResourceQuota "{allowance.quota}" allows {allowance.limit}{unit} on {allowance.kind} devices'
@@ -85,17 +85,17 @@ def by_cause(shortfalls: Mapping[str, NodeFitFailure]) -> list[tuple[str, list[s
     """One sentence per cause with its nodes, the nearest miss first. Its figures are the best among those nodes."""
     causes: dict[tuple[Reason, ContainerRequest | None], list[str]] = {}
     for node, shortfall in shortfalls.items():
-        causes.setdefault((shortfall.misfit.reason, shortfall.claim), []).append(node)
+        causes.setdefault((shortfall.cause.reason, shortfall.container), []).append(node)
     ranked = sorted(causes.items(), key=lambda cause: -cause[0][0])
     return [(describe(_closest(shortfalls[node] for node in nodes)), nodes) for _, nodes in ranked]
 
 
 def summarize(shortfalls: Mapping[str, NodeFitFailure]) -> str:
     causes = by_cause(shortfalls)
-    telling = [cause for cause in causes if shortfalls[cause[1][0]].misfit.reason != Reason.NoSuchDevice]
+    telling = [cause for cause in causes if shortfalls[cause[1][0]].cause.reason != Reason.NoSuchDevice]
     sentences = [f"{len(nodes)} node{'s' * (len(nodes) > 1)}: {text}" for text, nodes in telling or causes]
     return "; ".join(sentences) or "there are no nodes"
 
 
 def _closest(shortfalls: Iterable[NodeFitFailure]) -> NodeFitFailure:
-    return max(shortfalls, key=lambda shortfall: shortfall.misfit.free)
+    return max(shortfalls, key=lambda shortfall: shortfall.cause.free)

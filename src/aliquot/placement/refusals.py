@@ -86,4 +86,6 @@ def _without_search(state: NodeState, row: Row, demand: JobRequest, verdicts: _V
         return NodeFitFailure(DeviceFitFailure(Reason.NodeInsufficientDevice, fitting, request.count), claim)
     if rule.ring_size and request.count > 1:
         return False
-    return not (demand.allowances or (request.count > 1 and demand.preferences.selector(request.kind).one_numa_node))
+    return not (
+        demand.quota_remaining or (request.count > 1 and demand.preferences.selector(request.kind).one_numa_node)
+    )

@@ -27,7 +27,7 @@ class Effort:
 
 
 class Fit(NamedTuple):
-    holding: Allocation
+    allocation: Allocation
     cohesion: float  # 1 when each container's devices are all linked
 
 
@@ -115,7 +115,9 @@ class _Search:
 
     def _over_quota(self) -> NodeFitFailure | None:
         """Checked last, since a percentage costs less on a smaller device."""
-        return overspent(self._demand.allowances, spending(self._grants())) if self._demand.allowances else None
+        return (
+            overspent(self._demand.quota_remaining, spending(self._grants())) if self._demand.quota_remaining else None
+        )
 
     def _with(self, used: list[Usage], at: int) -> list[Usage]:
         request = self._claims[at].request

@@ -94,7 +94,7 @@ def test_nothing_is_overcommitted_or_leaked(seed):
         settle(uid)
     world.deliver()
     world.bookings.expire(world.tick(RESERVATION_S + 1))
-    assert world.bookings.fleet.holdings.keys() == {uid for uid, p in world.pods.items() if p.spec.node_name}
+    assert world.bookings.fleet.allocations.keys() == {uid for uid, p in world.pods.items() if p.spec.node_name}
     for uid in list(world.pods):
         world.delete(uid)
     world.deliver()

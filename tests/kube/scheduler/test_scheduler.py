@@ -57,11 +57,11 @@ def test_a_pod_that_came_and_went_during_a_list_gives_its_slice_back():
     began = world.tick()
     world.bind(brief := world.create(pod(gpu())), ["n"])
     world.bookings.pods_listed(set(), began)
-    assert world.bookings.fleet.holdings
+    assert world.bookings.fleet.allocations
     (late,) = world.bookings.unconfirmed(world.tick(CONFIRM_S + 1))
     leader = scheduler.Scheduler(Outage(brief, 404, readable=False), world.bookings, READER.config, None, None)
     asyncio.run(leader._forget_if_gone(late))
-    assert not world.bookings.fleet.holdings
+    assert not world.bookings.fleet.allocations
 
 
 class Namesake:

@@ -72,7 +72,7 @@ def describe(snapshot: Snapshot, reader: PodReader, namespace: str | None = None
     slices: dict[tuple[str, str], list[SliceStatus]] = defaultdict(list)
     unread: dict[str, list[str]] = defaultdict(list)
     for pod in pods:
-        holding, meta = snapshot.fleet.holdings.get(pod.metadata.uid), pod.metadata
+        holding, meta = snapshot.fleet.allocations.get(pod.metadata.uid), pod.metadata
         try:
             checked_grants(pod, reader)
         except InputError as error:
@@ -106,7 +106,7 @@ def describe(snapshot: Snapshot, reader: PodReader, namespace: str | None = None
         [WaitingPod(p.metadata.namespace, p.metadata.name, p.metadata.creation_timestamp, _why(p)) for p in waiting],
         [
             QuotaStatus(owner, cap.quota, cap.resource, used, cap.limit)
-            for owner, cap, used in snapshot.fleet.quotas.every_cap()
+            for owner, cap, used in snapshot.fleet.quotas.every_limit()
             if namespace in (None, owner)
         ],
     )

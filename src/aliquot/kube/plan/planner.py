@@ -52,7 +52,7 @@ class Planner:
     def learn_from(self, running: Iterable[Pod]) -> None:
         sample = Sample()
         for pod in running:
-            if (holding := self.fleet.holdings.get(pod.metadata.uid)) and holding.grants:
+            if (holding := self.fleet.allocations.get(pod.metadata.uid)) and holding.grants:
                 sample.add(pod)
         sample.teach(self.placer.mix, self._reader)
 
@@ -102,7 +102,7 @@ class Planner:
         demand = self.fleet.quotas.limited(demand, account)
         holding = self.placer.place(demand, nodes)
         if holding is None:
-            shortfalls = self.placer.shortfalls(demand, nodes)
+            shortfalls = self.placer.fit_failures(demand, nodes)
             shortfalls = shortfalls or dict.fromkeys(
                 self._labels, NodeFitFailure(DeviceFitFailure(Reason.NodeSelectorMismatch))
             )

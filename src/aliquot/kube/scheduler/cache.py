@@ -109,7 +109,7 @@ class SchedulerCache:
         self._set_quota(key, ())
 
     def quotas_listed(self, keys: set[str], began: float) -> None:
-        for key in {f"{namespace}/{name}" for namespace, own in self.quotas.caps.items() for name in own} - keys:
+        for key in {f"{namespace}/{name}" for namespace, own in self.quotas.limits.items() for name in own} - keys:
             self.quota_deleted(key)
 
     def _set_quota(self, key: str, caps: tuple[QuotaLimit, ...]) -> None:
@@ -132,7 +132,7 @@ class SchedulerCache:
         except InputError:
             cpu_milli = memory_bytes = 0
         holding = Allocation(intern(node), grants or (), cpu_milli, memory_bytes, account_of(pod) if grants else None)
-        if self.fleet.holdings.get(uid) != holding:
+        if self.fleet.allocations.get(uid) != holding:
             self._release(uid)
             self.fleet.hold(uid, holding)
             if grants and self._sample:
@@ -158,7 +158,7 @@ class SchedulerCache:
     def _release(self, uid: str) -> None:
         if holding := self.fleet.release(uid):
             self.waiting.released(holding)
-            if holding.account and holding.account.namespace in self.quotas.caps:
+            if holding.account and holding.account.namespace in self.quotas.limits:
                 self.preemption.quota_changed(holding.account.namespace)
 
     def _count_unknown(self, name: str, change: int) -> None:

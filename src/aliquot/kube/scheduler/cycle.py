@@ -166,7 +166,7 @@ class SchedulingCycle(SchedulerCache):
                 fit(each, demand, self.placer.policy)
                 for each in (state, state.without(self.preemption.siblings(claim)))
             )
-            found = next((each.holding for each in fits if isinstance(each, Fit)), None)
+            found = next((each.allocation for each in fits if isinstance(each, Fit)), None)
         if found := found or self._place(pod, demand, nodes):
             self.fleet.hold(uid, found := replace(found, account=account))
             if claim:
@@ -187,7 +187,7 @@ class SchedulingCycle(SchedulerCache):
         return node in self._soft_taints and not pod.spec.tolerates(self._soft_taints[node])
 
     def _shortfalls(self, pod: Pod, demand: JobRequest, nodes: Sequence[str]) -> dict[str, NodeFitFailure]:
-        return self.placer.shortfalls(self.quotas.limited(demand, account_of(pod)), nodes)
+        return self.placer.fit_failures(self.quotas.limited(demand, account_of(pod)), nodes)
 
     def _unbook(self, uid: str) -> None:
         """Back to waiting, with its claim if it has one."""

@@ -80,7 +80,7 @@ def _devices(bookings: SchedulingCycle) -> Iterator[Figure]:
 
 def _pods(bookings: SchedulingCycle) -> Iterator[Figure]:
     """HAMi adds up a pod's containers on each device, and calls the sum container 0."""
-    for uid, holding in bookings.fleet.holdings.items():
+    for uid, holding in bookings.fleet.allocations.items():
         if pod := bookings.residents.get(uid):
             for id, used in charge(holding.grants, bookings.fleet.rules).items():
                 values = (pod.namespace, holding.node, pod.name, 0, id)
@@ -90,7 +90,7 @@ def _pods(bookings: SchedulingCycle) -> Iterator[Figure]:
 
 def _quotas(bookings: SchedulingCycle) -> Iterator[Figure]:
     """HAMi's labels leave room for one quota on a resource, so it is the one with the least left."""
-    most_left_first = sorted(bookings.quotas.every_cap(), key=lambda each: each[2] - each[1].limit)
+    most_left_first = sorted(bookings.quotas.every_limit(), key=lambda each: each[2] - each[1].limit)
     tightest = {(namespace, cap.resource): (cap.limit, used) for namespace, cap, used in most_left_first}
     for key, (limit, used) in tightest.items():
         yield _QUOTA_LIMIT, key, limit

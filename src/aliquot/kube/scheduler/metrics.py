@@ -75,7 +75,7 @@ def _quotas(bookings: SchedulingCycle) -> Iterator[GaugeMetricFamily]:
     labels = ["namespace", "quota", "resource"]
     limits = GaugeMetricFamily("aliquot_scheduler_quota_limit", "In MiB, or percent of a device.", labels=labels)
     uses = GaugeMetricFamily("aliquot_scheduler_quota_used", "Granted or reserved, in the same unit.", labels=labels)
-    for namespace, cap, used in bookings.quotas.every_cap():
+    for namespace, cap, used in bookings.quotas.every_limit():
         limits.add_metric([namespace, cap.quota, cap.resource], cap.limit)
         uses.add_metric([namespace, cap.quota, cap.resource], used)
     yield from (limits, uses)

@@ -71,7 +71,7 @@ class Scheduler:
             _log.info(
                 "ready: %d nodes with devices, %d pods",
                 sum(bool(state.node.devices) for state in self.bookings.fleet.nodes.values()),
-                len(self.bookings.fleet.holdings),
+                len(self.bookings.fleet.allocations),
             )
             while True:
                 now = time.monotonic()

@@ -74,7 +74,7 @@ class UnschedulablePods:
 
     def released(self, holding: Allocation) -> None:
         self.room_appeared(holding.node)
-        if holding.account and holding.account.namespace in self._fleet.quotas.caps:
+        if holding.account and holding.account.namespace in self._fleet.quotas.limits:
             self.quota_changed(holding.account.namespace)
 
     def to_wake(self, now: float) -> list[Metadata]:
@@ -101,7 +101,7 @@ class UnschedulablePods:
             if node not in nodes or pod.uid not in self._pods or (demand, account) in too_big:
                 continue
             if isinstance(result := fit(state, self._fleet.quotas.limited(demand, account), self._placer.policy), Fit):
-                state.add(result.holding)
+                state.add(result.allocation)
                 woken.append(self._pods.pop(pod.uid).pod)
             else:
                 too_big = [(demand, account), *too_big[:15]]

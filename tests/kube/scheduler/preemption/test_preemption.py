@@ -111,7 +111,7 @@ def test_the_room_is_kept_through_retries_and_failover(full):
     assert full.bind(full.pods["urgent"], full.filter(full.pods["urgent"]).nodes)
     full.deliver()
     full.audit()
-    assert full.bookings.fleet.holdings.keys() == {"low", "urgent"}
+    assert full.bookings.fleet.allocations.keys() == {"low", "urgent"}
 
 
 def test_a_higher_priority_takes_over_a_claim_and_evicts_no_more(full):
@@ -133,7 +133,7 @@ def test_a_claim_that_ends_gives_its_room_back(full, end):
     elif end == "unused":
         for wait_s in (0, KEEP_S + 1):
             full.bookings.preemption.to_wake(full.tick(wait_s))
-    assert full.bookings.fleet.holdings.keys() == {"low"}
+    assert full.bookings.fleet.allocations.keys() == {"low"}
 
 
 @pytest.mark.parametrize("fields", [{"priority": 0}, {"priority": 5, "preemptionPolicy": "Never"}])

@@ -60,7 +60,7 @@ class PreemptionEvaluator:
 
     async def plan(self, plea: Preemptor, nodes: Iterable[str]) -> Eviction | None:
         demand = self._fleet.quotas.limited(plea.demand, account_of(plea.pod))
-        if overspent(demand.allowances, least_spending(demand)):
+        if overspent(demand.quota_remaining, least_spending(demand)):
             return None
         emptying = {each.node for each in self._residents.values() if each.leaving}
         ordered = sorted(nodes, key=lambda node: (node not in emptying, node))
@@ -92,7 +92,7 @@ class PreemptionEvaluator:
             free = [*map(self.tenant, sorted(leaving)), *outranked]
             if required <= lower and (lower or free):
                 others = (self.tenant(uid) for uid in sorted(lower - required))
-                evictable = [tenant for tenant in others if tenant.holding.grants]
+                evictable = [tenant for tenant in others if tenant.allocation.grants]
                 yield CandidateNode(
                     self._fleet.state(node).without(), evictable, free, [*map(self.tenant, sorted(required))]
                 )
@@ -101,5 +101,5 @@ class PreemptionEvaluator:
         resident = self._residents[uid]
         # A pod that isn't ready draws on no budget. Whether it may go at all, the dry run will tell.
         budget = self._budgets.covering(resident.namespace, resident.labels) if resident.ready else None
-        holding = self._fleet.holdings.get(uid) or Allocation(resident.node, ())
+        holding = self._fleet.allocations.get(uid) or Allocation(resident.node, ())
         return CandidateVictim(uid, holding, resident.priority, resident.created, budget)

@@ -29,7 +29,7 @@ class Nomination:
 
     def is_idle(self, fleet: Fleet) -> bool:
         """Whether what its pod holds is the claim, and not slices that are about to be bound."""
-        return fleet.holdings.get(self.pod.metadata.uid) is self.holding
+        return fleet.allocations.get(self.pod.metadata.uid) is self.holding
 
     def annotation(self) -> str:
         return msgspec.json.encode(

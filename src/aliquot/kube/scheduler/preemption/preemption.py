@@ -77,7 +77,7 @@ class Preemption:
     def claim(self, pod: Pod, demand: JobRequest, node: str, victims: frozenset[str], now: float) -> Nomination | None:
         """Checked against the present, since it may have been planned a while ago, or by an earlier leader."""
         there = victims & self._residents.on(node)
-        state = self._fleet.state(node).without(self._victims.tenant(uid).holding for uid in there)
+        state = self._fleet.state(node).without(self._victims.tenant(uid).allocation for uid in there)
         result = fit(state, self._fleet.quotas.limited(demand, account_of(pod)), self._placer.policy)
         outranks = all(
             self._residents[uid].leaving or self._residents[uid].priority < pod.spec.priority for uid in there
@@ -85,7 +85,7 @@ class Preemption:
         if not (isinstance(result, Fit) and outranks and self._victims.admits(node, pod)):
             self._dropped.append(pod.metadata)
             return None
-        holding = replace(result.holding, account=account_of(pod))
+        holding = replace(result.allocation, account=account_of(pod))
         self.claims[pod.metadata.uid] = Nomination(pod, holding, victims, now)
         self._fleet.hold(pod.metadata.uid, holding)
         return self.claims[pod.metadata.uid]
@@ -118,8 +118,8 @@ class Preemption:
                 self.drop(self.claims[tenant.id])
         victims = frozenset(t.id for t in (*eviction.victims, *eviction.awaited) if t.id in self._residents)
         # Those that only kube-scheduler knows to be in the way, and that are leaving already.
-        victims |= plea.offers.get(eviction.holding.node, frozenset())
-        return self.claim(plea.pod, plea.demand, eviction.holding.node, victims, now)
+        victims |= plea.offers.get(eviction.allocation.node, frozenset())
+        return self.claim(plea.pod, plea.demand, eviction.allocation.node, victims, now)
 
     def siblings(self, claim: Nomination) -> list[Allocation]:
         """Other claims on its node whose room is still held by their victims, and so would count twice."""
