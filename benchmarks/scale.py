@@ -10,8 +10,9 @@ from collections import defaultdict
 import msgspec
 
 from aliquot.kube.objects.nodes import NodeObject
+from aliquot.kube.scheduler.cache import SchedulerCache
 from aliquot.kube.scheduler.cycle import SchedulingCycle
-from aliquot.kube.scheduler.extender import Candidates, filter_reply
+from aliquot.kube.scheduler.extender import ExtenderArgs, filter_reply
 from aliquot.kube.server.bodies import decode_body
 from aliquot.placement.policy import policy_named
 from aliquot.podspec.pod import Pod
@@ -40,20 +41,21 @@ class Cluster:
         self.too_large = [workload(made_up.draw, "large", limits) for limits in sizes]
 
     def start(self):
-        self.bookings = SchedulingCycle(READER, policy_named(None))
+        self.cache = SchedulerCache(READER, policy_named(None))
+        self.cycle = SchedulingCycle(self.cache)
         for node in self.nodes:
-            self.bookings.node_changed(msgspec.json.decode(node, type=NodeObject))
+            self.cache.node_changed(msgspec.json.decode(node, type=NodeObject))
         for pod in self.pods:
-            self.bookings.pod_changed(msgspec.json.decode(pod, type=Pod))
-        self.bookings.resume(0)
+            self.cache.pod_changed(msgspec.json.decode(pod, type=Pod))
+        self.cycle.resume(0)
         self.refit()
         self.running = defaultdict(list)  # by whether they have devices
-        for uid, holding in self.bookings.fleet.allocations.items():
+        for uid, holding in self.cache.fleet.allocations.items():
             self.running[bool(holding.grants)].append(uid)
 
     def refit(self):
-        if work := self.bookings.placer.refit():
-            self.bookings.placer.adopt(work())
+        if work := self.cache.placer.refit():
+            self.cache.placer.adopt(work())
 
     def request(self, case):
         """A pod and its filter call. kube-scheduler starts its list of nodes at another place each time."""
@@ -66,27 +68,27 @@ class Cluster:
 
     def decide(self, case):
         """Returns how it went and its CPU time. Meanwhile one pod of each kind ends, and one with no device starts."""
-        made_up, bookings = self.made_up, self.bookings
+        made_up, cache, cycle = self.made_up, self.cache, self.cycle
         for uids in self.running.values():
-            bookings.forget(uids.pop(made_up.draw.randrange(len(uids))))
+            cache.remove_pod(uids.pop(made_up.draw.randrange(len(uids))))
         other = made_up.pod(made_up.draw.choice(made_up.without))
         self.run(made_up.stored(bound(other, made_up.draw.choice(self.names), ())), has_devices=False)
 
         pod, body = self.request(case)
         began = time.process_time()
-        asked = decode_body(body, Candidates)
-        verdict = bookings.filter(asked.pod, asked.node_names, 0)
-        filter_reply(verdict)
+        asked = decode_body(body, ExtenderArgs)
+        result = cycle.filter(asked.pod, asked.node_names, 0)
+        filter_reply(result)
         cost_s = time.process_time() - began
-        if not verdict.nodes:
-            bookings.forget(asked.pod.metadata.uid)
+        if not result.nodes:
+            cache.remove_pod(asked.pod.metadata.uid)
             return REFUSED, cost_s
-        holding = bookings.begin_bind(asked.pod, made_up.draw.choice(verdict.nodes), 0)
+        holding = cycle.begin_bind(asked.pod, made_up.draw.choice(result.nodes), 0)
         self.run(bound(pod, holding.node, holding.grants), has_devices=True)
         return case, cost_s
 
     def run(self, pod, has_devices):
-        self.bookings.pod_changed(msgspec.json.decode(ENCODE(pod), type=Pod))
+        self.cache.pod_changed(msgspec.json.decode(ENCODE(pod), type=Pod))
         self.running[has_devices].append(pod["metadata"]["uid"])
 
 

@@ -10,6 +10,7 @@ from aliquot.config.config import Config
 from aliquot.kube.objects.injection import grant_annotations
 from aliquot.kube.objects.nodes import NodeObject
 from aliquot.kube.objects.quotas import QuotaObject
+from aliquot.kube.scheduler.cache import SchedulerCache
 from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.kube.webhook.mutation import mutate_pod
 from aliquot.model.device import INVENTORY_ANNOTATION, encode_inventory
@@ -66,25 +67,26 @@ class World:
         self.restart()
 
     def restart(self):
-        self.bookings = SchedulingCycle(READER, self.policy)
+        self.cache = SchedulerCache(READER, self.policy)
+        self.cycle = SchedulingCycle(self.cache)
         for node in self.nodes.values():
-            self.bookings.node_changed(node)
+            self.cache.node_changed(node)
         for quota in self.quotas.values():
-            self.bookings.quota_changed(quota)
+            self.cache.quota_changed(quota)
         self.relist()
-        self.bookings.resume(self.now)
+        self.cycle.resume(self.now)
 
     def set_quota(self, name, hard, namespace="", **spec):
         hard = {f"limits.{resource}": str(limit) for resource, limit in hard.items()}
         quota = {"metadata": {"name": name, "namespace": namespace}, "spec": {"hard": hard, **spec}}
         self.quotas[name] = convert(quota, QuotaObject)
-        self.bookings.quota_changed(self.quotas[name])
+        self.cache.quota_changed(self.quotas[name])
 
     def relist(self):
         self.events = deque()
         for pod in self.pods.values():
-            self.bookings.pod_changed(pod)
-        self.bookings.pods_listed(set(self.pods), self.tick())
+            self.cache.pod_changed(pod)
+        self.cache.pods_listed(set(self.pods), self.tick())
 
     def tick(self, seconds=0.001):
         self.now += seconds
@@ -102,24 +104,27 @@ class World:
     def deliver(self, count=None):
         for _ in range(len(self.events) if count is None else min(count, len(self.events))):
             event = self.events.popleft()
-            (self.bookings.forget if isinstance(event, str) else self.bookings.pod_changed)(event)
+            if isinstance(event, Pod):
+                self.cache.pod_changed(event)
+            else:
+                self.cache.remove_pod(event)
 
     def filter(self, pod):
-        return self.bookings.filter(pod, list(self.nodes), self.tick())
+        return self.cycle.filter(pod, list(self.nodes), self.tick())
 
-    def apply_binding(self, uid, holding):
+    def apply_binding(self, uid, allocation):
         pod = self.pods.get(uid)
         if pod is None or pod.spec.node_name:
             return False
-        metadata = replace(pod.metadata, annotations=grant_annotations(holding.grants, Config()))
-        self._store(replace(pod, metadata=metadata, spec=replace(pod.spec, node_name=holding.node), status=READY))
+        metadata = replace(pod.metadata, annotations=grant_annotations(allocation.grants, Config()))
+        self._store(replace(pod, metadata=metadata, spec=replace(pod.spec, node_name=allocation.node), status=READY))
         return True
 
     def bind(self, pod, nodes):
         """To the first of the nodes, if there is one and it still has room."""
         with suppress(InputError):
-            holding = nodes and self.bookings.begin_bind(pod, nodes[0], self.tick())
-            return bool(holding) and self.apply_binding(pod.metadata.uid, holding)
+            allocation = nodes and self.cycle.begin_bind(pod, nodes[0], self.tick())
+            return bool(allocation) and self.apply_binding(pod.metadata.uid, allocation)
         return False
 
     def edit(self, uid, **metadata):
@@ -128,10 +133,10 @@ class World:
     def schedule(self, manifest):
         """Returns the node, or the reason why there is none."""
         pod = self.create(manifest)
-        verdict = self.filter(pod)
-        self.bind(pod, verdict.nodes)
+        result = self.filter(pod)
+        self.bind(pod, result.nodes)
         self.deliver()
-        return verdict.nodes[0] if verdict.nodes else next(iter(verdict.refused.values()))
+        return result.nodes[0] if result.nodes else next(iter(result.refused.values()))
 
     def _store(self, pod):
         self.pods[pod.metadata.uid] = pod

@@ -155,8 +155,8 @@ def test_a_new_scheduler_learns_from_running_pods_and_counts_every_pods_cpu():
     world.schedule(pod(gpu(percentage=30) | {"cpu": 1}, "device"))
     world.schedule(pod({"cpu": "1500m"}, "plain", nodeName="n"))
     world.restart()
-    assert [job.shapes[0].request.memory_percent for job in world.bookings.placer.mix.take()] == [30]
-    assert world.bookings.fleet.nodes["n"].cpu_milli == 2500
+    assert [job.shapes[0].request.memory_percent for job in world.cache.placer.mix.take()] == [30]
+    assert world.cache.fleet.nodes["n"].cpu_milli == 2500
 
 
 def test_scarcity_weighs_demand_against_supply():

@@ -97,7 +97,7 @@ def command(
         async with connect(kubeconfig) as api, source.renewing(api) as tls:
             replica = Replica(api, reader, chosen, leadership)
             if hami:
-                replica.metrics.registry.register(HamiMetrics(replica.metrics.bookings, hami))
+                replica.metrics.registry.register(HamiMetrics(replica.leader_cache, hami))
             # Whoever reaches /bind can bind pods, so the extender's host is not an option.
             extender = listening(extender_app(replica), Address("127.0.0.1", extender_port))
             metrics = listening(metrics_app(replica.metrics, replica.is_ready), probed) if probed else nullcontext()

@@ -97,9 +97,9 @@ def test_a_node_that_hami_still_has_fails_only_if_our_agent_is_there_too(moved, 
     if agent:
         pods.append(pod(name="aliquot-agent-x", nodeName="old"))
         pods[-1]["metadata"]["labels"] = {"app.kubernetes.io/name": "aliquot", "app.kubernetes.io/component": "agent"}
-    pods, bookings = convert(pods, list[Pod]), World(*nodes).bookings
-    bookings.pod_changed(pods[1])
-    checks = check_nodes(Snapshot(nodes, pods, bookings.fleet), READER.config)
+    pods, cache = convert(pods, list[Pod]), World(*nodes).cache
+    cache.pod_changed(pods[1])
+    checks = check_nodes(Snapshot(nodes, pods, cache.fleet), READER.config)
     troubles = {check.name: check.status for check in checks if check.status != "ok"}
     assert troubles == (dict.fromkeys(failed, "failed") or {"HAMi": "warning"})
 
@@ -133,5 +133,5 @@ def test_a_policy_that_lets_cdi_annotations_through_is_not_in_force():
 
 def test_having_no_runtime_class_is_not_ok_for_a_gpu_node_that_nobody_has_looked_at():
     nodes = [node_object("a", "nvidia")]
-    snapshot = Snapshot(nodes, [], World(*nodes).bookings.fleet)
+    snapshot = Snapshot(nodes, [], World(*nodes).cache.fleet)
     assert asyncio.run(_check_runtime_classes(listing([]), READER.config, snapshot)).status == "warning"

@@ -13,6 +13,7 @@ from aliquot.kube.inspect.doctor.hand_offs import check_reports
 from aliquot.kube.inspect.live import Snapshot
 from aliquot.kube.objects.hand_off import HandOff, HandOffs
 from aliquot.kube.objects.injection import grant_annotations
+from aliquot.kube.scheduler.cache import SchedulerCache
 from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.model.device import INVENTORY_ANNOTATION, decode_inventory, encode_inventory
 from aliquot.placement.policy import POLICIES
@@ -46,15 +47,15 @@ def reporting(name, report, kind="nvidia", edit=lambda text: text):
 def test_gpus_are_named_for_the_node_and_the_pods_class_and_the_grant_is_as_before(report, runtime_class, visible):
     world = World(reporting("a", report))
     created = world.create(pod(gpu(2), runtimeClassName=runtime_class))
-    grants = world.bookings.begin_bind(created, "a", world.tick()).grants
-    annotations = grant_annotations(grants, Config(), world.bookings.gpu_names(created, "a"))
+    grants = world.cycle.begin_bind(created, "a", world.tick()).grants
+    annotations = grant_annotations(grants, Config(), world.cycle.gpu_names(created, "a"))
     assert annotations == grant_annotations(grants, Config()) | {"gpus.grant.aliquot.io/main": visible}
 
 
 def test_the_setting_reaches_a_node_whose_agent_is_older():
-    bookings = SchedulingCycle(PodReader(Config(node_gpu_names={"a": "cdi"})), POLICIES["hami"])
+    cache = SchedulerCache(PodReader(Config(node_gpu_names={"a": "cdi"})), POLICIES["hami"])
     created = World().create(pod(gpu()))
-    assert [bookings.gpu_names(created, node) for node in "ab"] == ["cdi", "uuid"]
+    assert [SchedulingCycle(cache).gpu_names(created, node) for node in "ab"] == ["cdi", "uuid"]
 
 
 def test_an_older_scheduler_finds_the_inventory_that_it_knows():
@@ -70,7 +71,7 @@ def test_pods_pass_over_a_node_where_they_would_get_no_gpu():
     second = world.create(pod(gpu(), "second"))
     assert world.filter(second).refused["a"] == "the pod would get no GPU: runc is not NVIDIA's. Set a class"
     with pytest.raises(InputError, match="on a the pod would get no GPU"):
-        world.bookings.begin_bind(second, "a", world.tick())
+        world.cycle.begin_bind(second, "a", world.tick())
     assert world.schedule(pod(gpu(), "own-class", runtimeClassName="nvidia")) == "a"
     assert world.schedule(pod(npu("310P"), "chip")) == "c"
 
@@ -81,9 +82,9 @@ def test_a_waiting_pod_is_woken_when_the_node_opens_and_not_before():
     world.schedule(pod(gpu(), "waiting"))
     world.delete("holder")
     world.deliver()
-    assert world.bookings.waiting.to_wake(world.tick()) == []
-    world.bookings.node_changed(reporting("a", PACKAGED))
-    assert [each.name for each in world.bookings.waiting.to_wake(world.tick())] == ["waiting"]
+    assert world.cache.unschedulable.to_wake(world.tick()) == []
+    world.cache.node_changed(reporting("a", PACKAGED))
+    assert [each.name for each in world.cache.unschedulable.to_wake(world.tick())] == ["waiting"]
 
 
 @pytest.mark.parametrize(("runtime_class", "evicts"), [("nvidia", True), ("", False)])
@@ -92,8 +93,8 @@ def test_nobody_is_evicted_from_a_node_that_is_closed_to_the_pod(runtime_class, 
     world.schedule(pod(gpu(2), "low", runtimeClassName="nvidia"))
     urgent = world.create(pod(gpu(), "urgent", priority=100, runtimeClassName=runtime_class))
     world.filter(urgent)
-    world.bookings.offer(urgent, {"a": frozenset({"low"})}, world.tick())
-    assert bool(asyncio.run(world.bookings.preemption.next_claim(world.tick(10)))) == evicts
+    world.cycle.preempt(urgent, {"a": frozenset({"low"})}, world.tick())
+    assert bool(asyncio.run(world.cache.preemption.next_nomination(world.tick(10)))) == evicts
 
 
 @pytest.mark.parametrize(
@@ -116,7 +117,7 @@ def test_a_report_that_cannot_be_read_closes_the_node(old, new, said):
 def test_doctor_says_ok_only_if_every_gpu_node_does(reports, expected):
     nodes = [reporting(f"n{number}", report) for number, report in enumerate(reports)]
     nodes.append(node_object("chips", "Ascend310P"))
-    checks = check_reports(Snapshot(nodes, [], World(*nodes).bookings.fleet), READER.config)
+    checks = check_reports(Snapshot(nodes, [], World(*nodes).cache.fleet), READER.config)
     assert [(check.status, check.detail) for check in checks] == expected
 
 

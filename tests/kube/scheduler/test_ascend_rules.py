@@ -6,7 +6,7 @@ from aliquot.kube.manifests import kube_scheduler
 from aliquot.support.errors import InputError
 from aliquot.vendors.ascend.catalog import CHIPS
 from tests.helpers import npu, pod
-from tests.kube.scheduler.preemption.test_preemption import claim_for
+from tests.kube.scheduler.preemption.test_preemption import preempt_for
 from tests.kube.world import READER, World, node_object
 
 
@@ -61,11 +61,11 @@ def test_eviction_clears_the_ring_that_has_fewer_pods():
     world = World(node_object("n", "Ascend910B2C", 16))
     for index in (0, 1, 2, 14, 15):
         hold(world, "910B2C", index)
-    assert claim_for(world, pod(npu("910B2C", 8), "urgent", priority=5)) == {"on-14", "on-15"}
+    assert preempt_for(world, pod(npu("910B2C", 8), "urgent", priority=5)) == {"on-14", "on-15"}
 
 
 def test_eviction_clears_both_chips_of_a_duo_card_for_one_whole_chip():
     world = World(node_object("n", "Ascend310P", 2, duo_card=0))
     for name in "ab":
         assert world.schedule(pod(npu("310P", memory=12288), name)) == "n"
-    assert claim_for(world, pod(npu("310P"), "urgent", priority=5)) == {"a", "b"}
+    assert preempt_for(world, pod(npu("310P"), "urgent", priority=5)) == {"a", "b"}

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from aliquot.kube.objects.nodes import NodeSpec
-from aliquot.kube.scheduler.cycle import RESERVATION_S
+from aliquot.kube.scheduler.cache import RESERVATION_S
 from aliquot.kube.scheduler.unschedulable import TURN_S
 from aliquot.model.usage import IDLE
 from aliquot.podspec.pod import Pod, Taint
@@ -41,7 +41,7 @@ def test_nothing_is_overcommitted_or_leaked(seed):
     def settle(uid):
         in_flight.pop(uid, None)  # Touching the pod voids the bind.
         if uid not in world.pods or not world.pods[uid].spec.node_name:
-            world.bookings.bind_failed(uid)
+            world.cycle.bind_failed(uid)
 
     for step in range(1200):
         action = rng.choices(
@@ -59,15 +59,15 @@ def test_nothing_is_overcommitted_or_leaked(seed):
         elif action == "bind" and filtered:
             chosen, node = filtered.pop(uid := rng.choice(list(filtered)))
             try:
-                holding = world.bookings.begin_bind(chosen, node, world.tick())
+                allocation = world.cycle.begin_bind(chosen, node, world.tick())
             except InputError:
                 continue
             fate = rng.choice(("ok", "ok", "ok", "refused", "no answer"))
             if fate == "no answer":
-                in_flight[uid] = holding
+                in_flight[uid] = allocation
                 doubtful.add(uid)
-            elif fate == "refused" or not world.apply_binding(uid, holding):
-                world.bookings.bind_failed(uid)
+            elif fate == "refused" or not world.apply_binding(uid, allocation):
+                world.cycle.bind_failed(uid)
             seen[fate] += 1
         elif action == "land" and in_flight:
             seen["landed late"] += world.apply_binding(*in_flight.popitem())
@@ -79,7 +79,7 @@ def test_nothing_is_overcommitted_or_leaked(seed):
         elif action == "watch":
             world.deliver(rng.randint(1, 6))
         elif action == "wait":
-            world.bookings.expire(world.tick(RESERVATION_S + 1))
+            world.cache.expire(world.tick(RESERVATION_S + 1))
         elif action == "relist":
             world.relist()
         elif action == "restart":
@@ -93,24 +93,24 @@ def test_nothing_is_overcommitted_or_leaked(seed):
     for uid in doubtful:
         settle(uid)
     world.deliver()
-    world.bookings.expire(world.tick(RESERVATION_S + 1))
-    assert world.bookings.fleet.allocations.keys() == {uid for uid, p in world.pods.items() if p.spec.node_name}
+    world.cache.expire(world.tick(RESERVATION_S + 1))
+    assert world.cache.fleet.allocations.keys() == {uid for uid, p in world.pods.items() if p.spec.node_name}
     for uid in list(world.pods):
         world.delete(uid)
     world.deliver()
-    assert {usage for state in world.bookings.fleet.nodes.values() for usage in state.used} == {IDLE}
+    assert {usage for state in world.cache.fleet.nodes.values() for usage in state.used} == {IDLE}
 
 
 def test_a_reservation_expires_but_a_bind_in_doubt_does_not():
     world = World(node_object("n", "nvidia", 1))
     first, second = (world.create(pod(gpu(), name)) for name in ("first", "second"))
     assert (world.filter(first).nodes, world.filter(second).nodes) == (["n"], [])
-    world.bookings.expire(world.tick(RESERVATION_S + 1))
-    assert [woken.name for woken in world.bookings.waiting.to_wake(world.now)] == ["second"]
+    world.cache.expire(world.tick(RESERVATION_S + 1))
+    assert [woken.name for woken in world.cache.unschedulable.to_wake(world.now)] == ["second"]
 
-    world.bookings.begin_bind(first, "n", world.tick())
+    world.cycle.begin_bind(first, "n", world.tick())
     world.deliver()
-    world.bookings.expire(world.tick(3600))
+    world.cache.expire(world.tick(3600))
     assert "may have succeeded" in world.filter(first).refused["n"]
     assert world.filter(second).nodes == []
 
@@ -120,11 +120,11 @@ def test_only_as_many_are_woken_as_fit_and_the_next_gets_a_turn():
     world.schedule(pod(gpu(), "holder"))
     for name, memory_mib, priority in (("a", 8000, 0), ("too-big", 20000, 9), ("b", 8000, 0), ("urgent", 8000, 5)):
         world.schedule(pod(gpu(mem=memory_mib), name, priority=priority))
-    assert world.bookings.waiting.to_wake(world.now) == []
+    assert world.cache.unschedulable.to_wake(world.now) == []
     world.delete("holder")
     world.deliver()
     turns = [
-        [woken.name for woken in world.bookings.waiting.to_wake(world.tick(wait))] for wait in (0, 0, TURN_S, TURN_S)
+        [woken.name for woken in world.cache.unschedulable.to_wake(world.tick(wait))] for wait in (0, 0, TURN_S, TURN_S)
     ]
     assert turns == [["urgent", "a"], [], ["b"], []]
 
@@ -172,11 +172,11 @@ def test_a_pod_whose_devices_are_unknown_closes_its_node_until_it_ends(annotatio
     world = World(node_object("n", "nvidia"))
     stranger = pod(gpu(), annotations=annotations, nodeName="n")
     stranger["metadata"]["uid"] = "stranger"
-    world.bookings.pod_changed(convert(stranger, Pod))
-    world.bookings.node_changed(world.nodes["n"])
+    world.cache.pod_changed(convert(stranger, Pod))
+    world.cache.node_changed(world.nodes["n"])
     assert "NodeHasUnknownHolders" in world.schedule(pod(gpu(), "ours"))
-    world.bookings.forget("stranger")
-    assert [woken.name for woken in world.bookings.waiting.to_wake(world.now)] == ["ours"]
+    world.cache.remove_pod("stranger")
+    assert [woken.name for woken in world.cache.unschedulable.to_wake(world.now)] == ["ours"]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -10,9 +10,9 @@ from tests.kube.world import World, node_object
 MIB = 2**20
 
 
-def scrape(bookings, names):
+def scrape(cache, names):
     registry = CollectorRegistry()
-    registry.register(HamiMetrics(lambda: bookings, names))
+    registry.register(HamiMetrics(lambda: cache, names))
     return Metrics(generate_latest(registry).decode())
 
 
@@ -24,7 +24,7 @@ def test_the_schedulers_families_have_hamis_labels_and_units():
     pair["metadata"]["namespace"] = "team"
     assert (world.schedule(pair), world.schedule(pod(npu("310P", memory=6144)))) == ("g", "a")
 
-    now = scrape(world.bookings, "legacy")
+    now = scrape(world.cache, "legacy")
     device = {"node": "g", "device_uuid": "g/0", "device_index": "0", "device_type": "NVIDIA-GPU"}
     owner = {"namespace": "team", "node": "g", "pod": "pair", "container_index": "0", "device_uuid": "g/0"}
     for name, labels, value in (
@@ -44,12 +44,12 @@ def test_the_schedulers_families_have_hamis_labels_and_units():
         assert now.one(name, **labels)[1:3] == (labels | {"zone": "vGPU"}, value)
     cores = ("hami_gpu_core_limit_ratio", "hami_gpu_core_allocated_ratio")
     assert [now.value(name, device_type="Ascend310P") for name in cores] == [8, 2]
-    assert all(sample.name.startswith("hami_") for sample in scrape(world.bookings, "current").samples)
+    assert all(sample.name.startswith("hami_") for sample in scrape(world.cache, "current").samples)
 
 
 def test_what_is_unknown_is_absent():
     world = World(node_object("g", "nvidia", 1))
-    world.bookings.pod_changed(convert(pod(gpu(), nodeName="g"), Pod))
-    names = {sample.name for sample in scrape(world.bookings, "current").samples}
+    world.cache.pod_changed(convert(pod(gpu(), nodeName="g"), Pod))
+    names = {sample.name for sample in scrape(world.cache, "current").samples}
     assert names == {"hami_gpu_memory_limit_bytes", "hami_gpu_core_limit_ratio"}
     assert not scrape(None, "legacy").samples

@@ -10,7 +10,7 @@ MEMORY, CORES = "nvidia.com/gpumem", "nvidia.com/gpucores"
 
 
 def used(world):
-    return [use for *_, use in world.bookings.quotas.every_limit()]
+    return [use for *_, use in world.cache.quotas.every_limit()]
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_a_pod_fits_a_quota_of_exactly_its_charge(manifest, memory_mib, cores):
 def test_sizes_as_the_api_server_spells_them(written, mib):
     world = World()
     world.set_quota("q", {MEMORY: written, "nvidia.com/gpumen": 1, "cpu": 1})
-    assert [cap.limit for _, cap, _ in world.bookings.quotas.every_limit()] == [mib]
+    assert [cap.limit for _, cap, _ in world.cache.quotas.every_limit()] == [mib]
 
 
 def test_a_percentage_goes_where_it_is_within_quota():
@@ -72,7 +72,7 @@ def test_raising_it_or_ending_a_pod_wakes_as_many_as_now_fit():
         world.schedule(pod(gpu(mem=1000), name))
 
     def woken():
-        names = [each.name for each in world.bookings.waiting.to_wake(world.tick(TURN_S))]
+        names = [each.name for each in world.cache.unschedulable.to_wake(world.tick(TURN_S))]
         assert all(world.filter(world.pods[name]).nodes for name in names)
         return names
 

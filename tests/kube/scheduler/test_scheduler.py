@@ -8,7 +8,7 @@ import pytest
 
 from aliquot.kube.client.api import ApiError
 from aliquot.kube.scheduler import activator, scheduler
-from aliquot.kube.scheduler.cycle import CONFIRM_S
+from aliquot.kube.scheduler.cache import CONFIRM_S
 from aliquot.podspec.pod import Metadata
 from tests.helpers import gpu, pod
 from tests.kube.world import READER, World, node_object
@@ -56,12 +56,12 @@ def test_a_pod_that_came_and_went_during_a_list_gives_its_slice_back():
     world = World(node_object("n", "nvidia"))
     began = world.tick()
     world.bind(brief := world.create(pod(gpu())), ["n"])
-    world.bookings.pods_listed(set(), began)
-    assert world.bookings.fleet.allocations
-    (late,) = world.bookings.unconfirmed(world.tick(CONFIRM_S + 1))
-    leader = scheduler.Scheduler(Outage(brief, 404, readable=False), world.bookings, READER.config, None, None)
-    asyncio.run(leader._forget_if_gone(late))
-    assert not world.bookings.fleet.allocations
+    world.cache.pods_listed(set(), began)
+    assert world.cache.fleet.allocations
+    (late,) = world.cache.unconfirmed(world.tick(CONFIRM_S + 1))
+    leader = scheduler.Scheduler(Outage(brief, 404, readable=False), world.cache, READER.config, None, None)
+    asyncio.run(leader._remove_if_gone(late))
+    assert not world.cache.fleet.allocations
 
 
 class Namesake:
@@ -84,7 +84,7 @@ class Namesake:
 
 
 @pytest.mark.parametrize("refusal", [409, 422])
-@pytest.mark.parametrize("method", ["touch", "void_binds"])
+@pytest.mark.parametrize("method", ["activate", "void_binds"])
 def test_a_new_pod_with_the_same_name_is_left_alone(method, refusal):
     api = Namesake(World().create(pod(gpu())), refusal)
     replaced = Metadata(name=api.pod.metadata.name, uid="an-earlier-pod")

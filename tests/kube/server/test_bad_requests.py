@@ -29,11 +29,14 @@ def review(manifest, **fields):
 
 
 def extender():
-    """With real bookings, and an API server that takes every bind."""
+    """With a real cache, and an API server that takes every bind."""
     binder = SimpleNamespace(bind=lambda *_: asyncio.sleep(0))
-    leader = SimpleNamespace(bookings=World(node_object("n", "nvidia")).bookings, binder=binder)
-    metrics = Metrics(lambda: leader.bookings)
-    return extender_app(SimpleNamespace(leader=leader, deciding=lambda: asyncio.sleep(0, leader), metrics=metrics))
+    world = World(node_object("n", "nvidia"))
+    leader = SimpleNamespace(cycle=world.cycle, binder=binder)
+    metrics = Metrics(lambda: world.cache)
+    return extender_app(
+        SimpleNamespace(leader=leader, wait_for_leader=lambda: asyncio.sleep(0, leader), metrics=metrics)
+    )
 
 
 def candidates(manifest, nodes=("n",)):

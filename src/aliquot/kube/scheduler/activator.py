@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
+from http import HTTPStatus
 
 from aliquot.kube.client.api import Api, ApiError, pod_path
 from aliquot.kube.client.lease import WRITE_TIMEOUT_S
@@ -13,30 +14,38 @@ from aliquot.podspec.pod import Metadata, Pod
 
 _RETRY_S = 1
 _WAKE_FOR_S = 300  # by then kube-scheduler has tried the pod again by itself
+_MOST_PATCHES_AT_ONCE = 16
+# The API server refuses a patch that names another UID with one of these.
+_WRONG_UID_STATUSES = (HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
 _log = logging.getLogger(__name__)
 
 
 class PodActivator:
     def __init__(self, api: Api, tasks: asyncio.TaskGroup) -> None:
-        self._api, self._tasks = api, tasks
-        self._patches = asyncio.Semaphore(16)
+        self._api = api
+        self._tasks = tasks
+        self._patches = asyncio.Semaphore(_MOST_PATCHES_AT_ONCE)
 
     async def take_over(self) -> None:
         """Rule out binds that an earlier scheduler left on their way, and hear again from the pods it left waiting."""
+        unbound = await self._list_unbound()
+        await asyncio.gather(*(self.void_binds(pod) for pod in unbound))
+
+    async def _list_unbound(self) -> list[Metadata]:
         selector = f"{LIVE_PODS},spec.nodeName=,spec.schedulerName={injection.SCHEDULER_NAME}"
         while True:
+            unbound = []
             try:
-                unbound = [
-                    pod.metadata async for _, page in pages(self._api, "/api/v1/pods", selector, Pod) for pod in page
-                ]
-                break
+                async for _, page in pages(self._api, "/api/v1/pods", selector, Pod):
+                    unbound += [pod.metadata for pod in page]
             except ApiError as error:
                 _log.warning("listing pods: %s", error)
                 await asyncio.sleep(max(_RETRY_S, error.retry_after_s))
-        await asyncio.gather(*map(self.void_binds, unbound))
+            else:
+                return unbound
 
     async def void_binds(self, pod: Metadata) -> Pod | None:
-        """Returns the pod once no earlier bind of it can succeed, or None if it has gone."""
+        """Wait until no earlier bind of the pod can succeed. Return the pod as it then is, or None if it has gone."""
         readable_since: float | None = None
         while True:
             try:
@@ -44,40 +53,43 @@ class PodActivator:
             except ApiError as error:
                 _log.warning("can't change %s/%s: %s", pod.namespace, pod.name, error)
                 await asyncio.sleep(max(_RETRY_S, error.retry_after_s))
-                if error.status == 429:
+                if error.status == HTTPStatus.TOO_MANY_REQUESTS:
                     continue
             try:
                 current = await self.look_up(pod)
             except ApiError:
                 readable_since = None
                 continue
-            readable_since = readable_since or time.monotonic()
-            # A policy or a broken webhook bars changes to this pod, and mustn't stop all others. Binds have timed out.
+            if readable_since is None:
+                readable_since = time.monotonic()
+            # The API server answers, so a policy or a broken webhook bars changes to this one pod. That mustn't stop
+            # all others, and after this long its binds have timed out anyway.
             if time.monotonic() - readable_since > WRITE_TIMEOUT_S:
-                self._tasks.create_task(self.touch(pod))
+                self._tasks.create_task(self.activate(pod))
                 return current
 
-    async def touch(self, pod: Metadata, *erased: str) -> None:
-        """Has kube-scheduler try the pod again."""
+    async def activate(self, pod: Metadata, erase: Sequence[str] = ()) -> None:
+        """Have kube-scheduler try the pod again, without the annotations named in `erase`."""
         began = time.monotonic()
         while (waited_s := time.monotonic() - began) < _WAKE_FOR_S:
             try:
-                await self._change(pod, *erased)
+                await self._change(pod, erase)
                 return
             except ApiError as error:
                 _log.warning("can't wake %s/%s: %s", pod.namespace, pod.name, error)
                 await asyncio.sleep(max(_RETRY_S, waited_s / 4, error.retry_after_s))
 
-    async def _change(self, pod: Metadata, *erased: str) -> Pod | None:
-        """Any change wakes a pod, and voids the binds that were sent before it."""
-        annotations = {injection.WAKE_ANNOTATION: str(time.time_ns()), **dict.fromkeys(erased)}
+    async def _change(self, pod: Metadata, erase: Sequence[str] = ()) -> Pod | None:
+        """Change the pod, which wakes it and voids the binds that were sent before. Return None if it has gone."""
+        annotations: dict[str, str | None] = dict.fromkeys(erase)  # In a merge patch, null removes a key.
+        annotations[injection.WAKE_ANNOTATION] = str(time.time_ns())
         # With the UID, the API server refuses to change another pod that has taken the name.
         patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
         async with self._patches:
             try:
                 return await _if_same(pod, self._api.patch(pod_path(pod.namespace, pod.name), patch, Pod))
             except ApiError as error:
-                if error.status in (409, 422) and await self.look_up(pod) is None:
+                if error.status in _WRONG_UID_STATUSES and await self.look_up(pod) is None:
                     return None
                 raise
 
@@ -86,11 +98,11 @@ class PodActivator:
 
 
 async def _if_same(pod: Metadata, reply: Awaitable[Pod]) -> Pod | None:
-    """None if the pod has gone, or another has its name."""
+    """Return the pod in the reply, or None if the pod has gone or another has taken its name."""
     try:
         current = await reply
     except ApiError as error:
-        if error.status == 404:
+        if error.status == HTTPStatus.NOT_FOUND:
             return None
         raise
     return current if current.metadata.uid == pod.uid else None

@@ -1,4 +1,24 @@
-"""What the scheduler knows of the cluster, kept in step with its watches. No I/O."""
+"""What the scheduler knows of the cluster, kept in step with its watches. No I/O.
+
+A pod's states, with the methods that move it between them:
+
+                 assume_pod               assume_pod               add_pod
+    Pending ----(filter)----> Assumed ----(bind)----> Binding ----(watch)----> Bound
+       ^                         |                       |
+       |   forget_pod: filtered  |   forget_pod: the     |
+       |   again, or expired     |   bind has certainly  |
+       |                         |   failed              |
+       +-------------------------+-----------------------+
+
+The watch may show a pod bound in any state, and `remove_pod` ends any state.
+
+- A pending pod holds nothing, unless preemption has nominated it for some room. If it fitted nowhere, it waits in
+  `unschedulable`.
+- An assumed pod holds the slices that the filter chose. If the choice of node was left to kube-scheduler, it holds
+  none until its bind.
+- A binding pod never expires, because its bind may have succeeded.
+- A bound pod holds what its grants say.
+"""
 
 from dataclasses import dataclass
 from sys import intern
@@ -10,157 +30,249 @@ from aliquot.kube.objects.held import held_grants
 from aliquot.kube.objects.injection import CLAIM_ANNOTATION
 from aliquot.kube.objects.nodes import NodeObject, read_node
 from aliquot.kube.objects.quotas import QuotaObject, account_of, read_limits
-from aliquot.kube.scheduler.bound_pods import Residents
+from aliquot.kube.scheduler.bound_pods import BoundPods
 from aliquot.kube.scheduler.preemption.preemption import Preemption
 from aliquot.kube.scheduler.sample import Sample
 from aliquot.kube.scheduler.unschedulable import UnschedulablePods
+from aliquot.model.grant import Grant
 from aliquot.model.request import JobRequest
 from aliquot.placement.fleet import Allocation, Fleet, Node
 from aliquot.placement.placer import Placer
 from aliquot.placement.policy import Policy
 from aliquot.placement.quota import QuotaLimit
 from aliquot.podspec.host_requests import host_requests
-from aliquot.podspec.pod import Pod, Taint
+from aliquot.podspec.pod import Metadata, Pod, Taint
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import InputError
+
+# kube-scheduler never says that it has given up on a pod. A bind that comes later than this is checked afresh.
+RESERVATION_S = 30
+CONFIRM_S = 15  # how long the watch gets to show a bind before the pod is looked up
 
 
 @dataclass
 class AssumedPod:
-    """A pod between filter and the watch showing it bound."""
+    """A pod between the filter and the watch showing it bound."""
 
     pod: Pod
-    demand: JobRequest | None
+    request: JobRequest | None  # None if it asks for no device
     since: float
-    holding: Allocation | None = None
-    binding: bool = False  # a bind has been sent, and may have succeeded
-    checked: float = 0
+    allocation: Allocation | None = None
+    binding: bool = False  # A bind has been sent, and may have succeeded.
+    checked: float = 0  # when its bind began, or it was last looked up
 
 
 class SchedulerCache:
     def __init__(self, reader: PodReader, policy: Policy) -> None:
+        self.reader = reader
         self.fleet = Fleet(reader.config)
         self.quotas = self.fleet.quotas
         self.hand_offs = HandOffTable(reader.config)
-        self.residents = Residents()
+        self.bound_pods = BoundPods()
         self.placer = Placer(self.fleet, policy)
-        self.waiting = UnschedulablePods(self.placer)
-        self.preemption = Preemption(self.placer, self.residents, self.waiting)
-        self._reader = reader
-        self._sample: Sample | None = Sample()  # until `resume`
-        self._booked: dict[str, AssumedPod] = {}
-        self._soft_taints: dict[str, tuple[Taint, ...]] = {}
-        self._unknown: dict[str, str] = {}  # pod, to the node that it keeps closed
-        self._claimants: dict[str, Pod] | None = {}  # pods with an earlier leader's claim, until `resume`
+        self.unschedulable = UnschedulablePods(self.placer)
+        self.preemption = Preemption(self.placer, self.bound_pods, self.unschedulable)
+        self._assumed: dict[str, AssumedPod] = {}
+        self._soft_taints: dict[str, tuple[Taint, ...]] = {}  # by node
+        self._unknown_holders: dict[str, str] = {}  # a pod whose devices we can't name, to the node that it closes
+        # These two are gathered from the first list of pods, until `finish_sync`.
+        self._is_syncing = True
+        self._sample = Sample()
+        self._nominated_earlier: dict[str, Pod] = {}
+
+    def finish_sync(self) -> list[Pod]:
+        """Learn the mix from the running pods. Return the pending pods that an earlier leader nominated."""
+        self._sample.teach(self.placer.mix, self.reader)
+        nominated = list(self._nominated_earlier.values())
+        self._is_syncing = False
+        self._sample = Sample()
+        self._nominated_earlier = {}
+        return nominated
+
+    # Assumed pods
+
+    def assume_pod(self, assumed: AssumedPod) -> None:
+        """Record a pod as assumed or binding. The fleet must already hold its allocation."""
+        self._assumed[assumed.pod.metadata.uid] = assumed
+
+    def forget_pod(self, uid: str) -> None:
+        """Make an assumed pod pending again. A nominated one gets its nominated room back."""
+        if self._assumed.pop(uid, None) is None:
+            return
+        self._release(uid)
+        if nomination := self.preemption.nominations.get(uid):
+            self.fleet.hold(uid, nomination.allocation)
+
+    def assumed_pod(self, uid: str) -> AssumedPod | None:
+        return self._assumed.get(uid)
+
+    def may_be_bound(self, uid: str) -> bool:
+        if assumed := self._assumed.get(uid):
+            return assumed.binding
+        return uid in self.bound_pods
+
+    def expire(self, now: float) -> None:
+        """Forget the assumed pods that kube-scheduler never came to bind."""
+        for uid, assumed in list(self._assumed.items()):
+            if not assumed.binding and now - assumed.since > RESERVATION_S:
+                self.forget_pod(uid)
+
+    def unconfirmed(self, now: float) -> list[Metadata]:
+        """Return the pods that the watch has long failed to show bound. One that ended during a list never will be."""
+        late = []
+        for assumed in self._assumed.values():
+            if assumed.binding and now - assumed.checked > CONFIRM_S:
+                assumed.checked = now
+                late.append(assumed.pod.metadata)
+        return late
+
+    # The watch of pods
 
     def pod_changed(self, pod: Pod) -> None:
-        uid, node = pod.metadata.uid, pod.spec.node_name
         if pod.ended:
-            self.forget(uid)
-        elif node:
-            self._seat(pod)
-        elif self._claimants is not None and CLAIM_ANNOTATION in pod.metadata.annotations:
-            self._claimants[uid] = pod
+            self.remove_pod(pod.metadata.uid)
+        elif pod.spec.node_name:
+            self.add_pod(pod)
+        elif self._is_syncing and CLAIM_ANNOTATION in pod.metadata.annotations:
+            self._nominated_earlier[pod.metadata.uid] = pod
 
-    def forget(self, uid: str) -> None:
+    def add_pod(self, pod: Pod) -> None:
+        """Record a bound pod, or a change to one."""
+        uid = pod.metadata.uid
+        node = pod.spec.node_name
+        self._stop_scheduling(uid)
+        self.bound_pods.add(pod)
+        self.preemption.candidates_changed(node)
+
+        grants = held_grants(pod, self.reader)
+        allocation = _allocation_of(pod, grants or ())
+        if self.fleet.allocations.get(uid) != allocation:
+            self._release(uid)
+            self.fleet.hold(uid, allocation)
+            if grants and self._is_syncing:
+                self._sample.add(pod)
+        if grants:
+            self.preemption.note_priority(pod.spec.priority)
+        if grants is None:
+            self._add_unknown_holder(uid, node)
+        else:
+            self._remove_unknown_holder(uid)
+
+    def remove_pod(self, uid: str) -> None:
+        """Drop all that is known of a pod that has ended or gone."""
         self._stop_scheduling(uid)
         self._release(uid)
-        if resident := self.residents.leave(uid):
-            self.preemption.tenants_changed(resident.node)
-        if node := self._unknown.pop(uid, None):
-            self._count_unknown(node, -1)
-            self.waiting.room_appeared(node)
+        if bound := self.bound_pods.remove(uid):
+            self.preemption.candidates_changed(bound.node)
+        self._remove_unknown_holder(uid)
 
     def pods_listed(self, uids: set[str], began: float) -> None:
-        for uid in {*self.residents, *self._booked, *self.preemption.pods(began), *(self._claimants or ())} - uids:
-            if uid not in self._booked or self._booked[uid].since < began:
-                self.forget(uid)
-        self.waiting.keep_only(uids, began)
+        known = {*self.bound_pods, *self._assumed, *self.preemption.pods(began), *self._nominated_earlier}
+        for uid in known - uids:
+            assumed = self._assumed.get(uid)
+            # A pod that was assumed after the list began may be too new to be in it.
+            if assumed is None or assumed.since < began:
+                self.remove_pod(uid)
+        self.unschedulable.keep_only(uids, began)
+
+    def _stop_scheduling(self, uid: str) -> None:
+        self._assumed.pop(uid, None)
+        self.unschedulable.remove(uid)
+        self.preemption.dequeue(uid)
+        self.preemption.nominations.pop(uid, None)
+        self._nominated_earlier.pop(uid, None)
+
+    def _release(self, uid: str) -> None:
+        allocation = self.fleet.release(uid)
+        if allocation is None:
+            return
+        self.unschedulable.released(allocation)
+        if allocation.account and allocation.account.namespace in self.quotas.limits:
+            self.preemption.quota_changed(allocation.account.namespace)
+
+    def _add_unknown_holder(self, uid: str, node: str) -> None:
+        if uid not in self._unknown_holders:
+            self._unknown_holders[uid] = node
+            self._count_unknown_holders(node, +1)
+
+    def _remove_unknown_holder(self, uid: str) -> None:
+        if node := self._unknown_holders.pop(uid, None):
+            self._count_unknown_holders(node, -1)
+            self.unschedulable.room_appeared(node)
+
+    def _count_unknown_holders(self, name: str, change: int) -> None:
+        node = self.fleet.state(name).node
+        self.fleet.set_node(replace(node, unknown_holders=node.unknown_holders + change))
+
+    # The watch of nodes
 
     def node_changed(self, changed: NodeObject) -> None:
-        known = self.fleet.state(changed.metadata.name).node
-        node = replace(read_node(changed, self._reader.config), unknown_holders=known.unknown_holders)
+        name = changed.metadata.name
         if soft_taints := changed.soft_taints():
-            self._soft_taints[node.name] = soft_taints
+            self._soft_taints[name] = soft_taints
         else:
-            self._soft_taints.pop(node.name, None)
+            self._soft_taints.pop(name, None)
+
+        known = self.fleet.state(name).node
+        node = read_node(changed, self.reader.config)
+        node = replace(node, unknown_holders=known.unknown_holders)
         if node != known:
             self.fleet.set_node(node)
-            self.waiting.room_appeared(node.name)
-            self.preemption.tenants_changed(node.name)
-        if self.hand_offs.set(node.name, read_hand_offs(changed.metadata.annotations)):
-            self.waiting.runtime_changed(node.name)
+            self.unschedulable.room_appeared(name)
+            self.preemption.candidates_changed(name)
+        if self.hand_offs.set(name, read_hand_offs(changed.metadata.annotations)):
+            self.unschedulable.runtime_changed(name)
         self.preemption.node_changed(changed)
 
     def node_deleted(self, name: str) -> None:
         self._soft_taints.pop(name, None)
         if self.hand_offs.set(name, None):
-            self.waiting.runtime_changed(name)
-        self.fleet.set_node(Node(name, (), unknown_holders=self.fleet.state(name).node.unknown_holders))
+            self.unschedulable.runtime_changed(name)
+        # Its pods may outlive it, and still be there if it comes back.
+        known = self.fleet.state(name).node
+        self.fleet.set_node(Node(name, devices=(), unknown_holders=known.unknown_holders))
 
     def nodes_listed(self, names: set[str], began: float) -> None:
-        for name in self.fleet.nodes.keys() - names:
+        for name in {*self.fleet.nodes, *self._soft_taints} - names:
             self.node_deleted(name)
 
+    def has_soft_taint(self, node: str, pod: Pod) -> bool:
+        """Whether the node has a PreferNoSchedule taint that this pod doesn't tolerate."""
+        return node in self._soft_taints and not pod.spec.tolerates(self._soft_taints[node])
+
+    # The watch of quotas, whose keys are NAMESPACE/NAME
+
     def quota_changed(self, quota: QuotaObject) -> None:
-        self._set_quota(quota.key, read_limits(quota, self._reader))
+        self._set_quota(quota.key, read_limits(quota, self.reader))
 
     def quota_deleted(self, key: str) -> None:
         self._set_quota(key, ())
 
     def quotas_listed(self, keys: set[str], began: float) -> None:
-        for key in {f"{namespace}/{name}" for namespace, own in self.quotas.limits.items() for name in own} - keys:
+        known: set[str] = set()
+        for namespace, names in self.quotas.limits.items():
+            known.update(f"{namespace}/{name}" for name in names)
+        for key in known - keys:
             self.quota_deleted(key)
 
-    def _set_quota(self, key: str, caps: tuple[QuotaLimit, ...]) -> None:
+    def _set_quota(self, key: str, limits: tuple[QuotaLimit, ...]) -> None:
         namespace, _, name = key.partition("/")
-        if self.quotas.set(namespace, name, caps):
-            self.waiting.quota_changed(namespace)
+        if self.quotas.set(namespace, name, limits):
+            self.unschedulable.quota_changed(namespace)
             self.preemption.quota_changed(namespace)
 
-    def _seat(self, pod: Pod) -> None:
-        uid, node = pod.metadata.uid, pod.spec.node_name
-        self._stop_scheduling(uid)
-        self.residents.enter(pod)
-        self.preemption.tenants_changed(node)
-        grants = held_grants(pod, self._reader)
-        try:
-            # After a resize that can't be done, its spec is not what it holds.
-            # Too little is safe: kube-scheduler checks too.
-            is_stuck = any(condition.reason == "Infeasible" for condition in pod.status.conditions)
-            cpu_milli, memory_bytes = (0, 0) if is_stuck else host_requests(pod.spec)
-        except InputError:
-            cpu_milli = memory_bytes = 0
-        holding = Allocation(intern(node), grants or (), cpu_milli, memory_bytes, account_of(pod) if grants else None)
-        if self.fleet.allocations.get(uid) != holding:
-            self._release(uid)
-            self.fleet.hold(uid, holding)
-            if grants and self._sample:
-                self._sample.add(pod)
-        if grants:
-            self.preemption.lowest_priority = min(self.preemption.lowest_priority, pod.spec.priority)
-        if grants is None and uid not in self._unknown:
-            self._unknown[uid] = node
-            self._count_unknown(node, +1)
-        elif grants is not None and uid in self._unknown:
-            del self._unknown[uid]
-            self._count_unknown(node, -1)
-            self.waiting.room_appeared(node)
 
-    def _stop_scheduling(self, uid: str) -> None:
-        self._booked.pop(uid, None)
-        self.waiting.leave(uid)
-        self.preemption.withdraw(uid)
-        self.preemption.claims.pop(uid, None)
-        if self._claimants:
-            self._claimants.pop(uid, None)
+def _allocation_of(pod: Pod, grants: tuple[Grant, ...]) -> Allocation:
+    cpu_milli, memory_bytes = _cpu_and_memory(pod)
+    account = account_of(pod) if grants else None
+    return Allocation(intern(pod.spec.node_name), grants, cpu_milli, memory_bytes, account)
 
-    def _release(self, uid: str) -> None:
-        if holding := self.fleet.release(uid):
-            self.waiting.released(holding)
-            if holding.account and holding.account.namespace in self.quotas.limits:
-                self.preemption.quota_changed(holding.account.namespace)
 
-    def _count_unknown(self, name: str, change: int) -> None:
-        node = self.fleet.state(name).node
-        self.fleet.set_node(replace(node, unknown_holders=node.unknown_holders + change))
+def _cpu_and_memory(pod: Pod) -> tuple[int, int]:
+    """Return what a bound pod takes of its node. Too little is safe, because kube-scheduler checks too."""
+    if any(condition.reason == "Infeasible" for condition in pod.status.conditions):
+        return 0, 0  # After a resize that can't be done, its spec is not what it holds.
+    try:
+        return host_requests(pod.spec)
+    except InputError:
+        return 0, 0

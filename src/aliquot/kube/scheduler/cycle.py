@@ -1,4 +1,4 @@
-"""The scheduler's decisions: which pods are about to hold slices, and which wait. No I/O.
+"""The scheduler's decisions: its answers to kube-scheduler's filter, prioritize, preempt and bind calls. No I/O.
 
 A pod's slices are held from the moment they are chosen. They are let go only when the pod has ended, or when no
 bind that carries them can succeed any more.
@@ -14,18 +14,16 @@ from aliquot.config.config import GpuNames
 from aliquot.kube.objects.injection import is_injected
 from aliquot.kube.objects.quotas import account_of
 from aliquot.kube.scheduler.cache import AssumedPod, SchedulerCache
-from aliquot.kube.scheduler.preemption.nominations import read_claim
-from aliquot.kube.scheduler.unschedulable import Waiting
+from aliquot.kube.scheduler.preemption.nominations import Nomination, read_nomination
+from aliquot.kube.scheduler.unschedulable import WaitingPod
 from aliquot.model.request import JobRequest
 from aliquot.placement.fleet import Allocation
 from aliquot.placement.reasons import NodeFitFailure, by_cause, summarize
 from aliquot.placement.search import Fit, fit
-from aliquot.podspec.pod import Metadata, Pod
+from aliquot.podspec.pod import Pod
 from aliquot.support.errors import InputError
 
-# kube-scheduler never says that it has given up on a pod. A bind that comes later than this is checked afresh.
-RESERVATION_S = 30
-CONFIRM_S = 15
+_MAY_BE_BOUND = "an earlier bind of this pod may have succeeded"
 
 
 class FilterResult(NamedTuple):
@@ -33,176 +31,216 @@ class FilterResult(NamedTuple):
     refused: dict[str, str]  # node to reason
 
 
-class SchedulingCycle(SchedulerCache):
-    def filter(self, pod: Pod, nodes: Sequence[str], now: float) -> FilterResult:
-        uid = pod.metadata.uid
-        self.waiting.leave(uid)
-        self.preemption.withdraw(uid)
-        if self._is_committed(uid):
-            # Its slices stay where they are until the earlier bind's fate is known, and then the pod is woken.
-            return FilterResult([], dict.fromkeys(nodes, "an earlier bind of this pod may have succeeded"))
-        self._unbook(uid)
-        try:
-            demand = self._demand(pod)
-        except InputError as error:
-            return FilterResult([], dict.fromkeys(nodes, str(error)))
-        if demand is None:
-            self._booked[uid] = AssumedPod(pod, None, now)
-            return FilterResult(list(nodes), {})
-
-        closed = self.hand_offs.closed_to(demand, pod.spec.runtime_class_name)
-        offered = nodes
-        if closed:
-            nodes = [node for node in offered if node not in closed]
-        self.preemption.lowest_priority = min(self.preemption.lowest_priority, pod.spec.priority)
-        self.placer.mix.learn(uid, demand)
-        holding, claim = None, self.preemption.claims.get(uid)
-        if not claim and pod.spec.has_soft_preference():
-            chosen = self.placer.fitting(self.quotas.limited(demand, account_of(pod)), nodes)
-        else:
-            holding = self._reserve(pod, demand, nodes)
-            chosen = [holding.node] if holding else []
-        if chosen:
-            self._booked[uid] = AssumedPod(pod, demand, now, holding)
-            return FilterResult(chosen, {})
-
-        waiting = Waiting(pod.metadata, pod.spec.priority, demand, account_of(pod), frozenset(nodes), now, closed)
-        self.preemption.ask(pod, demand, now, self.waiting.enter(waiting))
-        causes = by_cause(self._shortfalls(pod, demand, nodes))
-        refused = {node: text for text, named in causes for node in named}
-        if claim and claim.holding.node in refused:
-            if count := self.preemption.awaited(claim):
-                refused[claim.holding.node] = f"room is claimed on {claim.holding.node}, where {count} must leave first"
-            else:
-                self.preemption.drop(claim)
-        if claim and claim.holding.node in closed:
-            self.preemption.drop(claim)
-        if closed:
-            refused |= {node: closed[node] for node in offered if node in closed}
-        return FilterResult([], refused)
-
-    def offer(self, pod: Pod, offers: Mapping[str, frozenset[str]], now: float) -> None:
-        """By node, the pods without which kube-scheduler's own filters would pass."""
-        with suppress(InputError):
-            if not self._is_committed(pod.metadata.uid) and (demand := self._demand(pod)):
-                self._unbook(pod.metadata.uid)
-                closed = self.hand_offs.closed_to(demand, pod.spec.runtime_class_name)
-                usable = {node: victims for node, victims in offers.items() if node not in closed}
-                self.preemption.offer(pod, demand, now, usable)
-
-    def favourite(self, uid: str, nodes: Sequence[str]) -> str | None:
-        """The node that the policy would pick, for kube-scheduler to break its ties with."""
-        booking = self._booked.get(uid)
-        if booking is None or booking.demand is None:
-            return None
-        holding = self.placer.place(booking.demand, nodes)
-        return holding.node if holding else None
-
-    def filtered_pod(self, uid: str) -> Pod | None:
-        return self._booked[uid].pod if uid in self._booked else None
-
-    def begin_bind(self, pod: Pod, node: str, now: float) -> Allocation | None:
-        """Check and reserve in one step, unless filter already has. Raises InputError if the pod can't go there."""
-        uid = pod.metadata.uid
-        if self._is_committed(uid):
-            raise InputError("an earlier bind of this pod may have succeeded")
-        booking = self._booked.get(uid)
-        demand, holding = (booking.demand, booking.holding) if booking else (self._demand(pod), None)
-        if demand and (reason := self.hand_offs.closed_to(demand, pod.spec.runtime_class_name).get(node)):
-            self._unbook(uid)
-            raise InputError(f"on {node} {reason}")
-        if demand and (holding is None or holding.node != node):
-            self._unbook(uid)
-            holding = self._reserve(pod, demand, [node])
-            if holding is None:
-                raise InputError(f"{node} has no room any more: {summarize(self._shortfalls(pod, demand, [node]))}")
-        self.waiting.leave(uid)
-        self.preemption.withdraw(uid)
-        self._booked[uid] = AssumedPod(pod, demand, now, holding, binding=True, checked=now)
-        return holding
-
-    def gpu_names(self, pod: Pod, node: str) -> GpuNames:
-        """How that node's runtime for this pod wants GPUs named. An older agent doesn't say."""
-        if hand_off := self.hand_offs.of(node, pod.spec.runtime_class_name):
-            return hand_off.names
-        return self._reader.config.gpu_names_on(node) or "uuid"
-
-    def bind_failed(self, uid: str) -> None:
-        """Call only once the bind is certain never to succeed."""
-        self._unbook(uid)
-
-    def expire(self, now: float) -> None:
-        for uid, booking in list(self._booked.items()):
-            if not booking.binding and now - booking.since > RESERVATION_S:
-                self._unbook(uid)
-
-    def unconfirmed(self, now: float) -> list[Metadata]:
-        """Pods that the watch has long failed to show bound. One that ended during a new list never will be."""
-        late = [each for each in self._booked.values() if each.binding and now - each.checked > CONFIRM_S]
-        for booking in late:
-            booking.checked = now
-        return [booking.pod.metadata for booking in late]
+class SchedulingCycle:
+    def __init__(self, cache: SchedulerCache) -> None:
+        self.cache = cache
 
     def resume(self, now: float) -> None:
-        """Once everything has been listed: learn from the running pods, and take up the earlier leader's claims."""
-        if self._sample:
-            self._sample.teach(self.placer.mix, self._reader)
-        self._sample = None
-        claimants, self._claimants = self._claimants or {}, None
-        for pod in sorted(claimants.values(), key=lambda pod: -pod.spec.priority):
+        """Once everything has been listed: learn from the running pods, and take up an earlier leader's nominations."""
+        nominated = self.cache.finish_sync()
+        for pod in sorted(nominated, key=lambda pod: -pod.spec.priority):
+            record = read_nomination(pod)
+            if record is None:
+                continue
             with suppress(InputError):
-                if (recorded := read_claim(pod)) and (demand := self._demand(pod)):
-                    self.preemption.claim(pod, demand, recorded.node, recorded.victims, now)
+                if request := self._read_request(pod):
+                    self.cache.preemption.nominate(pod, request, record.node, record.victims, now)
 
-    def _reserve(self, pod: Pod, demand: JobRequest, nodes: Sequence[str]) -> Allocation | None:
-        uid, account = pod.metadata.uid, account_of(pod)
-        claim = self.preemption.claims.get(uid)
-        self.fleet.release(uid)  # Its claim is no obstacle to itself.
-        demand = self.quotas.limited(demand, account)
-        found = None
-        if claim and claim.holding.node in nodes and not self.preemption.awaited(claim):
-            state = self.fleet.state(claim.holding.node)
-            fits = (
-                fit(each, demand, self.placer.policy)
-                for each in (state, state.without(self.preemption.siblings(claim)))
-            )
-            found = next((each.allocation for each in fits if isinstance(each, Fit)), None)
-        if found := found or self._place(pod, demand, nodes):
-            self.fleet.hold(uid, found := replace(found, account=account))
-            if claim:
-                self.waiting.released(claim.holding)
-        elif claim:
-            self.fleet.hold(uid, claim.holding)
-        return found
+    def filter(self, pod: Pod, nodes: Sequence[str], now: float) -> FilterResult:
+        """Choose among the nodes that kube-scheduler's own filters passed, and assume the pod if any will do."""
+        uid = pod.metadata.uid
+        self._dequeue(uid)
+        if self.cache.may_be_bound(uid):
+            # Its slices stay where they are until the earlier bind's fate is known, and then the pod is woken.
+            return FilterResult(nodes=[], refused=dict.fromkeys(nodes, _MAY_BE_BOUND))
+        self.cache.forget_pod(uid)
+        try:
+            request = self._read_request(pod)
+        except InputError as error:
+            return FilterResult(nodes=[], refused=dict.fromkeys(nodes, str(error)))
+        if request is None:
+            self.cache.assume_pod(AssumedPod(pod, request=None, since=now))
+            return FilterResult(nodes=list(nodes), refused={})
 
-    def _place(self, pod: Pod, demand: JobRequest, nodes: Sequence[str]) -> Allocation | None:
-        """The policy's choice. A node with a soft taint that the pod doesn't tolerate is a last resort."""
-        best = self.placer.place(demand, nodes)
-        if best is None or not self._should_avoid(pod, best.node):
-            return best
-        preferred = [node for node in nodes if not self._should_avoid(pod, node)]
-        return self.placer.place(demand, preferred) or best
+        self.cache.preemption.note_priority(pod.spec.priority)
+        self.cache.placer.mix.learn(uid, request)
+        closed = self._closed_nodes(pod, request)
+        usable = [node for node in nodes if node not in closed] if closed else nodes
+        if chosen := self._choose_and_assume(pod, request, usable, now):
+            return FilterResult(nodes=chosen, refused={})
 
-    def _should_avoid(self, pod: Pod, node: str) -> bool:
-        return node in self._soft_taints and not pod.spec.tolerates(self._soft_taints[node])
+        self._enqueue(pod, request, usable, closed, now)
+        refused = self._explain(pod, request, usable)
+        if nomination := self.cache.preemption.nominations.get(uid):
+            self._review_nomination(nomination, refused, closed)
+        if closed:
+            refused |= {node: closed[node] for node in nodes if node in closed}
+        return FilterResult(nodes=[], refused=refused)
 
-    def _shortfalls(self, pod: Pod, demand: JobRequest, nodes: Sequence[str]) -> dict[str, NodeFitFailure]:
-        return self.placer.fit_failures(self.quotas.limited(demand, account_of(pod)), nodes)
+    def prioritize(self, uid: str, nodes: Sequence[str]) -> str | None:
+        """Return the node that the policy would pick, for kube-scheduler to break its ties with."""
+        assumed = self.cache.assumed_pod(uid)
+        if assumed is None or assumed.request is None:
+            return None
+        allocation = self.cache.placer.place(assumed.request, nodes)
+        return allocation.node if allocation else None
 
-    def _unbook(self, uid: str) -> None:
-        """Back to waiting, with its claim if it has one."""
-        if self._booked.pop(uid, None):
-            self._release(uid)
-            if claim := self.preemption.claims.get(uid):
-                self.fleet.hold(uid, claim.holding)
+    def preempt(self, pod: Pod, proposals: Mapping[str, frozenset[str]], now: float) -> None:
+        """Take note of kube-scheduler's proposals: by node, the pods without which its own filters would pass."""
+        if self.cache.may_be_bound(pod.metadata.uid):
+            return
+        try:
+            request = self._read_request(pod)
+        except InputError:
+            return
+        if request is None:
+            return
+        self.cache.forget_pod(pod.metadata.uid)
+        closed = self._closed_nodes(pod, request)
+        usable = {node: victims for node, victims in proposals.items() if node not in closed}
+        self.cache.preemption.enqueue_proposals(pod, request, now, usable)
 
-    def _is_committed(self, uid: str) -> bool:
-        return self._booked[uid].binding if uid in self._booked else uid in self.residents
+    def begin_bind(self, pod: Pod, node: str, now: float) -> Allocation | None:
+        """Check and reserve in one step, unless the filter already has. Raise InputError if the pod can't go there."""
+        uid = pod.metadata.uid
+        if self.cache.may_be_bound(uid):
+            raise InputError(_MAY_BE_BOUND)
+        assumed = self.cache.assumed_pod(uid)
+        request = assumed.request if assumed else self._read_request(pod)
+        allocation = self._allocation_on(node, pod, request) if request else None
+        self._dequeue(uid)
+        self.cache.assume_pod(AssumedPod(pod, request, now, allocation, binding=True, checked=now))
+        return allocation
 
-    def _demand(self, pod: Pod) -> JobRequest | None:
-        demand = self._reader.read(pod).job_request
-        if demand and not is_injected(pod, demand, self._reader.config):
+    def bind_failed(self, uid: str) -> None:
+        """Release the pod's slices. Call this only once the bind is certain never to succeed."""
+        self.cache.forget_pod(uid)
+
+    def gpu_names(self, pod: Pod, node: str) -> GpuNames:
+        """Return how that node's runtime for this pod wants GPUs named."""
+        if hand_off := self.cache.hand_offs.of(node, pod.spec.runtime_class_name):
+            return hand_off.names
+        return self.cache.reader.config.gpu_names_on(node) or "uuid"  # An older agent doesn't say.
+
+    def _read_request(self, pod: Pod) -> JobRequest | None:
+        request = self.cache.reader.read(pod).job_request
+        if request and not is_injected(pod, request, self.cache.reader.config):
             raise InputError(
                 "the pod was created without Aliquot's webhook, or under another device configuration. Create it again."
             )
-        return demand
+        return request
+
+    def _closed_nodes(self, pod: Pod, request: JobRequest) -> Mapping[str, str]:
+        """Return the nodes whose container runtime would not give the pod its devices, each with the reason."""
+        return self.cache.hand_offs.closed_to(request, pod.spec.runtime_class_name)
+
+    def _choose_and_assume(self, pod: Pod, request: JobRequest, nodes: Sequence[str], now: float) -> list[str]:
+        """Return the nodes that kube-scheduler may choose from. The pod is assumed if there are any."""
+        is_nominated = pod.metadata.uid in self.cache.preemption.nominations
+        if pod.spec.has_soft_preference() and not is_nominated:
+            # Only kube-scheduler can weigh the pod's preferences, so nothing is reserved until the bind.
+            allocation = None
+            limited = self.cache.quotas.limited(request, account_of(pod))
+            chosen = self.cache.placer.fitting(limited, nodes)
+        else:
+            allocation = self._reserve(pod, request, nodes)
+            chosen = [allocation.node] if allocation else []
+        if chosen:
+            self.cache.assume_pod(AssumedPod(pod, request, now, allocation))
+        return chosen
+
+    def _allocation_on(self, node: str, pod: Pod, request: JobRequest) -> Allocation:
+        """Return what the filter reserved on this node, or else reserve there now. Raise InputError if neither."""
+        uid = pod.metadata.uid
+        if reason := self._closed_nodes(pod, request).get(node):
+            self.cache.forget_pod(uid)
+            raise InputError(f"on {node} {reason}")
+        assumed = self.cache.assumed_pod(uid)
+        if assumed and assumed.allocation and assumed.allocation.node == node:
+            return assumed.allocation
+        self.cache.forget_pod(uid)
+        allocation = self._reserve(pod, request, [node])
+        if allocation is None:
+            failures = self._fit_failures(pod, request, [node])
+            raise InputError(f"{node} has no room any more: {summarize(failures)}")
+        return allocation
+
+    def _reserve(self, pod: Pod, request: JobRequest, nodes: Sequence[str]) -> Allocation | None:
+        """Choose a node and devices, and hold them in the fleet. A nominated pod tries its nominated node first."""
+        uid = pod.metadata.uid
+        fleet = self.cache.fleet
+        account = account_of(pod)
+        nomination = self.cache.preemption.nominations.get(uid)
+        fleet.release(uid)  # Its nominated room is no obstacle to itself.
+        request = self.cache.quotas.limited(request, account)
+
+        allocation = None
+        if nomination and nomination.node in nodes:
+            allocation = self._fit_nominated(nomination, request)
+        if allocation is None:
+            allocation = self._place(pod, request, nodes)
+        if allocation is None:
+            if nomination:
+                fleet.hold(uid, nomination.allocation)
+            return None
+
+        allocation = replace(allocation, account=account)
+        fleet.hold(uid, allocation)
+        if nomination:
+            self.cache.unschedulable.released(nomination.allocation)
+        return allocation
+
+    def _fit_nominated(self, nomination: Nomination, request: JobRequest) -> Allocation | None:
+        """Fit a pod on its nominated node, if all of its victims have gone."""
+        preemption = self.cache.preemption
+        if preemption.victims_left(nomination):
+            return None
+        policy = self.cache.placer.policy
+        state = self.cache.fleet.state(nomination.node)
+        result = fit(state, request, policy)
+        if not isinstance(result, Fit):
+            state = state.without(preemption.counted_twice(nomination))
+            result = fit(state, request, policy)
+        return result.allocation if isinstance(result, Fit) else None
+
+    def _place(self, pod: Pod, request: JobRequest, nodes: Sequence[str]) -> Allocation | None:
+        """Return the policy's choice. A node with a soft taint that the pod doesn't tolerate is a last resort."""
+        best = self.cache.placer.place(request, nodes)
+        if best is None or not self.cache.has_soft_taint(best.node, pod):
+            return best
+        preferred = [node for node in nodes if not self.cache.has_soft_taint(node, pod)]
+        return self.cache.placer.place(request, preferred) or best
+
+    def _enqueue(
+        self, pod: Pod, request: JobRequest, nodes: Sequence[str], closed: Mapping[str, str], now: float
+    ) -> None:
+        """Have a pod that fits nowhere wait for room, and be considered for preemption."""
+        shared_nodes = self.cache.unschedulable.intern_nodes(nodes)
+        waiting = WaitingPod(pod.metadata, pod.spec.priority, request, account_of(pod), shared_nodes, now, closed)
+        self.cache.unschedulable.add(waiting)
+        self.cache.preemption.enqueue(pod, request, now, shared_nodes)
+
+    def _dequeue(self, uid: str) -> None:
+        self.cache.unschedulable.remove(uid)
+        self.cache.preemption.dequeue(uid)
+
+    def _explain(self, pod: Pod, request: JobRequest, nodes: Sequence[str]) -> dict[str, str]:
+        """Return, by node, why the pod doesn't fit there."""
+        causes = by_cause(self._fit_failures(pod, request, nodes))
+        return {node: reason for reason, affected in causes for node in affected}
+
+    def _fit_failures(self, pod: Pod, request: JobRequest, nodes: Sequence[str]) -> dict[str, NodeFitFailure]:
+        limited = self.cache.quotas.limited(request, account_of(pod))
+        return self.cache.placer.fit_failures(limited, nodes)
+
+    def _review_nomination(self, nomination: Nomination, refused: dict[str, str], closed: Mapping[str, str]) -> None:
+        """For a nominated pod that fits nowhere: say in `refused` what it waits for, or drop a useless nomination."""
+        preemption = self.cache.preemption
+        node = nomination.node
+        if node in closed:
+            preemption.drop(nomination)
+        elif node in refused:
+            if count := preemption.victims_left(nomination):
+                refused[node] = f"room is claimed on {node}, where {count} must leave first"
+            else:
+                preemption.drop(nomination)

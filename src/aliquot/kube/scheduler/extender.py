@@ -17,76 +17,85 @@ MAX_NODES = 20_000
 _Name = Annotated[str, Meta(max_length=253)]
 
 
-class Candidates(Struct, rename="pascal"):
+class ExtenderArgs(Struct, rename="pascal"):
+    """The body of a filter or prioritize call."""
+
     pod: Pod
     # Sent in place of whole nodes because of nodeCacheCapable.
     node_names: Annotated[list[_Name], Meta(max_length=MAX_NODES)]
 
 
-class _Victim(Struct):
+class _MetaPod(Struct):
     uid: str = field(name="UID")
 
 
-class _Victims(Struct, rename="pascal"):
-    pods: list[_Victim] | None = None
+class _MetaVictims(Struct, rename="pascal"):
+    pods: list[_MetaPod] | None = None
+
+    def uids(self) -> frozenset[str]:
+        return frozenset(pod.uid for pod in self.pods or ())
 
 
-class _Preemption(Struct, rename="pascal"):
+class _PreemptionArgs(Struct, rename="pascal"):
     pod: Pod
-    node_name_to_meta_victims: Annotated[dict[_Name, _Victims], Meta(max_length=MAX_NODES)]
+    node_name_to_meta_victims: Annotated[dict[_Name, _MetaVictims], Meta(max_length=MAX_NODES)]
 
 
-class _Bind(Struct, rename="pascal"):
+class _BindingArgs(Struct, rename="pascal"):
     pod_name: _Name
     pod_namespace: _Name
     node: _Name
     pod_uid: _Name = field(name="PodUID")
 
 
-def filter_reply(verdict: FilterResult) -> web.Response:
-    nodes = list(dict.fromkeys(verdict.nodes))
+def filter_reply(result: FilterResult) -> web.Response:
+    nodes = list(dict.fromkeys(result.nodes))
     # Unresolvable, or kube-scheduler would look for pods to preempt by CPU and memory alone.
-    return json_response({"NodeNames": nodes, "FailedAndUnresolvableNodes": verdict.refused})
+    return json_response({"NodeNames": nodes, "FailedAndUnresolvableNodes": result.refused})
 
 
 def extender_app(replica: Replica) -> web.Application:
     async def filter(request: web.Request) -> web.Response:
-        asked = await read_json(request, Candidates)
+        args = await read_json(request, ExtenderArgs)
         try:
-            scheduler = await replica.deciding()
+            scheduler = await replica.wait_for_leader()
         except AliquotError as error:
             return json_response({"Error": str(error)})
         with replica.metrics.decision_s.time():
-            verdict = scheduler.bookings.filter(asked.pod, asked.node_names, time.monotonic())
-        return filter_reply(verdict)
+            result = scheduler.cycle.filter(args.pod, args.node_names, time.monotonic())
+        return filter_reply(result)
 
     async def prioritize(request: web.Request) -> web.Response:
-        asked = await read_json(request, Candidates)
-        leader = replica.leader
-        favourite = leader and leader.bookings.favourite(asked.pod.metadata.uid, asked.node_names)
+        args = await read_json(request, ExtenderArgs)
+        if replica.leader is None:
+            return json_response([])
+        best = replica.leader.cycle.prioritize(args.pod.metadata.uid, args.node_names)
+        if best is None:
+            return json_response([])
         # The least score there is: enough to break a tie, and no match for the pod's own preferences.
-        return json_response([{"Host": favourite, "Score": 1}] if favourite else [])
+        return json_response([{"Host": best, "Score": 1}])
 
     async def preempt(request: web.Request) -> web.Response:
-        """kube-scheduler would delete these pods for their CPU or memory, not knowing whether a device is to be had."""
-        asked = await read_json(request, _Preemption)
+        args = await read_json(request, _PreemptionArgs)
         if leader := replica.leader:
-            found = asked.node_name_to_meta_victims
-            offers = {node: frozenset(pod.uid for pod in victims.pods or ()) for node, victims in found.items()}
-            leader.bookings.offer(asked.pod, offers, time.monotonic())
+            proposals = {node: victims.uids() for node, victims in args.node_name_to_meta_victims.items()}
+            leader.cycle.preempt(args.pod, proposals, time.monotonic())
+        # kube-scheduler gets no node back. It would delete pods for their CPU or memory, even with no device to be had.
         return json_response({"NodeNameToMetaVictims": {}})
 
     async def bind(request: web.Request) -> web.Response:
-        asked = await read_json(request, _Bind)
+        args = await read_json(request, _BindingArgs)
         try:
-            scheduler = await replica.deciding()
-            await scheduler.binder.bind(asked.pod_namespace, asked.pod_name, asked.pod_uid, asked.node)
+            scheduler = await replica.wait_for_leader()
+            await scheduler.binder.bind(args.pod_namespace, args.pod_name, args.pod_uid, args.node)
         except AliquotError as error:
             return json_response({"Error": str(error)})
         return json_response({})
 
     async def readiness(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n") if replica.leader else web.Response(status=503, text="not deciding\n")
+        if replica.leader:
+            return web.Response(text="ok\n")
+        return web.Response(status=503, text="not deciding\n")
 
     app = application()
     app.add_routes(

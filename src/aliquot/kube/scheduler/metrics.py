@@ -1,7 +1,8 @@
 """The scheduler's metrics, and its probes."""
 
-from collections import Counter as Tally
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from aiohttp import web
 from prometheus_client import (
@@ -15,11 +16,12 @@ from prometheus_client import (
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from aliquot.kube.scheduler.cycle import SchedulingCycle
+from aliquot.kube.scheduler.cache import SchedulerCache
 from aliquot.support.quantity import MIB
 
 _BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
-_BY_NODE = {
+_PREFIX = "aliquot_scheduler"
+_BY_NODE_HELP = {  # Each key names a gauge, and an attribute of `_Totals`.
     "devices": "Devices on offer.",
     "unhealthy_devices": "Of those, the ones that take no pod.",
     "slices": "Slices granted or reserved.",
@@ -29,56 +31,85 @@ _BY_NODE = {
 }
 
 
+@dataclass
+class _Totals:
+    """The sums over one node's devices of one model."""
+
+    devices: int = 0
+    unhealthy_devices: int = 0
+    slices: int = 0
+    memory_bytes: int = 0
+    granted_memory_bytes: int = 0
+    granted_compute_percent: int = 0
+
+    @property
+    def granted_compute_devices(self) -> float:
+        return self.granted_compute_percent / 100
+
+
 class Metrics(Collector):
-    def __init__(self, bookings: Callable[[], SchedulingCycle | None]) -> None:
+    def __init__(self, leader_cache: Callable[[], SchedulerCache | None]) -> None:
+        """`leader_cache` returns None while this replica doesn't lead."""
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self.bookings = bookings  # only the leader has any
+        self._leader_cache = leader_cache
         self.registry = CollectorRegistry()
-        ours = {"namespace": "aliquot_scheduler", "registry": self.registry}
-        self.decision_s = Histogram("decision_seconds", "The time to answer a filter call.", buckets=_BUCKETS_S, **ours)  # type: ignore[arg-type]
-        self.binds = Counter("binds", "Binds, by outcome: bound, failed or unknown.", ["outcome"], **ours)  # type: ignore[arg-type]
+        self.decision_s = Histogram(
+            f"{_PREFIX}_decision_seconds",
+            "The time to answer a filter call.",
+            buckets=_BUCKETS_S,
+            registry=self.registry,
+        )
+        self.binds = Counter(
+            f"{_PREFIX}_binds", "Binds, by outcome: bound, failed or unknown.", ["outcome"], registry=self.registry
+        )
         for outcome in ("bound", "failed", "unknown"):
-            self.binds.labels(outcome)
-        self.evictions = Counter("evictions", "Pods evicted for others of higher priority.", **ours)  # type: ignore[arg-type]
+            self.binds.labels(outcome)  # So that each series is there from the start, at 0.
+        self.evictions = Counter(
+            f"{_PREFIX}_evictions", "Pods evicted for others of higher priority.", registry=self.registry
+        )
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        """By node and model rather than by device, of which a large cluster has tens of thousands."""
-        bookings = self.bookings()
-        yield GaugeMetricFamily("aliquot_scheduler_leader", "1 on the replica that decides.", bookings is not None)
-        if bookings is None:
+        cache = self._leader_cache()
+        yield GaugeMetricFamily(f"{_PREFIX}_leader", "1 on the replica that decides.", 0 if cache is None else 1)
+        if cache is None:
             return
-        yield GaugeMetricFamily("aliquot_scheduler_waiting_pods", "Pods that found no room.", len(bookings.waiting))
-        yield from _quotas(bookings)
-        totals: dict[str, Tally[tuple[str, str]]] = {name: Tally() for name in _BY_NODE}
-        for name, state in bookings.fleet.nodes.items():
-            for device, used in zip(state.node.devices, state.used, strict=True):
-                figures = (
-                    1,
-                    not device.healthy,
-                    used.slots,
-                    device.memory_mib * MIB,
-                    used.memory_mib * MIB,
-                    used.cores,
-                )
-                for tally, figure in zip(totals.values(), figures, strict=True):
-                    tally[name, device.model] += figure
-        for name, tally in totals.items():
-            family = GaugeMetricFamily(f"aliquot_scheduler_{name}", _BY_NODE[name], labels=["node", "model"])
-            for labels, total in tally.items():
-                family.add_metric(labels, total / 100 if name == "granted_compute_devices" else total)
-            yield family
+        yield GaugeMetricFamily(f"{_PREFIX}_waiting_pods", "Pods that found no room.", len(cache.unschedulable))
+        yield from _quota_gauges(cache)
+        yield from _node_gauges(cache)
 
 
-def _quotas(bookings: SchedulingCycle) -> Iterator[GaugeMetricFamily]:
+def _node_gauges(cache: SchedulerCache) -> Iterator[GaugeMetricFamily]:
+    """Yield gauges by node and model rather than by device, of which a large cluster has tens of thousands."""
+    by_labels: dict[tuple[str, str], _Totals] = defaultdict(_Totals)
+    for node, state in cache.fleet.nodes.items():
+        for device, used in zip(state.node.devices, state.used, strict=True):
+            totals = by_labels[node, device.model]
+            totals.devices += 1
+            if not device.healthy:
+                totals.unhealthy_devices += 1
+            totals.slices += used.slots
+            totals.memory_bytes += device.memory_mib * MIB
+            totals.granted_memory_bytes += used.memory_mib * MIB
+            totals.granted_compute_percent += used.cores
+    for name, help_text in _BY_NODE_HELP.items():
+        family = GaugeMetricFamily(f"{_PREFIX}_{name}", help_text, labels=["node", "model"])
+        for labels, totals in by_labels.items():
+            family.add_metric(labels, getattr(totals, name))
+        yield family
+
+
+def _quota_gauges(cache: SchedulerCache) -> Iterator[GaugeMetricFamily]:
     labels = ["namespace", "quota", "resource"]
-    limits = GaugeMetricFamily("aliquot_scheduler_quota_limit", "In MiB, or percent of a device.", labels=labels)
-    uses = GaugeMetricFamily("aliquot_scheduler_quota_used", "Granted or reserved, in the same unit.", labels=labels)
-    for namespace, cap, used in bookings.quotas.every_limit():
-        limits.add_metric([namespace, cap.quota, cap.resource], cap.limit)
-        uses.add_metric([namespace, cap.quota, cap.resource], used)
-    yield from (limits, uses)
+    limits = GaugeMetricFamily(f"{_PREFIX}_quota_limit", "In MiB, or percent of a device.", labels=labels)
+    uses = GaugeMetricFamily(f"{_PREFIX}_quota_used", "Granted or reserved, in the same unit.", labels=labels)
+    for namespace, limit, used in cache.quotas.every_limit():
+        values = [namespace, limit.quota, limit.resource]
+        limits.add_metric(values, limit.limit)
+        uses.add_metric(values, used)
+    yield limits
+    yield uses
 
 
 def metrics_app(metrics: Metrics, is_ready: Callable[[], bool]) -> web.Application:
@@ -87,10 +118,14 @@ def metrics_app(metrics: Metrics, is_ready: Callable[[], bool]) -> web.Applicati
             body=generate_latest(metrics.registry), headers={"Content-Type": "text/plain; version=0.0.4"}
         )
 
-    async def health(request: web.Request) -> web.Response:
-        well = request.path == "/healthz" or is_ready()
-        return web.Response(text="ok\n") if well else web.Response(status=503, text="listing\n")
+    async def liveness(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readiness(_: web.Request) -> web.Response:
+        if is_ready():
+            return web.Response(text="ok\n")
+        return web.Response(status=503, text="listing\n")
 
     app = web.Application()
-    app.add_routes([web.get("/metrics", scrape), web.get("/healthz", health), web.get("/readyz", health)])
+    app.add_routes([web.get("/metrics", scrape), web.get("/healthz", liveness), web.get("/readyz", readiness)])
     return app

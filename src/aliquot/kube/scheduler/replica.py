@@ -6,7 +6,7 @@ from functools import partial
 
 from aliquot.kube.client.api import Api
 from aliquot.kube.client.lease import Leadership, Term
-from aliquot.kube.scheduler.cycle import SchedulingCycle
+from aliquot.kube.scheduler.cache import SchedulerCache
 from aliquot.kube.scheduler.metrics import Metrics
 from aliquot.kube.scheduler.scheduler import Scheduler
 from aliquot.placement.policy import Policy
@@ -14,30 +14,40 @@ from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import AliquotError
 
 _PATIENCE_S = 25  # kube-scheduler gives up on us after 30
+_POLL_S = 0.1
 _log = logging.getLogger(__name__)
 
 
 class Replica:
     def __init__(self, api: Api, reader: PodReader, policy: Policy, leadership: Leadership) -> None:
-        self._api, self._reader, self._policy, self._leadership = api, reader, policy, leadership
+        self._api = api
+        self._reader = reader
+        self._policy = policy
+        self._leadership = leadership
         self._latest: Scheduler | None = None
-        self.metrics = Metrics(lambda: self.leader.bookings if self.leader else None)
+        self.metrics = Metrics(self.leader_cache)
 
     @property
     def leader(self) -> Scheduler | None:
         """This replica's scheduler, if it leads and has listed the cluster."""
         return self._latest if self._latest and self._latest.ready else None
 
+    def leader_cache(self) -> SchedulerCache | None:
+        return self.leader.cache if self.leader else None
+
     def is_ready(self) -> bool:
-        """A standby is ready too, since it serves the webhook."""
+        """Whether to pass the readiness probe. A standby does too, since it serves the webhook."""
         return self._leadership.is_followed or self.leader is not None
 
-    async def deciding(self) -> Scheduler:
-        """kube-scheduler starts asking the moment it has the Lease, which is before we may answer."""
-        for _ in range(10 * _PATIENCE_S):
+    async def wait_for_leader(self) -> Scheduler:
+        """Return this replica's scheduler once it may decide. Raise AliquotError if that takes too long.
+
+        kube-scheduler starts asking the moment it has the Lease, which is before we may answer.
+        """
+        for _ in range(round(_PATIENCE_S / _POLL_S)):
             if scheduler := self.leader:
                 return scheduler
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(_POLL_S)
         raise AliquotError("this replica of Aliquot's scheduler is not leading, or is still listing the cluster")
 
     async def run(self) -> None:
@@ -57,7 +67,7 @@ class Replica:
         if wait_s := self._leadership.hand_over_s:
             _log.info("leading as %s, after %d s for earlier binds to end", term.holder_identity, wait_s)
             await asyncio.sleep(wait_s)
-        confirm = partial(self._leadership.confirm, self._api, term)
-        bookings = SchedulingCycle(self._reader, self._policy)
-        self._latest = Scheduler(self._api, bookings, self._reader.config, self.metrics, confirm)
+        confirm_leading = partial(self._leadership.confirm, self._api, term)
+        cache = SchedulerCache(self._reader, self._policy)
+        self._latest = Scheduler(self._api, cache, self._reader.config, self.metrics, confirm_leading)
         await self._latest.run()

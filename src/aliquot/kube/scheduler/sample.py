@@ -10,7 +10,7 @@ from aliquot.support.errors import InputError
 
 
 class Sample:
-    """Pods are listed by namespace, so the last few thousand would be one team's."""
+    """A reservoir sample. Pods are listed by namespace, so the last few thousand would be one team's."""
 
     def __init__(self) -> None:
         self._pods: list[Pod] = []
@@ -21,11 +21,14 @@ class Sample:
         self._seen += 1
         if len(self._pods) < WINDOW:
             self._pods.append(pod)
-        elif (at := self._random.randrange(self._seen)) < WINDOW:
-            self._pods[at] = pod
+            return
+        index = self._random.randrange(self._seen)
+        if index < WINDOW:
+            self._pods[index] = pod
 
     def teach(self, mix: Mix, reader: PodReader) -> None:
+        """Show the mix the sampled pods, oldest first."""
         for pod in sorted(self._pods, key=lambda pod: pod.metadata.creation_timestamp or ""):
             with suppress(InputError):
-                if demand := reader.read(pod).job_request:
-                    mix.learn(pod.metadata.uid, demand)
+                if request := reader.read(pod).job_request:
+                    mix.learn(pod.metadata.uid, request)

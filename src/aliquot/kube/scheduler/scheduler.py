@@ -1,13 +1,12 @@
-"""One term as leader: keeps the bookings in step with the cluster, and runs the parts that act on them."""
+"""One term as leader: keeps the cache in step with the cluster, and runs the parts that act on it."""
 
 import asyncio
 import gc
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any
 
 from aliquot.config.config import Config
 from aliquot.kube.client.api import Api, ApiError
@@ -18,6 +17,7 @@ from aliquot.kube.objects.nodes import NodeObject
 from aliquot.kube.objects.quotas import QUOTAS, QuotaObject
 from aliquot.kube.scheduler.activator import PodActivator
 from aliquot.kube.scheduler.binder import Binder
+from aliquot.kube.scheduler.cache import SchedulerCache
 from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.kube.scheduler.events import Events
 from aliquot.kube.scheduler.metrics import Metrics
@@ -27,6 +27,7 @@ from aliquot.podspec.pod import Metadata, Pod
 _TICK_S = 0.05
 _ALLOCATIONS_PER_COLLECTION = 50_000
 _REFIT_S = 0.5
+_REST_PER_REFIT = 10  # It rests ten times as long as a refit took.
 _log = logging.getLogger(__name__)
 
 
@@ -34,86 +35,98 @@ class Scheduler:
     def __init__(
         self,
         api: Api,
-        bookings: SchedulingCycle,
+        cache: SchedulerCache,
         config: Config,
         metrics: Metrics,
-        confirm: Callable[[], Awaitable[None]],
+        confirm_leading: Callable[[], Awaitable[None]],
     ) -> None:
-        """`confirm` raises InputError unless this replica still leads."""
-        self.bookings = bookings
+        """`confirm_leading` raises InputError unless this replica still leads."""
+        self.cache = cache
+        self.cycle = SchedulingCycle(cache)
         self.ready = False
-        self._metrics = metrics
-        self._confirm = confirm
         self._api = api
         self._events = Events(api)
         self._tasks = asyncio.TaskGroup()
-        self._waker = PodActivator(api, self._tasks)
-        self.binder = Binder(api, bookings, config, metrics, self._events, self._waker, self._tasks, confirm)
+        self._activator = PodActivator(api, self._tasks)
+        self._evictor = Evictor(api, cache.preemption, self._events, metrics, confirm_leading)
+        self.binder = Binder(
+            api, self.cycle, config, metrics, self._events, self._activator, self._tasks, confirm_leading
+        )
 
     async def run(self) -> None:
         # By default the collector would walk the whole fleet again and again while it is listed, and find nothing.
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         gc.collect()  # An earlier term's fleet would otherwise stay until long after this one's is built.
         async with self._tasks:
-            self._spawn(self._events.run())
-            await self._waker.take_over()
-            watches = _watches(self.bookings)
-            for path, selector, watch in watches:
-                self._spawn(watch.run(self._api, path, selector))
-            for *_, watch in watches:
-                await watch.synced.wait()
-            self.bookings.resume(time.monotonic())
+            self._tasks.create_task(self._events.run())
+            await self._activator.take_over()
+            await self._sync_cache()
+            self.cycle.resume(time.monotonic())
             await self._refit()
-            self._spawn(self._keep_refitting())
-            preemption = self.bookings.preemption
-            self._spawn(Evictor(self._api, preemption, self._events, self._metrics, self._confirm).run())
+            self._tasks.create_task(self._keep_refitting())
+            self._tasks.create_task(self._evictor.run())
             self.ready = True
-            _log.info(
-                "ready: %d nodes with devices, %d pods",
-                sum(bool(state.node.devices) for state in self.bookings.fleet.nodes.values()),
-                len(self.bookings.fleet.allocations),
-            )
+            self._log_ready()
             while True:
-                now = time.monotonic()
-                self.bookings.expire(now)
-                for pod in (*self.bookings.waiting.to_wake(now), *preemption.to_wake(now)):
-                    self._spawn(self._waker.touch(pod))
-                for pod in preemption.to_start_over():
-                    self._spawn(self._waker.touch(pod, injection.CLAIM_ANNOTATION))
-                for pod in self.bookings.unconfirmed(now):
-                    self._spawn(self._forget_if_gone(pod))
+                self._tick(time.monotonic())
                 await asyncio.sleep(_TICK_S)
+
+    async def _sync_cache(self) -> None:
+        """Start the watches that keep the cache up to date, and wait until each has listed its objects."""
+        cache = self.cache
+        budgets = cache.preemption.budgets
+        pod_watch = Watch(Pod, attrgetter("metadata.uid"), cache.pod_changed, cache.remove_pod, cache.pods_listed)
+        node_watch = Watch(
+            NodeObject, attrgetter("metadata.name"), cache.node_changed, cache.node_deleted, cache.nodes_listed
+        )
+        quota_watch = Watch(
+            QuotaObject, attrgetter("key"), cache.quota_changed, cache.quota_deleted, cache.quotas_listed
+        )
+        budget_watch = Watch(BudgetObject, attrgetter("key"), budgets.changed, budgets.deleted, budgets.listed)
+        self._tasks.create_task(pod_watch.run(self._api, "/api/v1/pods", LIVE_PODS))
+        self._tasks.create_task(node_watch.run(self._api, "/api/v1/nodes"))
+        self._tasks.create_task(quota_watch.run(self._api, QUOTAS))
+        self._tasks.create_task(budget_watch.run(self._api, BUDGETS))
+        for watch in (pod_watch, node_watch, quota_watch, budget_watch):
+            await watch.synced.wait()
+
+    def _log_ready(self) -> None:
+        fleet = self.cache.fleet
+        with_devices = [state for state in fleet.nodes.values() if state.node.devices]
+        _log.info("ready: %d nodes with devices, %d pods", len(with_devices), len(fleet.allocations))
+
+    def _tick(self, now: float) -> None:
+        """Start whatever has become due: expiring assumed pods, waking waiting ones, and checking on binds."""
+        self.cache.expire(now)
+        for pod in self.cache.unschedulable.to_wake(now):
+            self._tasks.create_task(self._activator.activate(pod))
+        for pod in self.cache.preemption.to_wake(now):
+            self._tasks.create_task(self._activator.activate(pod))
+        for pod in self.cache.preemption.to_start_over():
+            self._tasks.create_task(self._activator.activate(pod, erase=[injection.CLAIM_ANNOTATION]))
+        for pod in self.cache.unconfirmed(now):
+            self._tasks.create_task(self._remove_if_gone(pod))
 
     async def _keep_refitting(self) -> None:
         while True:
             began = time.monotonic()
             await self._refit()
-            await asyncio.sleep(max(_REFIT_S, 10 * (time.monotonic() - began)))
+            took_s = time.monotonic() - began
+            await asyncio.sleep(max(_REFIT_S, _REST_PER_REFIT * took_s))
 
     async def _refit(self) -> None:
-        if work := self.bookings.placer.refit():
-            try:
-                self.bookings.placer.adopt(await asyncio.to_thread(work))
-            except Exception:  # An old estimate packs a little worse, which is no reason to stop placing pods.
-                _log.exception("the estimate of waste was not renewed")
+        """Renew the placer's estimate of waste on another thread, if that is due."""
+        work = self.cache.placer.refit()
+        if work is None:
+            return
+        try:
+            waste = await asyncio.to_thread(work)
+            self.cache.placer.adopt(waste)
+        except Exception:  # An old estimate packs a little worse, which is no reason to stop placing pods.
+            _log.exception("the estimate of waste was not renewed")
 
-    async def _forget_if_gone(self, pod: Metadata) -> None:
+    async def _remove_if_gone(self, pod: Metadata) -> None:
         with suppress(ApiError):
-            if (current := await self._waker.look_up(pod)) is None or current.ended:
-                self.bookings.forget(pod.uid)
-
-    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        return self._tasks.create_task(work)
-
-
-def _watches(books: SchedulingCycle) -> list[tuple[str, str, Watch[Any]]]:
-    """Each with its path and selector."""
-    budgets, key = books.preemption.budgets, attrgetter("key")
-    pods = Watch(Pod, attrgetter("metadata.uid"), books.pod_changed, books.forget, books.pods_listed)
-    nodes = Watch(NodeObject, attrgetter("metadata.name"), books.node_changed, books.node_deleted, books.nodes_listed)
-    return [
-        ("/api/v1/pods", LIVE_PODS, pods),
-        ("/api/v1/nodes", "", nodes),
-        (QUOTAS, "", Watch(QuotaObject, key, books.quota_changed, books.quota_deleted, books.quotas_listed)),
-        (BUDGETS, "", Watch(BudgetObject, key, budgets.changed, budgets.deleted, budgets.listed)),
-    ]
+            current = await self._activator.look_up(pod)
+            if current is None or current.ended:
+                self.cache.remove_pod(pod.uid)

@@ -3,7 +3,8 @@
 kube-scheduler retries a pod the moment another ends, maybe before our watch has seen that, and then not for minutes.
 """
 
-from collections.abc import Container
+from collections import deque
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from aliquot.model.request import JobRequest
@@ -15,51 +16,55 @@ from aliquot.podspec.pod import Metadata
 
 # A woken pod may not take the room, say for want of CPU. After this long the next in line gets its turn.
 TURN_S = 2
+_FAILURES_REMEMBERED = 16  # Most waiting pods are replicas of a few workloads, and one failure speaks for all.
 
 
-class Waiting(NamedTuple):
+class WaitingPod(NamedTuple):
     pod: Metadata
     priority: int
-    demand: JobRequest
+    request: JobRequest
     account: Account
     nodes: frozenset[str]  # those that only we refused; kube-scheduler watches the others itself
     since: float
-    closed: Container[str] = ()  # the nodes whose container runtime would have given it no GPU
+    closed: Container[str] = ()  # the nodes whose container runtime would have given it no device
 
 
 class UnschedulablePods:
     def __init__(self, placer: Placer) -> None:
         self._fleet = placer.fleet
         self._placer = placer
-        self._pods: dict[str, Waiting] = {}
-        self._due: dict[str, float] = {}  # node, to when to look at it
-        self._quota_due: dict[str, float] = {}  # likewise for namespaces
+        self._pods: dict[str, WaitingPod] = {}
+        self._nodes_due: dict[str, float] = {}  # when to look for pods that fit each node
+        self._namespaces_due: dict[str, float] = {}  # when to look for pods that fit each namespace's quotas
         self._last_nodes: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(self._pods)
 
-    def enter(self, waiting: Waiting) -> frozenset[str]:
-        """Returns its nodes, as a set to share."""
-        if waiting.nodes != self._last_nodes:
-            self._last_nodes = waiting.nodes
-        # Most pods are refused by the same nodes, and thousands of copies of that set would add up.
-        self._pods[waiting.pod.uid] = waiting._replace(nodes=self._last_nodes)
+    def intern_nodes(self, nodes: Iterable[str]) -> frozenset[str]:
+        """Return a set to share. Most pods are refused by the same nodes, and thousands of copies would add up."""
+        node_set = frozenset(nodes)
+        if node_set != self._last_nodes:
+            self._last_nodes = node_set
         return self._last_nodes
 
-    def leave(self, uid: str) -> None:
+    def add(self, waiting: WaitingPod) -> None:
+        self._pods[waiting.pod.uid] = waiting
+
+    def remove(self, uid: str) -> None:
         self._pods.pop(uid, None)
 
     def keep_only(self, uids: set[str], began: float) -> None:
+        """Drop the pods that a list lacks, unless they came after it began."""
         self._pods = {uid: waiting for uid, waiting in self._pods.items() if uid in uids or waiting.since >= began}
 
     def room_appeared(self, node: str) -> None:
         if self._pods:
-            self._due[node] = 0
+            self._nodes_due[node] = 0
 
     def runtime_changed(self, node: str) -> None:
-        """Pods that the node was closed to may try it again."""
-        widened: dict[frozenset[str], frozenset[str]] = {}  # shared, as in `enter`
+        """Let the pods that the node was closed to try it again."""
+        widened: dict[frozenset[str], frozenset[str]] = {}  # Pods that shared a set of nodes go on sharing one.
         for uid, waiting in self._pods.items():
             if node in waiting.closed:
                 if waiting.nodes not in widened:
@@ -70,60 +75,79 @@ class UnschedulablePods:
 
     def quota_changed(self, namespace: str) -> None:
         if self._pods:
-            self._quota_due[namespace] = 0
+            self._namespaces_due[namespace] = 0
 
-    def released(self, holding: Allocation) -> None:
-        self.room_appeared(holding.node)
-        if holding.account and holding.account.namespace in self._fleet.quotas.limits:
-            self.quota_changed(holding.account.namespace)
+    def released(self, allocation: Allocation) -> None:
+        self.room_appeared(allocation.node)
+        if allocation.account and allocation.account.namespace in self._fleet.quotas.limits:
+            self.quota_changed(allocation.account.namespace)
 
     def to_wake(self, now: float) -> list[Metadata]:
-        """As many pods as the new room holds, in kube-scheduler's order. They stop waiting."""
-        nodes, namespaces = _take_due(self._due, now), _take_due(self._quota_due, now)
+        """Return as many pods as the new room holds, in kube-scheduler's order. They stop waiting."""
+        nodes = _pop_due(self._nodes_due, now)
+        namespaces = _pop_due(self._namespaces_due, now)
         if not (nodes or namespaces):
             return []
-        queue = sorted(self._pods.values(), key=lambda w: (-w.priority, w.pod.creation_timestamp or "", w.since))
+        queue = sorted(self._pods.values(), key=_queue_order)
         woken = []
         for node in nodes:
-            if found := self._fitting_on(node, queue):
+            if found := self._pop_fitting_on(node, queue):
                 woken += found
-                self._due[node] = now + TURN_S
+                self._nodes_due[node] = now + TURN_S
         for namespace in namespaces:
-            if found := self._within_quota([each for each in queue if each.account.namespace == namespace]):
+            in_namespace = [waiting for waiting in queue if waiting.account.namespace == namespace]
+            if found := self._pop_within_quota(in_namespace):
                 woken += found
-                self._quota_due[namespace] = now + TURN_S
+                self._namespaces_due[namespace] = now + TURN_S
         return woken
 
-    def _fitting_on(self, node: str, queue: list[Waiting]) -> list[Metadata]:
-        state, woken = self._fleet.state(node).without(), []
-        too_big: list[tuple[JobRequest, Account]] = []
-        for pod, _, demand, account, nodes, _, _ in queue:
-            if node not in nodes or pod.uid not in self._pods or (demand, account) in too_big:
+    def _pop_fitting_on(self, node: str, queue: list[WaitingPod]) -> list[Metadata]:
+        state = self._fleet.state(node).without()  # a copy, to try pods on
+        woken = []
+        too_big: deque[tuple[JobRequest, Account]] = deque(maxlen=_FAILURES_REMEMBERED)
+        for waiting in queue:
+            if node not in waiting.nodes or waiting.pod.uid not in self._pods:
                 continue
-            if isinstance(result := fit(state, self._fleet.quotas.limited(demand, account), self._placer.policy), Fit):
+            signature = (waiting.request, waiting.account)
+            if signature in too_big:
+                continue
+            request = self._fleet.quotas.limited(waiting.request, waiting.account)
+            result = fit(state, request, self._placer.policy)
+            if isinstance(result, Fit):
                 state.add(result.allocation)
-                woken.append(self._pods.pop(pod.uid).pod)
+                del self._pods[waiting.pod.uid]
+                woken.append(waiting.pod)
             else:
-                too_big = [(demand, account), *too_big[:15]]
+                too_big.appendleft(signature)
         return woken
 
-    def _within_quota(self, queue: list[Waiting]) -> list[Metadata]:
-        quotas, woken = self._fleet.quotas, []
-        too_big: list[tuple[JobRequest, Account, frozenset[str]]] = []
-        for pod, _, demand, account, nodes, _, _ in queue:
-            if pod.uid not in self._pods or (demand, account, nodes) in too_big:
+    def _pop_within_quota(self, queue: list[WaitingPod]) -> list[Metadata]:
+        quotas = self._fleet.quotas
+        woken = []
+        too_big: deque[tuple[JobRequest, Account, frozenset[str]]] = deque(maxlen=_FAILURES_REMEMBERED)
+        for waiting in queue:
+            signature = (waiting.request, waiting.account, waiting.nodes)
+            if waiting.pod.uid not in self._pods or signature in too_big:
                 continue
-            if holding := self._placer.place(quotas.limited(demand, account), nodes):
-                quotas.charge(account, holding.grants)
-                woken.append((self._pods.pop(pod.uid), holding))
+            request = quotas.limited(waiting.request, waiting.account)
+            if allocation := self._placer.place(request, waiting.nodes):
+                # Charged only until the loop ends, so that the pods behind it see what would be left.
+                quotas.charge(waiting.account, allocation.grants)
+                del self._pods[waiting.pod.uid]
+                woken.append((waiting, allocation))
             else:
-                too_big = [(demand, account, nodes), *too_big[:15]]
-        for waiting, holding in woken:
-            quotas.charge(waiting.account, holding.grants, -1)
+                too_big.appendleft(signature)
+        for waiting, allocation in woken:
+            quotas.charge(waiting.account, allocation.grants, -1)
         return [waiting.pod for waiting, _ in woken]
 
 
-def _take_due(times: dict[str, float], now: float) -> list[str]:
+def _queue_order(waiting: WaitingPod) -> tuple[int, str, float]:
+    """The highest priority comes first, and then the oldest."""
+    return -waiting.priority, waiting.pod.creation_timestamp or "", waiting.since
+
+
+def _pop_due(times: dict[str, float], now: float) -> list[str]:
     due = [key for key, time in times.items() if time <= now]
     for key in due:
         del times[key]

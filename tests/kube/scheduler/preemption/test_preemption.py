@@ -17,25 +17,25 @@ def fill(world, name, limits, device, **fields):
     assert world.schedule(pod(limits, name, {"nvidia.com/use-gpuuuid": device}, **fields)) == device.partition("/")[0]
 
 
-def claim_for(world, manifest):
+def preempt_for(world, manifest):
     world.schedule(manifest)
     return carry_out(world)
 
 
-def next_claim(world, wait_s):
-    return asyncio.run(world.bookings.preemption.next_claim(world.tick(wait_s + 0.01)))
+def next_nomination(world, wait_s):
+    return asyncio.run(world.cache.preemption.next_nomination(world.tick(wait_s + 0.01)))
 
 
 def carry_out(world):
-    """Records the next claim and has its victims start to leave. Returns their names."""
-    preemption = world.bookings.preemption
-    if (claim := next_claim(world, GATHER_S)) is None:
+    """Records the next nomination and has its victims start to leave. Returns their names."""
+    preemption = world.cache.preemption
+    if (nomination := next_nomination(world, GATHER_S)) is None:
         return None
-    victims = preemption.to_evict(claim)
-    world.edit(claim.pod.metadata.uid, annotations={"aliquot.io/claim": claim.annotation()})
+    victims = preemption.to_evict(nomination)
+    world.edit(nomination.pod.metadata.uid, annotations={"aliquot.io/claim": nomination.annotation()})
     for uid in victims:
         world.edit(uid, deletion_timestamp="now")
-    claim.carried_out = True
+    nomination.carried_out = True
     world.deliver()
     return set(victims)
 
@@ -43,7 +43,7 @@ def carry_out(world):
 def set_budget(world, allowed, name="budget"):
     spec, status = {"selector": {"matchLabels": {"app": "kept"}}}, {"disruptionsAllowed": allowed}
     budget = {"metadata": {"namespace": "", "name": name}, "spec": spec, "status": status}
-    world.bookings.preemption.budgets.changed(convert(budget, BudgetObject))
+    world.cache.preemption.budgets.changed(convert(budget, BudgetObject))
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -81,7 +81,7 @@ def test_no_fewer_victims_would_do(seed):
 
     subsets = (gone for node in "ab" for n in range(9) for gone in combinations([k for k in held if k[0] == node], n))
     least = min(map(len, filter(will_do, subsets)), default=None)
-    victims = claim_for(world, pod(gpu(count, mem=mib, cores=cores), "urgent", priority=5))
+    victims = preempt_for(world, pod(gpu(count, mem=mib, cores=cores), "urgent", priority=5))
     assert (victims and len(victims)) == least
     assert victims is None or will_do(victims)
 
@@ -95,76 +95,76 @@ def full():
 
 
 def test_the_room_is_kept_through_retries_and_failover(full):
-    assert claim_for(full, pod(gpu(mem=8000), "urgent", priority=5)) == {"lowest"}
+    assert preempt_for(full, pod(gpu(mem=8000), "urgent", priority=5)) == {"lowest"}
     for _ in range(2):
         assert "where 1 must leave first" in full.filter(full.pods["urgent"]).refused["n"]
         assert not carry_out(full)
         full.restart()
     full.delete("lowest")
     full.deliver()
-    assert [each.name for each in full.bookings.preemption.to_wake(full.now)] == ["urgent"]
+    assert [each.name for each in full.cache.preemption.to_wake(full.now)] == ["urgent"]
     assert full.schedule(pod(gpu(mem=8000), "replacement")) != "n"
 
     assert full.filter(full.pods["urgent"]).nodes == ["n"]
-    full.bookings.bind_failed("urgent")
+    full.cycle.bind_failed("urgent")
     assert full.filter(full.pods["replacement"]).nodes == []
     assert full.bind(full.pods["urgent"], full.filter(full.pods["urgent"]).nodes)
     full.deliver()
     full.audit()
-    assert full.bookings.fleet.allocations.keys() == {"low", "urgent"}
+    assert full.cache.fleet.allocations.keys() == {"low", "urgent"}
 
 
-def test_a_higher_priority_takes_over_a_claim_and_evicts_no_more(full):
-    claim_for(full, pod(gpu(mem=8000), "urgent", priority=5))
-    assert claim_for(full, pod(gpu(mem=8000), "critical", priority=9)) == set()
-    assert [each.name for each in full.bookings.preemption.to_start_over()] == ["urgent"]
-    assert full.bookings.preemption.claims.keys() == {"critical"}
+def test_a_higher_priority_takes_over_a_nomination_and_evicts_no_more(full):
+    preempt_for(full, pod(gpu(mem=8000), "urgent", priority=5))
+    assert preempt_for(full, pod(gpu(mem=8000), "critical", priority=9)) == set()
+    assert [each.name for each in full.cache.preemption.to_start_over()] == ["urgent"]
+    assert full.cache.preemption.nominations.keys() == {"critical"}
 
 
 @pytest.mark.parametrize("end", ["deleted", "cordoned", "unused"])
-def test_a_claim_that_ends_gives_its_room_back(full, end):
-    claim_for(full, pod(gpu(mem=8000), "urgent", priority=5))
+def test_a_nomination_that_ends_gives_its_room_back(full, end):
+    preempt_for(full, pod(gpu(mem=8000), "urgent", priority=5))
     full.delete("lowest")
     if end == "deleted":
         full.delete("urgent")
     full.deliver()
     if end == "cordoned":
-        full.bookings.node_changed(replace(full.nodes["n"], spec=NodeSpec(unschedulable=True)))
+        full.cache.node_changed(replace(full.nodes["n"], spec=NodeSpec(unschedulable=True)))
     elif end == "unused":
         for wait_s in (0, KEEP_S + 1):
-            full.bookings.preemption.to_wake(full.tick(wait_s))
-    assert full.bookings.fleet.allocations.keys() == {"low"}
+            full.cache.preemption.to_wake(full.tick(wait_s))
+    assert full.cache.fleet.allocations.keys() == {"low"}
 
 
 @pytest.mark.parametrize("fields", [{"priority": 0}, {"priority": 5, "preemptionPolicy": "Never"}])
 def test_who_may_not_evict(full, fields):
-    assert claim_for(full, pod(gpu(mem=8000), **fields)) is None
+    assert preempt_for(full, pod(gpu(mem=8000), **fields)) is None
 
 
 def test_nobody_is_evicted_for_a_pod_that_still_could_not_run(full):
-    assert claim_for(full, pod(gpu(mem=17000), "too-large", priority=5)) is None
+    assert preempt_for(full, pod(gpu(mem=17000), "too-large", priority=5)) is None
     full.set_quota("q", {"nvidia.com/gpumem": 16000})
-    assert claim_for(full, pod(gpu(mem=8000), "over-quota", priority=5)) is None
+    assert preempt_for(full, pod(gpu(mem=8000), "over-quota", priority=5)) is None
 
 
 def test_an_eased_budget_sends_the_pod_back_to_be_scheduled():
     world = World(node_object("n", "nvidia", 1))
     fill(world, "kept", gpu(), "n/0", labels={"app": "kept"})
-    preemption = world.bookings.preemption
+    preemption = world.cache.preemption
     set_budget(world, 0)
-    assert claim_for(world, pod(gpu(), "urgent", priority=5)) is None
+    assert preempt_for(world, pod(gpu(), "urgent", priority=5)) is None
     for allowed, woken in ((0, []), (1, ["urgent"])):
         set_budget(world, allowed)
-        assert next_claim(world, REVIEW_S) is None
+        assert next_nomination(world, REVIEW_S) is None
         assert [each.name for each in preemption.to_start_over()] == woken
     set_budget(world, 1, "second")
-    assert claim_for(world, pod(gpu(), "urgent", priority=5)) is None
+    assert preempt_for(world, pod(gpu(), "urgent", priority=5)) is None
 
 
 def test_pods_in_kube_schedulers_way_go_too_but_only_where_a_device_can_be_had(full):
     full.schedule(pod({"cpu": 60}, "cpu-only", nodeName="n"))
     for name, mib, victims in (("hopeless", 17000, None), ("urgent", 8000, {"cpu-only", "lowest"})):
-        full.bookings.offer(full.create(pod(gpu(mem=mib), name, priority=5)), {"n": frozenset({"cpu-only"})}, full.now)
+        full.cycle.preempt(full.create(pod(gpu(mem=mib), name, priority=5)), {"n": frozenset({"cpu-only"})}, full.now)
         assert carry_out(full) == victims
 
 
@@ -172,15 +172,15 @@ def test_ascend_victims_free_what_the_template_lacks():
     world = World(node_object("n", "Ascend910B2", 1, ai_cpus=3))
     for n in range(3):  # Memory is left, but no AI CPU.
         assert world.schedule(pod(npu("910B2", memory=1), f"small-{n}")) == "n"
-    assert len(claim_for(world, pod(npu("910B2", memory=32768), "urgent", priority=5))) == 3
+    assert len(preempt_for(world, pod(npu("910B2", memory=32768), "urgent", priority=5))) == 3
 
 
 @pytest.mark.parametrize("text", ["{", "[]", '{"version": 1, "node": "n", "victims": ["low", "lowest"]}'])
-def test_a_malformed_or_unentitled_claim_evicts_nobody(full, text):
+def test_a_malformed_or_unentitled_nomination_evicts_nobody(full, text):
     full.schedule(pod(gpu(mem=8000), "modest", priority=1))
     full.edit("modest", annotations={"aliquot.io/claim": text})
     full.restart()
-    assert (full.bookings.preemption.claims, carry_out(full)) == ({}, None)
+    assert (full.cache.preemption.nominations, carry_out(full)) == ({}, None)
 
 
 def test_nobody_is_evicted_for_a_pod_that_has_come_to_fit():
@@ -188,14 +188,14 @@ def test_nobody_is_evicted_for_a_pod_that_has_come_to_fit():
     fill(world, "low", gpu(), "a/0")
     fill(world, "peer", gpu(), "b/0", priority=5)
     world.delete("peer")
-    assert claim_for(world, pod(gpu(), "urgent", priority=5)) is None
+    assert preempt_for(world, pod(gpu(), "urgent", priority=5)) is None
 
 
-def test_claims_on_one_device_are_served_as_their_own_victims_go():
+def test_nominations_on_one_device_are_served_as_their_own_victims_go():
     world = World(node_object("n", "nvidia", 1))
     for n in range(3):
         fill(world, f"low-{n}", gpu(mem=5000), "n/0")
-    victims = [claim_for(world, pod(gpu(mem=5000), f"urgent-{n}", priority=5)) for n in range(3)]
+    victims = [preempt_for(world, pod(gpu(mem=5000), f"urgent-{n}", priority=5)) for n in range(3)]
     for n, (victim,) in enumerate(victims):
         world.delete(victim)
         world.deliver()
@@ -204,19 +204,19 @@ def test_claims_on_one_device_are_served_as_their_own_victims_go():
         world.audit()
 
 
-def test_a_claim_that_gets_no_answer_holds_up_no_other_and_is_given_up(full):
+def test_a_nomination_that_gets_no_answer_holds_up_no_other_and_is_given_up(full):
     full.schedule(pod(gpu(mem=8000), "first", priority=5))
-    next_claim(full, GATHER_S).next_try = full.now + GIVE_UP_S
-    assert "low" in claim_for(full, pod(gpu(mem=8000), "second", priority=5))
-    assert next_claim(full, GIVE_UP_S) is None
-    assert full.bookings.preemption.claims.keys() == {"second"}
+    next_nomination(full, GATHER_S).next_try = full.now + GIVE_UP_S
+    assert "low" in preempt_for(full, pod(gpu(mem=8000), "second", priority=5))
+    assert next_nomination(full, GIVE_UP_S) is None
+    assert full.cache.preemption.nominations.keys() == {"second"}
 
 
 def test_a_new_leader_evicts_nobody_from_a_node_cordoned_meanwhile(full):
     full.schedule(pod(gpu(mem=8000), "urgent", priority=5))
-    full.edit("urgent", annotations={"aliquot.io/claim": next_claim(full, GATHER_S).annotation()})
+    full.edit("urgent", annotations={"aliquot.io/claim": next_nomination(full, GATHER_S).annotation()})
     full.restart()
-    assert full.bookings.preemption.claims.keys() == {"urgent"}
+    assert full.cache.preemption.nominations.keys() == {"urgent"}
     full.nodes["n"] = replace(full.nodes["n"], spec=NodeSpec(unschedulable=True))
     full.restart()
     assert carry_out(full) is None

@@ -1,14 +1,14 @@
-"""Works out whom to evict for one pod. It changes no booking, and does no I/O."""
+"""Works out whom to evict for one pod. It changes nothing in the cache, and does no I/O."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from aliquot.kube.objects.budgets import Budgets
 from aliquot.kube.objects.nodes import NodeObject
 from aliquot.kube.objects.quotas import account_of
-from aliquot.kube.scheduler.bound_pods import Residents
+from aliquot.kube.scheduler.bound_pods import BoundPods
 from aliquot.kube.scheduler.preemption.nominations import Nomination
 from aliquot.model.request import JobRequest
 from aliquot.placement.eviction import CandidateNode, CandidateVictim, Eviction, fewest
@@ -17,89 +17,118 @@ from aliquot.placement.placer import Placer
 from aliquot.placement.quota import least_spending, overspent
 from aliquot.podspec.pod import Pod, Taint
 
+_CANDIDATES_PER_TURN = 100  # how many are gathered before the event loop's other tasks get a turn
+
 
 @dataclass
 class Preemptor:
+    """A pod that fits nowhere, and may evict others."""
+
     pod: Pod
-    demand: JobRequest
+    request: JobRequest
     since: float
     nodes: frozenset[str] = frozenset()  # where only devices are lacking
-    offers: Mapping[str, frozenset[str]] = field(default_factory=dict)  # where else it could run, once these pods go
+    # From kube-scheduler: the other nodes where it could run, each with the pods that would have to go.
+    proposals: Mapping[str, frozenset[str]] = field(default_factory=dict)
 
-    def likeness(self) -> object:
-        """Equal for pleas that must get the same answer."""
-        return self.pod.spec.priority, account_of(self.pod), self.demand, self.nodes, self.offers
+    def potential_nodes(self) -> set[str]:
+        return {*self.nodes, *self.proposals}
+
+    def signature(self) -> object:
+        """Return a value that is equal for preemptors that must get the same answer."""
+        return self.pod.spec.priority, account_of(self.pod), self.request, self.nodes, self.proposals
 
 
 class PreemptionEvaluator:
     def __init__(
-        self, placer: Placer, residents: Residents, budgets: Budgets, claims: Mapping[str, Nomination]
+        self, placer: Placer, bound_pods: BoundPods, budgets: Budgets, nominations: Mapping[str, Nomination]
     ) -> None:
-        self._placer, self._fleet, self._residents = placer, placer.fleet, residents
-        self._budgets, self._claims = budgets, claims
-        self._spared: dict[str, float] = {}
-        self._barriers: dict[str, tuple[Taint, ...]] = {}
+        self._placer = placer
+        self._fleet = placer.fleet
+        self._bound_pods = bound_pods
+        self._budgets = budgets
+        self._nominations = nominations
+        self._spared: dict[str, float] = {}  # the pods that are not to be evicted, each with until when
+        self._hard_taints: dict[str, tuple[Taint, ...]] = {}  # by node
 
     def node_changed(self, node: NodeObject) -> None:
-        if barriers := node.hard_taints():
-            self._barriers[node.metadata.name] = barriers
+        if hard_taints := node.hard_taints():
+            self._hard_taints[node.metadata.name] = hard_taints
         else:
-            self._barriers.pop(node.metadata.name, None)
+            self._hard_taints.pop(node.metadata.name, None)
 
     def admits(self, node: str, pod: Pod) -> bool:
-        return pod.spec.tolerates(self._barriers.get(node, ()))
+        return pod.spec.tolerates(self._hard_taints.get(node, ()))
 
     def spare(self, uids: Iterable[str], until: float) -> None:
         self._spared |= dict.fromkeys(uids, until)
 
     def stop_sparing(self, now: float) -> bool:
-        """Whether any pod's time was up."""
+        """Stop sparing the pods whose time is up. Return whether there were any."""
         before = len(self._spared)
         self._spared = {uid: until for uid, until in self._spared.items() if until > now}
         return len(self._spared) < before
 
-    async def plan(self, plea: Preemptor, nodes: Iterable[str]) -> Eviction | None:
-        demand = self._fleet.quotas.limited(plea.demand, account_of(plea.pod))
-        if overspent(demand.quota_remaining, least_spending(demand)):
+    async def select_victims(self, preemptor: Preemptor, nodes: Iterable[str]) -> Eviction | None:
+        """Return the least harmful eviction on one of these nodes that makes room for the preemptor, if any does."""
+        request = self._fleet.quotas.limited(preemptor.request, account_of(preemptor.pod))
+        if overspent(request.quota_remaining, least_spending(request)):
             return None
-        emptying = {each.node for each in self._residents.values() if each.leaving}
-        ordered = sorted(nodes, key=lambda node: (node not in emptying, node))
-        sites = []
-        for count, site in enumerate(self._sites(plea, ordered), 1):
-            sites.append(site)
-            if count % 100 == 0:
-                await asyncio.sleep(0)
-        # On copies, since the search can take seconds, and binds and the webhook share this thread.
+        # Nodes where pods are terminating come first, since they may need no eviction.
+        emptying = {bound.node for bound in self._bound_pods.values() if bound.terminating}
+        candidates = []
+        for node in sorted(nodes, key=lambda node: (node not in emptying, node)):
+            if candidate := self._candidate_node(preemptor, node):
+                candidates.append(candidate)
+                if len(candidates) % _CANDIDATES_PER_TURN == 0:
+                    await asyncio.sleep(0)
+        if not candidates:
+            return None
+        # The search can take seconds, and binds and the webhook share this thread. So it gets another, and copies.
         budgets = defaultdict(int, self._budgets.allowed)
-        return await asyncio.to_thread(fewest, sites, demand, self._placer.policy, budgets) if sites else None
+        return await asyncio.to_thread(fewest, candidates, request, self._placer.policy, budgets)
 
-    def _sites(self, plea: Preemptor, nodes: list[str]) -> Iterator[CandidateNode]:
-        priority = plea.pod.spec.priority
-        for node in nodes:
-            claims = {uid: claim for uid, claim in self._claims.items() if claim.holding.node == node}
-            outranked = [
-                CandidateVictim(uid, claim.holding)
-                for uid, claim in claims.items()
-                if claim.pod.spec.priority < priority and claim.is_idle(self._fleet)
-            ]
-            # kube-scheduler's offer knows nothing of claims, so it may promise the same CPU or port again.
-            if not self.admits(node, plea.pod) or (node in plea.offers and len(claims) > len(outranked)):
-                continue
-            here, in_the_way = self._residents.on(node), plea.offers.get(node, frozenset())
-            leaving = {uid for uid in here if self._residents[uid].leaving}
-            lower = {uid for uid in here - leaving if self._residents[uid].priority < priority} - self._spared.keys()
-            required = (in_the_way & here) - leaving
-            free = [*map(self.tenant, sorted(leaving)), *outranked]
-            if required <= lower and (lower or free):
-                others = (self.tenant(uid) for uid in sorted(lower - required))
-                evictable = [tenant for tenant in others if tenant.allocation.grants]
-                yield CandidateNode(
-                    self._fleet.state(node).without(), evictable, free, [*map(self.tenant, sorted(required))]
-                )
-
-    def tenant(self, uid: str) -> CandidateVictim:
-        resident = self._residents[uid]
+    def candidate_victim(self, uid: str) -> CandidateVictim:
+        bound = self._bound_pods[uid]
         # A pod that isn't ready draws on no budget. Whether it may go at all, the dry run will tell.
-        budget = self._budgets.covering(resident.namespace, resident.labels) if resident.ready else None
-        holding = self._fleet.allocations.get(uid) or Allocation(resident.node, ())
-        return CandidateVictim(uid, holding, resident.priority, resident.created, budget)
+        budget = self._budgets.covering(bound.namespace, bound.labels) if bound.ready else None
+        allocation = self._fleet.allocations.get(uid) or Allocation(bound.node, grants=())
+        return CandidateVictim(uid, allocation, bound.priority, bound.created, budget)
+
+    def _candidate_node(self, preemptor: Preemptor, node: str) -> CandidateNode | None:
+        """Return a copy of the node, with the pods that could make room there. Return None if it is no use."""
+        if not self.admits(node, preemptor.pod):
+            return None
+        priority = preemptor.pod.spec.priority
+
+        # The preemptor may take over the nominated room of a pod that it outranks.
+        outranked = []
+        for uid, nomination in self._nominations.items():
+            if nomination.allocation.node != node:
+                continue
+            if nomination.pod.spec.priority < priority and nomination.is_held(self._fleet):
+                outranked.append(CandidateVictim(uid, nomination.allocation))
+            elif node in preemptor.proposals:
+                # kube-scheduler knows nothing of our nominations, so it may promise the same CPU or port again.
+                return None
+
+        on_node = self._bound_pods.on(node)
+        terminating = {uid for uid in on_node if self._bound_pods[uid].terminating}
+        staying = on_node - terminating
+        lower = {uid for uid in staying if self._bound_pods[uid].priority < priority and uid not in self._spared}
+        required = preemptor.proposals.get(node, frozenset()) & staying
+        if not required <= lower:
+            return None
+        if not (lower or terminating or outranked):
+            return None
+
+        optional = self._candidate_victims(lower - required)
+        return CandidateNode(
+            state=self._fleet.state(node).without(),
+            evictable=[victim for victim in optional if victim.allocation.grants],
+            leaving=self._candidate_victims(terminating) + outranked,
+            required=self._candidate_victims(required),
+        )
+
+    def _candidate_victims(self, uids: Iterable[str]) -> list[CandidateVictim]:
+        return [self.candidate_victim(uid) for uid in sorted(uids)]

@@ -1,9 +1,10 @@
-"""Carries claims out, one at a time: records each on its pod, and then evicts its victims."""
+"""Carries nominations out, one at a time: records each on its pod, and then evicts its victims."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from http import HTTPStatus
 
 from aliquot.kube.client.api import Api, ApiError, pod_path
 from aliquot.kube.client.lease import WRITE_TIMEOUT_S
@@ -23,92 +24,106 @@ _log = logging.getLogger(__name__)
 
 class Evictor:
     def __init__(
-        self, api: Api, preemption: Preemption, events: Events, metrics: Metrics, confirm: Callable[[], Awaitable[None]]
+        self,
+        api: Api,
+        preemption: Preemption,
+        events: Events,
+        metrics: Metrics,
+        confirm_leading: Callable[[], Awaitable[None]],
     ) -> None:
-        self._api, self._preemption, self._events, self._metrics, self._confirm = (
-            api,
-            preemption,
-            events,
-            metrics,
-            confirm,
-        )
+        self._api = api
+        self._preemption = preemption
+        self._events = events
+        self._metrics = metrics
+        self._confirm_leading = confirm_leading
 
     async def run(self) -> None:
         while True:
             began = time.monotonic()
-            claim = await self._preemption.next_claim(began)
+            nomination = await self._preemption.next_nomination(began)
             # Resting as long as it searched leaves half the time to pods that need no eviction.
             rest_s = max(_TICK_S, time.monotonic() - began)
-            if claim:
+            if nomination:
                 try:
-                    await self._carry_out(claim)
+                    await self._carry_out(nomination)
                 except (ApiError, InputError) as error:
                     _log.warning("making room: %s", error)
-                    asked_s = error.retry_after_s if isinstance(error, ApiError) else 0
-                    claim.next_try = time.monotonic() + max(_RETRY_S, asked_s)
+                    retry_after_s = error.retry_after_s if isinstance(error, ApiError) else 0
+                    nomination.next_try = time.monotonic() + max(_RETRY_S, retry_after_s)
             await asyncio.sleep(rest_s)
 
-    async def _carry_out(self, claim: Nomination) -> None:
-        """Raises if there was no clear answer. The same claim is then tried again, with the same victims."""
-        pod, victims = claim.pod.metadata, self._preemption.to_evict(claim)
-        # Rehearse all of them first, so that none is evicted in vain.
+    async def _carry_out(self, nomination: Nomination) -> None:
+        """Raise if there was no clear answer. The nomination is then tried again, with the same victims."""
+        victims = self._preemption.to_evict(nomination)
+        # All of them get a dry run first, so that none is evicted in vain.
         for uid, victim in victims.items():
-            if not await self._evict(claim, uid, victim, rehearse=True):
+            if not await self._evict(nomination, uid, victim, dry_run=True):
                 return
-        if not await self._record(claim):
+        if not await self._record(nomination):
             return
         for uid, victim in victims.items():
-            if not await self._evict(claim, uid, victim, rehearse=False):
+            if not await self._evict(nomination, uid, victim, dry_run=False):
                 return
             self._preemption.evicted(uid)
-            self._metrics.evictions.inc()
-            _log.info("evicted %s/%s for %s/%s", victim.namespace, victim.name, pod.namespace, pod.name)
-            evicted = Metadata(victim.name, namespace=victim.namespace, uid=uid)
-            # Not the pod's name, which may be another team's business.
-            self._events.record(evicted, "Preempted", f"by pod {pod.uid}, of priority {claim.pod.spec.priority}")
-        claim.carried_out = True
+            self._report_eviction(nomination.pod, uid, victim)
+        nomination.carried_out = True
         if victims:
-            self._events.record(
-                pod, "Preempting", f"evicted {len(victims)} of lower priority from {claim.holding.node}"
-            )
+            message = f"evicted {len(victims)} of lower priority from {nomination.node}"
+            self._events.record(nomination.pod.metadata, "Preempting", message)
 
-    async def _record(self, claim: Nomination) -> bool:
-        pod = claim.pod.metadata
-        await self._confirm()
-        patch = {"metadata": {"uid": pod.uid, "annotations": {CLAIM_ANNOTATION: claim.annotation()}}}
+    def _report_eviction(self, preemptor: Pod, uid: str, victim: BoundPod) -> None:
+        pod = preemptor.metadata
+        self._metrics.evictions.inc()
+        _log.info("evicted %s/%s for %s/%s", victim.namespace, victim.name, pod.namespace, pod.name)
+        evicted = Metadata(name=victim.name, namespace=victim.namespace, uid=uid)
+        # Not the preemptor's name, which may be another team's business.
+        self._events.record(evicted, "Preempted", f"by pod {pod.uid}, of priority {preemptor.spec.priority}")
+
+    async def _record(self, nomination: Nomination) -> bool:
+        """Write the nomination on its pod. Return False, having dropped it, if that is refused or of no use."""
+        pod = nomination.pod.metadata
+        await self._confirm_leading()
+        patch = {"metadata": {"uid": pod.uid, "annotations": {CLAIM_ANNOTATION: nomination.annotation()}}}
         try:
             current = await self._api.patch(pod_path(pod.namespace, pod.name), patch, Pod)
-            if not (current.spec.node_name or current.metadata.deletion_timestamp):
-                return True
         except ApiError as error:
-            if error.may_have_applied or error.status == 429:
+            if error.may_have_applied or error.status == HTTPStatus.TOO_MANY_REQUESTS:
                 raise
             _log.warning("can't record the claim of %s/%s: %s", pod.namespace, pod.name, error)
-            if error.status in (400, 403):
-                self._preemption.give_up(claim, claim.victims, time.monotonic())
-        self._preemption.drop(claim)
-        return False
+            if error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN):
+                # A policy bars the change. Sparing the victims keeps the same nomination from coming straight back.
+                self._preemption.give_up(nomination, nomination.victims, time.monotonic())
+            else:
+                self._preemption.drop(nomination)
+            return False
+        if current.spec.node_name or current.metadata.deletion_timestamp:
+            self._preemption.drop(nomination)
+            return False
+        return True
 
-    async def _evict(self, claim: Nomination, uid: str, victim: BoundPod, *, rehearse: bool) -> bool:
-        await self._confirm()
-        if not self._preemption.still_wants(claim):
-            self._preemption.drop(claim)
+    async def _evict(self, nomination: Nomination, uid: str, victim: BoundPod, *, dry_run: bool) -> bool:
+        """Evict one victim. Return False, having dropped the nomination, if that is refused or no longer wanted."""
+        await self._confirm_leading()
+        if not self._preemption.is_wanted(nomination):
+            self._preemption.drop(nomination)
             return False
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"namespace": victim.namespace, "name": victim.name},
-            "deleteOptions": {"preconditions": {"uid": uid}, "dryRun": ["All"] * rehearse},
+            "deleteOptions": {"preconditions": {"uid": uid}, "dryRun": ["All"] if dry_run else []},
         }
         try:
             await self._api.post(f"{pod_path(victim.namespace, victim.name)}/eviction", eviction, WRITE_TIMEOUT_S)
         except ApiError as error:
-            if error.status == 404 or (error.status == 409 and "UID" in str(error)):
+            was_replaced = error.status == HTTPStatus.CONFLICT and "UID" in str(error)
+            if error.status == HTTPStatus.NOT_FOUND or was_replaced:
                 return True
             # A 500 is how the API server refuses a pod that has several budgets.
-            if error.may_have_applied and not (rehearse and error.status == 500):
+            has_several_budgets = dry_run and error.status == HTTPStatus.INTERNAL_SERVER_ERROR
+            if error.may_have_applied and not has_several_budgets:
                 raise
             _log.warning("%s/%s can't be evicted: %s", victim.namespace, victim.name, error)
-            self._preemption.give_up(claim, [uid], time.monotonic())
+            self._preemption.give_up(nomination, [uid], time.monotonic())
             return False
         return True

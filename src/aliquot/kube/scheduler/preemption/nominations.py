@@ -8,10 +8,12 @@ from aliquot.kube.objects.injection import CLAIM_ANNOTATION
 from aliquot.placement.fleet import Allocation, Fleet
 from aliquot.podspec.pod import Pod
 
-CLAIM_VERSION = 1
+NOMINATION_VERSION = 1
 
 
-class Recorded(msgspec.Struct):
+class NominationRecord(msgspec.Struct):
+    """A nomination as its pod's annotation stores it, for the next leader to take up."""
+
     version: int
     node: str
     victims: frozenset[str]
@@ -20,27 +22,30 @@ class Recorded(msgspec.Struct):
 @dataclass
 class Nomination:
     pod: Pod
-    holding: Allocation
+    allocation: Allocation
     victims: frozenset[str]  # the UIDs of the pods that have to be gone first
     since: float
     next_try: float = 0
-    carried_out: bool = False  # it is recorded, and its victims have been told to go
-    free_since: float | None = None
+    carried_out: bool = False  # It is recorded, and its victims have been told to go.
+    free_since: float | None = None  # when its last victim was seen to be gone
 
-    def is_idle(self, fleet: Fleet) -> bool:
-        """Whether what its pod holds is the claim, and not slices that are about to be bound."""
-        return fleet.allocations.get(self.pod.metadata.uid) is self.holding
+    @property
+    def node(self) -> str:
+        return self.allocation.node
+
+    def is_held(self, fleet: Fleet) -> bool:
+        """Whether what its pod holds is the nominated room, and not slices that are about to be bound."""
+        return fleet.allocations.get(self.pod.metadata.uid) is self.allocation
 
     def annotation(self) -> str:
-        return msgspec.json.encode(
-            Recorded(CLAIM_VERSION, self.holding.node, self.victims), order="deterministic"
-        ).decode()
+        record = NominationRecord(NOMINATION_VERSION, self.node, self.victims)
+        return msgspec.json.encode(record, order="deterministic").decode()
 
 
-def read_claim(pod: Pod) -> Recorded | None:
-    """None too for one that can't be read: the pod then waits like any other."""
+def read_nomination(pod: Pod) -> NominationRecord | None:
+    """Return the pod's recorded nomination, if any. A pod with one that can't be read waits like any other."""
     try:
-        recorded = msgspec.json.decode(pod.metadata.annotations[CLAIM_ANNOTATION], type=Recorded)
+        record = msgspec.json.decode(pod.metadata.annotations[CLAIM_ANNOTATION], type=NominationRecord)
     except (KeyError, msgspec.DecodeError, RecursionError):
         return None
-    return recorded if recorded.version == CLAIM_VERSION else None
+    return record if record.version == NOMINATION_VERSION else None
