@@ -52,13 +52,14 @@ def models(context: click.Context, parameter: click.Parameter, start: str) -> li
 
 
 def profiles(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    import tomllib
+    from aliquot.support.documents import load_toml
+    from aliquot.support.errors import InputError
 
     nearby = (folder / "aliquot.toml" for folder in (Path.cwd(), *Path.cwd().parents))
     try:
         path = next(filter(os.path.exists, nearby))
-        names = list(tomllib.loads(path.read_text("utf-8-sig"))["profiles"].keys())
-    except (StopIteration, OSError, ValueError, KeyError, AttributeError):
+        names = list(load_toml(path.read_bytes())["profiles"].keys())
+    except (StopIteration, OSError, InputError, KeyError, AttributeError):
         names = []
     return _starting(start, dict.fromkeys(["local", *names]))
 

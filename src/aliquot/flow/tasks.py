@@ -11,7 +11,9 @@ from pathlib import Path, PurePosixPath
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
 
+from aliquot.support.decoding import decode_text
 from aliquot.support.errors import AliquotError, InputError, located
+from aliquot.support.text import with_unix_newlines
 
 if TYPE_CHECKING:
     from aliquot.flow.engine.engine import Engine
@@ -152,7 +154,8 @@ def _script_text(name: str, script: str | Path) -> str:
         return textwrap.dedent(script).strip("\n")
     path = _beside_caller(script, 3)
     try:
-        return path.read_text(encoding="utf-8-sig", errors="surrogateescape").strip("\n")
+        with located(f"task {name}: {path}"):
+            return with_unix_newlines(decode_text(path.read_bytes())).strip("\n")
     except OSError as error:
         raise InputError(f"task {name}: {path}: {error.strerror}. Check the path.") from None
 

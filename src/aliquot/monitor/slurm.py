@@ -7,7 +7,8 @@ from pathlib import Path
 
 from aliquot.drivers import procfs
 from aliquot.model.holding import Holding, Owner, OwnerReport
-from aliquot.support.documents import decode_text
+from aliquot.support.decoding import decode_text
+from aliquot.support.errors import InputError, located
 
 _CGROUP = re.compile(rb"slurm.*?/job_(\d+)")
 _VARIABLE = re.compile(rb"(?:^|\0)SLURM_JOB_ID=(\d{1,20})\0")
@@ -29,6 +30,8 @@ class SlurmJobs:
                 listed, problems["slurm"] = list(_mappings(self._mapping_dir)), None
             except OSError as error:
                 problems["slurm"] = f"{error.filename}: {error.strerror}"
+            except InputError as error:
+                problems["slurm"] = str(error)
         # Only a process tells whose a job is, so that is kept for as long as the job is listed.
         users = {job: self._users.get(job, "") for job in (*jobs.values(), *(j for _, on in listed for j in on))}
         for pid, job in jobs.items():
@@ -50,7 +53,7 @@ def _mappings(folder: Path) -> Iterator[tuple[str, list[str]]]:
     for name in sorted(os.listdir(folder)) if folder.exists() else ():
         if (match := _MAPPING.fullmatch(name)) and (folder / name).is_file():
             try:
-                with (folder / name).open("rb") as file:
+                with (folder / name).open("rb") as file, located(str(folder / name)):
                     text = decode_text(file.read(_MAX_MAPPING_BYTES))
             except FileNotFoundError:  # The epilog has just removed it.
                 continue

@@ -53,9 +53,11 @@ def own_requirements(cuda: str | None) -> list[str]:
 
 
 def read_lock(path: Path) -> Lock:
-    from aliquot.support.documents import decode_text, load_toml
+    from aliquot.support.decoding import decode_text
+    from aliquot.support.documents import load_toml
 
-    text = decode_text(path.read_bytes()).replace("\r\n", "\n")
+    with located(str(path)):
+        text = decode_text(path.read_bytes()).replace("\r\n", "\n")
     # The lists of wheels are nearly all of the file, and would take a second to parse.
     brief = re.sub(r"(?m)^    \{ .*\},$", "", text)
     try:

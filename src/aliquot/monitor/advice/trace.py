@@ -1,6 +1,5 @@
 """Runs from a workflow's trace.csv."""
 
-import io
 import math
 import re
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ _NEEDED = ("task", "status", "start", "realtime_s", "gpus", "gpu_memory_mib", "g
 def from_trace(data: bytes) -> Iterator[Run]:
     if len(data) > MAX_BYTES:
         raise InputError(f"larger than {MAX_BYTES >> 20} MiB. Keep only the rows of tasks that have GPUs.")
-    _, header = next(rows := parse_rows(io.BytesIO(data)), (1, []))
+    _, header = next(rows := parse_rows(data), (1, []))
     if missing := [name for name in _NEEDED if name not in header]:
         raise InputError(f"it has no column {missing[0]}. Give a trace.csv from a folder in flow-work/runs.")
     for number, cells in rows:

@@ -13,7 +13,8 @@ from aliquot.drivers.errors import DriverError
 from aliquot.selftest.processes import ChildError
 from aliquot.selftest.recording.rows import RECORDING_VERSION, Finished, Header, NotRecorded, PartBegan, PartEnded, Row
 from aliquot.selftest.results import CannotLookError
-from aliquot.support.documents import MAX_BYTES, decode_text
+from aliquot.support.decoding import decode_text
+from aliquot.support.documents import MAX_BYTES
 from aliquot.support.errors import InputError
 
 R = TypeVar("R")

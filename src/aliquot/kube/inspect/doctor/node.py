@@ -14,6 +14,8 @@ from aliquot.drivers.nvidia.nvml import Nvml
 from aliquot.kube.inspect.doctor.hand_offs import check_this_node
 from aliquot.kube.inspect.doctor.sharing import check_sharing
 from aliquot.model.check import Check
+from aliquot.support.decoding import decode_text
+from aliquot.support.errors import InputError
 from aliquot.vendors.nvidia.kinds import NVIDIA
 
 OLDEST_NVIDIA, OLDEST_ASCEND = "450", "24.1.rc1"
@@ -108,9 +110,9 @@ def check_runtime(vendor: str, root: Path, has_class: bool) -> Check:
         return check_this_node(root, "nvidia" if has_class else None, (), None)
     (program, fix), name, texts = _RUNTIMES[vendor], f"{vendor} runtime", list[str]()
     for patterns in _RUNTIME_FILES:
-        with suppress(OSError):
+        with suppress(OSError, InputError):
             paths = [path for pattern in patterns for path in sorted(root.glob(pattern)) if path.is_file()]
-            texts = texts or [path.read_text(errors="replace") for path in paths]
+            texts = texts or [decode_text(path.read_bytes()) for path in paths]
     if not texts:
         return Check(
             name,
