@@ -19,46 +19,60 @@ from aliquot.support.errors import AliquotError
 
 
 def run(folder: Path) -> None:
-    here = Path.cwd()
+    """Call the function that `folder` names, and store its result there."""
+    here = Path.cwd()  # `folder`, or scratch space
     for name in (RESULT, RETURNED):
         (folder / name).unlink(missing_ok=True)
     call = pickle.loads((folder / INPUTS).read_bytes())
     sources, launched_in = Sources.restore(str(folder / CODE))
     sources.install()
-    os.chdir(launched_in if os.path.isdir(launched_in) else here)  # A module may read files as it is imported.
+
+    if os.path.isdir(launched_in):
+        os.chdir(launched_in)  # A module may read files as it is imported.
     found = getattr(importlib.import_module(call["module"]), call["function"])
+    function = found.body if isinstance(found, Task) else found
     os.chdir(here)
+
     arguments, named = thaw(call["arguments"], call["references"])
-    value = (found.body if isinstance(found, Task) else found)(*arguments, **named)
-    os.chdir(here)
-    if value is None and (outputs := call["outputs"]):
-        names = [
-            name for pattern in ([outputs] if isinstance(outputs, str) else outputs) for name in matching(here, pattern)
-        ]
-        value = outputs_value(Task("", "shell", "", outputs), names) if names else None
-    _keep(value, here, folder)
+    value = function(*arguments, **named)
+    os.chdir(here)  # The function may have moved.
+    if value is None and call["outputs"]:
+        value = _declared_outputs(call["outputs"], here)
+    _store_result(value, here, folder)
 
 
-def _keep(value: Any, here: Path, folder: Path) -> None:
+def _declared_outputs(outputs: str | tuple[str, ...], here: Path) -> Path | list[Path] | None:
+    """Return the result of a function that returned nothing: its output files, as for a script."""
+    script = Task(name="", kind="shell", body="", outputs=outputs)
+    names = [name for pattern in script.outputs for name in matching(here, pattern)]
+    return outputs_value(script, names) if names else None
+
+
+def _store_result(value: Any, here: Path, folder: Path) -> None:
+    """Pickle the value, and list the files that it names. Those in scratch space are copied back."""
     returned: list[str] = []
 
-    def place(path: Path) -> str:
-        whole = Path(os.path.abspath(path))
-        name = str(whole.relative_to(here)) if whole.is_relative_to(here) else str(whole)
-        if whole.exists():
+    def stored_name(path: Path) -> str:
+        absolute = Path(os.path.abspath(path))
+        is_inside = absolute.is_relative_to(here)
+        name = str(absolute.relative_to(here)) if is_inside else str(absolute)
+        if absolute.exists():
             returned.append(name)
-            if whole.is_relative_to(here) and not here.samefile(folder):  # It ran in scratch space.
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                _ = (
-                    shutil.copytree(whole, folder / name, dirs_exist_ok=True)
-                    if whole.is_dir()
-                    else shutil.copy(whole, folder / name)
-                )
+            if is_inside and not here.samefile(folder):
+                _copy(absolute, folder / name)
         return name
 
     with open(folder / RESULT, "wb") as file:
-        dump_result(value, file, place)
+        dump_result(value, file, stored_name)
     (folder / RETURNED).write_text(json.dumps(returned))
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        shutil.copytree(source, target, dirs_exist_ok=True)
+    else:
+        shutil.copy(source, target)
 
 
 def main() -> None:
@@ -68,6 +82,7 @@ def main() -> None:
     except AliquotError as error:
         sys.exit(f"aliquot: {error}")
     except Exception as error:
+        # The traceback starts in the user's code.
         frames = error.__traceback__
         while frames and frames.tb_next and frames.tb_frame.f_code.co_filename == __file__:
             frames = frames.tb_next

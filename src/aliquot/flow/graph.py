@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from aliquot.flow.executors import Job
 from aliquot.flow.settings.resources import Resources
 from aliquot.flow.tasks import Handle, Task
+from aliquot.flow.workdir.runs import Status
 from aliquot.support.text import printable
 
-Status = Literal["waiting", "submitted", "cached", "completed", "failed", "ignored", "skipped", "cancelled"]
-GOOD = ("cached", "completed")
+_LONGEST_TAG = 70
 
 
 @dataclass(eq=False, slots=True)
@@ -19,26 +19,39 @@ class TaskCall:
     task: Task
     resources: Resources
     parameters: dict[str, Any]  # its arguments that are numbers or text
-    arguments: bytes
+    arguments: bytes  # pickled
     references: list[Path | Handle]  # what `arguments` leaves out
     digest: str  # of the call, without what its input files hold and its handles give
     status: Status = "waiting"
-    unmet: int = 0
-    followers: list["TaskCall"] = field(default_factory=list)
-    inputs: dict[Path, str] = field(default_factory=dict)
+    unmet: int = 0  # how many of the calls that it follows have no result yet
+    followers: list["TaskCall"] = field(default_factory=list)  # the calls that were given its handle
+    inputs: dict[Path, str] = field(default_factory=dict)  # each input file's digest
     files: set[str] = field(default_factory=set)  # in its folder, that handles name
-    key: str = ""
-    folder: str = ""  # in the work folder
-    token: str = ""
+    key: str = ""  # its hash: the digest, with its inputs and the results that it follows
+    folder: str = ""  # of the latest attempt, in the work folder
+    token: str = ""  # tells this result from that of another attempt with the same key
     attempt: int = 0
     job: Job | None = None
-    submitted: float | None = None
+    submitted: float | None = None  # when, if this run submitted it
 
     @property
     def label(self) -> str:
+        """The task's name, with its parameters in brackets."""
         tag = ", ".join(f"{name}={value}" for name, value in self.parameters.items())
-        return printable(f"{self.task.name} ({tag if len(tag) <= 70 else tag[:67] + '...'})" if tag else self.task.name)
+        if not tag:
+            return printable(self.task.name)
+        if len(tag) > _LONGEST_TAG:
+            tag = tag[: _LONGEST_TAG - 3] + "..."
+        return printable(f"{self.task.name} ({tag})")
 
     @property
     def is_open(self) -> bool:
         return self.status in ("waiting", "submitted")
+
+    @property
+    def has_result(self) -> bool:
+        return self.status in ("cached", "completed")
+
+    @property
+    def ignores_failure(self) -> bool:
+        return self.resources.on_failure == "ignore"

@@ -14,22 +14,25 @@ _MOST_COMBINATIONS = 10**6
 
 def grid(axes: Mapping[str, Iterable[Any]] | None = None, /, **more: Iterable[Any]) -> list[dict[str, Any]]:
     """A dict for each combination, with the last axis changing fastest. A dry run has only the first."""
-    values = {
-        name: axis
-        if isinstance(axis, range)
-        else list(axis)
-        if isinstance(axis, Iterable) and not isinstance(axis, str)
-        else [axis]
-        for name, axis in {**(axes or {}), **more}.items()
-    }
-    if (count := prod(map(len, values.values()))) > _MOST_COMBINATIONS:
+    written = {**(axes or {}), **more}
+    values = {name: _axis_values(axis) for name, axis in written.items()}
+    count = prod(len(axis) for axis in values.values())
+    if count > _MOST_COMBINATIONS:
         raise InputError(f"this grid has {count:,} combinations, and the limit is {_MOST_COMBINATIONS:,}.")
-    dry_run = bool(running) and running[-1].info.dry_run
-    return [
-        dict(zip(values, each, strict=True)) for each in product(*(v[:1] if dry_run else v for v in values.values()))
-    ]
+    if running and running[-1].dry_run:
+        values = {name: axis[:1] for name, axis in values.items()}
+    return [dict(zip(values, combination, strict=True)) for combination in product(*values.values())]
 
 
+def _axis_values(axis: Any) -> Sequence[Any]:
+    if isinstance(axis, range):
+        return axis  # It may be too long to list, and is counted first.
+    if isinstance(axis, Iterable) and not isinstance(axis, str):
+        return list(axis)
+    return [axis]
+
+
+# Work folders and task hashes hold this function's module and name, so neither can change.
 @task(name="combine_csvs", outputs="*.csv")
 def merge(parts: list[tuple[dict[str, Any], Path]]) -> None:
     from aliquot.flow.output.tables import combine
@@ -42,23 +45,29 @@ def combine_csvs(handles: Iterable[Handle], columns: Sequence[str] | None = None
 
     `columns` chooses among the arguments, and `options` are the resources of the task that does it.
     """
-    engine, parts = engine_for("combine_csvs"), []
+    engine = engine_for("combine_csvs")
+    parts = []
     for handle in handles:
         if not isinstance(handle, Handle):
             raise InputError(f"combine_csvs takes tasks' handles, and not a {type(handle).__name__}.")
-        given = handle.node.parameters
-        if missing := set(columns or ()) - given.keys():
-            raise InputError(f"combine_csvs: {handle.node.label} has no argument {min(missing)}.")
-        if handle.node.resources.on_failure != "ignore" or engine.succeeds(handle):
-            parts.append((given if columns is None else {name: given[name] for name in columns}, handle.file()))
+        parameters = handle.call.parameters
+        if columns is not None:
+            if missing := set(columns) - parameters.keys():
+                raise InputError(f"combine_csvs: {handle.call.label} has no argument {min(missing)}.")
+            parameters = {name: parameters[name] for name in columns}
+        if handle.call.ignores_failure and not engine.succeeds(handle):
+            continue
+        parts.append((parameters, handle.file()))
     if not parts:
         raise InputError("combine_csvs has no results to combine.")
-    combined: Handle = (merge.with_options(**options) if options else merge)(parts)
+    merging = merge.with_options(**options) if options else merge
+    combined: Handle = merging(parts)
     return combined
 
 
 def deliver(*handles: Handle | Sequence[Handle], **named: Handle) -> Path:
-    """Once the run has succeeded, copies these results to a folder that records how they were made. Returns that."""
-    from aliquot.flow.engine.deliverables import plan_delivery
+    """Once the run has succeeded, copies these results to a folder that records how they were made.
 
-    return plan_delivery(engine_for("deliver"), handles, named)
+    Returns that folder's path.
+    """
+    return engine_for("deliver").deliver(handles, named)

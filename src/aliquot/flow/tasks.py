@@ -4,30 +4,62 @@ import inspect
 import os
 import sys
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import update_wrapper
 from pathlib import Path, PurePosixPath
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
+from typing import Any, Literal, NoReturn, Protocol, overload
 
 from aliquot.support.decoding import decode_text
 from aliquot.support.errors import AliquotError, InputError, located
 from aliquot.support.text import with_unix_newlines
 
-if TYPE_CHECKING:
-    from aliquot.flow.engine.engine import Engine
-    from aliquot.flow.graph import TaskCall
-
-running: "list[Engine]" = []  # the one that a workflow's calls go to
 Names = str | Sequence[str]
+
+
+class Call(Protocol):
+    """What a handle knows of the call that it stands for. `graph.TaskCall` implements it and explains each field."""
+
+    task: "Task"
+    parameters: dict[str, Any]
+    files: set[str]
+    digest: str
+    key: str
+    token: str
+    folder: str
+
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def ignores_failure(self) -> bool: ...
+
+
+class Runner(Protocol):
+    """What a workflow's code asks of the engine that runs it."""
+
+    @property
+    def dry_run(self) -> bool: ...
+
+    def add_call(self, task: "Task", arguments: Sequence[Any], named: dict[str, Any]) -> "Handle": ...
+
+    def result(self, value: Any) -> Any: ...
+
+    def succeeds(self, handle: "Handle") -> bool: ...
+
+    def deliver(self, unnamed: Sequence[Any], named: Mapping[str, Any]) -> Path: ...
+
+
+running: list[Runner] = []  # A workflow's calls go to the last of these.
 
 
 class TaskError(AliquotError):
     """Raised by `Handle.result` for a task that failed, or that needs one that did."""
 
 
-def engine_for(what: str) -> "Engine":
+def engine_for(what: str) -> Runner:
+    """Return the engine of the running workflow. `what` names the caller in the error if there is none."""
     if not running:
         raise InputError(f"{what} works only inside a workflow. Run the file with aliquot flow run.")
     return running[-1]
@@ -37,26 +69,26 @@ def engine_for(what: str) -> "Engine":
 class Handle:
     """A task's result. Passing it to another task, even inside a list or a dict, makes that one wait for it."""
 
-    node: "TaskCall"
-    steps: tuple[tuple[str, Any], ...] = ()
+    call: Call
+    steps: tuple[tuple[str, Any], ...] = ()  # from the result to a part of it: ("item", key) or ("file", name)
 
     def __getitem__(self, key: Any) -> "Handle":
-        return Handle(self.node, (*self.steps, ("item", key)))
+        return Handle(self.call, (*self.steps, ("item", key)))
 
     def file(self, name: str = ".") -> "Handle":
         """A path in the task's folder."""
-        self.node.files.add(name)
-        return Handle(self.node, (("file", name),))
+        self.call.files.add(name)
+        return Handle(self.call, (("file", name),))
 
     def result(self) -> Any:
-        """Waits for it, while other tasks go on. Use it where a result decides which tasks come next."""
+        """Wait for the result, while other tasks go on. Use it where a result decides which tasks come next."""
         return engine_for("result()").result(self)
 
     def __repr__(self) -> str:
-        return f"<handle to {self.node.label}>"
+        return f"<handle to {self.call.label}>"
 
     def _not_yet(self, *_: object) -> NoReturn:
-        raise InputError(f"{self.node.label} has not run yet. Pass its handle to a task, or wait with .result().")
+        raise InputError(f"{self.call.label} has not run yet. Pass its handle to a task, or wait with .result().")
 
     __bool__ = __iter__ = __format__ = __fspath__ = __reduce__ = _not_yet
 
@@ -75,13 +107,22 @@ class Task:
         project: str | Path | None = None,
         **written: Any,
     ) -> None:
-        self.name, self.kind, self.body, self.project = name, kind, body, project
+        self.name = name
+        self.kind = kind
+        self.body = body
+        self.project = project
         self.written = written  # Checked by the driver, so that each task's process needn't load the parser.
-        self.one_output = isinstance(outputs, str) and not {"*", "?"} & set(outputs)
-        self.outputs = tuple(map(str, [outputs] if isinstance(outputs, str | Path) else outputs))
-        self.labels = (*([labels] if isinstance(labels, str) else labels), *([label] if label else ()))
+        # With one output that is no pattern, the result is a path and not a list of paths.
+        self.one_output = isinstance(outputs, str) and "*" not in outputs and "?" not in outputs
+        if isinstance(outputs, str | Path):
+            outputs = [outputs]
+        self.outputs = tuple(str(output) for output in outputs)
+        self.labels = (labels,) if isinstance(labels, str) else tuple(labels)
+        if label:
+            self.labels += (label,)
         for output in self.outputs:
-            if not PurePosixPath(output).parts or output.startswith("/") or ".." in PurePosixPath(output).parts:
+            parts = PurePosixPath(output).parts
+            if not parts or output.startswith("/") or ".." in parts:
                 raise InputError(
                     f"task {name}: the output {output!r} is not inside the task's folder. "
                     "Use deliver() to copy it elsewhere."
@@ -94,10 +135,10 @@ class Task:
         if self.kind == "python" and not running:
             return self.body(*arguments, **named)
         with located(f"task {self.name}"):
-            return engine_for("a script").call(self, arguments, named)
+            return engine_for("a script").add_call(self, arguments, named)
 
     def with_options(self, **options: Any) -> "Task":
-        """The same task with other resources or labels, for some of its calls."""
+        """Return a copy of this task with other resources or labels, for some of its calls."""
         outputs = self.outputs[0] if self.one_output else self.outputs
         own: dict[str, Any] = {"name": self.name, "outputs": outputs, "labels": self.labels, "project": self.project}
         return Task(kind=self.kind, body=self.body, **own | self.written | options)
@@ -107,6 +148,8 @@ class Task:
 
 
 class TaskOptions:
+    """The decorator that `@task(cpus=2)` gives."""
+
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = options
 
@@ -118,7 +161,8 @@ class TaskOptions:
                 f"task {function.__name__}: define it with def at the top of a file, so that its own process "
                 "can find it."
             )
-        return Task(kind="python", body=function, **{"name": function.__name__} | self._options)
+        options = {"name": function.__name__} | self._options
+        return Task(kind="python", body=function, **options)
 
 
 @overload
@@ -141,18 +185,20 @@ def shell(name: str, script: str | Path, **options: Any) -> Task:
 def julia(name: str, script: str | Path, **options: Any) -> Task:
     """A Julia script, or the file that holds one. `project` is the folder of its Project.toml."""
     if options.get("project") is not None:
-        options["project"] = _beside_caller(Path(options["project"]), 2)
+        options["project"] = _beside_caller(Path(options["project"]), depth=2)
     return Task(name, "julia", _script_text(name, script), **options)
 
 
 def _beside_caller(path: Path, depth: int) -> Path:
-    return Path(os.path.abspath(sys._getframe(depth).f_code.co_filename)).parent / path
+    """Resolve `path` against the folder of the file whose code is `depth` frames up the stack."""
+    caller_file = sys._getframe(depth).f_code.co_filename
+    return Path(os.path.abspath(caller_file)).parent / path
 
 
 def _script_text(name: str, script: str | Path) -> str:
     if isinstance(script, str):
         return textwrap.dedent(script).strip("\n")
-    path = _beside_caller(script, 3)
+    path = _beside_caller(script, depth=3)
     try:
         with located(f"task {name}: {path}"):
             return with_unix_newlines(decode_text(path.read_bytes())).strip("\n")
@@ -161,11 +207,12 @@ def _script_text(name: str, script: str | Path) -> str:
 
 
 class Workflow:
-    """Calling one from another makes its tasks part of that one."""
+    """A function that calls tasks. Calling one workflow from another makes its tasks part of the caller."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         update_wrapper(self, function)
-        self.function, self.name = function, function.__name__
+        self.function = function
+        self.name = function.__name__
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         engine_for(f"calling {self.name}")

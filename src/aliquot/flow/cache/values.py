@@ -25,19 +25,22 @@ class _Pickler(pickle.Pickler):
         self._stand_in = stand_in
 
     def persistent_id(self, value: Any) -> Any:
+        """Return what is stored in the value's place, or None to store the value itself."""
         return None if type(value) in _PLAIN else self._stand_in(value)
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: Any, real: Callable[[Any], Any]) -> None:
+    def __init__(self, file: Any, resolve: Callable[[Any], Any]) -> None:
         super().__init__(file)
-        self._real = real
+        self._resolve = resolve
 
     def persistent_load(self, stand_in: Any) -> Any:
-        return self._real(stand_in)
+        return self._resolve(stand_in)
 
 
 class _Hasher:
+    """A file for a pickler to write to, which keeps only a digest."""
+
     def __init__(self) -> None:
         self.digest = hashlib.sha256()
 
@@ -45,8 +48,17 @@ class _Hasher:
         self.digest.update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
 
 
+def digest_of(facts: object) -> str:
+    """Digest plain data through its repr."""
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
 def fingerprint(value: Any, code: Callable[[str, str], str], other: Callable[[Any], Any]) -> str:
-    """The same in every process. `code` stands in for a function or a class, and `other` for a path or a handle."""
+    """Digest any value that can be pickled, alike in every process.
+
+    `code` gives the stand-in for a function or a class, from its module and name. `other` gives that for a path or
+    a handle.
+    """
 
     def stand_in(item: Any) -> Any:
         if isinstance(item, Task):
@@ -55,16 +67,19 @@ def fingerprint(value: Any, code: Callable[[str, str], str], other: Callable[[An
             return code(item.__module__ or "", item.__qualname__)
         if isinstance(item, set | frozenset):
             return sorted(fingerprint(member, code, other) for member in item)
-        return other(item) if isinstance(item, Path | Handle) else None
+        if isinstance(item, Path | Handle):
+            return other(item)
+        return None
 
-    pickler = _Pickler(hasher := _Hasher(), stand_in)
+    hasher = _Hasher()
+    pickler = _Pickler(hasher, stand_in)
     pickler.fast = True  # Otherwise two equal strings would differ from one string used twice.
     pickler.dump(value)
     return hasher.digest.hexdigest()
 
 
 def freeze(value: Any) -> tuple[bytes, list[Path | Handle]]:
-    """Pickled, with its paths and handles numbered and left out."""
+    """Pickle a value with numbers in place of its paths and handles, and return those beside it."""
     found: list[Path | Handle] = []
 
     def stand_in(item: Any) -> int | None:
@@ -73,19 +88,24 @@ def freeze(value: Any) -> tuple[bytes, list[Path | Handle]]:
         found.append(item)
         return len(found) - 1
 
-    _Pickler(buffer := io.BytesIO(), stand_in).dump(value)
+    buffer = io.BytesIO()
+    _Pickler(buffer, stand_in).dump(value)
     return buffer.getvalue(), found
 
 
 def thaw(data: bytes, references: Sequence[Reference]) -> Any:
+    """Unpickle what `freeze` gave, with a path or a task's result in place of each number."""
     results: dict[str, Any] = {}
 
-    def real(number: int) -> Any:
-        if isinstance(reference := references[number], str):
+    def resolve(number: int) -> Any:
+        reference = references[number]
+        if isinstance(reference, str):
             return Path(reference)
         folder, steps = reference
-        if steps and steps[0][0] == "file":
-            return Path(folder, steps[0][1])
+        if steps:
+            kind, name = steps[0]
+            if kind == "file":
+                return Path(folder, name)
         if folder not in results:
             results[folder] = load_result(folder)
         value = results[folder]
@@ -96,24 +116,28 @@ def thaw(data: bytes, references: Sequence[Reference]) -> Any:
                 raise InputError(f"the result in {os.path.relpath(folder)} has no part [{key!r}].") from None
         return value
 
-    return _Unpickler(io.BytesIO(data), real).load()
+    return _Unpickler(io.BytesIO(data), resolve).load()
 
 
 def dump_result(value: Any, file: Any, place: Callable[[Path], str]) -> None:
+    """Pickle a task's result, with each path stored as the text that `place` gives for it."""
     _Pickler(file, lambda item: place(item) if isinstance(item, Path) else None).dump(value)
 
 
 def load_result(folder: str) -> Any:
-    """Its paths are kept relative to the folder, which may since have moved."""
+    """Read a task's result. Its paths are stored relative to the folder, which may since have moved."""
     with open(os.path.join(folder, RESULT), "rb") as file:
         return _Unpickler(file, lambda path: Path(folder, path)).load()
 
 
 def as_json(value: Any) -> Any:
-    """As near to it as JSON can hold."""
-    value = value.tolist() if hasattr(value, "tolist") else value
+    """Return the nearest value that JSON can hold."""
+    if hasattr(value, "tolist"):  # NumPy's arrays and numbers
+        value = value.tolist()
     if isinstance(value, dict):
         return {str(key): as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(as_json, value))
-    return value if value is None or isinstance(value, str | int | float) else str(value)
+        return [as_json(item) for item in value]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return str(value)

@@ -13,79 +13,98 @@ from aliquot.flow.workdir.work import WorkDir
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Ctrl-C takes effect afterwards. Signals aren't blocked, since children would inherit that."""
-    came: list[int] = []
-    before = {
-        number: signal.signal(number, lambda number, _: came.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
+    """Put off Ctrl-C and SIGTERM until the block ends. They aren't blocked, since children would inherit that."""
+    received: list[int] = []
+
+    def note(number: int, _frame: object) -> None:
+        received.append(number)
+
+    handlers = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
     finally:
-        for number, handler in before.items():
+        for number, handler in handlers.items():
             signal.signal(number, handler)
-    if came:
-        signal.raise_signal(came[0])
+    if received:
+        signal.raise_signal(received[0])
+
+
+def _place_of(site: Site) -> Site:
+    """Return only the settings that say where a site's jobs are."""
+    return Site(site.executor, namespace=site.namespace, kubeconfig=site.kubeconfig)
+
+
+def _folder_name(job: Job) -> str:
+    """Return the name of the job's folder within the work folder."""
+    return "/".join(job.folder.parts[-2:])
 
 
 class Dispatcher:
-    def __init__(self, work: WorkDir, site: Site, say: Say) -> None:
-        self._work, self._site, self._say = work, site, say
-        self._active = ActiveJobs(work)
+    """Passes jobs to executors, and keeps the work folder's list of active jobs up to date."""
+
+    def __init__(self, work_dir: WorkDir, site: Site, say: Say) -> None:
+        self._work_dir = work_dir
+        self._site = site
+        self._say = say
+        self._active = ActiveJobs(work_dir)
         self._executors: dict[Site, Executor] = {}
-        self.left_over = self._active.all()
+        self._left_over = self._active.all()
 
     def _executor(self, site: Site) -> Executor:
-        """Jobs that were left under other settings count with ours, if they are in the same place."""
-        place = Site(site.executor, namespace=site.namespace, kubeconfig=site.kubeconfig)
+        """Return the executor for a site's place. Jobs left there under other settings count with ours."""
+        place = _place_of(site)
         if place not in self._executors:
-            ours = (site.executor, site.namespace, site.kubeconfig) == (
-                self._site.executor,
-                self._site.namespace,
-                self._site.kubeconfig,
-            )
-            self._executors[place] = make_executor(self._site if ours else site, self._say)
+            if place == _place_of(self._site):
+                site = self._site
+            self._executors[place] = make_executor(site, self._say)
         return self._executors[place]
 
     @property
     def executor(self) -> Executor:
         return self._executor(self._site)
 
-    def _name(self, job: Job) -> str:
-        return "/".join(job.folder.parts[-2:])
-
     def submit(self, jobs: Sequence[Job]) -> None:
         def note() -> None:
             for job in jobs:
-                self._active.note(ActiveJob(job.name, self._name(job), self._site, job.resources, job.id))
+                self._active.note(ActiveJob(job.name, _folder_name(job), self._site, job.resources, job.id))
 
         with uninterrupted():
-            note()
+            note()  # in case this process dies while it submits them
             self.executor.submit(jobs)
-            note()
+            note()  # with their ids
 
     def adopt(self, folder: str) -> Job | None:
-        if not (left := self.left_over.pop(folder, None)):
+        """Take over the job that an earlier driver left in this folder, if it is still in flight."""
+        left = self._left_over.pop(folder, None)
+        if left is None:
             return None
-        job = Job(left.name, self._work.path / folder, left.resources, left.id)
+        job = Job(left.name, self._work_dir.path / folder, left.resources, left.id)
         if self._executor(left.site).adopt(job):
             return job
         self._active.forget(folder)
         return None
 
+    def adopt_all(self) -> list[Job]:
+        """Take over every job that earlier drivers left in flight."""
+        adopted = [self.adopt(folder) for folder in list(self._left_over)]
+        return [job for job in adopted if job]
+
     def poll(self, wait_s: float) -> list[Ended]:
         busy = [executor for executor in self._executors.values() if executor.jobs]
-        ended = [each for executor in busy for each in executor.poll(wait_s / len(busy))]
+        ended = []
+        for executor in busy:
+            ended += executor.poll(wait_s / len(busy))
         for job, _ in ended:
-            self._active.forget(self._name(job))
+            self._active.forget(_folder_name(job))
         return ended
 
     def cancel(self) -> None:
         for executor in self._executors.values():
-            if jobs := list(executor.jobs):
+            jobs = list(executor.jobs)
+            if jobs:
                 executor.cancel()
             for job in jobs:
-                self._active.forget(self._name(job))
+                self._active.forget(_folder_name(job))
 
     def close(self) -> None:
         for executor in self._executors.values():

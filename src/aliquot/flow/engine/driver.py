@@ -1,35 +1,32 @@
 """One run of a workflow file, from importing it to its report."""
 
-import hashlib
-import importlib
 import os
 import signal
 import sys
 import time
-import traceback
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from aliquot.flow import tasks
 from aliquot.flow.cache.sources import Sources
-from aliquot.flow.engine.commands import Elsewhere, elsewhere_for
+from aliquot.flow.cache.values import digest_of
+from aliquot.flow.engine.commands import elsewhere_for
 from aliquot.flow.engine.dispatch import Dispatcher, uninterrupted
 from aliquot.flow.engine.engine import Engine, Stopped
+from aliquot.flow.engine.loading import load_workflow, users_code
 from aliquot.flow.engine.staging import Stage
-from aliquot.flow.environments import Environment, find_project
-from aliquot.flow.graph import Status
+from aliquot.flow.environments import Elsewhere, Environment, find_project
 from aliquot.flow.output.console import Console, summary
 from aliquot.flow.output.report import duration, write_reports
 from aliquot.flow.settings.parameters import parse_parameters, split_words
 from aliquot.flow.settings.profiles import Profile
-from aliquot.flow.tasks import Task, TaskError, Workflow
-from aliquot.flow.workdir.runs import Run, RunInfo, all_runs, sole_use
+from aliquot.flow.tasks import Task, TaskError, Workflow, running
+from aliquot.flow.workdir.runs import Run, RunInfo, Status, last_run, sole_use
 from aliquot.flow.workdir.work import WorkDir
-from aliquot.support.errors import AliquotError, InputError, suggestion
+from aliquot.support.errors import AliquotError
 from aliquot.support.text import printable
 
 
@@ -49,85 +46,32 @@ class Finished(NamedTuple):
 
 
 class _Terminated(BaseException):
-    pass
+    """SIGTERM has come. The driver ends, and leaves its jobs running."""
 
 
 def current_environment() -> Environment:
-    """For a workflow with no project. Installing or upgrading a package changes its identity."""
+    """Describe this Python, for a workflow with no project. Any change of packages changes its identity."""
     packages = []
     for folder in sys.path:
         with suppress(OSError):
             packages += [name for name in os.listdir(folder) if name.endswith((".dist-info", ".egg-info"))]
-    identity = hashlib.sha256(repr((sys.version_info[:3], sorted(packages))).encode()).hexdigest()
-    variables = (
-        {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, os.environ["PYTHONPATH"].split(os.pathsep)))}
-        if os.environ.get("PYTHONPATH")
-        else {}
-    )
-    return Environment(identity, (sys.executable,), variables, ())
+    identity = digest_of((sys.version_info[:3], sorted(packages)))
+    variables = {}
+    if search_path := os.environ.get("PYTHONPATH"):  # Tasks run in other folders, so it is made absolute.
+        variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search_path.split(os.pathsep)))
+    return Environment(identity, command=(sys.executable,), variables=variables, locks=())
 
 
 def precompiler(profile: Profile) -> Elsewhere | None:
-    """A profile sends precompilation to a compute node by giving the label `precompile` a meaning."""
+    """A profile sends precompilation to a compute call by giving the label `precompile` a meaning."""
     return elsewhere_for(profile, Path.cwd()) if "precompile" in profile.labels else None
 
 
-@contextmanager
-def _users_code(file: Path) -> Iterator[None]:
-    """Its mistakes are told by their place in the user's own files."""
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        ours = (str(Path(__file__).parents[2]) + "/", "<")
-        frames = [
-            f
-            for f in traceback.extract_tb(error.__traceback__)
-            if not f.filename.startswith(ours) and "/importlib/" not in f.filename
-        ]
-        own = [
-            f for f in frames if "/site-packages/" not in f.filename and not f.filename.startswith(sys.base_prefix)
-        ] or frames
-        if isinstance(error, SyntaxError):
-            raise InputError(f"{os.path.relpath(error.filename or file)}:{error.lineno}: {error.msg}.") from None
-        if not own or (isinstance(error, AliquotError) and not isinstance(error, InputError)):
-            raise
-        what = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        raise InputError(f"{os.path.relpath(own[-1].filename)}:{own[-1].lineno}: {what}") from None
-
-
-def _load(request: Request, sources: Sources) -> Workflow:
-    file, name = request.file, request.file.stem
-    if not name.isidentifier() or name in sys.modules or name in sys.stdlib_module_names:
-        name = "__workflow__"
-    try:
-        sources.add(name, str(file))
-    except (OSError, SyntaxError, ValueError) as error:
-        raise InputError(
-            f"{file}: {getattr(error, 'strerror', None) or error}. Give a workflow's Python file."
-        ) from None
-    project = find_project(file.absolute().parent)
-    sys.path[:0] = [str(folder) for folder in dict.fromkeys((file.absolute().parent, project)) if folder]
-    sources.install()
-    sources.note_files_read()
-    with _users_code(file):
-        found = {
-            key: value for key, value in vars(importlib.import_module(name)).items() if isinstance(value, Workflow)
-        }
-    own = [key for key, value in found.items() if value.function.__module__ == name] or list(found)
-    chosen = request.workflow or (own[0] if len(own) == 1 else "main")
-    if chosen not in found:
-        hint = (
-            f"Choose one of {', '.join(found)} with --workflow."
-            if found
-            else "Put @workflow on the function that calls the tasks."
-        )
-        raise InputError(f"{file} has no workflow {chosen}.{suggestion(chosen, found)} {hint}")
-    return found[chosen]
-
-
 def run_workflow(request: Request, python: Environment, console: Console) -> Finished:
-    workflow = _load(request, sources := Sources())
-    parameters = parse_parameters(workflow, given := split_words(request.words))
+    sources = Sources()
+    workflow = load_workflow(request.file, request.workflow, sources)
+    given = split_words(request.words)
+    parameters = parse_parameters(workflow, given)
     project = find_project(request.file.absolute().parent)
 
     @cache
@@ -137,110 +81,132 @@ def run_workflow(request: Request, python: Environment, console: Console) -> Fin
         return prepare_julia(folder, project, console.step, precompiler(request.profile))
 
     def environment_of(task: Task) -> Environment:
-        return julia(Path(task.project) if task.project else None) if task.kind == "julia" else python
+        if task.kind != "julia":
+            return python
+        return julia(Path(task.project) if task.project else None)
 
-    work = WorkDir(Path.cwd())
+    work_dir = WorkDir(Path.cwd())
     try:
-        work.create()
-        with sole_use(work, console.say if request.wait else None):
-            run = Run(work, max((run.number for run in all_runs(work)), default=0) + 1)
-            shown = {name: printable("true" if text is None else text) for name, text in sorted(given.items())}
-            file, host = printable(os.path.relpath(request.file)), os.uname().nodename
-            info = RunInfo(
-                run.number,
-                file,
-                workflow.name,
-                shown,
-                request.profile.name,
-                host,
-                os.getpid(),
-                time.time(),
-                request.dry_run,
-            )
+        work_dir.create()
+        with sole_use(work_dir, console.say if request.wait else None):
+            last = last_run(work_dir)
+            run = Run(work_dir, last.number + 1 if last else 1)
+            info = _new_run_info(run.number, request, workflow, given)
             run.save(info)
-            console.line(f"Launching {file} [run {run.number}] - profile: {printable(info.profile)}")
-            dispatcher = Dispatcher(work, request.profile.site, console.say)
-            engine = Engine(
-                work, run, info, Stage(work, request.profile, sources, environment_of, console.say), dispatcher, console
-            )
-            engine.parameters = parameters
-            with run.beating():
-                return _Session(engine, run, dispatcher, console).conduct(workflow, request.file)
+            console.line(f"Launching {info.file} [run {run.number}] - profile: {printable(info.profile)}")
+            dispatcher = Dispatcher(work_dir, request.profile.site, console.say)
+            stage = Stage(work_dir, request.profile, sources, environment_of, console.say)
+            engine = Engine(work_dir, run, info, stage, dispatcher, console)
+            with run.heartbeat():
+                return _Driver(engine, run, dispatcher, console).drive(workflow, parameters, request.file)
     except OSError as error:
         raise AliquotError(
-            f"{error.filename or work.path}: {error.strerror}. Put that right, and run again to resume."
+            f"{error.filename or work_dir.path}: {error.strerror}. Put that right, and run again to resume."
         ) from None
 
 
-class _Session:
-    def __init__(self, engine: Engine, run: Run, dispatcher: Dispatcher, console: Console) -> None:
-        self._engine, self._run, self._dispatcher, self._console = engine, run, dispatcher, console
-        self._notes: list[str] = []
+def _new_run_info(number: int, request: Request, workflow: Workflow, given: dict[str, str | None]) -> RunInfo:
+    return RunInfo(
+        number=number,
+        file=printable(os.path.relpath(request.file)),
+        workflow=workflow.name,
+        parameters={name: printable("true" if text is None else text) for name, text in sorted(given.items())},
+        profile=request.profile.name,
+        host=os.uname().nodename,
+        pid=os.getpid(),
+        began=time.time(),
+        dry_run=request.dry_run,
+    )
 
-    def conduct(self, workflow: Workflow, file: Path) -> Finished:
+
+class _Driver:
+    """Calls the workflow's function, and however that ends, settles its jobs and writes its reports."""
+
+    def __init__(self, engine: Engine, run: Run, dispatcher: Dispatcher, console: Console) -> None:
+        self._engine = engine
+        self._info = engine.info
+        self._run = run
+        self._dispatcher = dispatcher
+        self._console = console
+        self._deliverables: Path | None = None
+
+    def drive(self, workflow: Workflow, parameters: dict[str, Any], file: Path) -> Finished:
         def terminate(*_: object) -> None:
             raise _Terminated
 
-        engine, info, value = self._engine, self._engine.info, None
         signal.signal(signal.SIGTERM, terminate)
         signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell ignores it for a program in the background.
-        tasks.running.append(engine)
+        running.append(self._engine)
+        value = None
         try:
-            info.outcome = "failed"
-            value = self._evaluate(workflow, file)
-            info.outcome = "succeeded"
+            self._info.outcome = "failed"
+            value = self._evaluate(workflow, parameters, file)
+            self._info.outcome = "succeeded"
         except Stopped:
             pass
         except KeyboardInterrupt:
-            info.outcome = "cancelled"
+            self._info.outcome = "cancelled"
         except _Terminated:
-            info.outcome = "interrupted"
+            self._info.outcome = "interrupted"
         finally:
-            tasks.running.pop()
+            running.pop()
             with suppress(KeyboardInterrupt, _Terminated), uninterrupted():
-                counts = self._conclude()
-        return Finished(info, counts, value)
+                self._conclude()
+        return Finished(self._info, self._counts(), value)
 
-    def _evaluate(self, workflow: Workflow, file: Path) -> Any:
-        with _users_code(file):
-            value = workflow.function(**self._engine.parameters)
+    def _evaluate(self, workflow: Workflow, parameters: dict[str, Any], file: Path) -> Any:
+        with users_code(file):
+            value = workflow.function(**parameters)
         self._engine.run_until()
         if self._engine.failed:
             raise Stopped
-        self._notes += [action() for action in self._engine.afterwards]
-        with suppress(TaskError):  # It needs a task whose failure was ignored.
-            return self._engine.result(value)
-        return None
-
-    def _conclude(self) -> Counter[Status]:
-        engine, info, console, dispatcher = self._engine, self._engine.info, self._console, self._dispatcher
-        counts: Counter[Status] = Counter()
+        self._deliverables = self._engine.write_deliverables(parameters)
         try:
-            for folder in list(dispatcher.left_over) if info.outcome == "cancelled" else ():
-                dispatcher.adopt(folder)
-            if info.outcome != "interrupted":
-                engine.cancel()
-            if (
-                left := sum(map(bool, map(dispatcher.adopt, list(dispatcher.left_over))))
-                if info.outcome == "succeeded"
-                else 0
-            ):
-                console.say(f"{left} of an earlier run's jobs are still in flight. End them with aliquot flow cancel.")
+            return self._engine.result(value)
+        except TaskError:  # It needs a task whose failure was ignored.
+            return None
+
+    def _conclude(self) -> None:
+        try:
+            self._settle_jobs()
         finally:
-            for (_, status), count in engine.counts.items():
-                counts[status] += count
-            console.refresh(engine.counts)
-            console.close()
-            dispatcher.close()
-            engine.stage.files.save()
-            info.ended = time.time()
-            engine.flush()
-            self._run.save(info)
-        write_reports(self._run.path, info, self._run.tasks())
-        console.line(f"Run {info.number} {info.outcome} in {duration(info.ended - info.began)}: {summary(counts)}.")
+            self._console.refresh(self._engine.counts)
+            self._console.close()
+            self._dispatcher.close()
+            self._engine.stage.files.save()
+            self._info.ended = time.time()
+            self._engine.flush()
+            self._run.save(self._info)
+        write_reports(self._run.path, self._info, self._run.tasks())
+        self._print_summary(took_s=self._info.ended - self._info.began)
+
+    def _settle_jobs(self) -> None:
+        outcome = self._info.outcome
+        if outcome == "interrupted":
+            return
+        if outcome == "cancelled":
+            self._dispatcher.adopt_all()  # so that an earlier driver's jobs end too
+        self._engine.cancel()
+        if outcome == "succeeded":
+            left = len(self._dispatcher.adopt_all())
+            if left:
+                self._console.say(
+                    f"{left} of an earlier run's jobs are still in flight. End them with aliquot flow cancel."
+                )
+
+    def _counts(self) -> Counter[Status]:
+        counts: Counter[Status] = Counter()
+        for (_, status), count in self._engine.counts.items():
+            counts[status] += count
+        return counts
+
+    def _print_summary(self, took_s: float) -> None:
+        info = self._info
+        console = self._console
+        console.line(f"Run {info.number} {info.outcome} in {duration(took_s)}: {summary(self._counts())}.")
         if info.outcome == "interrupted":
             console.line("Its jobs go on. Run it again to pick them up, or end them with aliquot flow cancel.")
-        for note in (*self._notes, f"Report: {os.path.relpath(self._run.path)}/report.html"):
-            console.line(printable(note))
+        if self._deliverables:
+            console.line(printable(f"Deliverables: {os.path.relpath(self._deliverables)}"))
+        console.line(printable(f"Report: {os.path.relpath(self._run.path)}/report.html"))
         console.flush()
-        return counts

@@ -3,23 +3,26 @@
 import os
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from aliquot.flow.cache.values import freeze, thaw
+from aliquot.flow.engine.deliverables import Delivery
 from aliquot.flow.engine.dispatch import Dispatcher
 from aliquot.flow.engine.staging import Stage
 from aliquot.flow.executors import Job
-from aliquot.flow.graph import GOOD, Status, TaskCall
+from aliquot.flow.graph import TaskCall
 from aliquot.flow.output.console import Console
 from aliquot.flow.tasks import Handle, Task, TaskError
 from aliquot.flow.workdir.folder import EXIT, Trace, Verdict, exit_status, judge, read_gpu_use, read_trace
-from aliquot.flow.workdir.runs import Run, RunInfo, TaskRecord
+from aliquot.flow.workdir.runs import Run, RunInfo, Status, TaskRecord
 from aliquot.flow.workdir.work import WorkDir
 from aliquot.support.errors import located
 from aliquot.support.text import printable
 
 _TICK_S = 0.25
+_LOOKUPS_PER_PASS = 500  # so that the first jobs start while a large sweep is still being looked up
 
 
 class Stopped(BaseException):
@@ -27,75 +30,110 @@ class Stopped(BaseException):
 
 
 class Engine:
+    """Runs the calls of one workflow.
+
+    A call waits for those that it follows. It is then ready, and is looked up in the work folder. If there is no
+    result there, it is queued until the executor has room, and is in flight until its job ends.
+    """
+
     def __init__(
-        self, work: WorkDir, run: Run, info: RunInfo, stage: Stage, dispatcher: Dispatcher, console: Console
+        self, work_dir: WorkDir, run: Run, info: RunInfo, stage: Stage, dispatcher: Dispatcher, console: Console
     ) -> None:
-        self.work, self.info, self.stage = work, info, stage
-        self._run, self._dispatcher, self._console = run, dispatcher, console
-        self.nodes: dict[str, TaskCall] = {}  # by digest, so that the same call runs once
-        self.counts: Counter[tuple[str, Status]] = Counter()
-        self.parameters: dict[str, Any] = {}
-        self.afterwards: list[Callable[[], str]] = []  # for when it has succeeded. Each says what it did.
+        self.info = info
+        self.stage = stage
+        self._work_dir = work_dir
+        self._run = run
+        self._dispatcher = dispatcher
+        self._console = console
+        self.calls: dict[str, TaskCall] = {}  # by digest, so that the same call runs once
+        self.counts: Counter[tuple[str, Status]] = Counter()  # by the task's name and the status
         self.failed = False
-        self._open = 0
-        self._ready, self._queue = deque[TaskCall](), deque[TaskCall]()  # to be looked up, and to be submitted
-        self._flying: dict[Job, TaskCall] = {}
+        self._delivery: Delivery | None = None
+        self._open_count = 0
+        self._ready: deque[TaskCall] = deque()  # to be looked up
+        self._queue: deque[TaskCall] = deque()  # to be submitted
+        self._in_flight: dict[Job, TaskCall] = {}
         self._late: dict[TaskCall, float] = {}  # until when their files may still arrive
-        self._records: list[TaskRecord] = []
+        self._records: list[TaskRecord] = []  # not yet written
         self._next_tick = 0.0
 
-    def call(self, task: Task, arguments: Sequence[Any], named: dict[str, Any]) -> Handle:
-        node = self.stage.node(len(self.nodes) + 1, task, arguments, named)
-        if node.digest not in self.nodes:
-            self.nodes[node.digest] = node
-            self._open += 1
-            self.counts[task.name, "waiting"] += 1
-            self._record(node)
-            follows = {each.node for each in node.references if isinstance(each, Handle)}
-            for earlier in follows:
-                earlier.followers.append(node)
-            node.unmet = sum(earlier.status not in GOOD for earlier in follows)
-            if any(not earlier.is_open and earlier.status not in GOOD for earlier in follows):
-                self._set(node, "skipped")
-            elif not node.unmet:
-                self._ready.append(node)
-        return Handle(self.nodes[node.digest])
+    @property
+    def dry_run(self) -> bool:
+        return self.info.dry_run
+
+    def add_call(self, task: Task, arguments: Sequence[Any], named: dict[str, Any]) -> Handle:
+        call = self.stage.make_call(len(self.calls) + 1, task, arguments, named)
+        if call.digest in self.calls:
+            return Handle(self.calls[call.digest])
+        self.calls[call.digest] = call
+        self._open_count += 1
+        self.counts[task.name, "waiting"] += 1
+        self._record(call)
+
+        follows = {self.calls[each.call.digest] for each in call.references if isinstance(each, Handle)}
+        for earlier in follows:
+            earlier.followers.append(call)
+        unmet = [earlier for earlier in follows if not earlier.has_result]
+        call.unmet = len(unmet)
+        if not unmet:
+            self._ready.append(call)
+        elif not all(earlier.is_open for earlier in unmet):
+            self._set_status(call, "skipped")
+        return Handle(call)
 
     def result(self, value: Any) -> Any:
-        """With each handle in it replaced by what it stands for."""
+        """Wait for each handle in the value, and return the value with their results in their places."""
         data, references = freeze(value)
         for handle in references:
             if isinstance(handle, Handle) and not self.succeeds(handle):
-                raise TaskError(f"{handle.node.label} has no result: it failed, or needs a task that did.")
+                raise TaskError(f"{handle.call.label} has no result: it failed, or needs a task that did.")
         return thaw(data, self.stage.references(references))
 
     def succeeds(self, handle: Handle) -> bool:
-        self.run_until(lambda: not handle.node.is_open)
-        return handle.node.status in GOOD
+        """Wait for the handle's call to end, and return whether it has a result."""
+        call = self.calls[handle.call.digest]
+        self.run_until(lambda: not call.is_open)
+        return call.has_result
+
+    def deliver(self, unnamed: Sequence[Any], named: Mapping[str, Any]) -> Path:
+        """Note results for `write_deliverables`, and return the folder that they will be in."""
+        if self._delivery is None:
+            self._delivery = Delivery(self._work_dir.path.parent, self.info)
+        self._delivery.add(unnamed, named)
+        return self._delivery.folder
+
+    def write_deliverables(self, parameters: dict[str, Any]) -> Path | None:
+        """Copy out what the workflow asked to deliver, if anything, and return the folder."""
+        if self._delivery is None:
+            return None
+        tasks = {call.task for call in self.calls.values()}
+        self._delivery.write(self, parameters, [self.stage.environment_of(task) for task in tasks])
+        return self._delivery.folder
 
     def run_until(self, done: Callable[[], bool] | None = None) -> None:
-        while self._open and not (done and done()):
-            for _ in range(min(len(self._ready), 500)):
+        """Run tasks until `done` says so, or until no call is open."""
+        while self._open_count and not (done and done()):
+            for _ in range(min(len(self._ready), _LOOKUPS_PER_PASS)):
                 self._look_up(self._ready.popleft())
             self._submit()
-            if self.failed and not self._flying and not self._late:
+            if self.failed and not self._in_flight and not self._late:
                 raise Stopped
             ended = self._dispatcher.poll(0 if self._ready else _TICK_S)
             if self._queue and all(not problem and exit_status(job.folder) == 0 for job, problem in ended):
                 self._submit()  # The next can start while these are looked over.
             for job, problem in ended:
-                self._ended(self._flying.pop(job), problem)
+                self._conclude(self._in_flight.pop(job), problem)
             if time.monotonic() >= self._next_tick:
                 self._tick()
-            elif self._late and not self._flying:
+            elif self._late and not self._in_flight:
                 time.sleep(_TICK_S)
 
     def _tick(self) -> None:
         self._next_tick = time.monotonic() + _TICK_S
-        for node in list(self._late):
-            self._ended(node, "")
+        for call in list(self._late):
+            self._conclude(call, problem="")
         self.flush()
-        self._console.refresh(self.counts, self._flying.values())
+        self._console.refresh(self.counts, self._in_flight.values())
         if self._run.should_cancel():
             raise KeyboardInterrupt
 
@@ -104,87 +142,108 @@ class Engine:
         if records:
             self._run.append(records)
 
-    def _look_up(self, node: TaskCall) -> None:
-        with located(f"task {node.label}"):
-            node.key = self.stage.key(node)
-        for name in self.work.attempts(node.key):
-            node.folder = name
-            if job := self._dispatcher.adopt(node.folder):
-                node.attempt, node.job, self._flying[job] = 1, job, node
-                self._set(node, "submitted")
-                self._console.event(node, "Reattached")
+    def _look_up(self, call: TaskCall) -> None:
+        """Adopt an earlier driver's job for the call, or reuse an earlier result, or else queue it."""
+        with located(f"task {call.label}"):
+            call.key = self.stage.key(call)
+        for name in self._work_dir.attempts(call.key):
+            call.folder = name
+            if job := self._dispatcher.adopt(call.folder):
+                call.attempt = 1
+                call.job = job
+                self._in_flight[job] = call
+                self._set_status(call, "submitted")
+                self._console.event(call, "Reattached")
                 return
-            verdict = self._judge(node)
+            verdict = self._judge(call)
+            # A simulated GPU computes nothing, so what ran on one is no result outside the simulator.
             if not verdict.problem and (not verdict.simulated or os.environ.get("ALIQUOT_SIM_DIR")):
-                self._console.event(node, "Cached")
-                self._succeed(node, "cached", verdict)
+                self._console.event(call, "Cached")
+                self._succeed(call, "cached", verdict)
                 return
-        node.folder = ""
-        self._queue.append(node)
+        call.folder = ""
+        self._queue.append(call)
 
-    def _judge(self, node: TaskCall) -> Verdict:
-        folder = self.work.path / node.folder
-        verdict = judge(folder, node.task, lambda: self.stage.inputs_held(node))
-        if not verdict.problem and (gone := [name for name in node.files if not os.path.exists(folder / name)]):
-            return Verdict(f"it did not write {gone[0]}", files_missing=True)
+    def _judge(self, call: TaskCall) -> Verdict:
+        folder = self._work_dir.path / call.folder
+        verdict = judge(folder, call.task, lambda: self.stage.inputs_held(call))
+        if verdict.problem:
+            return verdict
+        for name in call.files:
+            if not os.path.exists(folder / name):
+                return Verdict(f"it did not write {name}", files_missing=True)
         return verdict
 
     def _submit(self) -> None:
+        """Stage and submit queued calls, in order, while the executor has room."""
         batch: dict[Job, TaskCall] = {}
         while self._queue and not self.failed:
-            node, executor = self._queue[0], self._dispatcher.executor
-            with located(f"task {node.label}"):
-                resources = executor.grant(node.task.name, node.resources.for_attempt(node.attempt + 1))
+            call = self._queue[0]
+            executor = self._dispatcher.executor
+            with located(f"task {call.label}"):
+                resources = executor.grant(call.task.name, call.resources.for_attempt(call.attempt + 1))
                 if not executor.has_room(resources):
                     break
                 self._queue.popleft()
-                node.attempt, node.folder = node.attempt + 1, self.work.new_attempt(node.key)
-                node.job = job = Job(node.task.name, self.work.path / node.folder, resources)
-                self.stage.write(node, job.folder, resources, executor.container(resources))
+                call.folder = self._work_dir.new_attempt(call.key)
+                call.attempt += 1
+                job = Job(call.task.name, self._work_dir.path / call.folder, resources)
+                call.job = job
+                self.stage.write(call, job.folder, resources, executor.container(resources))
             executor.add(job)
-            batch[job] = node
+            batch[job] = call
         if batch:
-            self._flying |= batch
+            self._in_flight |= batch
             self._dispatcher.submit(list(batch))
-        for node in batch.values():
-            node.submitted = time.time()
-            self._set(node, "submitted")
-            self._console.event(node, "Re-submitted" if node.attempt > 1 else "Submitted")
+        for call in batch.values():
+            call.submitted = time.time()
+            self._set_status(call, "submitted")
+            self._console.event(call, "Re-submitted" if call.attempt > 1 else "Submitted")
 
-    def _ended(self, node: TaskCall, problem: str) -> None:
-        folder = self.work.path / node.folder
-        verdict = Verdict(problem) if problem else self._judge(node)
-        now = time.monotonic()
-        if verdict.files_missing and now < self._late.setdefault(node, now + self._dispatcher.executor.file_wait_s):
-            return
-        self._late.pop(node, None)
-        self._console.stream(node, last=True)
-        if not verdict.problem:
-            self._succeed(node, "completed", verdict)
-            return
-        again = node.attempt <= node.resources.retries and not self.failed
-        ignored = node.resources.on_failure == "ignore"
-        self._set(node, "ignored" if ignored and not again else "failed", verdict.problem)
+    def _conclude(self, call: TaskCall, problem: str) -> None:
+        """Deal with a call whose job has ended. `problem` is what the executor knows to have gone wrong."""
+        verdict = Verdict(problem) if problem else self._judge(call)
+        if verdict.files_missing:  # A shared file system may show them late.
+            now = time.monotonic()
+            deadline = self._late.setdefault(call, now + self._dispatcher.executor.file_wait_s)
+            if now < deadline:
+                return
+        self._late.pop(call, None)
+        self._console.stream(call, last=True)
+        if verdict.problem:
+            self._fail(call, verdict)
+        else:
+            self._succeed(call, "completed", verdict)
+
+    def _fail(self, call: TaskCall, verdict: Verdict) -> None:
+        folder = self._work_dir.path / call.folder
+        retry = call.attempt <= call.resources.retries and not self.failed
+        self._set_status(call, "ignored" if call.ignores_failure and not retry else "failed", verdict.problem)
         if exit_status(folder) == 0 and not verdict.files_missing:
             (folder / EXIT).unlink()  # or the next run would take it for a result
-        self._console.failure(node, folder, verdict.problem, "retry" if again else node.resources.on_failure)
-        if again:
-            self._set(node, "waiting", record=False)
-            self._ready.append(node)
+        self._console.failure(call, folder, verdict.problem, "retry" if retry else call.resources.on_failure)
+        if retry:
+            self._set_status(call, "waiting", record=False)
+            self._ready.append(call)
             return
-        skipped = list(node.followers)
-        while skipped:
-            if (follower := skipped.pop()).is_open:
-                self._set(follower, "skipped")
-                skipped += follower.followers
-        self.failed |= not ignored
-        if node.resources.on_failure == "stop":
+        self._skip_followers(call)
+        if not call.ignores_failure:
+            self.failed = True
+        if call.resources.on_failure == "stop":
             raise Stopped
 
-    def _succeed(self, node: TaskCall, status: Status, verdict: Verdict) -> None:
-        node.token = verdict.token
-        self._set(node, status)
-        for follower in node.followers:
+    def _skip_followers(self, call: TaskCall) -> None:
+        pending = list(call.followers)
+        while pending:
+            follower = pending.pop()
+            if follower.is_open:
+                self._set_status(follower, "skipped")
+                pending += follower.followers
+
+    def _succeed(self, call: TaskCall, status: Status, verdict: Verdict) -> None:
+        call.token = verdict.token
+        self._set_status(call, status)
+        for follower in call.followers:
             follower.unmet -= 1
             if not follower.unmet and follower.is_open:
                 self._ready.append(follower)
@@ -193,28 +252,49 @@ class Engine:
         try:
             self._dispatcher.cancel()
         finally:
-            for node in self.nodes.values():
-                if node.is_open:
-                    self._set(node, "cancelled")
+            for call in self.calls.values():
+                if call.is_open:
+                    self._set_status(call, "cancelled")
 
-    def _set(self, node: TaskCall, status: Status, problem: str = "", record: bool = True) -> None:
-        self.counts[node.task.name, node.status] -= 1
-        self.counts[node.task.name, status] += 1
-        self._open -= node.is_open
-        node.status = status
-        self._open += node.is_open
+    def _set_status(self, call: TaskCall, status: Status, problem: str = "", record: bool = True) -> None:
+        self.counts[call.task.name, call.status] -= 1
+        self.counts[call.task.name, status] += 1
+        if call.is_open:
+            self._open_count -= 1
+        call.status = status
+        if call.is_open:
+            self._open_count += 1
         if record:
-            self._record(node, problem)
+            self._record(call, problem)
 
-    def _record(self, node: TaskCall, problem: str = "") -> None:
-        trace, status, job = Trace(), None, node.job
-        if node.folder and not node.is_open:
-            trace = read_trace(folder := self.work.path / node.folder)
-            status = 0 if node.status in GOOD else exit_status(folder)
-        record = TaskRecord(node.number, node.task.name, node.label, node.status, node.attempt, node.folder)
-        record.problem, record.exit, record.submitted = printable(problem), status, node.submitted
-        record.began, record.ended, record.cpu_s = trace.began, trace.ended, trace.cpu_s
-        record.host, record.gpu_job, record.peak_bytes = trace.host, trace.gpu_job, trace.peak_bytes
-        record.gpu_use = read_gpu_use(self.work.path / node.folder) if trace.gpu_job else None
-        record.job, record.resources = (job.id, job.resources) if job else (None, node.resources)
+    def _record(self, call: TaskCall, problem: str = "") -> None:
+        trace = Trace()
+        exit_code = None
+        gpu_use = None
+        if call.folder and not call.is_open:
+            folder = self._work_dir.path / call.folder
+            trace = read_trace(folder)
+            exit_code = 0 if call.has_result else exit_status(folder)
+            if trace.gpu_job:
+                gpu_use = read_gpu_use(folder)
+        record = TaskRecord(
+            number=call.number,
+            task=call.task.name,
+            label=call.label,
+            status=call.status,
+            attempt=call.attempt,
+            folder=call.folder,
+            job=call.job.id if call.job else None,
+            problem=printable(problem),
+            exit=exit_code,
+            submitted=call.submitted,
+            began=trace.began,
+            ended=trace.ended,
+            cpu_s=trace.cpu_s,
+            peak_bytes=trace.peak_bytes,
+            host=trace.host,
+            gpu_job=trace.gpu_job,
+            gpu_use=gpu_use,
+            resources=call.job.resources if call.job else call.resources,
+        )
         self._records.append(record)

@@ -1,4 +1,4 @@
-"""Turns a call of a task into a node, and a node into a hash and a folder that can be run."""
+"""Prepares a task's call: binds its arguments, computes its hash, and writes the folder that a job runs."""
 
 import hashlib
 import os
@@ -6,6 +6,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from inspect import BoundArguments
 from pathlib import Path
 from shlex import join
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from aliquot.flow.cache.code import Code
 from aliquot.flow.cache.files import Files
 from aliquot.flow.cache.sources import Sources
-from aliquot.flow.cache.values import PROTOCOL, Reference, fingerprint, freeze, thaw
+from aliquot.flow.cache.values import PROTOCOL, Reference, digest_of, fingerprint, freeze, thaw
 from aliquot.flow.environments import Environment
 from aliquot.flow.graph import TaskCall
 from aliquot.flow.settings.profiles import Profile
@@ -21,44 +22,49 @@ from aliquot.flow.settings.resources import Resources, parse_settings
 from aliquot.flow.tasks import Handle, Task
 from aliquot.flow.workdir import scripts
 from aliquot.flow.workdir.folder import CODE, INPUT_TIMES, INPUTS, SCRIPT, WRAPPER, read_text, write_bytes
-from aliquot.flow.workdir.work import WORK_VERSION, WorkDir
+from aliquot.flow.workdir.work import WORK_NAME, WORK_VERSION, WorkDir
 from aliquot.support.atomic import write_atomically
 from aliquot.support.errors import InputError
+
+_JULIA_INPUTS = ".inputs.jl"
+_JULIA_SCRIPT = ".command.jl"
 
 
 class Stage:
     def __init__(
         self,
-        work: WorkDir,
+        work_dir: WorkDir,
         profile: Profile,
         sources: Sources,
         environment_of: Callable[[Task], Environment],
         say: Callable[[str], None],
     ) -> None:
-        self._work, self._profile, self._sources = work, profile, sources
-        self.files = Files(work.path / "digests.json")
+        self._work_dir = work_dir
+        self._profile = profile
+        self._sources = sources
+        self._say = say
+        self.files = Files(work_dir.path / "digests.json", WORK_NAME)
         self._code = Code(sources, self.files.digest)
         self.environment_of = cache(environment_of)
-        self._about, self._snapshot = cache(self._describe), cache(self._save_sources)
-        self._say = say
-        self._read_on_import = {
-            path: self.files.digest(path) for path in map(Path, sources.files_read) if path.is_file()
-        }
-        # Before the workflow runs, since each task's process will see its modules as they are now.
-        for value in [value for name in sources.modules for value in vars(sys.modules.get(name, object)).values()]:
-            if isinstance(value, Task) and value.kind == "python":
-                self._code.digest(value.body.__module__, value.body.__qualname__)
+        self._description_of = cache(self._describe)
+        self._sources_file = cache(self._save_sources)
+        files_read = map(Path, sources.files_read)
+        self._read_on_import = {path: self.files.digest(path) for path in files_read if path.is_file()}
+        self._digest_python_tasks()
+
+    def _digest_python_tasks(self) -> None:
+        """Digest their code before the workflow runs, since each task's process sees its modules as they are now."""
+        for name in list(self._sources.modules):  # Digesting finds more modules.
+            module_globals = vars(sys.modules.get(name, object))
+            for value in list(module_globals.values()):
+                if isinstance(value, Task) and value.kind == "python":
+                    self._code.digest(value.body.__module__, value.body.__qualname__)
 
     def _describe(self, task: Task) -> tuple[Resources, str]:
-        resources = self._profile.resources(
-            task.name, task.labels, own := parse_settings(task.written, ("outputs", "labels"))
-        )
-        body = self._code.digest(task.body.__module__, task.body.__qualname__) if task.kind == "python" else task.body
-        if task.kind == "python" and body != self._code.current_digest(task.body.__module__, task.body.__qualname__):
-            self._say(
-                f"the workflow has changed a global that {task.name} uses, and the task won't see that. "
-                "Pass it as an argument."
-            )
+        """Return the task's resources, and a digest of all that its calls have in common."""
+        own = parse_settings(task.written, ("outputs", "labels"))
+        resources = self._profile.resources(task.name, task.labels, own)
+        body = self._function_digest(task) if task.kind == "python" else task.body
         # Variables that the task sets for itself are part of it. A profile's describe the site.
         facts = (
             WORK_VERSION,
@@ -70,113 +76,151 @@ class Stage:
             own.get("env"),
             own.get("setup"),
         )
-        return resources, hashlib.sha256(repr((facts, self.environment_of(task).identity)).encode()).hexdigest()
+        return resources, digest_of((facts, self.environment_of(task).identity))
 
-    def node(self, number: int, task: Task, arguments: Sequence[Any], named: dict[str, Any]) -> TaskCall:
+    def _function_digest(self, task: Task) -> str:
+        digest = self._code.digest(task.body.__module__, task.body.__qualname__)
+        if digest != self._code.current_digest(task.body.__module__, task.body.__qualname__):
+            self._say(
+                f"the workflow has changed a global that {task.name} uses, and the task won't see that. "
+                "Pass it as an argument."
+            )
+        return digest
+
+    def make_call(self, number: int, task: Task, arguments: Sequence[Any], named: dict[str, Any]) -> TaskCall:
         if task.kind == "python":
-            if getattr(sys.modules.get(task.body.__module__), task.body.__qualname__, None) is None:
-                raise InputError("its function can't be imported. Define it at the top of a file.")
-            try:
-                bound = task.signature.bind(*arguments, **named)
-            except TypeError as error:
-                raise InputError(f"{error}.") from None
-            for name, parameter in task.signature.parameters.items():  # A default may be an input, or a table's column.
-                if isinstance(parameter.default, Path | str | int | float):
-                    bound.arguments.setdefault(name, parameter.default)
+            bound = _bind(task, arguments, named)
             given = {name: bound.arguments[name] for name in task.signature.parameters if name in bound.arguments}
-            arguments, named = bound.args, bound.kwargs
+            arguments = bound.args
+            named = bound.kwargs
         elif arguments:
             raise InputError(f"a script's arguments have names, as in {task.name}(size=3).")
         else:
-            scripts.check_names(list(given := named))
-        resources, about = self._about(task)
+            scripts.check_names(list(named))
+            given = named
+        resources, task_digest = self._description_of(task)
         try:
             data, references = freeze((tuple(arguments), named))
-            digest = fingerprint(given, self._code.digest, self._stand_in)
+            arguments_digest = fingerprint(given, self._code.digest, self._stand_in)
         except (pickle.PickleError, TypeError, AttributeError, ValueError, RecursionError) as error:
             raise InputError(
                 f"an argument can't be sent to another process: {error}. Pass plain data or a Path."
             ) from None
-        references = [Path(os.path.abspath(each)) if isinstance(each, Path) else each for each in references]
         return TaskCall(
-            number,
-            task,
-            resources,
-            dict(_parameters(given)),
-            data,
-            references,
-            hashlib.sha256((about + digest).encode()).hexdigest(),
+            number=number,
+            task=task,
+            resources=resources,
+            parameters=dict(_parameters(given)),
+            arguments=data,
+            references=[Path(os.path.abspath(each)) if isinstance(each, Path) else each for each in references],
+            digest=hashlib.sha256((task_digest + arguments_digest).encode()).hexdigest(),
         )
 
     def _stand_in(self, item: Path | Handle) -> object:
-        return os.path.relpath(item) if isinstance(item, Path) else (item.node.digest, item.steps)
+        return os.path.relpath(item) if isinstance(item, Path) else (item.call.digest, item.steps)
 
-    def key(self, node: TaskCall) -> str:
-        """Once the tasks that it follows have their results."""
-        node.inputs = {path: self.files.digest(path) for path in node.references if isinstance(path, Path)}
-        facts = [(os.path.relpath(path), digest) for path, digest in node.inputs.items()]
-        facts += {(each.node.key, each.node.token) for each in node.references if isinstance(each, Handle)}
-        return hashlib.sha256(repr((node.digest, sorted(facts))).encode()).hexdigest()[:32]
+    def key(self, call: TaskCall) -> str:
+        """Return the call's hash, and note its inputs' digests. The calls that it follows must have results."""
+        call.inputs = {path: self.files.digest(path) for path in call.references if isinstance(path, Path)}
+        facts = [(os.path.relpath(path), digest) for path, digest in call.inputs.items()]
+        facts += {(each.call.key, each.call.token) for each in call.references if isinstance(each, Handle)}
+        return digest_of((call.digest, sorted(facts)))[:32]
 
-    def _watched(self, node: TaskCall) -> dict[Path, str]:
-        """A Python task imports its modules again, and so reads again what they read."""
-        return node.inputs | self._read_on_import if node.task.kind == "python" else node.inputs
+    def _watched(self, call: TaskCall) -> dict[Path, str]:
+        """Return the files that must not change while the call runs, with their digests."""
+        if call.task.kind == "python":  # It imports its modules again, and so reads again what they read.
+            return call.inputs | self._read_on_import
+        return call.inputs
 
-    def inputs_held(self, node: TaskCall) -> bool:
-        """Whether they were as its hash says all the while. If we weren't watching, only their times can tell."""
-        watched = self._watched(node)
-        if watched and not node.submitted:
-            return read_text(self._work.path / node.folder, INPUT_TIMES) == self.files.times(watched)
+    def inputs_held(self, call: TaskCall) -> bool:
+        """Return whether the call's inputs stayed as its hash says while it ran."""
+        watched = self._watched(call)
+        if watched and not call.submitted:  # This driver wasn't watching, so only their times can tell.
+            return read_text(self._work_dir.path / call.folder, INPUT_TIMES) == self.files.times(watched)
         return all(path.exists() and self.files.digest(path) == digest for path, digest in watched.items())
 
     def references(self, found: Sequence[Path | Handle]) -> list[Reference]:
+        """Return paths and handles in the form that `thaw` takes."""
         return [
-            str(each) if isinstance(each, Path) else (f"{self._work.path}/{each.node.folder}", each.steps)
+            str(each) if isinstance(each, Path) else (f"{self._work_dir.path}/{each.call.folder}", each.steps)
             for each in found
         ]
 
-    def write(self, node: TaskCall, folder: Path, resources: Resources, container: Sequence[str]) -> None:
-        task, environment, references = node.task, self.environment_of(node.task), self.references(node.references)
+    def write(self, call: TaskCall, folder: Path, resources: Resources, container: Sequence[str]) -> None:
+        """Fill an attempt's folder with all that its job needs."""
+        task = call.task
+        environment = self.environment_of(task)
+        references = self.references(call.references)
         tools = None if task.kind == "julia" else os.path.dirname(environment.command[0])
-        lines, files = scripts.preamble(resources, node.attempt, environment.variables, tools), {}
+        lines = scripts.preamble(resources, call.attempt, environment.variables, tools)
+        files = {}
         if task.kind == "python":
-            call = {"module": task.body.__module__, "function": task.body.__qualname__, "arguments": node.arguments}
-            call |= {"references": references, "outputs": task.outputs[0] if task.one_output else task.outputs}
-            files[INPUTS] = pickle.dumps(call, PROTOCOL)
-            (folder / CODE).symlink_to(f"../../code/{self._snapshot(len(self._sources.modules))}")
-            lines.append(f"exec {join([*environment.command, '-P', '-m', 'aliquot.flow.call', str(folder)])}")
+            files[INPUTS] = _python_inputs(call, references)
+            sources_file = self._sources_file(len(self._sources.modules))
+            (folder / CODE).symlink_to(f"../../code/{sources_file}")
+            command = [*environment.command, "-P", "-m", "aliquot.flow.call", str(folder)]
+            lines.append(f"exec {join(command)}")
+        elif task.kind == "shell":
+            _, named = thaw(call.arguments, references)
+            lines += [*scripts.shell_variables(named), "", task.body]
         else:
-            named = thaw(node.arguments, references)[1]
-            if task.kind == "shell":
-                lines += [*scripts.shell_variables(named), "", task.body]
-            else:
-                files = {
-                    ".inputs.jl": scripts.julia_variables(named).encode(),
-                    ".command.jl": os.fsencode(task.body + "\n"),
-                }
-                flags = [f"--threads={resources.cpus}", "-L", *(str(folder / name) for name in files)]
-                lines.append(f"exec {join([*environment.command, *flags])}")
-        if watched := self._watched(node):
+            _, named = thaw(call.arguments, references)
+            files[_JULIA_INPUTS] = scripts.julia_variables(named).encode()
+            files[_JULIA_SCRIPT] = os.fsencode(task.body + "\n")
+            flags = [f"--threads={resources.cpus}", "-L", str(folder / _JULIA_INPUTS), str(folder / _JULIA_SCRIPT)]
+            lines.append(f"exec {join([*environment.command, *flags])}")
+        if watched := self._watched(call):
             files[INPUT_TIMES] = self.files.times(watched).encode()
         files[SCRIPT] = os.fsencode("\n".join(lines) + "\n")
         files[WRAPPER] = os.fsencode(scripts.wrapper(resources, task.outputs, container))
         for name, data in files.items():
             write_bytes(folder, name, data)
 
-    def _save_sources(self, _count: int) -> str:
-        """Again whenever the workflow has imported more."""
+    def _save_sources(self, _module_count: int) -> str:
+        """Save the user's modules, and return the file's name.
+
+        The count is the key under which this is cached, so they are saved again when the workflow has imported more.
+        """
         data = self._sources.dump()
-        write_atomically(path := self._work.code / f"{hashlib.sha256(data).hexdigest()[:32]}.json", data)
-        return path.name
+        name = f"{hashlib.sha256(data).hexdigest()[:32]}.json"
+        write_atomically(self._work_dir.code / name, data)
+        return name
 
 
-def _parameters(given: dict[str, Any], nested: bool = False) -> Iterator[tuple[str, Any]]:
-    """With the entries of a dict, such as one of a grid's."""
+def _bind(task: Task, arguments: Sequence[Any], named: dict[str, Any]) -> BoundArguments:
+    if getattr(sys.modules.get(task.body.__module__), task.body.__qualname__, None) is None:
+        raise InputError("its function can't be imported. Define it at the top of a file.")
+    try:
+        bound = task.signature.bind(*arguments, **named)
+    except TypeError as error:
+        raise InputError(f"{error}.") from None
+    for name, parameter in task.signature.parameters.items():  # A default may be an input, or a table's column.
+        if isinstance(parameter.default, Path | str | int | float):
+            bound.arguments.setdefault(name, parameter.default)
+    return bound
+
+
+def _python_inputs(call: TaskCall, references: list[Reference]) -> bytes:
+    """Return what `aliquot.flow.call` reads."""
+    task = call.task
+    inputs = {
+        "module": task.body.__module__,
+        "function": task.body.__qualname__,
+        "arguments": call.arguments,
+        "references": references,
+        "outputs": task.outputs[0] if task.one_output else task.outputs,
+    }
+    return pickle.dumps(inputs, PROTOCOL)
+
+
+def _parameters(given: dict[str, Any], *, nested: bool = False) -> Iterator[tuple[str, Any]]:
+    """Yield the arguments that are numbers or text, and such entries of a dict, as from a grid."""
     for name, value in given.items():
-        value = value.item() if getattr(value, "shape", None) == () else value
+        if getattr(value, "shape", None) == ():  # one of NumPy's numbers
+            value = value.item()
         if value is None or isinstance(value, str | int | float):
             yield str(name), value
         elif isinstance(value, Path):
             yield str(name), str(value)
         elif isinstance(value, dict) and not nested:
-            yield from _parameters(value, True)
+            yield from _parameters(value, nested=True)

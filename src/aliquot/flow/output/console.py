@@ -8,8 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from aliquot.flow.graph import Status, TaskCall
+from aliquot.flow.graph import TaskCall
 from aliquot.flow.workdir.folder import LOG, STDERR, STDOUT, WRAPPER, log_tail
+from aliquot.flow.workdir.runs import Status
 from aliquot.support.text import printable
 
 if TYPE_CHECKING:
@@ -60,17 +61,17 @@ class Console:
         self.line(f"[{digest[:2]}/{digest[2:8]}] {'Cached' if cached else 'Submitted'} process > {name}")
         self.flush()
 
-    def event(self, node: TaskCall, verb: str) -> None:
+    def event(self, call: TaskCall, verb: str) -> None:
         if not self._live or verb == "Reattached":
-            self.line(f"[{node.folder[:9]}] {verb} process > {node.label}")
+            self.line(f"[{call.folder[:9]}] {verb} process > {call.label}")
 
     def flush(self) -> None:
         with suppress(OSError):
             self._out.flush()
 
     def refresh(self, counts: Counter[tuple[str, Status]], flying: Iterable[TaskCall] = ()) -> None:
-        for node in flying:
-            self.stream(node)
+        for call in flying:
+            self.stream(call)
         self.flush()
         if not self._live or not counts:
             return
@@ -92,10 +93,10 @@ class Console:
             )
         self._progress.refresh()
 
-    def stream(self, node: TaskCall, *, last: bool = False) -> None:
+    def stream(self, call: TaskCall, *, last: bool = False) -> None:
         """Whole lines, until the task has ended."""
-        for name in (STDOUT, STDERR) if node.resources.debug and node.job else ():
-            path = node.job.folder / name if node.job else Path()
+        for name in (STDOUT, STDERR) if call.resources.debug and call.job else ():
+            path = call.job.folder / name if call.job else Path()
             with suppress(OSError), open(path, "rb") as file:
                 file.seek(self._offsets.get(path, 0))
                 data = file.read()
@@ -103,9 +104,9 @@ class Console:
                     self._offsets[path] = self._offsets.get(path, 0) + len(data)
                     self.line(data.decode(errors="replace").removesuffix("\n"), error=name == STDERR)
 
-    def failure(self, node: TaskCall, folder: Path, problem: str, then: str) -> None:
+    def failure(self, call: TaskCall, folder: Path, problem: str, then: str) -> None:
         where = printable(os.path.relpath(folder))
-        lines = [f"[{node.folder[:9]}] Failed process > {node.label}: {printable(problem).rstrip('.')}."]
+        lines = [f"[{call.folder[:9]}] Failed process > {call.label}: {printable(problem).rstrip('.')}."]
         lines[0] += f" {_CONSEQUENCES[then]}." if then in _CONSEQUENCES else ""
         if then != "retry":
             for name in (STDOUT, STDERR, LOG):

@@ -17,9 +17,23 @@ from aliquot.flow.cache.values import RESULT, dump_result
 from aliquot.flow.tasks import Task
 from aliquot.model.use import JobUse, Use
 
-WRAPPER, SCRIPT, STDOUT, STDERR, LOG = (f".command.{suffix}" for suffix in ("run", "sh", "out", "err", "log"))
-TRACE, EXIT, INPUTS, CODE, RETURNED, SEAL = ".command.trace", ".exitcode", ".inputs", ".code", ".returned", ".done"
-INPUT_TIMES, GPU_USE = ".inputs.times", ".command.gpu"
+# The files in a task's folder.
+WRAPPER = ".command.run"  # what an executor starts
+SCRIPT = ".command.sh"  # the task itself, which the wrapper runs
+STDOUT = ".command.out"
+STDERR = ".command.err"
+LOG = ".command.log"  # what the wrapper printed
+TRACE = ".command.trace"  # where and when it ran, and what it used
+GPU_USE = ".command.gpu"  # written by `aliquot run`
+EXIT = ".exitcode"  # written last
+INPUTS = ".inputs"  # a Python task's function and arguments
+INPUT_TIMES = ".inputs.times"  # a digest of the input files' times when it was submitted
+CODE = ".code"  # a link to the user's modules as the run read them
+RETURNED = ".returned"  # the paths in a Python task's result
+SEAL = ".done"  # the outputs' sizes, noted when the result was first accepted
+
+_FOLDER_SIZE = -1  # what a seal holds for a folder
+_TAIL_BYTES = 8192
 _HINTS = {137: " (killed, as for too much memory)", 143: " (told to stop, as at a time limit)"}
 
 
@@ -35,6 +49,8 @@ class Trace(NamedTuple):
 
 
 class Verdict(NamedTuple):
+    """Whether a folder holds a result. It does if there is no problem."""
+
     problem: str = ""
     token: str = ""  # It differs each time that the task is run, and is part of the hashes of those that follow.
     simulated: bool = False
@@ -42,23 +58,27 @@ class Verdict(NamedTuple):
 
 
 def read_text(folder: Path, name: str) -> str:
-    """Without Python's file objects, which cost more than such small files do."""
+    """Read a small file that a job wrote, or return "". Python's file objects would cost more than it does."""
     try:
         descriptor = os.open(f"{folder}/{name}", os.O_RDONLY)
     except OSError:
         return ""
     try:
-        return b"".join(iter(lambda: os.read(descriptor, 2**16), b"")).decode(errors="replace")
+        chunks = []
+        while chunk := os.read(descriptor, 2**16):
+            chunks.append(chunk)
+        return b"".join(chunks).decode(errors="backslashreplace")
     finally:
         os.close(descriptor)
 
 
-def write_bytes(folder: Path, name: str, data: bytes, how: int = os.O_TRUNC) -> None:
-    descriptor = os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT | how, 0o666)
+def write_bytes(folder: Path, name: str, data: bytes, flags: int = os.O_TRUNC) -> None:
+    descriptor = os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT | flags, 0o666)
     try:
         rest = memoryview(data)
         while rest:
-            rest = rest[os.write(descriptor, rest) :]
+            written = os.write(descriptor, rest)
+            rest = rest[written:]
     except OSError as error:
         raise OSError(error.errno, error.strerror, f"{folder}/{name}") from None
     finally:
@@ -66,7 +86,7 @@ def write_bytes(folder: Path, name: str, data: bytes, how: int = os.O_TRUNC) -> 
 
 
 def exit_status(folder: Path) -> int | None:
-    """None until it has been written whole."""
+    """Return the task's exit status, or None until that has been written whole."""
     match = re.fullmatch(r"(\d{1,3})\n", read_text(folder, EXIT))
     return int(match[1]) if match else None
 
@@ -74,106 +94,150 @@ def exit_status(folder: Path) -> int | None:
 def read_trace(folder: Path) -> Trace:
     text = read_text(folder, TRACE)
     facts = dict(re.findall(r"(?m)^([a-z_]+) (.+)\n", text))
-    numbers = {
-        key: float(value.replace(",", ".")) for key, value in facts.items() if re.fullmatch(r"\d+([.,]\d+)?", value)
-    }
-    times = re.findall(r"(\d+)m(\d+[.,]\d+)s", text)  # from Bash's `times`
-    pid, peak_kib = (int(numbers[key]) if key in numbers else None for key in ("pid", "peak_kib"))
-    cpu_s = sum(60 * int(minutes) + float(seconds.replace(",", ".")) for minutes, seconds in times) if times else None
+    numbers = {key: _decimal(value) for key, value in facts.items() if re.fullmatch(r"\d+([.,]\d+)?", value)}
+    cpu_s = None
+    if times := re.findall(r"(\d+)m(\d+[.,]\d+)s", text):  # from Bash's `times`
+        cpu_s = sum(60 * int(minutes) + _decimal(seconds) for minutes, seconds in times)
     return Trace(
-        facts.get("host", ""),
-        pid,
-        numbers.get("began"),
-        numbers.get("ended"),
-        cpu_s,
-        peak_kib and 1024 * peak_kib,
-        "simulated" in facts,
-        facts.get("gpu_job"),
+        host=facts.get("host", ""),
+        pid=int(numbers["pid"]) if "pid" in numbers else None,
+        began=numbers.get("began"),
+        ended=numbers.get("ended"),
+        cpu_s=cpu_s,
+        peak_bytes=1024 * int(numbers["peak_kib"]) if "peak_kib" in numbers else None,
+        simulated="simulated" in facts,
+        gpu_job=facts.get("gpu_job"),
     )
 
 
+def _decimal(text: str) -> float:
+    """Parse a number from Bash, which writes a decimal comma in some locales."""
+    return float(text.replace(",", "."))
+
+
 def read_gpu_use(folder: Path) -> Use | None:
-    """Of a task that ran under `aliquot run`. With several GPUs, the most of each figure and the least idle time."""
+    """Return what a task used under `aliquot run`: of several GPUs, the most use and the least idle time."""
     try:
         uses = list(msgspec.json.decode(read_text(folder, GPU_USE), type=JobUse).devices.values())
     except msgspec.DecodeError:
         return None
-    columns = {name: [getattr(use, name) for use in uses] for name in Use.__struct_fields__}
-    least = ("idle_s", "memory_known_s", "compute_known_s")
-    merged = {
-        name: (min if name in least else max)(each) for name, each in columns.items() if each and None not in each
-    }
-    return Use(**merged) if uses else None
+    if not uses:
+        return None
+    merged = {}
+    for name in Use.__struct_fields__:
+        figures = [getattr(use, name) for use in uses]
+        if None in figures:
+            continue
+        if name in ("idle_s", "memory_known_s", "compute_known_s"):
+            merged[name] = min(figures)
+        else:
+            merged[name] = max(figures)
+    return Use(**merged)
 
 
 def log_tail(folder: Path, name: str, lines: int = 15) -> list[str]:
     with suppress(OSError), open(folder / name, "rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - 8192))
-        return file.read().decode(errors="replace").strip("\n").splitlines()[-lines:]
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - _TAIL_BYTES))
+        text = file.read().decode(errors="backslashreplace")
+        return text.strip("\n").splitlines()[-lines:]
     return []
 
 
 def matching(folder: Path | str, pattern: str) -> list[str]:
-    """Only * and ? are special."""
+    """Return the names in the folder that match an output's pattern, in which only * and ? are special."""
     if "*" not in pattern and "?" not in pattern:
-        return [pattern] * os.path.exists(f"{folder}/{pattern}")
+        return [pattern] if os.path.exists(f"{folder}/{pattern}") else []
     return sorted(glob.glob(pattern.replace("[", "[[]"), root_dir=folder, recursive=True))
 
 
 def judge(folder: Path, task: Task, inputs_held: Callable[[], bool]) -> Verdict:
-    """The first time, it notes the outputs' sizes. After that they must still have them."""
-    if (status := exit_status(folder)) != 0:
-        return Verdict("it never finished" if status is None else f"exit status {status}{_HINTS.get(status, '')}")
+    """Decide whether the folder holds a result.
+
+    The first time, the folder is sealed with its outputs' sizes. After that they must still have those.
+    """
+    status = exit_status(folder)
+    if status is None:
+        return Verdict("it never finished")
+    if status != 0:
+        return Verdict(f"exit status {status}{_HINTS.get(status, '')}")
     trace = read_text(folder, TRACE)
-    token, sizes = hashlib.sha256(trace.encode()).hexdigest()[:16], None
-    with suppress(ValueError, KeyError, TypeError):
-        sizes = seal["sizes"] if (seal := json.loads(read_text(folder, SEAL)))["token"] == token else None
+    token = hashlib.sha256(trace.encode()).hexdigest()[:16]
+    sizes = _sealed_sizes(folder, token)
     if sizes is None:
         if not inputs_held():
             return Verdict("an input changed while it ran")
         if problem := _seal(folder, task, token):
             return Verdict(problem, files_missing=True)
-    elif changed := next((name for name, size in sizes.items() if _size(os.path.join(folder, name)) != size), None):
-        return Verdict(f"its output {changed} is missing or has changed")
-    return Verdict("", token, "\nsimulated " in trace)
+    else:
+        for name, size in sizes.items():
+            if _size(os.path.join(folder, name)) != size:
+                return Verdict(f"its output {name} is missing or has changed")
+    return Verdict(token=token, simulated="\nsimulated " in trace)
+
+
+def _sealed_sizes(folder: Path, token: str) -> dict[str, int] | None:
+    """Return None if there is no seal, or if the task has been run again by hand since it was sealed."""
+    with suppress(ValueError, KeyError, TypeError):
+        seal = json.loads(read_text(folder, SEAL))
+        if seal["token"] == token:
+            sizes: dict[str, int] = seal["sizes"]
+            return sizes
+    return None
 
 
 def _seal(folder: Path, task: Task, token: str) -> str:
-    outputs = {pattern: matching(folder, pattern) for pattern in task.outputs}
-    if missing := [pattern for pattern, found in outputs.items() if not found]:
-        return f"it did not write its output {missing[0]}"
-    names = [name for found in outputs.values() for name in found]
+    """Write the seal, and a script's result. Return what is missing, or "" if nothing is."""
+    names = []
+    for pattern in task.outputs:
+        found = matching(folder, pattern)
+        if not found:
+            return f"it did not write its output {pattern}"
+        names += found
     if task.kind == "python":
         try:
             names += json.loads(read_text(folder, RETURNED))
         except ValueError:
             return "it left no result"
+    elif task.outputs:
+        _write_result(folder, outputs_value(task, names))
     else:
-        dump_result(outputs_value(task, names) if task.outputs else Path(STDOUT), result := io.BytesIO(), str)
-        write_bytes(folder, RESULT, result.getvalue())
-        if not task.outputs:
-            names.append(STDOUT)
+        _write_result(folder, Path(STDOUT))
+        names.append(STDOUT)
     sizes = dict(_sizes(folder, [RESULT, *names]))
-    if gone := [name for name, size in sizes.items() if size is None]:
-        return f"its output {gone[0]} is missing"
+    for name, size in sizes.items():
+        if size is None:
+            return f"its output {name} is missing"
     write_bytes(folder, SEAL, json.dumps({"token": token, "sizes": sizes}).encode())
     return ""
 
 
+def _write_result(folder: Path, value: Path | list[Path]) -> None:
+    buffer = io.BytesIO()
+    dump_result(value, buffer, str)
+    write_bytes(folder, RESULT, buffer.getvalue())
+
+
 def outputs_value(task: Task, names: Sequence[str]) -> Path | list[Path]:
+    """Return the result that stands for a task's output files."""
     return Path(names[0]) if task.one_output else [Path(name) for name in dict.fromkeys(names)]
 
 
 def _size(path: str) -> int | None:
     try:
-        return -1 if os.path.isdir(path) else os.stat(path).st_size
+        return _FOLDER_SIZE if os.path.isdir(path) else os.stat(path).st_size
     except OSError:
         return None
 
 
 def _sizes(folder: Path, names: Sequence[str]) -> Iterator[tuple[str, int | None]]:
+    """Yield the size of each name, and of all that is in those that are the task's own folders."""
     for name in names:
-        yield name, (size := _size(os.path.join(folder, name)))
-        if size == -1 and not os.path.isabs(name) and not os.path.islink(folder / name):
-            inside = [entry for entry in os.listdir(folder / name) if not (name == "." and entry.startswith("."))]
-            yield from _sizes(folder, [f"{name}/{entry}" for entry in inside if os.path.exists(folder / name / entry)])
+        size = _size(os.path.join(folder, name))
+        yield name, size
+        if size != _FOLDER_SIZE or os.path.isabs(name) or os.path.islink(folder / name):
+            continue
+        entries = os.listdir(folder / name)
+        if name == ".":  # The hidden files there are ours.
+            entries = [entry for entry in entries if not entry.startswith(".")]
+        yield from _sizes(folder, [f"{name}/{entry}" for entry in entries if os.path.exists(folder / name / entry)])

@@ -7,12 +7,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Literal
+from itertools import count
+from typing import BinaryIO, Literal
 
 import msgspec
 from msgspec import Struct
 
-from aliquot.flow.graph import Status
 from aliquot.flow.settings.profiles import Site
 from aliquot.flow.settings.resources import Resources
 from aliquot.flow.workdir.folder import write_bytes
@@ -22,7 +22,10 @@ from aliquot.support.atomic import write_atomically
 from aliquot.support.errors import AliquotError, InputError
 
 Outcome = Literal["running", "succeeded", "failed", "cancelled", "interrupted"]
-_BEAT_S, _SILENT_S = 5, 90  # NFS may show a file's time up to a minute late.
+Status = Literal["waiting", "submitted", "cached", "completed", "failed", "ignored", "skipped", "cancelled"]
+_HEARTBEAT_S = 5
+_SILENT_S = 90  # A run with no heartbeat for this long is dead. NFS may show a file's time up to a minute late.
+_QUIET_TRIES = 3  # to take the lock, which someone who asks for the status holds for a moment
 
 
 class RunInfo(Struct):
@@ -61,7 +64,7 @@ class TaskRecord(Struct, omit_defaults=True):
 
 
 class ActiveJob(Struct, omit_defaults=True):
-    """One that may be queued or running. It is noted before it is submitted."""
+    """A job that may be queued or running. It is noted before it is submitted."""
 
     name: str
     folder: str
@@ -71,8 +74,12 @@ class ActiveJob(Struct, omit_defaults=True):
 
 
 class Run:
-    def __init__(self, work: WorkDir, number: int) -> None:
-        self._work, self.number, self.path = work, number, work.runs / str(number)
+    """The folder of one run: what was launched, and a record of each change in a task's status."""
+
+    def __init__(self, work_dir: WorkDir, number: int) -> None:
+        self._work_dir = work_dir
+        self.number = number
+        self.path = work_dir.runs / str(number)
 
     def info(self) -> RunInfo | None:
         with suppress(OSError, msgspec.DecodeError):
@@ -88,7 +95,7 @@ class Run:
             file.write(msgspec.json.Encoder().encode_lines(records))
 
     def tasks(self) -> list[TaskRecord]:
-        """The latest word on each attempt."""
+        """Return the latest record of each attempt."""
         latest: dict[tuple[int, int], TaskRecord] = {}
         decoder = msgspec.json.Decoder(TaskRecord)
         with suppress(FileNotFoundError), open(self.path / "tasks.jsonl", "rb") as file:
@@ -99,10 +106,11 @@ class Run:
         return [latest[key] for key in sorted(latest)]
 
     def is_alive(self) -> bool:
-        if not (info := self.info()) or info.outcome != "running":
+        info = self.info()
+        if not info or info.outcome != "running":
             return False
         if info.host == os.uname().nodename:
-            return _is_locked(self._work)
+            return _is_locked(self._work_dir)
         with suppress(OSError), open(self.path / "run.json", "rb") as file:  # Opening it makes NFS ask again.
             return time.time() - os.fstat(file.fileno()).st_mtime < _SILENT_S
         return False
@@ -114,9 +122,11 @@ class Run:
         return "cancel" in os.listdir(self.path)  # NFS remembers for a while that a name was not there.
 
     @contextmanager
-    def beating(self) -> Iterator[None]:
+    def heartbeat(self) -> Iterator[None]:
+        """Keep touching run.json, by which other machines can tell that the run is alive."""
+
         def beat() -> None:
-            while not done.wait(_BEAT_S):
+            while not done.wait(_HEARTBEAT_S):
                 with suppress(OSError):
                     os.utime(self.path / "run.json")
 
@@ -128,23 +138,32 @@ class Run:
             done.set()
 
 
-def all_runs(work: WorkDir) -> list[Run]:
-    names = os.listdir(work.runs) if work.runs.is_dir() else []
-    return [Run(work, number) for number in sorted(int(name) for name in names if name.isdecimal())]
+def all_runs(work_dir: WorkDir) -> list[Run]:
+    """Return the runs, the oldest first."""
+    if not work_dir.runs.is_dir():
+        return []
+    numbers = sorted(int(name) for name in os.listdir(work_dir.runs) if name.isdecimal())
+    return [Run(work_dir, number) for number in numbers]
 
 
-def find_run(work: WorkDir, number: int | None) -> tuple[Run, RunInfo]:
-    for run in reversed(all_runs(work)):
-        if number in (None, run.number) and (info := run.info()):
+def last_run(work_dir: WorkDir) -> Run | None:
+    runs = all_runs(work_dir)
+    return runs[-1] if runs else None
+
+
+def find_run(work_dir: WorkDir, number: int | None) -> tuple[Run, RunInfo]:
+    """Return the run with this number, or with no number the latest."""
+    for run in reversed(all_runs(work_dir)):
+        if number is not None and run.number != number:
+            continue
+        if info := run.info():
             return run, info
-    raise InputError(
-        f"there is no run {'' if number is None else f'{number} '}in {work.path}. "
-        "Go to the folder where it was started."
-    )
+    which = "run" if number is None else f"run {number}"
+    raise InputError(f"there is no {which} in {work_dir.path}. Go to the folder where it was started.")
 
 
-def _is_locked(work: WorkDir) -> bool:
-    with suppress(FileNotFoundError), open(work.path / "lock", "rb") as file:
+def _is_locked(work_dir: WorkDir) -> bool:
+    with suppress(FileNotFoundError), open(work_dir.path / "lock", "rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except OSError:
@@ -157,43 +176,54 @@ class BusyError(AliquotError):
 
 
 @contextmanager
-def sole_use(work: WorkDir, waiting: Callable[[str], None] | None) -> Iterator[None]:
-    """Some file systems' locks hold only within a machine, so another machine's run is also known by its beat."""
-    with open(work.path / "lock", "ab") as file:
-        for tries in range(2**62):
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                locked = True
-            except OSError as error:
-                if error.errno not in (errno.EAGAIN, errno.EACCES):
-                    raise AliquotError(
-                        f"{work.path} can't be locked ({error.strerror}). Work on a file system that has locks."
-                    ) from None
-                locked = False
-            info = (last := all_runs(work)[-1:]) and last[0].info()
-            if locked and not (info and info.host != os.uname().nodename and last[0].is_alive()):
+def sole_use(work_dir: WorkDir, waiting: Callable[[str], None] | None) -> Iterator[None]:
+    """Lock the work folder. If it is in use, tell `waiting` and wait, or without that raise BusyError.
+
+    Some file systems' locks hold only within a machine, so another machine's run is also known by its heartbeat.
+    """
+    with open(work_dir.path / "lock", "ab") as file:
+        for tries in count():
+            locked = _try_lock(file, work_dir)
+            last = last_run(work_dir)
+            info = last.info() if last else None
+            alive_elsewhere = last and info and info.host != os.uname().nodename and last.is_alive()
+            if locked and not alive_elsewhere:
                 break
-            if tries > 2:  # Someone asking for the status holds it for a moment.
-                message = (
-                    f"run {info.number} on {info.host} is using this folder."
-                    if info
-                    else "another run is using this folder."
-                )
-                if not waiting:
-                    raise BusyError(f"{message} Wait, or run aliquot flow cancel.")
-                waiting(f"{message} Waiting for it to end.")
-            time.sleep(0.05 if tries < 3 else 0.5)
+            if tries < _QUIET_TRIES:
+                time.sleep(0.05)
+                continue
+            user = f"run {info.number} on {info.host}" if info else "another run"
+            if not waiting:
+                raise BusyError(f"{user} is using this folder. Wait, or run aliquot flow cancel.")
+            waiting(f"{user} is using this folder. Waiting for it to end.")
+            time.sleep(0.5)
         yield
 
 
+def _try_lock(file: BinaryIO, work_dir: WorkDir) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        if error.errno in (errno.EAGAIN, errno.EACCES):
+            return False
+        raise AliquotError(
+            f"{work_dir.path} can't be locked ({error.strerror}). Work on a file system that has locks."
+        ) from None
+    return True
+
+
 class ActiveJobs:
-    def __init__(self, work: WorkDir) -> None:
-        self._folder = work.active
+    """A file for each job that may be in flight, so that a later driver can adopt or cancel it."""
+
+    def __init__(self, work_dir: WorkDir) -> None:
+        self._folder = work_dir.active
 
     def all(self) -> dict[str, ActiveJob]:
-        """By folder. A file has a line for each time it was noted."""
+        """Return the jobs by their folders. A job's file has a line for each time that it was noted."""
+        if not self._folder.is_dir():
+            return {}
         found = {}
-        for name in os.listdir(self._folder) if self._folder.is_dir() else ():
+        for name in os.listdir(self._folder):
             with suppress(OSError):
                 for line in (self._folder / name).read_bytes().splitlines():
                     with suppress(msgspec.DecodeError):
