@@ -1,10 +1,12 @@
+"""`aliquot advise`."""
+
 import math
 import os
 import re
 import time
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
@@ -22,11 +24,21 @@ from aliquot.cli.inputs import (
 )
 from aliquot.cli.text import console, print_json, printable, table
 from aliquot.support.errors import InputError, located
+from aliquot.support.text import plural
 
 if TYPE_CHECKING:
     from aliquot.monitor.advice.report import Report
     from aliquot.monitor.advice.runs import Run
     from aliquot.monitor.remote import Credentials
+
+
+class _Source(NamedTuple):
+    """Where use was looked for, and what was found there."""
+
+    name: str
+    runs: list["Run"]
+    notes: list[str]
+    hint: str  # for when there are no runs
 
 
 @click.command()
@@ -94,27 +106,19 @@ def command(
         raise InputError("one source is read at a time. Give --prometheus or --trace.")
     if prometheus is None and (namespace or match or header or user or cacert):
         raise InputError("--namespace, --match, --header, --user and --cacert are for a cluster. Add --prometheus.")
-    rules, prices = (
-        Rules(load_config(config), headroom / 100, math.ceil(min_hours), namespace),
-        dict(map(_price, price)),
-    )
+    rules = Rules(load_config(config), headroom=headroom / 100, least_hours=math.ceil(min_hours), namespace=namespace)
+    prices = dict(map(_parse_price, price))
     start, end = _period(window, until)
     if prometheus is not None:
-        source, runs, notes = _cluster(prometheus, _credentials(user, cacert, header), match, start, end)
-        hint = "Does it scrape an exporter that names pods (-k), and do the filters match?"
+        source = _read_cluster(prometheus, _credentials(user, cacert, header), match, start, end)
     elif trace:
-        source, runs, notes, hint = display_name(trace), _traced(trace), [], "No task in it ran on a GPU."
+        source = _read_trace(trace)
     else:
-        from aliquot.host.history import recall
-        from aliquot.monitor.advice.runs import from_history
-
-        runs = [run for run in from_history(recall()) if run.ended >= start and run.began <= end]
-        source, notes, hint = (
-            "this machine",
-            [],
-            "Jobs of aliquot run are recorded as they end. For a cluster, give --prometheus.",
-        )
-    report = advise(source, runs, rules, prices, notes if runs else [f"No use was found for {source}. {hint}", *notes])
+        source = _read_history(start, end)
+    notes = source.notes
+    if not source.runs:
+        notes = [f"No use was found for {source.name}. {source.hint}", *notes]
+    report = advise(source.name, source.runs, rules, prices, notes)
     if json:
         print_json(msgspec.to_builtins(report))
     else:
@@ -126,14 +130,17 @@ def command(
             raise InputError(f"{html}: {error.strerror}. Give --html another path.") from None
 
 
-def _price(text: str) -> tuple[str, float]:
+def _parse_price(text: str) -> tuple[str, float]:
+    """Return the model, which is empty if the price is for every model, and the amount."""
     model, _, amount = text.rpartition("=")
-    if not re.fullmatch(r"[$€£¥]?\d{1,9}(\.\d{1,9})?", amount := amount.strip()):
+    amount = amount.strip()
+    if not re.fullmatch(r"[$€£¥]?\d{1,9}(\.\d{1,9})?", amount):
         raise InputError(f"--price: {text[:40]!r} is no price. Write one such as 2.50, or A100=2.50.")
     return model.strip(), float(amount.lstrip("$€£¥"))
 
 
 def _period(window: float, until: str | None) -> tuple[int, int]:
+    """Return the start and the end, in seconds since 1970."""
     try:
         end = math.ceil(datetime.fromisoformat(until).timestamp() if until else time.time())
     except (ValueError, OverflowError):
@@ -144,58 +151,97 @@ def _period(window: float, until: str | None) -> tuple[int, int]:
 def _credentials(user: str | None, cacert: Path | None, written: tuple[str, ...]) -> "Credentials":
     from aliquot.monitor.remote import Credentials
 
-    token = os.environ.get("ALIQUOT_TOKEN", "").strip()
+    lines = list(written)
+    if token := os.environ.get("ALIQUOT_TOKEN", "").strip():
+        lines.insert(0, f"Authorization: Bearer {token}")  # first, so that --header overrides it
     headers = {}
-    for text in (*[f"Authorization: Bearer {token}"] * bool(token), *written):
-        if not (header := re.fullmatch(r"([\w-]+): *([ -~]*)", text, re.ASCII)):
+    for line in lines:
+        header = re.fullmatch(r"(?P<name>[\w-]+): *(?P<value>[ -~]*)", line, re.ASCII)
+        if header is None:
             # Not quoted, as it may be a secret.
             raise InputError("--header, or ALIQUOT_TOKEN, can't be sent. Write NAME:VALUE on one line, in ASCII.")
-        headers[header[1]] = header[2]
+        headers[header["name"]] = header["value"]
     return Credentials(login(user), cacert, headers)
 
 
-def _cluster(
-    url: str, credentials: "Credentials", match: tuple[str, ...], start: int, end: int
-) -> tuple[str, list["Run"], list[str]]:
+def _parse_labels(match: tuple[str, ...]) -> dict[str, str]:
+    labels = {}
+    for text in match:
+        if not re.match(r"[A-Za-z_]\w*=", text, re.ASCII):
+            raise InputError(f"--match: {text[:40]!r} names no label. Write it like cluster=prod.")
+        name, _, value = text.partition("=")
+        labels[name] = value
+    return labels
+
+
+def _read_cluster(url: str, credentials: "Credentials", match: tuple[str, ...], start: int, end: int) -> _Source:
     from aliquot.monitor.advice.cluster import Reader
     from aliquot.monitor.advice.prometheus import Prometheus
 
-    if bad := [text for text in match if not re.match(r"[A-Za-z_]\w*=", text, re.ASCII)]:
-        raise InputError(f"--match: {bad[0][:40]!r} names no label. Write it like cluster=prod.")
-    prometheus = Prometheus(
-        url, credentials, {name: value for name, _, value in (text.partition("=") for text in match)}
-    )
+    prometheus = Prometheus(url, credentials, _parse_labels(match))
     reader = Reader(prometheus, start, end)
     runs = list(reader.runs())
     notes = [f"Prometheus warns: {warning}" for warning in prometheus.warnings]
     if count := len(reader.left_out):
-        notes.append(
-            f"{count} GPU{'s' * (count > 1)} under MIG or time-slicing {'are' if count > 1 else 'is'} left out."
-        )
-    return prometheus.url, runs, notes
+        verb = "is" if count == 1 else "are"
+        notes.append(f"{plural(count, 'GPU')} under MIG or time-slicing {verb} left out.")
+    hint = "Does it scrape an exporter that names pods (-k), and do the filters match?"
+    return _Source(prometheus.url, runs, notes, hint)
 
 
-def _traced(path: Path) -> list["Run"]:
+def _read_trace(path: Path) -> _Source:
     from aliquot.monitor.advice.trace import from_trace
 
     data = read_file(path)
     with located(display_name(path)):
-        return list(from_trace(data))
+        runs = list(from_trace(data))
+    return _Source(display_name(path), runs, notes=[], hint="No task in it ran on a GPU.")
+
+
+def _read_history(start: int, end: int) -> _Source:
+    from aliquot.host.history import recall
+    from aliquot.monitor.advice.runs import from_history
+
+    runs = [run for run in from_history(recall()) if run.ended >= start and run.began <= end]
+    hint = "Jobs of aliquot run are recorded as they end. For a cluster, give --prometheus."
+    return _Source("this machine", runs, notes=[], hint=hint)
 
 
 def _show(report: "Report") -> None:
-    from aliquot.monitor.advice.report import HEADINGS, POOL_HEADINGS, cells, headline, pool_cells
+    from aliquot.monitor.advice.report import headline
 
-    workloads, pools = table(*HEADINGS), table(*POOL_HEADINGS[: None if report.saving_per_month is not None else -1])
+    _show_workloads(report)
+    _show_pools(report)
+    lines = [printable(note) for note in report.notes]
+    if report.workloads:
+        lines.append(headline(report))
+    print("\n".join(lines))
+
+
+def _show_workloads(report: "Report") -> None:
+    from aliquot.monitor.advice.report import HEADINGS, cells
+
+    rows = table(*HEADINGS)
     for advice in report.workloads:
-        workloads.add_row(*map(printable, cells(advice)))
+        rows.add_row(*map(printable, cells(advice)))
+    if rows.rows:
+        console().print(rows, "")
+    for advice in report.workloads:
+        lines = [advice.request] if advice.request else []
+        lines += [note[:1].upper() + note[1:] for note in advice.notes]
+        if lines:
+            print(printable(advice.workload))
+        for line in lines:
+            print(f"  {printable(line)}")
+
+
+def _show_pools(report: "Report") -> None:
+    from aliquot.monitor.advice.report import POOL_HEADINGS, pool_cells
+
+    # The last column is the saving, which needs a price.
+    headings = POOL_HEADINGS[:-1] if report.saving_per_month is None else POOL_HEADINGS
+    rows = table(*headings)
     for pool in report.pools:
-        pools.add_row(*map(printable, pool_cells(pool)[: len(pools.columns)]))
-    if workloads.rows:
-        console().print(workloads, "")
-    for advice in report.workloads:
-        if lines := [*filter(None, [advice.request]), *(note[:1].upper() + note[1:] for note in advice.notes)]:
-            print(printable(advice.workload), *(f"  {printable(line)}" for line in lines), sep="\n")
-    if pools.rows:
-        console().print("", pools, "")
-    print(*map(printable, report.notes), *[headline(report)] * bool(report.workloads), sep="\n")
+        rows.add_row(*map(printable, pool_cells(pool)[: len(headings)]))
+    if rows.rows:
+        console().print("", rows, "")

@@ -1,3 +1,5 @@
+"""`aliquot agent`."""
+
 import os
 from pathlib import Path
 
@@ -59,19 +61,19 @@ def command(
     from aliquot.kube.client.api import connect
     from aliquot.support.native import LIMITER, NATIVE_DIR
 
-    devices = load_config(config)
+    device_config = load_config(config)
     settings = AgentSettings(
-        node or os.uname().nodename.lower(),
-        plugin_dir.absolute(),
-        pod_resources.absolute(),
-        interval,
-        limiter or NATIVE_DIR / LIMITER,
-        host_dir.absolute(),
-        host_root.absolute(),
+        node=node or os.uname().nodename.lower(),
+        plugin_dir=plugin_dir.absolute(),
+        pod_resources=pod_resources.absolute(),
+        interval_s=interval,
+        limiter=limiter or NATIVE_DIR / LIMITER,
+        host_dir=host_dir.absolute(),
+        host_root=host_root.absolute(),
     )
 
     async def run() -> None:
         async with connect(kubeconfig) as api:
-            await Agent(api, devices, settings).run()
+            await Agent(api, device_config, settings).run()
 
     serve(run(), log_format)

@@ -1,3 +1,5 @@
+"""`aliquot cancel`."""
+
 import click
 
 from aliquot.cli import units

@@ -1,4 +1,4 @@
-"""What Tab offers for values. Each imports only when it is asked."""
+"""What Tab offers for values. Each function takes the start of a word, and imports what it needs when called."""
 
 import os
 from collections.abc import Iterable
@@ -16,6 +16,7 @@ def _starting(start: str, words: Iterable[str]) -> list[str]:
 
 
 def _by_shell(kind: str, start: str) -> list["CompletionItem"]:
+    """Leave the completion to the shell. `kind` is "file" or "dir"."""
     from click.shell_completion import CompletionItem
 
     return [CompletionItem(start, type=kind)]
@@ -42,11 +43,12 @@ def loads(context: click.Context, parameter: click.Parameter, start: str) -> lis
 
 
 def models(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    """The last model of a list such as 2xA100-80GB,1xT4."""
+    """Complete the last model of a list such as 2xA100-80GB,1xT4."""
     import re
 
     from aliquot.sim.models import MODELS
 
+    # What is typed up to the last model's name: the earlier entries, and the last one's count.
     before = re.sub(r"^((?:.*,)?(?:\d+x)?).*", r"\1", start)
     return _starting(start, (before + model for model in MODELS))
 
@@ -65,18 +67,24 @@ def profiles(context: click.Context, parameter: click.Parameter, start: str) -> 
 
 
 def program(context: click.Context, parameter: click.Parameter, start: str) -> list["CompletionItem"]:
-    """Of a command that runs another: first a program's name, and then files, or our own words for ourselves."""
+    """Complete the command line that `run` or `sim` wraps: a program's name, and then files."""
     from click.shell_completion import CompletionItem, ShellComplete
 
-    name, *words = context.params.get("program") or [None]
-    if name == "aliquot":
-        return ShellComplete(context.find_root().command, {}, name, "").get_completions(words, start)
-    if name is None and start and "/" not in start:
-        found = {each for folder in os.get_exec_path() if os.path.isdir(folder) for each in _programs(folder, start)}
-        return [CompletionItem(each) for each in sorted(found)]
+    typed = context.params.get("program")
+    if typed and typed[0] == "aliquot":
+        ourselves = ShellComplete(context.find_root().command, ctx_args={}, prog_name="aliquot", complete_var="")
+        return ourselves.get_completions(list(typed[1:]), start)
+    if not typed and start and "/" not in start:
+        return [CompletionItem(name) for name in _programs_on_path(start)]
     return _by_shell("file", start)
 
 
-def _programs(folder: str, start: str) -> list[str]:
-    names = _starting(start, os.listdir(folder)) if os.access(folder, os.R_OK) else []
-    return [name for name in names if os.access(os.path.join(folder, name), os.X_OK)]
+def _programs_on_path(start: str) -> list[str]:
+    found = set()
+    for folder in os.get_exec_path():
+        if not (os.path.isdir(folder) and os.access(folder, os.R_OK)):
+            continue
+        for name in _starting(start, os.listdir(folder)):
+            if os.access(os.path.join(folder, name), os.X_OK):
+                found.add(name)
+    return sorted(found)

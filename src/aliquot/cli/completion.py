@@ -1,3 +1,5 @@
+"""`aliquot completion`."""
+
 import os
 
 import click
@@ -25,8 +27,9 @@ def command(shell: str | None) -> None:
     shell = shell or os.path.basename(os.environ.get("SHELL", ""))
     if shell not in _SHELLS:
         raise InputError("$SHELL is not bash, zsh or fish. Name one, as in aliquot completion bash.")
-    kind = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}[shell]
-    script = kind(click.get_current_context().find_root().command, {}, "aliquot", "_ALIQUOT_COMPLETE").source()
+    completer = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}[shell]
+    root = click.get_current_context().find_root().command
+    script = completer(root, ctx_args={}, prog_name="aliquot", complete_var="_ALIQUOT_COMPLETE").source()
     if shell == "zsh":  # A plain zsh starts with its completion system off.
         script = f"(( $+functions[compdef] )) || {{ autoload -Uz compinit && compinit }}\n{script}"
     print(f"\n{script}")  # The file that it is added to may not end its last line.

@@ -1,3 +1,5 @@
+"""`aliquot dashboard`."""
+
 import json
 import sys
 
@@ -21,5 +23,7 @@ def command(kind: str) -> None:
 
     if kind == "alerts":
         yaml.safe_dump(alerts.rules(), sys.stdout, sort_keys=False, width=120)
+    elif kind == "grafana":
+        print(json.dumps(grafana.dashboard(), indent=2))
     else:
-        print(json.dumps(grafana.dashboard() if kind == "grafana" else cloud_monitoring.dashboard(), indent=2))
+        print(json.dumps(cloud_monitoring.dashboard(), indent=2))

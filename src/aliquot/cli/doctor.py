@@ -1,11 +1,21 @@
+"""`aliquot doctor`."""
+
 import os
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from aliquot.cli.inputs import FOLDER, config_option, json_option, kubeconfig_option, load_config
 from aliquot.cli.text import print_json, printable
+
+if TYPE_CHECKING:
+    from aliquot.model.check import Check
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": "white"}
+_STATUS_WIDTH = 9
+_NAME_WIDTH = 18
 
 
 @click.command()
@@ -49,21 +59,22 @@ def command(
     else:
         from aliquot.kube.inspect.doctor.node import check_node
 
-        checks = list(
-            check_node(
-                load_config(config), node or os.environ.get("NODE_NAME") or os.uname().nodename, host_root, engine
-            )
-        )
+        name = node or os.environ.get("NODE_NAME") or os.uname().nodename
+        checks = list(check_node(load_config(config), name, host_root, engine))
     if json:
         print_json({"checks": [check._asdict() for check in checks]})
     else:
-        colours = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": "white"}
         for check in checks:
-            click.echo(
-                f"{click.style(check.status.ljust(9), colours[check.status])}{check.name:18}{printable(check.detail)}"
-            )
-            if check.fix:
-                click.echo(f"{'':27}Fix: {printable(check.fix)}")
+            _show(check)
         if node is None:
             click.echo("\nFor drivers, vNPU mode, the container runtime and DCGM, run aliquot doctor --node on a node.")
-    sys.exit(any(check.status == "failed" for check in checks))
+    if any(check.status == "failed" for check in checks):
+        sys.exit(1)
+
+
+def _show(check: "Check") -> None:
+    status = click.style(check.status.ljust(_STATUS_WIDTH), _COLOURS[check.status])
+    click.echo(f"{status}{check.name.ljust(_NAME_WIDTH)}{printable(check.detail)}")
+    if check.fix:
+        indent = " " * (_STATUS_WIDTH + _NAME_WIDTH)
+        click.echo(f"{indent}Fix: {printable(check.fix)}")

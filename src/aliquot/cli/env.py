@@ -1,3 +1,6 @@
+"""`aliquot env`."""
+
+import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,7 +11,7 @@ import click
 from aliquot.cli import completers, units
 from aliquot.cli.groups import Group
 from aliquot.cli.inputs import FOLDER, WRAPPER, dry_run_option, json_option, program_argument
-from aliquot.cli.text import age, console, disk_size, print_json, printable, table
+from aliquot.cli.text import age, console, describe_freed, disk_size, print_json, printable, table
 from aliquot.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
     from aliquot.flow.environments.cleaning import Entry
 
 JULIA_ENV = "julia_env"
+_DAY_S = 86400
 
 julia_option = click.option(
     "--julia-env",
@@ -44,21 +48,23 @@ def _project() -> Path:
 
 
 def _store() -> Path:
-    import os
-
     from aliquot.flow.environments.settings import settings_of, store_of
 
-    project = None if os.environ.get("ALIQUOT_STORE") else _project()
-    return store_of(project or Path.cwd(), settings_of(project))
+    if os.environ.get("ALIQUOT_STORE"):  # Then no project is needed.
+        return store_of(Path.cwd(), settings_of(None))
+    project = _project()
+    return store_of(project, settings_of(project))
 
 
 def _say(step: str, digest: str, cached: bool) -> None:
-    print(f"[{digest[:2]}/{digest[2:8]}] {'Cached' if cached else 'Running'} > {step}", file=sys.stderr, flush=True)
+    state = "Cached" if cached else "Running"
+    print(f"[{digest[:2]}/{digest[2:8]}] {state} > {step}", file=sys.stderr, flush=True)
 
 
 def _prepare(
     julia_env: Path | None, elsewhere: "Elsewhere | None" = None, upgrade: bool = False, quiet: bool = False
 ) -> "dict[str, Environment]":
+    """Return the project's environments, by language. With `quiet`, steps that were cached are not shown."""
     from aliquot.flow.environments.julia import prepare_julia
     from aliquot.flow.environments.julia_project import project_file
     from aliquot.flow.environments.python import prepare_python
@@ -67,11 +73,14 @@ def _prepare(
         if not (quiet and cached):
             _say(step, digest, cached)
 
+    def say_for_julia(step: str, digest: str, cached: bool) -> None:
+        say(f"{step} (Julia)", digest, cached)
+
     project = _project()
     found = {"python": prepare_python(project, say, elsewhere, upgrade=upgrade)}
     if julia_env or project_file(project / JULIA_ENV).exists():
         folder = julia_env or project / JULIA_ENV
-        found["julia"] = prepare_julia(folder, project, lambda step, *rest: say(f"{step} (Julia)", *rest), elsewhere)
+        found["julia"] = prepare_julia(folder, project, say_for_julia, elsewhere)
     return found
 
 
@@ -109,10 +118,15 @@ def prepare(profile: str | None, julia_env: Path | None, upgrade: bool, activate
         except OSError as error:
             raise InputError(f"{activate}: {error.strerror}. Check the path.") from None
     if json:
-        print_json({kind: one._asdict() | {"locks": list(map(str, one.locks))} for kind, one in found.items()})
-    else:
-        for kind, one in found.items():
-            print(printable(f"{kind.title()} is ready: {one.variables.get('JULIA_PROJECT', one.command[0])}"))
+        print_json({language: _as_json(environment) for language, environment in found.items()})
+        return
+    for language, environment in found.items():
+        place = environment.variables.get("JULIA_PROJECT", environment.command[0])
+        print(printable(f"{language.title()} is ready: {place}"))
+
+
+def _as_json(environment: "Environment") -> dict[str, object]:
+    return environment._asdict() | {"locks": [str(lock) for lock in environment.locks]}
 
 
 @command.command()
@@ -167,20 +181,23 @@ def list_(json: bool) -> None:
     """
     from aliquot.flow.environments import cleaning, store
 
-    with store.explained(root := _store()):
+    root = _store()
+    with store.explained(root):
         entries = [entry for entry in cleaning.survey(root) if entry.size_bytes]
     if json:
         print_json({"store": str(root), "entries": [entry._asdict() for entry in entries]})
-    else:
-        print(printable(f"The store is {root}.{' It is empty.' * (not entries)}"))
+    elif entries:
+        print(printable(f"The store is {root}."))
         _show(entries)
+    else:
+        print(printable(f"The store is {root}. It is empty."))
 
 
 @command.command()
 @dry_run_option
 @click.option(
     "--keep-days",
-    type=units.duration("0s", "36500d", "d"),
+    type=units.duration("0s", "36500d", unit="d"),
     default="7d",
     metavar="DURATION",
     help="Keep what was in use this lately, since jobs in a queue may want it.",
@@ -195,24 +212,29 @@ def clean(dry_run: bool, keep_days: float, json: bool) -> None:
     """
     from aliquot.flow.environments import cleaning, store
 
-    with store.explained(root := _store()):
+    root = _store()
+    with store.explained(root):
         entries = list(cleaning.clean(root, keep_days, dry_run))
     freed = sum(entry.size_bytes for entry in entries)
     if json:
         removed = [entry._asdict() for entry in entries]
         print_json({"store": str(root), "dry_run": dry_run, "entries": removed, "bytes": freed})
-    else:
+    elif entries:
         _show(entries)
-        print(f"{'Would free' if dry_run else 'Freed'} {disk_size(freed)}." if entries else "Nothing to remove.")
+        print(describe_freed(freed, dry_run))
+    else:
+        print("Nothing to remove.")
 
 
 def _show(entries: "Iterable[Entry]") -> None:
     rows = table("KIND", "NAME", "SIZE", "IDLE", "USED BY")
     for entry in entries:
-        users = [*["a process"] * entry.running, *entry.projects]
-        name = Path(entry.path).name + " (unfinished)" * (not entry.ready)
-        rows.add_row(
-            entry.kind, name, disk_size(entry.size_bytes), age(entry.idle_days * 86400), printable(", ".join(users))
-        )
-    if rows.row_count:
-        console().print(rows)
+        users = list(entry.projects)
+        if entry.running:
+            users.insert(0, "a process")
+        name = Path(entry.path).name
+        if not entry.ready:
+            name += " (unfinished)"
+        idle = age(entry.idle_days * _DAY_S)
+        rows.add_row(entry.kind, name, disk_size(entry.size_bytes), idle, printable(", ".join(users)))
+    console().print(rows)

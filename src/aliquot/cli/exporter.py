@@ -1,3 +1,5 @@
+"""`aliquot exporter`."""
+
 from typing import Any
 
 from aliquot.cli.exporter_flags import WITHOUT_EFFECT, exporter_command
@@ -23,7 +25,7 @@ def command(**flags: Any) -> None:
     from aliquot.cli.exporter_setup import export
     from aliquot.cli.service import serve, start_logging
 
-    start_logging(flags["debug"], flags["log_format"] == "json")
+    start_logging(debug=flags["debug"], as_json=flags["log_format"] == "json")
     for option in WITHOUT_EFFECT:
         if flags[option.name or ""]:
             logging.warning("%s has no effect here", option.opts[0])

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import signal
+import ssl
 from contextlib import AsyncExitStack
 from pathlib import Path
 from types import SimpleNamespace as Flags
@@ -40,25 +41,23 @@ class _ConfigMap(ApiObject, frozen=True):
 
 
 async def export(flags: Flags) -> None:
-    hostname, interval_s = _hostname(flags), flags.collect_interval / 1000
+    hostname = _hostname(flags)
+    interval_s = flags.collect_interval / 1000
     naming = _naming(flags, hostname)
     with located("--address"):
         address = systemd_socket() if flags.web_systemd_socket else Address.parse(flags.address)
-    app, tls = web.Application(), None
-    if flags.web_config_file:
-        from aliquot.monitor.web_config import WebConfig
-
-        data = read_file(flags.web_config_file)
-        with located(str(flags.web_config_file)):
-            config = WebConfig(data, flags.web_config_file.parent)
-        app, tls = web.Application(middlewares=[config.guard]), config.tls
+    app, tls = _web_application(flags.web_config_file)
 
     async with AsyncExitStack() as stack:
         source = None if flags.slices_only else await _counters(flags, stack)
         pods = await _pods(flags, stack) if flags.kubernetes else None
-        windows = flags.xid_count_window_size, flags.clock_events_count_window_size
         settings = SamplerSettings(
-            interval_s, flags.remote_hostengine_info or None, naming.gpus, *windows, boards(flags.host_dir)
+            interval_s=interval_s,
+            remote_engine=flags.remote_hostengine_info or None,
+            gpus=naming.gpus,
+            xid_window_ms=flags.xid_count_window_size,
+            clock_window_ms=flags.clock_events_count_window_size,
+            boards=boards(flags.host_dir),
         )
         sampler = Sampler(settings, source, owner_sources(pods, flags.hpc_job_mapping_dir), profiling_paused)
         exporter = Exporter(sampler, naming, hostname, interval_s)
@@ -66,10 +65,7 @@ async def export(flags: Flags) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, sampler.wake)
         await stack.enter_async_context(listening(app, address, tls))
         if isinstance(address, Address):
-            host = f"[{address.host}]" if ":" in address.host else address.host or "localhost"
-            logging.info(
-                "the page is at http%s://%s:%d/, and the metrics at /metrics", "s" * bool(tls), host, address.port
-            )
+            logging.info("the page is at %s, and the metrics at /metrics", _page_url(address, tls))
         async with asyncio.TaskGroup() as tasks:
             if pods:
                 tasks.create_task(pods.follow())
@@ -77,49 +73,85 @@ async def export(flags: Flags) -> None:
             await exporter.run()
 
 
+def _web_application(config_file: Path | None) -> tuple[web.Application, ssl.SSLContext | None]:
+    """Return an application with no routes yet, and its TLS settings, as --web-config-file asks."""
+    if config_file is None:
+        return web.Application(), None
+    from aliquot.monitor.web_config import WebConfig
+
+    data = read_file(config_file)
+    with located(str(config_file)):
+        config = WebConfig(data, config_file.parent)
+    return web.Application(middlewares=[config.guard]), config.tls
+
+
+def _page_url(address: Address, tls: ssl.SSLContext | None) -> str:
+    scheme = "https" if tls else "http"
+    host = address.host or "localhost"
+    if ":" in host:
+        host = f"[{host}]"
+    return f"{scheme}://{host}:{address.port}/"
+
+
 def _hostname(flags: Flags) -> str:
+    """Return the name of the machine that has the devices, which may be a remote engine's."""
     if name := os.environ.get("NODE_NAME"):
         return name
-    remote = re.sub(r"(?<!:):\d+$", "", flags.remote_hostengine_info or "").strip("[]")
-    is_local = flags.kubernetes or remote in ("", "localhost", "127.0.0.1", "::1") or "/" in remote
-    return os.uname().nodename if is_local else remote
+    without_port = re.sub(r"(?<!:):\d+$", "", flags.remote_hostengine_info or "")
+    remote = without_port.strip("[]")
+    is_unix_socket = "/" in remote
+    if flags.kubernetes or is_unix_socket or remote in ("", "localhost", "127.0.0.1", "::1"):
+        return os.uname().nodename
+    return remote
+
+
+def _selection(flag: str, written: str) -> Selection:
+    with located(flag):
+        return Selection.parse(written)
 
 
 def _naming(flags: Flags, hostname: str) -> Naming:
-    selections = []
-    for flag in ("devices", "switch-devices", "cpu-devices"):
-        with located(f"--{flag}"):
-            selections.append(Selection.parse(getattr(flags, flag.replace("-", "_"))))
+    gpus = _selection("--devices", flags.devices)
+    switches = _selection("--switch-devices", flags.switch_devices)
+    cpus = _selection("--cpu-devices", flags.cpu_devices)
     try:
         allowed = tuple(map(re.compile, flags.kubernetes_pod_label_allowlist_regex or [""]))
     except re.error as error:
         raise InputError(f"--kubernetes-pod-label-allowlist-regex: {error.pattern!r}: {error}. Correct it.") from None
     return Naming(
-        None if flags.no_hostname else hostname,
-        flags.use_old_namespace,
-        flags.replace_blanks_in_model_name,
-        flags.kubernetes_enable_pod_uid,
-        allowed if flags.kubernetes_enable_pod_labels else (),
-        flags.kubernetes_virtual_gpus,
-        hami_names(flags.hami_metrics, flags.hami_legacy_metrics),
-        *selections,
+        hostname=None if flags.no_hostname else hostname,
+        old_namespace=flags.use_old_namespace,
+        dashes_in_model=flags.replace_blanks_in_model_name,
+        pod_uid=flags.kubernetes_enable_pod_uid,
+        pod_labels=allowed if flags.kubernetes_enable_pod_labels else (),
+        replicas=flags.kubernetes_virtual_gpus,
+        hami=hami_names(flags.hami_metrics, flags.hami_legacy_metrics),
+        gpus=gpus,
+        switches=switches,
+        cpus=cpus,
     )
 
 
 async def _counters(flags: Flags, stack: AsyncExitStack) -> CountersSource:
-    if flags.configmap_data not in (None, "", "none"):
-        source = _configmap(flags.configmap_data, await stack.enter_async_context(connect(flags.kubeconfig)))
+    if flags.configmap_data in (None, "", "none"):
+        source = _counters_in_file(flags.collectors or _STOCK[0])
     else:
-        path = flags.collectors or _STOCK[0]
-        path = _BUILT_IN if path in _STOCK and not path.exists() else path
-        # A pipe can be read only once.
-        once = None if path != STDIN and path.is_file() else read_file(path)
-        source = CountersSource(str(path), lambda: read_file(path) if once is None else once)
+        api = await stack.enter_async_context(connect(flags.kubeconfig))
+        source = _counters_in_configmap(flags.configmap_data, api)
     await asyncio.to_thread(source.refresh)
     return source
 
 
-def _configmap(reference: str, api: Api) -> CountersSource:
+def _counters_in_file(path: Path) -> CountersSource:
+    if path in _STOCK and not path.exists():
+        path = _BUILT_IN
+    if path != STDIN and path.is_file():
+        return CountersSource(str(path), lambda: read_file(path))
+    data = read_file(path)  # A pipe can be read only once.
+    return CountersSource(str(path), lambda: data)
+
+
+def _counters_in_configmap(reference: str, api: Api) -> CountersSource:
     namespace, _, name = reference.partition(":")
     if not namespace or not name:
         raise InputError(f"--configmap-data: {reference!r} names no ConfigMap. Write NAMESPACE:NAME.")
@@ -127,9 +159,9 @@ def _configmap(reference: str, api: Api) -> CountersSource:
     loop = asyncio.get_running_loop()
 
     def read() -> bytes:
-        return (
-            asyncio.run_coroutine_threadsafe(api.get(path, _ConfigMap), loop).result().data.get("metrics", "").encode()
-        )
+        # The sampler calls this on its own thread.
+        configmap = asyncio.run_coroutine_threadsafe(api.get(path, _ConfigMap), loop).result()
+        return configmap.data.get("metrics", "").encode()
 
     return CountersSource(f"ConfigMap {reference}, key metrics", read)
 

@@ -1,3 +1,5 @@
+"""`aliquot flow`."""
+
 import click
 
 from aliquot.cli.flow_init import init

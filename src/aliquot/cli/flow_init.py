@@ -1,3 +1,5 @@
+"""`aliquot flow init`."""
+
 import re
 from pathlib import Path
 
@@ -21,18 +23,30 @@ def init(folder: Path) -> None:
     """
     from importlib.resources import files
 
-    name = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-") or "experiment"
+    project_name = _project_name(folder)
+    templates = files("aliquot.flow").joinpath("templates")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for template in sorted(files("aliquot.flow").joinpath("templates").iterdir(), key=str):
+        for template in sorted(templates.iterdir(), key=str):
             path = folder / template.name.removesuffix(".in")
-            if kept := path.exists():
-                advice = " Add a [tool.aliquot] table, for a prepared environment." * (
-                    path.name == "pyproject.toml" and b"[tool.aliquot" not in path.read_bytes()
-                )
+            if not path.exists():
+                path.write_text(template.read_text().replace("PROJECT_NAME", project_name))
+                print(printable(f"wrote {path}"))
+            elif path.name == "pyproject.toml" and b"[tool.aliquot" not in path.read_bytes():
+                print(printable(f"kept  {path}. Add a [tool.aliquot] table, for a prepared environment."))
             else:
-                path.write_text(template.read_text().replace("PROJECT_NAME", name + "-project" * (name == "aliquot")))
-            print(printable(f"kept  {path}.{advice}" if kept else f"wrote {path}"))
+                print(printable(f"kept  {path}."))
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}. Give a folder that you can write.") from None
-    print(printable(f"Next: {f'cd {folder} && ' * (folder != Path())}aliquot flow run workflow.py"))
+    next_step = "aliquot flow run workflow.py"
+    if folder != Path():
+        next_step = f"cd {folder} && {next_step}"
+    print(printable(f"Next: {next_step}"))
+
+
+def _project_name(folder: Path) -> str:
+    """Return the folder's name as a Python package's, which must differ from ours."""
+    name = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-")
+    if name == "aliquot":
+        return "aliquot-project"
+    return name or "experiment"

@@ -1,3 +1,5 @@
+"""`aliquot flow run`."""
+
 import os
 import sys
 from pathlib import Path
@@ -15,8 +17,9 @@ if TYPE_CHECKING:
     from aliquot.flow.output.console import Console
     from aliquot.flow.settings.profiles import Profile
 
-_PREPARED = "ALIQUOT_FLOW_ENVIRONMENT"
-_STATUSES = {"succeeded": 0, "cancelled": 130, "interrupted": 143}
+_LONGEST_RESULT = 2000  # characters
+_PREPARED = "ALIQUOT_FLOW_ENVIRONMENT"  # how this command hands the environment to itself
+_EXIT_STATUSES = {"succeeded": 0, "cancelled": 130, "interrupted": 143}
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
@@ -60,31 +63,38 @@ def run(
         return
     if not file.is_file():
         raise InputError(f"{file} is no file. Give a workflow's, before its parameters.")
-    chosen, console = load_profile(profile, file.parent), Console(sys.stderr if json else None)
-    python = _environment(file, chosen, console)
+    chosen = load_profile(profile, file.parent)
+    console = Console(sys.stderr if json else None)
+    environment = _environment(file, chosen, console)
+    request = Request(file, workflow, words, chosen, dry_run=dry_run, wait=not no_wait)
     with redirect_stdout(sys.stderr if json else sys.stdout):
-        info, counts, value = run_workflow(
-            Request(file, workflow, words, chosen, dry_run, not no_wait), python, console
-        )
+        info, counts, value = run_workflow(request, environment, console)
     if json:
         from aliquot.flow.cache.values import as_json
 
-        print_json(as_json({"run": info.number, "outcome": info.outcome, "tasks": +counts, "result": value}))
+        tasks = {status: count for status, count in counts.items() if count > 0}
+        print_json(as_json({"run": info.number, "outcome": info.outcome, "tasks": tasks, "result": value}))
     elif value is not None:
         text = printable(_brief(value))
-        console.line(f"Result: {text if len(text) <= 2000 else text[:2000] + '... (--json prints it all)'}")
+        if len(text) > _LONGEST_RESULT:
+            text = text[:_LONGEST_RESULT] + "... (--json prints it all)"
+        console.line(f"Result: {text}")
     console.flush()
-    sys.exit(_STATUSES.get(info.outcome, 1))
+    sys.exit(_EXIT_STATUSES.get(info.outcome, 1))
 
 
 def _brief(value: object) -> str:
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_brief, value[:1000]))}]"
+        items = [_brief(item) for item in value[:1000]]  # No more would fit in what is shown.
+        return f"[{', '.join(items)}]"
     return os.path.relpath(value) if isinstance(value, Path) else str(value)
 
 
 def _environment(file: Path, profile: "Profile", console: "Console") -> "Environment":
-    """In a project, this command starts again under the project's own Python, which has what the file imports."""
+    """Return the environment that tasks run in.
+
+    In a project, this first starts the command again under the project's own Python, which has what the file imports.
+    """
     import json
 
     from aliquot.flow.engine.driver import current_environment, precompiler
@@ -93,7 +103,8 @@ def _environment(file: Path, profile: "Profile", console: "Console") -> "Environ
     if handed := os.environ.pop(_PREPARED, None):
         identity, command, variables, locks = json.loads(handed)
         return Environment(identity, tuple(command), variables, tuple(map(Path, locks)))
-    if not (project := find_project(file.absolute().parent)):
+    project = find_project(file.absolute().parent)
+    if project is None:
         return current_environment()
     from aliquot.flow.environments.python import prepare_python
 

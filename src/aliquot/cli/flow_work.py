@@ -5,13 +5,17 @@ import sys
 import time
 from collections import Counter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from aliquot.cli import units
 from aliquot.cli.inputs import dry_run_option, json_option
-from aliquot.cli.text import console, disk_size, print_json, printable, table
+from aliquot.cli.text import console, describe_freed, print_json, printable, table
 from aliquot.support.errors import AliquotError
+
+if TYPE_CHECKING:
+    from aliquot.flow.workdir.runs import RunInfo, Status, TaskRecord
 
 run_option = click.option("--run", "number", type=units.whole(1), metavar="N", help="By default the latest.")
 
@@ -29,36 +33,49 @@ def status(number: int | None, json: bool) -> None:
     import msgspec
 
     from aliquot.flow.output.console import summary
-    from aliquot.flow.output.report import duration
     from aliquot.flow.workdir.runs import ActiveJobs, find_run
     from aliquot.flow.workdir.work import WorkDir
 
-    run, info = find_run(work := WorkDir(Path.cwd()), number)
+    work = WorkDir(Path.cwd())
+    run, info = find_run(work, number)
     if info.outcome == "running" and not run.is_alive():
         info = run.info() or info  # It may have ended a moment ago.
-        info.outcome = "interrupted" if info.outcome == "running" else info.outcome
-    latest = {record.number: record for record in run.tasks()}.values()
-    counts = {
-        name: Counter(r.status for r in latest if r.task == name) for name in dict.fromkeys(r.task for r in latest)
-    }
+        if info.outcome == "running":
+            info.outcome = "interrupted"
+    counts = _count_statuses(run.tasks())
     in_flight = len(ActiveJobs(work).all())
     if json:
         print_json(msgspec.to_builtins(info) | {"tasks": counts, "jobs_in_flight": in_flight})
         return
-    took = f" {'after' if info.ended else 'for'} {duration((info.ended or time.time()) - info.began)}" * bool(
-        info.ended or info.outcome == "running"
-    )
-    print(
-        printable(f"Run {info.number} of {info.file}: {info.outcome}{took}, on {info.host} with profile {info.profile}")
-    )
+    print(printable(_headline(info)))
     rows = table("TASK", "STATUS")
-    for name, own in counts.items():
-        rows.add_row(printable(name), summary(own))
+    for name, statuses in counts.items():
+        rows.add_row(printable(name), summary(statuses))
     console().print(rows)
     if info.outcome != "running" and in_flight:
         print(
             f"{in_flight} may still be in flight. Run the workflow again to pick them up, or run aliquot flow cancel."
         )
+
+
+def _count_statuses(records: list["TaskRecord"]) -> dict[str, Counter["Status"]]:
+    """Count each task's calls by the status of their latest attempt."""
+    latest = {record.number: record for record in records}
+    counts: dict[str, Counter[Status]] = {}
+    for record in latest.values():
+        counts.setdefault(record.task, Counter())[record.status] += 1
+    return counts
+
+
+def _headline(info: "RunInfo") -> str:
+    from aliquot.flow.output.report import duration
+
+    state: str = info.outcome
+    if info.ended:
+        state += f" after {duration(info.ended - info.began)}"
+    elif info.outcome == "running":
+        state += f" for {duration(time.time() - info.began)}"
+    return f"Run {info.number} of {info.file}: {state}, on {info.host} with profile {info.profile}"
 
 
 @click.command()
@@ -78,13 +95,14 @@ def log(pattern: str, number: int | None, only_path: bool, output: bool, json: b
     import shutil
     from contextlib import suppress
 
-    from aliquot.flow.output.report import duration, run_time_s, trace_row
+    from aliquot.flow.output.report import trace_row
     from aliquot.flow.workdir.folder import LOG, STDERR, STDOUT
     from aliquot.flow.workdir.runs import find_run
     from aliquot.flow.workdir.work import WorkDir
 
-    run, _ = find_run(work := WorkDir(Path.cwd()), number)
-    found = [r for r in run.tasks() if pattern in r.label or r.folder.startswith(pattern) or pattern == r.status]
+    work = WorkDir(Path.cwd())
+    run, _ = find_run(work, number)
+    found = [record for record in run.tasks() if _matches(record, pattern)]
     if only_path or output:
         found = [record for record in found if record.folder]
     if not found and (pattern or only_path or output):
@@ -96,20 +114,31 @@ def log(pattern: str, number: int | None, only_path: bool, output: bool, json: b
             with suppress(FileNotFoundError), open(work.path / found[0].folder / name, "rb") as file:
                 shutil.copyfileobj(file, sys.stdout.buffer)
     elif json:
-        print_json(
-            {
-                "run": run.number,
-                "tasks": [trace_row(r) | {"folder": r.folder and str(work.path / r.folder)} for r in found],
-            }
-        )
+        tasks = []
+        for record in found:
+            folder = str(work.path / record.folder) if record.folder else ""
+            tasks.append(trace_row(record) | {"folder": folder})
+        print_json({"run": run.number, "tasks": tasks})
     else:
-        cells = [("NAME", "STATUS", "TIME", "FOLDER")]
-        cells += [
-            (r.label, r.status, duration(run_time_s(r)), r.folder and f"{work.path.name}/{r.folder}") for r in found
-        ]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        for row in cells:  # Not rich's table, which takes a minute over 100,000 rows and folds paths.
-            print("  ".join(map(str.ljust, row, widths)).rstrip())
+        _show_tasks(found, work.path.name)
+
+
+def _matches(record: "TaskRecord", pattern: str) -> bool:
+    return pattern in record.label or record.folder.startswith(pattern) or pattern == record.status
+
+
+def _show_tasks(records: list["TaskRecord"], work_name: str) -> None:
+    """Print a table without rich, which takes a minute over 100,000 rows and folds paths."""
+    from aliquot.flow.output.report import duration, run_time_s
+
+    rows = [("NAME", "STATUS", "TIME", "FOLDER")]
+    for record in records:
+        folder = f"{work_name}/{record.folder}" if record.folder else ""
+        rows.append((record.label, record.status, duration(run_time_s(record)), folder))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        print("  ".join(cells).rstrip())
 
 
 @click.command()
@@ -125,12 +154,15 @@ def cancel() -> None:
     from aliquot.flow.workdir.runs import find_run
     from aliquot.flow.workdir.work import WorkDir
 
-    find_run(work := WorkDir(Path.cwd()), None)
+    work = WorkDir(Path.cwd())
+    find_run(work, None)  # This refuses a folder in which nothing has run.
     number, orphans = commands.cancel(work, Console().say)
-    said = [f"Run {number} is cancelled."] * bool(number) + [
-        f"Jobs that had no driver and are cancelled: {orphans}."
-    ] * bool(orphans)
-    print(" ".join(said) or "Nothing is running.")
+    sentences = []
+    if number:
+        sentences.append(f"Run {number} is cancelled.")
+    if orphans:
+        sentences.append(f"Jobs that had no driver and are cancelled: {orphans}.")
+    print(" ".join(sentences) or "Nothing is running.")
 
 
 @click.command()
@@ -148,7 +180,8 @@ def clean(everything: bool, dry_run: bool, json: bool) -> None:
     from aliquot.flow.workdir.runs import find_run, sole_use
     from aliquot.flow.workdir.work import WorkDir
 
-    find_run(work := WorkDir(Path.cwd()), None)
+    work = WorkDir(Path.cwd())
+    find_run(work, None)  # This refuses a folder in which nothing has run.
     sizes = {}
     try:
         with sole_use(work, None):
@@ -160,6 +193,9 @@ def clean(everything: bool, dry_run: bool, json: bool) -> None:
         raise AliquotError(f"{error.filename}: {error.strerror}.") from None
     if json:
         print_json({"dry_run": dry_run, "paths": list(sizes), "bytes": sum(sizes.values())})
+    elif sizes:
+        for name in sizes:
+            print(printable(name))
+        print(describe_freed(sum(sizes.values()), dry_run))
     else:
-        freed = f"{'Would free' if dry_run else 'Freed'} {disk_size(sum(sizes.values()))}."
-        print(*map(printable, sizes), freed if sizes else "Nothing to remove.", sep="\n")
+        print("Nothing to remove.")

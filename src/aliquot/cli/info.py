@@ -1,3 +1,5 @@
+"""`aliquot info`."""
+
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -6,6 +8,7 @@ import click
 
 from aliquot.cli.inputs import json_option, load_project
 from aliquot.cli.text import print_json, printable
+from aliquot.support.text import plural
 
 if TYPE_CHECKING:
     from aliquot.drivers.nvidia.toolkit import Toolkit
@@ -24,11 +27,13 @@ def command(json: bool) -> None:
 
     from aliquot.drivers.nvidia.toolkit import survey
 
-    found, kernels = survey(load_project()), _kernel_settings()
+    found = survey(load_project())
+    kernels = _kernel_settings()
     if json:
         print_json(msgspec.to_builtins(found) | {"kernels": kernels})
     else:
-        print(*map(printable, _lines(found, kernels)), sep="\n")
+        for line in _lines(found, kernels):
+            print(printable(line))
 
 
 def _kernel_settings() -> dict[str, object]:
@@ -36,9 +41,10 @@ def _kernel_settings() -> dict[str, object]:
         return {}
     from aliquot.kernels import cache, cpus
 
+    exact_target, *levels = cpus.runnable()
     return {
         "cpu": cpus.native().cpu,
-        "level": cpus.runnable()[:2][-1],
+        "level": levels[0] if levels else exact_target,
         "threads": cpus.thread_count(),
         "prebuilt": ":".join(map(str, cache.prebuilt_folders())) or None,
         "cache": str(cache.own_folder()),
@@ -58,11 +64,21 @@ def _lines(found: "Toolkit", kernels: dict[str, object]) -> Iterator[str]:
     }
     for title, entries in sections.items():
         if entries:
-            yield from ("", f"{title}:", *(f"  {name:15}{value or 'none'}" for name, value in entries.items()))
-    count = len(found.devices)
-    yield from ("", f"{count} device{'s' * (count != 1)}{':' * bool(count)}")
+            yield ""
+            yield f"{title}:"
+        for name, value in entries.items():
+            yield f"  {name:15}{value or 'none'}"
+    yield ""
+    yield f"{plural(len(found.devices), 'device')}:" if found.devices else "0 devices"
     for gpu in found.devices:
-        free, total = ("?" if size is None else f"{size / 2**30:.3f}" for size in (gpu.free_bytes, gpu.total_bytes))
-        yield f"  {gpu.ordinal}: {gpu.name} ({gpu.architecture}, {free} of {total} GiB free)"
+        memory = f"{_gib(gpu.free_bytes)} of {_gib(gpu.total_bytes)} GiB free"
+        yield f"  {gpu.ordinal}: {gpu.name} ({gpu.architecture}, {memory})"
     if found.advice:
-        yield from ("", "What to do:", *(f"  - {line}" for line in found.advice))
+        yield ""
+        yield "What to do:"
+    for line in found.advice:
+        yield f"  - {line}"
+
+
+def _gib(size_bytes: int | None) -> str:
+    return "?" if size_bytes is None else f"{size_bytes / 2**30:.3f}"

@@ -1,6 +1,9 @@
+"""`aliquot kernels`."""
+
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,6 +12,9 @@ from aliquot.cli.groups import Group
 from aliquot.cli.inputs import FOLDER, json_option, load_project, require_extra
 from aliquot.cli.text import print_json, printable
 from aliquot.support.errors import InputError
+
+if TYPE_CHECKING:
+    from aliquot.kernels import Kernel
 
 
 @click.group(cls=Group)
@@ -43,26 +49,38 @@ def build(sources: tuple[str, ...], gpus: tuple[str, ...], cpu: str | None, out:
     from aliquot.kernels import build, cache
 
     project = load_project()
-    numbers = [architecture_number(name) for names in gpus or project.gpus for name in names.split(",")]
-    if not (sources := sources or project.kernels):
+    architectures = []
+    for listed in gpus or project.gpus:
+        architectures += [architecture_number(name) for name in listed.split(",")]
+    kernels = _import_kernels(sources or project.kernels)
+    folder = out or cache.own_folder()
+    rows = []
+    for built in build.build(kernels, folder, cpu=cpu or project.cpu, gpus=architectures):
+        rows.append(built._asdict())
+        if not json:
+            state = "compiled" if built.compiled else "kept"
+            print(f"{state:9}{built.target:15}{built.kernel}({built.signature})", flush=True)
+    if json:
+        print_json({"folder": str(folder), "kernels": rows})
+    else:
+        print(printable(f"They are in {folder}."))
+
+
+def _import_kernels(sources: tuple[str, ...]) -> list["Kernel"]:
+    """Return the kernels of these files and modules, and warn of each that has no signature."""
+    from aliquot.kernels.build import import_kernels
+
+    if not sources:
         raise InputError("name the files or modules that hold the kernels, here or as `kernels` in [tool.aliquot].")
-    with redirect_stdout(sys.stderr):
-        kernels = list(dict.fromkeys(kernel for source in sources for kernel in build.import_kernels(source)))
+    imported = []
+    with redirect_stdout(sys.stderr):  # What a module prints must not end up in our JSON.
+        for source in sources:
+            imported += import_kernels(source)
+    kernels = list(dict.fromkeys(imported))
     advice = 'Declare one, as in @kernel(signatures="float32[:], int").'
     if not any(kernel.declared() for kernel in kernels):
         raise InputError(f"{', '.join(sources)}: no kernel has a signature. {advice}")
     for kernel in kernels:
         if not kernel.declared():
             print(f"aliquot: {kernel.name} has no signature, so it is left out. {advice}", file=sys.stderr)
-    folder, rows = out or cache.own_folder(), []
-    for built in build.build(kernels, folder, cpu=cpu or project.cpu, gpus=numbers):
-        rows.append(built._asdict())
-        if not json:
-            print(
-                f"{'compiled' if built.compiled else 'kept':9}{built.target:15}{built.kernel}({built.signature})",
-                flush=True,
-            )
-    if json:
-        print_json({"folder": str(folder), "kernels": rows})
-    else:
-        print(printable(f"They are in {folder}."))
+    return kernels

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def on_cluster(kubeconfig: Path | None, config: tuple[Path, ...], ask: Callable[[Api, Installed], Awaitable[T]]) -> T:
-    """With the device configuration that the cluster has, unless `config` gives another."""
+    """Connect, and return what `ask` answers. It is given `config`, or by default the cluster's own."""
 
     async def run() -> T:
         async with connect(kubeconfig) as api:

@@ -1,3 +1,5 @@
+"""`aliquot load`."""
+
 import itertools
 import signal
 import sys
@@ -51,27 +53,33 @@ def command(
       aliquot load --duration 2m --forever
       aliquot run --memory 4Gi -- aliquot load tensor 1005 --level 60 --ramp
     """
+    from msgspec.structs import asdict
+
     from aliquot.monitor.load.catalog import choose
     from aliquot.monitor.load.runner import Course, Runner
 
     cycle = choose(loads)
     if rounds and forever:
         raise InputError("give --rounds or --forever, not both.")
+    last_round = None
+    if not forever:
+        last_round = rounds or 1
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, _: sys.exit(128 + number))  # Process 1 would ignore SIGTERM.
+        signal.signal(number, _exit_on_signal)  # Process 1 would ignore SIGTERM.
     gpus = _gpus(devices)
-    with closing(Runner(gpus, Course(duration, level / 100, ramp))) as runner:
+    course = Course(duration_s=duration, level=level / 100, ramp=ramp)
+    with closing(Runner(gpus, course)) as runner:
         signals = _stop_on_signals(runner)
         for gpu in gpus:
             _say(f"GPU {gpu.ordinal}: {gpu.name}, {gpu.uuid}", json)
-        totals = _go_round(runner, cycle, None if forever else rounds or 1, json)
+        totals = _go_round(runner, cycle, last_round, json)
     if json:
         print_json(
             {
                 "gpus": [{"index": gpu.ordinal, "uuid": gpu.uuid, "model": gpu.name} for gpu in gpus],
                 "simulated": any("simulated" in gpu.name for gpu in gpus),
                 "stopped": bool(signals),
-                "loads": [{name: getattr(total, name) for name in total.__struct_fields__} for total in totals],
+                "loads": [asdict(total) for total in totals],
             }
         )
     if signals:
@@ -79,6 +87,10 @@ def command(
         sys.exit(0 if forever else 128 + signals[0])
     if all(total.skipped for total in totals):
         raise AliquotError("none of those loads can run here.")
+
+
+def _exit_on_signal(number: int, frame: object) -> None:
+    sys.exit(128 + number)
 
 
 def _gpus(listed: str | None) -> list["Device"]:
@@ -89,7 +101,9 @@ def _gpus(listed: str | None) -> list["Device"]:
         visible = {str(device.ordinal): device for device in cuda.devices()}
     except DriverAbsentError as error:
         raise AliquotError(f"{error}. This needs an NVIDIA GPU. To try without: aliquot sim -- aliquot load") from None
-    words = list(visible) if listed is None else listed.replace(",", " ").split() or [listed]
+    if listed is None:
+        return list(visible.values())
+    words = listed.replace(",", " ").split() or [listed]  # An empty list is refused like a wrong number.
     for word in words:
         if word not in visible:
             raise InputError(f"--devices: CUDA sees no GPU {word[:40]!r}. Choose from {', '.join(visible)}.")
@@ -97,7 +111,10 @@ def _gpus(listed: str | None) -> list["Device"]:
 
 
 def _stop_on_signals(runner: "Runner") -> list[int]:
-    """Returns the signals as they come. A second one ends the process, in case a GPU has hung."""
+    """Have a signal stop the runner, and a second one end the process, in case a GPU has hung.
+
+    Return a list to which the signals are added as they come.
+    """
     signals = []
 
     def stop(number: int, _: object) -> None:
@@ -111,34 +128,55 @@ def _stop_on_signals(runner: "Runner") -> list[int]:
 
 
 def _go_round(runner: "Runner", cycle: list["Load"], rounds: int | None, json: bool) -> list["Outcome"]:
-    """Returns each load's totals on each GPU."""
-    from msgspec.structs import replace
-
+    """Run the loads in turn, that many times or else until stopped. Return each load's totals on each GPU."""
     totals: dict[tuple[str, int], Outcome] = {}
-    for turn in itertools.count(1) if rounds is None else range(1, rounds + 1):
-        for at, load in enumerate(cycle, 1):
+    round_numbers = itertools.count(1) if rounds is None else range(1, rounds + 1)
+    for round_number in round_numbers:
+        for position, load in enumerate(cycle, 1):
             if runner.stopping:
                 break
-            step = f"{at}/{len(cycle)}" if rounds == 1 else f"round {turn}, {at}/{len(cycle)}"
+            step = f"{position}/{len(cycle)}"
+            if rounds != 1:
+                step = f"round {round_number}, {step}"
             title = f"[{step}] {load.name} ({load.field})"
             with _progress(title, runner.course, json) as tick:
                 outcomes = runner.run(load, tick)
-            for text in dict.fromkeys(map(_describe, outcomes)):
-                places = ", ".join(_place(outcome) for outcome in outcomes if _describe(outcome) == text)
-                _say(f"{title} on GPU {places}: {text}", json)
-            for new in outcomes:
-                old = totals.get((new.load, new.gpu), replace(new, seconds=0, copied_bytes=0))
-                seconds, copied_bytes = round(old.seconds + new.seconds, 3), old.copied_bytes + new.copied_bytes
-                totals[new.load, new.gpu] = replace(new, seconds=seconds, copied_bytes=copied_bytes)
+            _report(title, outcomes, json)
+            for outcome in outcomes:
+                key = (outcome.load, outcome.gpu)
+                totals[key] = _add(totals.get(key), outcome)
         if runner.stopping or all(total.skipped for total in totals.values()):
             break
     return list(totals.values())
 
 
+def _report(title: str, outcomes: list["Outcome"], json: bool) -> None:
+    """Say how a load went, with one line for the GPUs on which it went alike."""
+    places: dict[str, list[str]] = {}
+    for outcome in outcomes:
+        places.setdefault(_describe(outcome), []).append(_place(outcome))
+    for description, alike in places.items():
+        _say(f"{title} on GPU {', '.join(alike)}: {description}", json)
+
+
+def _add(total: "Outcome | None", latest: "Outcome") -> "Outcome":
+    """Return the latest outcome, with the time and the bytes of the earlier ones added."""
+    from msgspec.structs import replace
+
+    seconds = latest.seconds
+    copied_bytes = latest.copied_bytes
+    if total is not None:
+        seconds += total.seconds
+        copied_bytes += total.copied_bytes
+    return replace(latest, seconds=round(seconds, 3), copied_bytes=copied_bytes)
+
+
 @contextmanager
 def _progress(title: str, course: "Course", json: bool) -> Iterator[Callable[[float], None]]:
+    """Show a bar on a terminal, and elsewhere one line. Yield what to call with the seconds that have passed."""
     if json or not console().is_interactive:
-        _say(f"{title}: {'rising to' if course.ramp else 'at'} {course.level:.0%} for {course.duration_s:g} s", json)
+        manner = "rising to" if course.ramp else "at"
+        _say(f"{title}: {manner} {course.level:.0%} for {course.duration_s:g} s", json)
         yield lambda elapsed_s: None
         return
     from rich.progress import BarColumn, Progress, TextColumn

@@ -49,26 +49,35 @@ _SECTIONS = {
         "completion": "Set up Tab completion for bash, zsh or fish.",
     },
 }
-_COMMANDS = {name: summary for section in _SECTIONS.values() for name, summary in section.items()}
+_SUMMARIES = {name: summary for section in _SECTIONS.values() for name, summary in section.items()}
+
+_USAGE_STATUS = 2
+_INTERRUPTED_STATUS = 130  # 128 + SIGINT
 
 
 class _Commands(Group):
-    """Each is `command` in the module of that name, which is imported only when needed."""
+    """The top-level commands. Each is `command` in the module of its name, which is imported only when needed."""
 
     def summaries(self, ctx: click.Context) -> dict[str, dict[str, str]]:
         return _SECTIONS
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return list(_SUMMARIES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"aliquot.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+        if cmd_name not in _SUMMARIES:
+            return None
+        command: click.Command = import_module(f"aliquot.cli.{cmd_name}").command
+        return command
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
         from click.shell_completion import CompletionItem
 
-        commands = [CompletionItem(name, help=text) for name, text in _COMMANDS.items() if name.startswith(incomplete)]
-        return commands + click.Command.shell_complete(self, ctx, incomplete)
+        names = [name for name in _SUMMARIES if name.startswith(incomplete)]
+        commands = [CompletionItem(name, help=_SUMMARIES[name]) for name in names]
+        # A group's own method would import every command to learn its summary.
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return commands + options
 
 
 @click.group(
@@ -91,22 +100,27 @@ def main() -> None:
         sys.exit(aliquot.main(prog_name="aliquot", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
-        sys.exit(2)
+        sys.exit(_USAGE_STATUS)
     except click.UsageError as error:
-        _fail(_worded(error), 2)
+        _fail(_usage_message(error), _USAGE_STATUS)
     except click.Abort:
-        sys.exit(130)
+        sys.exit(_INTERRUPTED_STATUS)
     except AliquotError as error:
         _fail(str(error), error.exit_status)
 
 
-def _worded(error: click.UsageError) -> str:
-    """What the parser refuses reads like any other bad input: the place, the problem and the fix, on one line."""
+def _usage_message(error: click.UsageError) -> str:
+    """Word the parser's refusal like any other bad input: the place, the problem and the fix, on one line."""
     if type(error) is click.BadParameter and isinstance(error.param, click.Option):
-        return f"{max(error.param.opts, key=len)}: {error.message}"
-    text = " ".join(error.format_message().split())
-    stop = "." * (not text.rstrip(")").endswith((".", "?")))
-    return f"{text[:1].lower()}{text[1:]}{stop}" + (f" See {error.ctx.command_path} --help." if error.ctx else "")
+        longest_name = max(error.param.opts, key=len)
+        return f"{longest_name}: {error.message}"
+    message = " ".join(error.format_message().split())
+    message = message[:1].lower() + message[1:]
+    if not message.rstrip(")").endswith((".", "?")):
+        message += "."
+    if error.ctx:
+        message += f" See {error.ctx.command_path} --help."
+    return message
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -1,3 +1,5 @@
+"""`aliquot manifest`."""
+
 import re
 import sys
 from pathlib import Path
@@ -50,19 +52,25 @@ def command(
             elected_by = LeaseName.parse(lease) if lease else None
         objects = [manifests.kube_scheduler(settings, extender_port, kubeconfig, elected_by)]
     else:
-        if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
-            raise InputError(
-                f"--namespace: {namespace!r} is no namespace's name. Use lower-case letters, digits and -."
-            )
+        _check_namespace(namespace)
         if not webhook_url or not webhook_url.startswith("https://") or ca_cert is None:
             raise InputError(
                 "the API server has to reach the webhook. Give --webhook-url https://HOST:PORT and --ca-cert."
             )
-        # Only the certificates: the file may hold a key too.
-        certificates = re.findall(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----", read_file(ca_cert))
-        if not certificates:
-            raise InputError(f"{ca_cert}: no certificate found. Give one in PEM.")
         url = webhook_url.rstrip("/").removesuffix(WEBHOOK_PATH) + WEBHOOK_PATH
-        hooks = manifests.webhooks(settings, namespace, url, b"\n".join(certificates))
+        hooks = manifests.webhooks(settings, namespace, url, _read_certificates(ca_cert))
         objects = [*manifests.access(namespace), *policies(namespace), hooks]
     yaml.safe_dump_all(objects, sys.stdout, sort_keys=False, width=120)
+
+
+def _check_namespace(namespace: str) -> None:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
+        raise InputError(f"--namespace: {namespace!r} is no namespace's name. Use lower-case letters, digits and -.")
+
+
+def _read_certificates(path: Path) -> bytes:
+    """Return only the certificates of a PEM file, which may hold a key too."""
+    certificates = re.findall(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----", read_file(path))
+    if not certificates:
+        raise InputError(f"{path}: no certificate found. Give one in PEM.")
+    return b"\n".join(certificates)

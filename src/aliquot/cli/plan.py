@@ -1,3 +1,5 @@
+"""`aliquot plan`."""
+
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -49,35 +51,57 @@ def command(
       aliquot plan examples/pods --nodes examples/nodes.yaml
     """
     from aliquot.cli.plan_report import as_json, show
-    from aliquot.kube.plan.workloads import MAX_PODS
 
-    others = {path.resolve() for path in (nodes, *config) if path}
-    workloads = [(file, workload) for path in manifests for file in _files(path, others) for workload in _read(file)]
-    if not 0 < sum(max(1, workload.replicas) for _, workload in workloads) <= MAX_PODS:
-        found = "too many pods" if workloads else "no pods"
-        names = ", ".join(map(display_name, manifests))
-        raise InputError(f"{names}: {found}. Give from 1 to {MAX_PODS:,}, as Pods or workloads such as Deployments.")
-
-    planner, running = (_described(nodes, config, policy), []) if nodes else _live(kubeconfig, config, policy)
-    pods = [pod for file, workload in workloads for pod in planner.plan(workload, display_name(file))]
+    other_inputs = {path.resolve() for path in (nodes, *config) if path}
+    workloads = _read_manifests(manifests, other_inputs)
+    running: list[Planned] = []
+    if nodes:
+        planner = _planner_for_file(nodes, config, policy)
+    else:
+        planner, running = _planner_for_cluster(kubeconfig, config, policy)
+    pods: list[Planned] = []
+    for file, workload in workloads:
+        pods += planner.plan(workload, display_name(file))
     if json:
         print_json(as_json(pods, planner.fleet))
     else:
         show(pods, planner.fleet, running)
-    sys.exit(any(pod.status in ("pending", "refused") for pod in pods))
+    if any(pod.status in ("pending", "refused") for pod in pods):
+        sys.exit(1)
 
 
-def _described(nodes: Path, config: tuple[Path, ...], policy: str | None) -> "Planner":
+def _read_manifests(manifests: tuple[Path, ...], other_inputs: set[Path]) -> list[tuple[Path, "Workload"]]:
+    """Return each workload with the file that it is in."""
+    from aliquot.kube.plan.workloads import MAX_PODS
+
+    workloads = []
+    for path in manifests:
+        for file in _manifest_files(path, other_inputs):
+            workloads += [(file, workload) for workload in _read_workloads(file)]
+    pod_count = sum(max(1, workload.replicas) for _, workload in workloads)
+    if not 0 < pod_count <= MAX_PODS:
+        found = "too many pods" if workloads else "no pods"
+        names = ", ".join(map(display_name, manifests))
+        raise InputError(f"{names}: {found}. Give from 1 to {MAX_PODS:,}, as Pods or workloads such as Deployments.")
+    return workloads
+
+
+def _planner_for_file(nodes: Path, config: tuple[Path, ...], policy: str | None) -> "Planner":
     from aliquot.kube.plan.node_file import parse_nodes
     from aliquot.kube.plan.planner import Planner
     from aliquot.placement.policy import policy_named
 
-    settings, chosen, data = load_config(config), policy_named(policy), read_file(nodes)
+    settings = load_config(config)
+    chosen = policy_named(policy)
+    data = read_file(nodes)
     with located(display_name(nodes)):
         return Planner(parse_nodes(data, settings), settings, chosen)
 
 
-def _live(kubeconfig: Path | None, config: tuple[Path, ...], policy: str | None) -> "tuple[Planner, list[Planned]]":
+def _planner_for_cluster(
+    kubeconfig: Path | None, config: tuple[Path, ...], policy: str | None
+) -> "tuple[Planner, list[Planned]]":
+    """Return a planner that starts from the live cluster, and the pods that run there."""
     from aliquot.cli.live import on_cluster
     from aliquot.kube.client.api import Api
     from aliquot.kube.inspect.live import Installed, look
@@ -88,9 +112,10 @@ def _live(kubeconfig: Path | None, config: tuple[Path, ...], policy: str | None)
 
     async def ask(api: Api, installed: Installed) -> tuple[Planner, list[Planned]]:
         nodes, pods, fleet = await look(api, installed.config)
-        described = [
-            DescribedNode(fleet.state(n.metadata.name).node, n.metadata.labels, n.hard_taints()) for n in nodes
-        ]
+        described = []
+        for node in nodes:
+            state = fleet.state(node.metadata.name)
+            described.append(DescribedNode(state.node, node.metadata.labels, node.hard_taints()))
         running = [Planned(pod.metadata.name, "placed", fleet.allocations.get(pod.metadata.uid)) for pod in pods]
         planner = Planner(described, installed.config, policy_named(policy or installed.policy), fleet)
         planner.learn_from(pods)
@@ -102,21 +127,21 @@ def _live(kubeconfig: Path | None, config: tuple[Path, ...], policy: str | None)
         return on_cluster(kubeconfig, config, ask)
 
 
-def _files(path: Path, others: set[Path]) -> list[Path]:
-    """A folder's manifests in name order, without hidden files or this command's other inputs."""
+def _manifest_files(path: Path, other_inputs: set[Path]) -> list[Path]:
+    """Return the file itself, or a folder's manifests in name order, less hidden files and `other_inputs`."""
     if path == STDIN or not path.is_dir():
         return [path]
-    return sorted(
-        file
-        for file in path.rglob("*")
-        if file.suffix.lower() in _SUFFIXES
-        and not any(part.startswith(".") for part in file.relative_to(path).parts)
-        and file.is_file()
-        and file.resolve() not in others
-    )
+    files = []
+    for file in path.rglob("*"):
+        is_hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
+        if is_hidden or file.suffix.lower() not in _SUFFIXES:
+            continue
+        if file.is_file() and file.resolve() not in other_inputs:
+            files.append(file)
+    return sorted(files)
 
 
-def _read(file: Path) -> list["Workload"]:
+def _read_workloads(file: Path) -> list["Workload"]:
     from aliquot.kube.plan.workloads import read_workloads
     from aliquot.support.documents import load_documents
 

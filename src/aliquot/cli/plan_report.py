@@ -2,130 +2,181 @@
 
 from collections import Counter, defaultdict
 from itertools import cycle
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aliquot.cli.text import console, printable, table
 from aliquot.kube.plan.planner import Planned
 from aliquot.model.device import Device
 from aliquot.model.grant import Slice
-from aliquot.model.usage import Usage
 from aliquot.placement.fleet import Fleet, NodeState, charge
 
+if TYPE_CHECKING:
+    from rich.table import Table
+    from rich.text import Text
+
 _BAR_WIDTH = 24
+_MOST_IDLE_DEVICES = 32  # With more than this on idle nodes, those nodes are not shown.
 _FILLS = (("█", "cyan"), ("▓", "magenta"), ("▒", "yellow"))
 _ASCII = str.maketrans("█▓▒·", "#=+.")
 _STATUS_STYLES = {"placed": "green", "pending": "yellow", "refused": "red", "skipped": "dim"}
 
-Tenants = list[tuple[str, int]]  # pod name, MiB
+
+class _Share(NamedTuple):
+    """What one pod holds of one device."""
+
+    pod: str
+    memory_mib: int
 
 
 def as_json(pods: list[Planned], fleet: Fleet) -> dict[str, Any]:
-    def device(pod: Planned, piece: Slice) -> dict[str, Any]:
-        return {
-            "id": _label(pod, piece, fleet),
-            "memory_mib": piece.memory_mib,
-            "cores": piece.cores,
-            "template": piece.template,
-        }
+    return {"pods": [_pod_as_json(pod, fleet) for pod in pods]}
 
+
+def _pod_as_json(pod: Planned, fleet: Fleet) -> dict[str, Any]:
+    node = None
+    containers = []
+    if pod.holding:
+        node = pod.holding.node
+        for grant in pod.holding.grants:
+            devices = [_slice_as_json(piece, fleet.state(node)) for piece in grant.slices]
+            containers.append({"name": grant.container, "devices": devices})
     return {
-        "pods": [
-            {
-                "name": pod.name,
-                "status": pod.status,
-                "node": pod.holding.node if pod.holding else None,
-                "reason": pod.reason,
-                "warnings": list(pod.warnings),
-                "containers": [
-                    {"name": grant.container, "devices": [device(pod, piece) for piece in grant.slices]}
-                    for grant in (pod.holding.grants if pod.holding else ())
-                ],
-            }
-            for pod in pods
-        ]
+        "name": pod.name,
+        "status": pod.status,
+        "node": node,
+        "reason": pod.reason,
+        "warnings": list(pod.warnings),
+        "containers": containers,
     }
+
+
+def _slice_as_json(piece: Slice, state: NodeState) -> dict[str, Any]:
+    return {
+        "id": _device_name(piece, state),
+        "memory_mib": piece.memory_mib,
+        "cores": piece.cores,
+        "template": piece.template,
+    }
+
+
+def _device_name(piece: Slice, state: NodeState) -> str:
+    """Return the node's name with the position of the slice's device there, such as gpu-0/3."""
+    ids = [device.id for device in state.node.devices]
+    return f"{state.node.name}/{ids.index(piece.id)}"
 
 
 def show(pods: list[Planned], fleet: Fleet, running: list[Planned]) -> None:
     out = console()
     out.print(_pod_table(pods, fleet))
-    remarks: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for pod in pods:
-        for label, text in [(pod.status, pod.reason), *(("warning", warning) for warning in pod.warnings)]:
-            if text:
-                remarks[label, text].append(pod.name)
-    out.print("\n" * bool(remarks), end="")
+    remarks = _remarks(pods)
+    if remarks:
+        out.print()
     for (label, text), names in remarks.items():
-        who = names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+        who = names[0]
+        if len(names) > 1:
+            who += f" and {len(names) - 1} more"
         out.print(printable(f"{label}: {who}: {text}"), style=_STATUS_STYLES.get(label, "yellow"), soft_wrap=True)
     out.print()
     out.print(_device_table(running + pods, fleet, out.options.ascii_only))
     counts = Counter[str](pod.status for pod in pods)
-    out.print("\n" + ", ".join(f"{counts[status]} {status}" for status in _STATUS_STYLES if counts[status]))
+    totals = [f"{counts[status]} {status}" for status in _STATUS_STYLES if counts[status]]
+    out.print("\n" + ", ".join(totals))
 
 
-def _label(pod: Planned, piece: Slice, fleet: Fleet) -> str:
-    node = fleet.state(pod.holding.node if pod.holding else "").node
-    return f"{node.name}/{[device.id for device in node.devices].index(piece.id)}"
+def _remarks(pods: list[Planned]) -> dict[tuple[str, str], list[str]]:
+    """Return the names of the pods that share each reason or warning, by its label and its text."""
+    remarks: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for pod in pods:
+        if pod.reason:
+            remarks[pod.status, pod.reason].append(pod.name)
+        for warning in pod.warnings:
+            remarks["warning", warning].append(pod.name)
+    return remarks
 
 
-def _pod_table(pods: list[Planned], fleet: Fleet) -> Any:
+def _pod_table(pods: list[Planned], fleet: Fleet) -> "Table":
     from rich.text import Text
 
     rows = table("POD", "STATUS", "CONTAINER", "DEVICE", "MEMORY", "COMPUTE", "TEMPLATE")
     for pod in pods:
-        lead: list[str | Text] = [printable(pod.name), Text(pod.status, _STATUS_STYLES[pod.status])]
+        pod_cells: list[str | Text] = [printable(pod.name), Text(pod.status, _STATUS_STYLES[pod.status])]
         if pod.holding is None:
-            rows.add_row(*lead)
-        for grant in pod.holding.grants if pod.holding else ():
-            container = printable(grant.container) + ("" if grant.role == "app" else f" ({grant.role})")
+            rows.add_row(*pod_cells)
+            continue
+        for grant in pod.holding.grants:
+            container = printable(grant.container)
+            if grant.role != "app":
+                container += f" ({grant.role})"
             for piece in grant.slices:
                 compute = f"{piece.cores}%" if piece.cores else "no cap"
-                where = printable(_label(pod, piece, fleet))
-                rows.add_row(*lead, container, where, f"{piece.memory_mib} MiB", compute, piece.template or "")
-                lead, container = ["", ""], ""
+                device = printable(_device_name(piece, fleet.state(pod.holding.node)))
+                rows.add_row(*pod_cells, container, device, f"{piece.memory_mib} MiB", compute, piece.template or "")
+                # Only the first row of a pod, or of a container, names it.
+                pod_cells = ["", ""]
+                container = ""
     return rows
 
 
-def _device_table(pods: list[Planned], fleet: Fleet, ascii_only: bool) -> Any:
-    tenants: dict[tuple[str, str], Tenants] = defaultdict(list)
+def _device_table(pods: list[Planned], fleet: Fleet, ascii_only: bool) -> "Table":
+    shares: dict[tuple[str, str], list[_Share]] = defaultdict(list)  # by node and device id
     for pod in pods:
         if pod.holding:
-            for id, usage in charge(pod.holding.grants, fleet.rules).items():
-                tenants[pod.holding.node, id].append((pod.name, usage.memory_mib))
+            for device_id, usage in charge(pod.holding.grants, fleet.rules).items():
+                shares[pod.holding.node, device_id].append(_Share(pod.name, usage.memory_mib))
     rows = table("DEVICE", "MODEL", "SLICES", "MEMORY", "COMPUTE", "PODS")
-    rows.columns[2].min_width = _BAR_WIDTH
-    idle = [state for state in fleet.nodes.values() if not any(usage.slots for usage in state.used)]
-    left_out = {state.node.name for state in idle} if sum(len(state.used) for state in idle) > 32 else set()
+    bar_column = rows.columns[2]
+    bar_column.min_width = _BAR_WIDTH
+    left_out = _nodes_left_out(fleet)
     for state in fleet.nodes.values():
-        for at, device in enumerate(() if state.node.name in left_out else state.node.devices):
-            rows.add_row(*_device_row(state, at, state.used[at], tenants[state.node.name, device.id], ascii_only))
+        if state.node.name in left_out:
+            continue
+        for position, device in enumerate(state.node.devices):
+            rows.add_row(*_device_row(state, position, shares[state.node.name, device.id], ascii_only))
     if left_out:
-        rows.caption, rows.caption_justify = f"{len(left_out)} idle nodes are not shown.", "left"
+        rows.caption = f"{len(left_out)} idle nodes are not shown."
+        rows.caption_justify = "left"
     return rows
 
 
-def _device_row(state: NodeState, at: int, used: Usage, tenants: Tenants, ascii_only: bool) -> list[Any]:
-    device = state.node.devices[at]
-    closed = "unhealthy" if not device.healthy else "cordoned" if device.id in state.node.cordoned else ""
+def _nodes_left_out(fleet: Fleet) -> set[str]:
+    idle = [state for state in fleet.nodes.values() if not any(usage.slots for usage in state.used)]
+    if sum(len(state.used) for state in idle) <= _MOST_IDLE_DEVICES:
+        return set()
+    return {state.node.name for state in idle}
+
+
+def _device_row(state: NodeState, position: int, shares: list[_Share], ascii_only: bool) -> list["str | Text"]:
+    device = state.node.devices[position]
+    used = state.used[position]
     return [
-        printable(f"{state.node.name}/{at}"),
+        printable(f"{state.node.name}/{position}"),
         printable(device.model),
-        _bar(device, tenants, ascii_only),
+        _bar(device, shares, ascii_only),
         f"{used.memory_mib} of {device.memory_mib} MiB",
         f"{used.cores}%",
-        printable(", ".join(name for name, _ in tenants)) or closed,
+        printable(", ".join(share.pod for share in shares)) or _why_closed(device, state),
     ]
 
 
-def _bar(device: Device, tenants: Tenants, ascii_only: bool) -> Any:
-    """A segment per pod, as long as its share of the memory. Neighbours differ in fill as well as in colour."""
+def _why_closed(device: Device, state: NodeState) -> str:
+    if not device.healthy:
+        return "unhealthy"
+    if device.id in state.node.cordoned:
+        return "cordoned"
+    return ""
+
+
+def _bar(device: Device, shares: list[_Share], ascii_only: bool) -> "Text":
+    """Draw a segment per pod, as long as its share of the memory. Neighbours differ in fill as well as in colour."""
     from rich.text import Text
 
-    bar, used_mib = Text(no_wrap=True), 0
-    for (_, memory_mib), (fill, colour) in zip(tenants, cycle(_FILLS)):
-        used_mib += memory_mib
-        end = min(_BAR_WIDTH, max(len(bar) + 1, round(_BAR_WIDTH * used_mib / device.memory_mib)))
+    bar = Text(no_wrap=True)
+    used_mib = 0
+    for share, (fill, colour) in zip(shares, cycle(_FILLS)):
+        used_mib += share.memory_mib
+        end = round(_BAR_WIDTH * used_mib / device.memory_mib)
+        end = max(end, len(bar) + 1)  # Even the smallest share shows,
+        end = min(end, _BAR_WIDTH)  # until the bar is full.
         bar.append(fill * (end - len(bar)), colour)
     bar.append("·" * (_BAR_WIDTH - len(bar)), "dim")
     if ascii_only:

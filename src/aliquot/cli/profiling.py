@@ -1,3 +1,5 @@
+"""`aliquot profiling`."""
+
 import time
 
 import click
@@ -12,7 +14,7 @@ from aliquot.support.errors import InputError
 @click.argument("action", type=click.Choice(["pause", "resume", "status"]), default="status")
 @click.option(
     "--minutes",
-    type=units.duration("1ms", "365d", "m"),
+    type=units.duration("1ms", "365d", unit="m"),
     metavar="DURATION",
     help="Resume by itself after this long, such as 30 or 2h.",
 )
@@ -32,15 +34,16 @@ def command(action: str, minutes: float | None, json: bool) -> None:
     if minutes is not None and action != "pause":
         raise InputError(f"--minutes goes with pause. Leave it out for {action}.")
     if action == "pause":
-        profiling.pause(minutes and 60 * minutes)
+        profiling.pause(None if minutes is None else 60 * minutes)
     elif action == "resume":
         profiling.resume()
     pause = profiling.current_pause()
     if json:
-        print_json({"paused": pause is not None, "until": pause and pause.until})
+        print_json({"paused": pause is not None, "until": pause.until if pause else None})
     elif pause is None:
         print("Profiling is on.")
     elif pause.until:
-        print(f"Profiling is paused until {time.strftime('%Y-%m-%d %H:%M:%S %Z', time.localtime(pause.until))}.")
+        until = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(pause.until))
+        print(f"Profiling is paused until {until}.")
     else:
         print("Profiling is paused. Turn it on again with: aliquot profiling resume")

@@ -1,3 +1,5 @@
+"""`aliquot replay`."""
+
 import csv
 import sys
 from collections.abc import Sequence
@@ -13,6 +15,8 @@ from aliquot.cli.text import console, print_json, printable, table
 from aliquot.support.errors import InputError, located, suggestion
 
 if TYPE_CHECKING:
+    from rich.table import Table
+
     from aliquot.model.trace import TraceNode, TracePod
     from aliquot.placement.replay import Outcome
 
@@ -64,9 +68,11 @@ def command(
       aliquot replay examples/trace/pods.csv --nodes examples/trace/nodes.csv --load 1.3 --compare
     """
     from aliquot.placement.policy import DEFAULT_POLICY, POLICIES, policy_named
-    from aliquot.placement.replay import Shares, at_load, replay
+    from aliquot.placement.replay import at_load, replay
 
-    policies = {name: policy_named(name) for name in names or [DEFAULT_POLICY]} | (POLICIES if compare else {})
+    policies = {name: policy_named(name) for name in names or [DEFAULT_POLICY]}
+    if compare:
+        policies.update(POLICIES)
     if load is not None and not 0 < load <= _MAX_LOAD:
         raise InputError(f"--load: {load:g} is not above 0 and at most {_MAX_LOAD}. For 130% of the GPUs, give 1.3.")
     if load is None and seeds > 1:
@@ -76,47 +82,67 @@ def command(
         _check_out(out, pods_file, nodes_file)
 
     runs: dict[str, list[dict[str, Any]]] = {name: [] for name in policies}
-    for each in range(seed, seed + seeds):
+    for run_seed in range(seed, seed + seeds):
         with located("--load"):
-            offers = pods if load is None else at_load(pods, nodes, load, each)
+            offers = pods if load is None else at_load(pods, nodes, load, run_seed)
         for name, policy in policies.items():
             outcomes, shares = replay(offers, nodes, policy, kube_cpu_pods)
-            if out and not any(runs.values()):
+            is_first_run = not any(runs.values())
+            if out and is_first_run:
                 _write(out, offers, outcomes)
-            dropped = sum(outcome.node is None for outcome in outcomes)
-            run = {"seed": None if load is None else each, "offered": len(offers), "dropped": dropped}
+            dropped = [outcome for outcome in outcomes if outcome.node is None]
+            run = {"seed": None if load is None else run_seed, "offered": len(offers), "dropped": len(dropped)}
             runs[name].append(run | {f"{part}_percent": share for part, share in shares._asdict().items()})
 
-    keys, gpus = [f"{part}_percent" for part in Shares._fields], sum(node.gpus for node in nodes)
-    results = [
-        {"policy": name, **{key: fmean(run[key] for run in own) for key in keys}, "runs": own}
-        for name, own in runs.items()
-    ]
+    gpus = sum(node.gpus for node in nodes)
     if json:
-        first = {key: results[0][key] for key in ("policy", *keys)}
+        results = [{"policy": name, **_mean_shares(own), "runs": own} for name, own in runs.items()]
+        first = {key: value for key, value in results[0].items() if key != "runs"}
         print_json({"version": 1, **first, "nodes": len(nodes), "gpus": gpus, "load": load, "policies": results})
-        return
+    else:
+        heading = f"Shares of {gpus:,} GPUs on {len(nodes):,} nodes, {_describe_order(load, seed, seeds)}.\n"
+        console().print(heading, _policy_table(runs), sep="\n")
+
+
+def _mean_shares(runs: list[dict[str, Any]]) -> dict[str, float]:
+    keys = [key for key in runs[0] if key.endswith("_percent")]
+    return {key: _mean(runs, key) for key in keys}
+
+
+def _mean(runs: list[dict[str, Any]], key: str) -> float:
+    return fmean(run[key] for run in runs)
+
+
+def _describe_order(load: float | None, first_seed: int, seeds: int) -> str:
+    if load is None:
+        return "in file order"
+    if seeds == 1:
+        return f"at load {load:g}, seed {first_seed}"
+    return f"at load {load:g}, the mean of seeds {first_seed} to {first_seed + seeds - 1}"
+
+
+def _policy_table(runs_by_policy: dict[str, list[dict[str, Any]]]) -> "Table":
     rows = table("POLICY", *_HEADINGS, "PODS DROPPED")
-    for result, own in zip(results, runs.values(), strict=True):
-        counts = (f"{fmean(run[key] for run in own):.0f}" for key in ("dropped", "offered"))
-        rows.add_row(str(result["policy"]), *(f"{result[key]:.2f}%" for key in keys), " of ".join(counts))
-    seeded = f"seed {seed}" if seeds == 1 else f"the mean of seeds {seed} to {seed + seeds - 1}"
-    order = "in file order" if load is None else f"at load {load:g}, {seeded}"
-    console().print(f"Shares of {gpus:,} GPUs on {len(nodes):,} nodes, {order}.\n", rows, sep="\n")
+    for name, runs in runs_by_policy.items():
+        shares = [f"{share:.2f}%" for share in _mean_shares(runs).values()]
+        rows.add_row(name, *shares, f"{_mean(runs, 'dropped'):.0f} of {_mean(runs, 'offered'):.0f}")
+    return rows
 
 
 def _read(pods_file: Path, nodes_file: Path) -> tuple[list["TracePod"], list["TraceNode"]]:
     from aliquot.model.trace import parse_nodes, parse_pods
 
-    pods_data, nodes_data = read_file(pods_file), read_file(nodes_file)
+    pods_data = read_file(pods_file)
+    nodes_data = read_file(nodes_file)
     with located(display_name(pods_file)):
         pods = parse_pods(pods_data)
     with located(display_name(nodes_file)):
         nodes = parse_nodes(nodes_data)
     models = {node.model for node in nodes if node.gpus}
-    if homeless := [pod for pod in pods if pod.gpus and pod.models and models.isdisjoint(pod.models)]:
-        model = min(homeless[0].models)
-        problem = f"{len(homeless)} of the pods allow only models that no node has, such as {model[:80]}."
+    unplaceable = [pod for pod in pods if pod.gpus and pod.models and models.isdisjoint(pod.models)]
+    if unplaceable:
+        model = min(unplaceable[0].models)
+        problem = f"{len(unplaceable)} of the pods allow only models that no node has, such as {model[:80]}."
         print(printable(f"aliquot: {display_name(pods_file)}: {problem}{suggestion(model, models)}"), file=sys.stderr)
     return pods, nodes
 
@@ -132,7 +158,7 @@ def _check_out(out: Path, *inputs: Path) -> None:
 
 
 def _write(out: Path, offers: Sequence["TracePod"], outcomes: Sequence["Outcome"]) -> None:
-    """A repeat keeps its name, so that every row can be looked up in the trace."""
+    """Write where each pod went. A repeated pod keeps its name, so that every row can be looked up in the trace."""
     try:
         with out.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
             writer = csv.writer(file, lineterminator="\n")

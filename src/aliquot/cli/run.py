@@ -1,3 +1,5 @@
+"""`aliquot run`."""
+
 import os
 import sys
 from contextlib import suppress
@@ -60,7 +62,17 @@ def command(
         raise InputError("--cores 0 means no cap, and gives no share of memory. Add --memory.")
     if gpus and npus:
         raise InputError("a job takes GPUs or Ascend chips. Give --gpus or --npus.")
-    ask = Ask(gpus, npus, memory_mib, cores, "burst" if burst else "hard", not no_wait, name, record, visible_as)
+    ask = Ask(
+        gpus=gpus,
+        npus=npus,
+        memory_mib=memory_mib,
+        cores=cores,
+        core_policy="burst" if burst else "hard",
+        wait=not no_wait,
+        name=name,
+        record=record,
+        visible_as=visible_as,
+    )
     sys.exit(run_job(program, ask, _say))
 
 

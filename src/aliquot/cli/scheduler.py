@@ -1,4 +1,6 @@
-from contextlib import nullcontext
+"""`aliquot scheduler`."""
+
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import click
@@ -75,33 +77,38 @@ def command(
     from aliquot.podspec.pod_requests import PodReader
 
     reader = PodReader(load_config(config))
-    chosen = policy_named(policy)
+    placement_policy = policy_named(policy)
     with located("--lease"):
         leadership = Lease(LeaseName.parse(lease)) if lease else Leadership()
     with located("--webhook-address"):
         address = Address.parse(webhook_address)
     with located("--metrics-address"):
-        probed = Address.parse(metrics_address) if metrics_address else None
-    if (hami := hami_names(hami_metrics, hami_legacy_metrics)) and not probed:
+        metrics_at = Address.parse(metrics_address) if metrics_address else None
+    hami = hami_names(hami_metrics, hami_legacy_metrics)
+    if hami and not metrics_at:
         raise InputError("HAMi's metrics need a port. Add --metrics-address :9395.")
-    source: Files | CertificateRotator
+    certificate: Files | CertificateRotator
     if tls_cert and tls_key and not tls_secret:
-        source = Files(tls_cert, tls_key)
+        certificate = Files(tls_cert, tls_key)
     elif tls_secret and not (tls_cert or tls_key):
         with located("--tls-secret"):
-            source = CertificateRotator(tls_secret)
+            certificate = CertificateRotator(tls_secret)
     else:
         raise InputError("the webhook needs one certificate. Give --tls-cert and --tls-key, or else --tls-secret.")
 
     async def run() -> None:
-        async with connect(kubeconfig) as api, source.renewing(api) as tls:
-            replica = Replica(api, reader, chosen, leadership)
+        async with connect(kubeconfig) as api, certificate.renewing(api) as tls:
+            replica = Replica(api, reader, placement_policy, leadership)
             if hami:
                 replica.metrics.registry.register(HamiMetrics(replica.leader_cache, hami))
-            # Whoever reaches /bind can bind pods, so the extender's host is not an option.
-            extender = listening(extender_app(replica), Address("127.0.0.1", extender_port))
-            metrics = listening(metrics_app(replica.metrics, replica.is_ready), probed) if probed else nullcontext()
-            async with listening(webhook_app(reader), address, tls), extender, metrics:
+            async with AsyncExitStack() as servers:
+                await servers.enter_async_context(listening(webhook_app(reader), address, tls))
+                # Whoever reaches /bind can bind pods, so the extender's host is not an option.
+                loopback = Address("127.0.0.1", extender_port)
+                await servers.enter_async_context(listening(extender_app(replica), loopback))
+                if metrics_at:
+                    metrics = metrics_app(replica.metrics, replica.is_ready)
+                    await servers.enter_async_context(listening(metrics, metrics_at))
                 await replica.run()
 
     serve(run(), log_format)

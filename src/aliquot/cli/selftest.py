@@ -1,3 +1,5 @@
+"""`aliquot selftest`."""
+
 import os
 import sys
 from pathlib import Path
@@ -77,29 +79,29 @@ def command(
     if compare is not None:
         from aliquot.cli.selftest_compare import compare_recording
 
-        for name in _NOT_FOR_COMPARING:
-            if context.get_parameter_source(name) != ParameterSource.DEFAULT:
-                raise InputError(f"--compare tests no device, so --{name.replace('_', '-')} has no use. Leave it out.")
+        _refuse_options_for_testing(context)
         compare_recording(compare, against, json)
         return
     if against is not None:
         raise InputError("--against names the second of two recordings. Give the first with --compare.")
     if out == STDIN:
         raise InputError("--out: the report goes to stdout. Give a file.")
-    parts = tuple(part for part in PARTS if part in only)
-    if parts and out is None:
-        raise InputError(f"--only: {parts[0]} is a part of the recording. Add --out FILE.")
-    if out is not None and not only:
-        parts = PARTS
-    checks = tuple(check for check in CHECKS if check in only or not only)
+    checks, parts = _choose(only, is_recording=out is not None)
 
     import msgspec
 
     from aliquot.selftest.results import REPORT_VERSION
     from aliquot.selftest.session import Settings, run_selftest
 
-    devices = load_config(config)
-    settings = Settings(duration, checks, parts, out, devices, _cluster_node(node, kubeconfig, pod_resources, devices))
+    device_config = load_config(config)
+    settings = Settings(
+        duration_s=duration,
+        checks=checks,
+        parts=parts,
+        out=out,
+        config=device_config,
+        node=_cluster_node(node, kubeconfig, pod_resources, device_config),
+    )
     outcome = run_selftest(settings, report=lambda check: _show(check, on_stderr=json), say=_say)
     if json:
         report = {"version": REPORT_VERSION, "simulated": outcome.simulated, "checks": outcome.checks}
@@ -112,6 +114,24 @@ def command(
         raise InputError(f"the selftest has stopped: {outcome.disturbance}. Run it again when the device is free.")
 
 
+def _refuse_options_for_testing(context: click.Context) -> None:
+    for name in _NOT_FOR_COMPARING:
+        if context.get_parameter_source(name) != ParameterSource.DEFAULT:
+            flag = "--" + name.replace("_", "-")
+            raise InputError(f"--compare tests no device, so {flag} has no use. Leave it out.")
+
+
+def _choose(only: tuple[str, ...], is_recording: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the checks to run, and the parts to record."""
+    if not only:
+        return CHECKS, (PARTS if is_recording else ())
+    checks = tuple(check for check in CHECKS if check in only)
+    parts = tuple(part for part in PARTS if part in only)
+    if parts and not is_recording:
+        raise InputError(f"--only: {parts[0]} is a part of the recording. Add --out FILE.")
+    return checks, parts
+
+
 def _cluster_node(
     name: str | None, kubeconfig: Path | None, pod_resources: Path, config: "Config"
 ) -> "ClusterNode | None":
@@ -119,7 +139,8 @@ def _cluster_node(
         return None
     from aliquot.selftest.node import ClusterNode
 
-    return ClusterNode(name or os.environ.get("NODE_NAME") or os.uname().nodename.lower(), kubeconfig, config)
+    name = name or os.environ.get("NODE_NAME") or os.uname().nodename.lower()
+    return ClusterNode(name, kubeconfig, config)
 
 
 def _has_kubelet(socket: Path) -> bool:

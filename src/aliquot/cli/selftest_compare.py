@@ -21,12 +21,14 @@ _COMPARISON_VERSION = 1
 def compare_recording(path: Path, against: Path | None, json: bool) -> None:
     recording = _read(path)
     if against is not None:
-        other, other_name = _read(against), display_name(against)
+        other = _read(against)
+        other_name = display_name(against)
     else:
         exit_on_signals()
         click.echo("aliquot: recording the simulator in the same way, which can take two minutes", err=True)
         with located(display_name(path)):
-            other, other_name = record_simulator(recording), "the simulator"
+            other = record_simulator(recording)
+        other_name = "the simulator"
     compared = compare(recording, other)
     if not json:
         _print(recording, display_name(path), other, other_name, compared)

@@ -13,36 +13,32 @@ from aliquot.cli.text import printable
 from aliquot.support.errors import AliquotError
 
 
-class _Lines(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         return f"{self.formatTime(record)} {record.levelname} {printable(record.message)}"
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        trace = {"trace": self.formatException(record.exc_info)} if record.exc_info else {}
-        return json.dumps(
-            {
-                "time": when,
-                "level": record.levelname,
-                "msg": record.getMessage(),
-                **getattr(record, "facts", {}),
-                **trace,
-            }
-        )
+        entry = {"time": when, "level": record.levelname, "msg": record.getMessage()}
+        entry.update(getattr(record, "facts", {}))  # from extra={"facts": ...}
+        if record.exc_info:
+            entry["trace"] = self.formatException(record.exc_info)
+        return json.dumps(entry)
 
 
 def start_logging(debug: bool = False, as_json: bool = False) -> None:
-    """Only the first call counts."""
+    """Send the log to stderr. The first call chooses its format."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if as_json else _Lines())
+    handler.setFormatter(_JsonFormatter() if as_json else _TextFormatter())
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     if debug:
         logging.getLogger("aliquot").setLevel(logging.DEBUG)
 
 
 def serve(work: Coroutine[Any, Any, None], log_format: str = "text") -> None:
+    """Run the work until SIGINT or SIGTERM. If its tasks raise only our own errors, raise the first by itself."""
     start_logging(as_json=log_format == "json")
     try:
         asyncio.run(_until_signalled(work))

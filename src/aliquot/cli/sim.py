@@ -1,3 +1,5 @@
+"""`aliquot sim`."""
+
 import os
 import sys
 import tempfile

@@ -16,11 +16,15 @@ from aliquot.support.native import AGENT_HOST_DIR, BOARD_FILE
 
 
 def owner_sources(pods: OwnerSource | None = None, job_mapping_dir: Path | None = None) -> dict[str, OwnerSource]:
-    return {"ledger": RunJobs(), **({"kubelet": pods} if pods else {}), "slurm": SlurmJobs(job_mapping_dir)}
+    sources: dict[str, OwnerSource] = {"ledger": RunJobs()}
+    if pods:
+        sources["kubelet"] = pods
+    sources["slurm"] = SlurmJobs(job_mapping_dir)
+    return sources
 
 
 def boards(agents_dir: Path = AGENT_HOST_DIR) -> tuple[Path, ...]:
-    """That of `aliquot run`'s jobs, and that of pods."""
+    """Return the files where limiters post their use: one for `aliquot run`'s jobs, and one for pods."""
     return ledger_path() / BOARD_FILE, agents_dir / BOARD_FILE
 
 

@@ -1,3 +1,5 @@
+"""`aliquot status`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +12,8 @@ if TYPE_CHECKING:
     from aliquot.kube.client.api import Api
     from aliquot.kube.inspect.live import Installed
     from aliquot.kube.inspect.status import ClusterStatus
+
+_MOST_DEVICES_LISTED = 64  # In a larger cluster, only devices that have slices or notes are.
 
 
 @click.command()
@@ -42,31 +46,45 @@ def command(namespace: str | None, config: tuple[Path, ...], kubeconfig: Path | 
 
 
 def _show(status: "ClusterStatus") -> None:
+    _show_devices(status)
+    lines = []
+    for node in status.nodes:
+        lines += [f"node {node.name}: {note}" for note in node.notes]
+    for quota in status.quotas:
+        lines.append(f"quota: {quota.namespace}/{quota.quota}: {quota.used} of {quota.limit} {quota.resource}")
+    for pod in status.waiting:
+        lines.append(f"waiting: {pod.namespace}/{pod.pod}: {pod.reason}")
+    for line in lines:
+        print(printable(line))
+    if lines:
+        print()
+    print(_totals(status))
+
+
+def _show_devices(status: "ClusterStatus") -> None:
     devices = [device for node in status.nodes for device in node.devices]
+    if len(devices) > _MOST_DEVICES_LISTED:
+        devices = [device for device in devices if device.slices or device.notes]
     rows = table("DEVICE", "MODEL AND SLICES", "MEMORY", "COMPUTE", "NOTES")
     for device in devices:
-        if device.slices or device.notes or len(devices) <= 64:
-            sizes = f"{device.granted_memory_mib} of {device.memory_mib} MiB", f"{device.granted_cores}%"
-            rows.add_row(*map(printable, (device.id, device.model, *sizes, "; ".join(device.notes))))
+        memory = f"{device.granted_memory_mib} of {device.memory_mib} MiB"
+        notes = printable("; ".join(device.notes))
+        rows.add_row(printable(device.id), printable(device.model), memory, f"{device.granted_cores}%", notes)
         for piece in device.slices:
-            owner, compute = (
-                f"  {piece.namespace}/{piece.pod}/{piece.container}",
-                f"{piece.cores}%" if piece.cores else "no cap",
-            )
-            rows.add_row(
-                "", printable(owner), f"{piece.memory_mib} MiB", compute, printable(piece.template or ""), style="cyan"
-            )
+            owner = printable(f"  {piece.namespace}/{piece.pod}/{piece.container}")
+            compute = f"{piece.cores}%" if piece.cores else "no cap"
+            template = printable(piece.template or "")
+            rows.add_row("", owner, f"{piece.memory_mib} MiB", compute, template, style="cyan")
     if rows.rows:
         console().print(rows, "")
-    lines = [f"node {node.name}: {note}" for node in status.nodes for note in node.notes]
-    lines += [f"quota: {q.namespace}/{q.quota}: {q.used} of {q.limit} {q.resource}" for q in status.quotas]
-    lines += [f"waiting: {pod.namespace}/{pod.pod}: {pod.reason}" for pod in status.waiting]
-    idle, slices = (
-        sum(not device.granted_memory_mib for device in devices),
-        sum(len(device.slices) for device in devices),
+
+
+def _totals(status: "ClusterStatus") -> str:
+    devices = [device for node in status.nodes for device in node.devices]
+    idle = [device for device in devices if not device.granted_memory_mib]
+    slice_count = sum(len(device.slices) for device in devices)
+    totals = (
+        f"Nodes: {len(status.nodes)}. Devices: {len(devices)}, {len(idle)} idle. Slices: {slice_count}. "
+        f"Pods waiting: {len(status.waiting)}."
     )
-    total = (
-        f"Nodes: {len(status.nodes)}. Devices: {len(devices)}, {idle} idle. Slices: {slices}. Pods waiting: "
-        f"{len(status.waiting)}."
-    )
-    print(*map(printable, lines + [""] * bool(lines)), total if devices else f"{total} Run aliquot doctor.", sep="\n")
+    return totals if devices else f"{totals} Run aliquot doctor."

@@ -20,24 +20,30 @@ def print_json(value: object) -> None:
 def console() -> "Console":
     from rich.console import Console
 
-    # Into a pipe, lines stay whole for grep.
-    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 1000)
+    width = None if sys.stdout.isatty() else 1000  # Into a pipe, lines stay whole for grep.
+    return Console(markup=False, emoji=False, highlight=False, width=width)
 
 
 def table(*headings: str) -> "Table":
     from rich.table import Column, Table
 
-    return Table(
-        *(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False, header_style="bold"
-    )
+    columns = [Column(heading, overflow="fold") for heading in headings]
+    return Table(*columns, box=None, pad_edge=False, header_style="bold")
 
 
 def age(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds // size:.0f}{unit}"
+    """Return a time in the largest unit of which it has two or more, such as 90s or 3h."""
+    for unit, unit_s in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * unit_s:
+            return f"{seconds // unit_s:.0f}{unit}"
     return f"{seconds:.0f}s"
 
 
 def disk_size(size_bytes: int) -> str:
     return f"{size_bytes / 2**20:,.1f} MiB"
+
+
+def describe_freed(size_bytes: int, dry_run: bool) -> str:
+    """Return the last line of a command that cleans up."""
+    verb = "Would free" if dry_run else "Freed"
+    return f"{verb} {disk_size(size_bytes)}."

@@ -1,3 +1,5 @@
+"""`aliquot top`."""
+
 import io
 import shutil
 import sys
@@ -16,6 +18,10 @@ from aliquot.support.errors import AliquotError, InputError
 if TYPE_CHECKING:
     from aliquot.monitor.top.client import Client
     from aliquot.monitor.top.screen import Frame
+
+# An exporter has stalled when its sample is older than this many of its intervals, plus the grace.
+_STALLED_INTERVALS = 3
+_STALLED_GRACE_S = 10
 
 
 @click.command()
@@ -45,8 +51,13 @@ def command(url: str | None, user: str | None, cacert: Path | None, interval: fl
 
     if url is None and (user or cacert):
         raise InputError("--user and --cacert are for an exporter. Add --url.")
-    frames = _local(interval) if url is None else _remote(Client(url, login(user), cacert), interval)
-    recent, outage = first = next(frames)
+    if url is None:
+        frames = _local_frames(interval)
+    else:
+        client = Client(url, login(user), cacert)
+        frames = _remote_frames(client, interval)
+    first = next(frames)
+    recent, outage = first
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # for a terminal that has no block characters
     if json:
@@ -61,7 +72,7 @@ def command(url: str | None, user: str | None, cacert: Path | None, interval: fl
         raise AliquotError(outage)
 
 
-def _local(interval_s: float) -> Iterator["Frame"]:
+def _local_frames(interval_s: float) -> Iterator["Frame"]:
     from aliquot.cli.sources import local_snapshots
     from aliquot.monitor.page.history import History
 
@@ -71,16 +82,25 @@ def _local(interval_s: float) -> Iterator["Frame"]:
         yield history.of(snapshot), ""
 
 
-def _remote(client: "Client", interval_s: float) -> Iterator["Frame"]:
-    """Only the first reading must succeed. After that the last figures stay, with what went wrong."""
-    (recent, age_s), failure = client.read(), ""
+def _remote_frames(client: "Client", interval_s: float) -> Iterator["Frame"]:
+    """Yield an exporter's figures. Only the first reading must succeed: then the last stay, with what went wrong."""
+    recent, sample_age_s = client.read()
     read_at = time.monotonic()
+    failure = ""
     while True:
-        stalled = "The exporter has stopped sampling." * (age_s > 3 * recent.snapshot.interval_s + 10)
-        cause, old_s = failure or stalled, age_s + time.monotonic() - read_at
-        yield recent, cause and f"{cause} These figures are {old_s:.0f} s old."
+        has_stalled = sample_age_s > _STALLED_INTERVALS * recent.snapshot.interval_s + _STALLED_GRACE_S
+        outage = failure
+        if has_stalled and not failure:
+            outage = "The exporter has stopped sampling."
+        if outage:
+            age_s = sample_age_s + time.monotonic() - read_at
+            outage += f" These figures are {age_s:.0f} s old."
+        yield recent, outage
         time.sleep(interval_s)
         try:
-            (recent, age_s), failure, read_at = client.read(), "", time.monotonic()
+            recent, sample_age_s = client.read()
         except AliquotError as error:
             failure = str(error)
+        else:
+            failure = ""
+            read_at = time.monotonic()

@@ -8,10 +8,11 @@ from click import BadParameter
 from aliquot.support.errors import InputError
 
 _UNIT_S = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_NUMBER_AND_UNIT = r"(?P<number>[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?) *(?P<unit>ms|[smhd]?)"
 
 
 def whole(least: int, most: int | None = None, unit: str = "") -> Callable[[object], int]:
-    """The unit, such as %, may be written or left out."""
+    """Return a reader of whole numbers in a range. The unit, such as %, may be written or left out."""
     allowed = f"{least} or more" if most is None else f"from {least} to {most}"
 
     def read(written: object) -> int:
@@ -27,10 +28,11 @@ def whole(least: int, most: int | None = None, unit: str = "") -> Callable[[obje
 
 
 def duration(least: str, most: str = "3650d", unit: str = "s") -> Callable[[object], float]:
-    """Such as 90s or 1h30m. A bare number counts `unit`, and so does the result."""
+    """Return a reader of durations such as 90s or 1h30m. A bare number is in `unit`, and so is the result."""
 
     def read(written: object) -> float:
-        seconds = _seconds(text := str(written).strip(), unit)
+        text = str(written).strip()
+        seconds = _seconds(text, unit)
         if not _seconds(least, unit) <= seconds <= _seconds(most, unit):
             raise BadParameter(f"{text[:40]} is out of range. Give from {least} to {most}.")
         return seconds / _UNIT_S[unit]
@@ -39,8 +41,9 @@ def duration(least: str, most: str = "3650d", unit: str = "s") -> Callable[[obje
 
 
 def _seconds(text: str, bare_unit: str) -> float:
-    if match := re.fullmatch(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?) *(ms|[smhd]?)", text.lower()):
-        return float(match[1]) * _UNIT_S[match[2] or bare_unit]
+    if match := re.fullmatch(_NUMBER_AND_UNIT, text.lower()):
+        unit = match["unit"] or bare_unit
+        return float(match["number"]) * _UNIT_S[unit]
     from aliquot.support.quantity import duration_s
 
     try:
@@ -50,7 +53,7 @@ def _seconds(text: str, bare_unit: str) -> float:
 
 
 def size(written: object) -> int:
-    """In MiB. It reads what a task's sizes may be, and beyond those what a pod's may, such as 3k."""
+    """Read a size as a task would write it, such as 8GB, or else as a pod would, such as 3k. Return MiB."""
     from aliquot.support.quantity import device_memory_mib, parse_quantity, size_mib
 
     text = str(written).strip()
@@ -58,7 +61,9 @@ def size(written: object) -> int:
         if text.isdecimal() or re.search(r"[MGT]i?B?$", text, re.IGNORECASE):
             return size_mib(text)
         quantity = parse_quantity(text.replace("iB", "i"))
-        if quantity.value.denominator == 1 and (mib := device_memory_mib(quantity)):
+        is_whole = quantity.value.denominator == 1
+        mib = device_memory_mib(quantity) if is_whole else 0
+        if mib:
             return mib
     except InputError:
         pass
