@@ -1,5 +1,6 @@
 /* Reads grant/grant.json from beside this library, so that the limits don't depend on the environment. */
 #include "limiter.h"
+#include "json.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -12,7 +13,9 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_GRANT_BYTES = 16384, MAX_DEPTH = 8, TEXT = 64 };
+enum { MAX_GRANT_BYTES = 16384 };
+/* Version 2 adds a mode to each device. */
+enum { OLDEST_VERSION = 1, NEWEST_VERSION = 2 };
 
 static struct grant the_grant;
 static char folder[PATH_MAX];
@@ -32,142 +35,132 @@ bool path_beside_library(char *path, size_t size, const char *name)
     return (size_t)snprintf(path, size, "%s/%s", folder, name) < size;
 }
 
-/* A cursor over JSON. The first mistake sets it to NULL, and everything after that does nothing. */
-typedef const char *cursor;
+/* An entry of the grant's "devices". */
+struct device {
+    char id[JSON_TEXT], kind[JSON_TEXT], mode[JSON_TEXT];
+    uint64_t memory_mib, cores;
+};
 
-static bool take(cursor *at, char wanted)
+static struct device read_device(json_cursor *at)
 {
-    if (*at)
-        *at += strspn(*at, " \t\r\n");
-    return *at && **at == wanted && (*at += wanted != 0);
-}
-
-static void expect(cursor *at, char wanted)
-{
-    if (!take(at, wanted))
-        *at = NULL;
-}
-
-/* Escapes stay as they are, and long text is cut: neither occurs in a value that we compare. */
-static void read_text(cursor *at, char out[TEXT])
-{
-    expect(at, '"');
-    cursor start = *at;
-    while (*at && **at && **at != '"')
-        *at += **at == '\\' && (*at)[1] ? 2 : 1;
-    snprintf(out, TEXT, "%.*s", *at ? (int)(*at - start) : 0, *at ? start : "");
-    expect(at, '"');
-}
-
-static uint64_t read_number(cursor *at, uint64_t highest)
-{
-    take(at, 0);
-    size_t digits = *at ? strspn(*at, "0123456789") : 0;
-    uint64_t number = digits && digits < 12 ? strtoull(*at, NULL, 10) : UINT64_MAX;
-    *at = number <= highest ? *at + digits : NULL;
-    return number;
-}
-
-/* Whether another item of a list or object follows, once `done` have been read. */
-static bool more(cursor *at, char open, unsigned done)
-{
-    char close = open == '[' ? ']' : '}';
-    if (!done)
-        expect(at, open);
-    if (take(at, close))
-        return false;
-    if (done)
-        expect(at, ',');
-    return *at != NULL;
-}
-
-static bool next_key(cursor *at, unsigned done, char key[TEXT])
-{
-    if (!more(at, '{', done))
-        return false;
-    read_text(at, key);
-    expect(at, ':');
-    return *at != NULL;
-}
-
-static void skip_value(cursor *at, unsigned depth)
-{
-    char text[TEXT];
-    take(at, 0);
-    size_t word = *at ? strspn(*at, "+-.0123456789Eaeflnrstu") : 0;
-    if (!*at || depth > MAX_DEPTH)
-        *at = NULL;
-    else if (word)
-        *at += word;
-    else if (**at == '{')
-        for (unsigned done = 0; next_key(at, done, text); done++)
-            skip_value(at, depth + 1);
-    else if (**at == '[')
-        for (unsigned done = 0; more(at, '[', done); done++)
-            skip_value(at, depth + 1);
-    else
-        read_text(at, text);
-}
-
-static void read_device(cursor *at, struct grant *out)
-{
-    char key[TEXT], id[TEXT] = "", kind[TEXT] = "";
-    uint64_t mib = 0, cores = UINT64_MAX;
-    for (unsigned done = 0; next_key(at, done, key); done++) {
-        if (!strcmp(key, "id") || !strcmp(key, "kind"))
-            read_text(at, *key == 'i' ? id : kind);
+    /* A missing mode means a fraction. Any other missing key leaves a value that `add_slice` refuses. */
+    struct device device = {.mode = "fraction", .cores = UINT64_MAX};
+    char key[JSON_TEXT];
+    for (unsigned done = 0; json_next_key(at, done, key); done++) {
+        if (!strcmp(key, "id"))
+            json_read_text(at, device.id);
+        else if (!strcmp(key, "kind"))
+            json_read_text(at, device.kind);
+        else if (!strcmp(key, "mode"))
+            json_read_text(at, device.mode);
         else if (!strcmp(key, "memory_mib"))
-            mib = read_number(at, UINT32_MAX);
+            device.memory_mib = json_read_number(at, UINT32_MAX);
         else if (!strcmp(key, "cores"))
-            cores = read_number(at, 100);
+            device.cores = json_read_number(at, 100);
         else
-            skip_value(at, 0);
+            json_skip_value(at);
     }
-    if (*kind && strcmp(kind, "nvidia"))
-        return;
-    if (!*kind || strlen(id) != UUID_TEXT - 1 || !mib || cores > 100 || out->count == MAX_SLICES) {
-        *at = NULL;
-        return;
-    }
-    struct slice *slice = &out->slices[out->count];
-    *slice = (struct slice){.index = out->count++, .cores = (unsigned)cores, .memory_bytes = mib * MIB};
-    memcpy(slice->uuid, id, UUID_TEXT);
+    return device;
 }
 
-static const char *parse(cursor text, struct grant *out)
+/* Returns false if the device isn't a valid fraction of a GPU, or is one too many. */
+static bool add_slice(struct grant *out, const struct device *device)
 {
-    char key[TEXT], policy[TEXT] = "";
-    uint64_t version = 0;
-    for (unsigned done = 0; next_key(&text, done, key); done++) {
-        if (!strcmp(key, "version"))
-            version = read_number(&text, UINT32_MAX);
-        else if (!strcmp(key, "core_policy"))
-            read_text(&text, policy);
-        else if (!strcmp(key, "devices"))
-            for (unsigned devices = 0; more(&text, '[', devices); devices++)
-                read_device(&text, out);
-        else
-            skip_value(&text, 0);
+    if (strlen(device->id) != UUID_TEXT - 1 || device->memory_mib == 0 || device->cores > 100)
+        return false;
+    if (out->count == MAX_SLICES)
+        return false;
+    struct slice *slice = &out->slices[out->count];
+    memcpy(slice->uuid, device->id, UUID_TEXT);
+    slice->index = out->count;
+    slice->cores = (unsigned)device->cores;
+    slice->memory_bytes = device->memory_mib * MIB;
+    out->count++;
+    return true;
+}
+
+/* Adds a slice for each fraction of an NVIDIA GPU, and passes over other vendors' devices. */
+static void read_devices(json_cursor *at, struct grant *out, bool *has_unknown_mode)
+{
+    for (unsigned done = 0; json_next_item(at, done); done++) {
+        struct device device = read_device(at);
+        if (device.kind[0] == '\0')
+            *at = NULL;
+        else if (strcmp(device.kind, "nvidia"))
+            continue;
+        else if (strcmp(device.mode, "fraction"))
+            *has_unknown_mode = true;
+        else if (!add_slice(out, &device))
+            *at = NULL;
     }
-    expect(&text, 0);
-    out->policy = !strcmp(policy, "burst") ? BURST : !strcmp(policy, "off") ? OFF : HARD;
-    return !text ? "it is malformed" : version != 1 ? "its version is unknown" : !out->count ? "it names no GPU" : NULL;
+}
+
+static enum policy policy_named(const char *name)
+{
+    if (!strcmp(name, "burst"))
+        return BURST;
+    if (!strcmp(name, "off"))
+        return OFF;
+    return HARD;
+}
+
+/* Returns why the grant can't be applied, or NULL if it can. */
+static const char *parse(json_cursor text, struct grant *out)
+{
+    char key[JSON_TEXT];
+    char policy[JSON_TEXT] = "";
+    uint64_t version = 0;
+    bool has_unknown_mode = false;
+    for (unsigned done = 0; json_next_key(&text, done, key); done++) {
+        if (!strcmp(key, "version"))
+            version = json_read_number(&text, UINT32_MAX);
+        else if (!strcmp(key, "core_policy"))
+            json_read_text(&text, policy);
+        else if (!strcmp(key, "devices"))
+            read_devices(&text, out, &has_unknown_mode);
+        else
+            json_skip_value(&text);
+    }
+    json_expect_end(&text);
+    out->policy = policy_named(policy);
+
+    if (!text)
+        return "it is malformed";
+    if (version < OLDEST_VERSION || version > NEWEST_VERSION)
+        return "its version is unknown";
+    if (has_unknown_mode)
+        return "a GPU's mode is unknown to this limiter";
+    if (out->count == 0)
+        return "it names no GPU";
+    return NULL;
+}
+
+/* Returns why the file can't be read or applied, or NULL if it can. */
+static const char *read_file(struct grant *out)
+{
+    static char text[MAX_GRANT_BYTES + 1];
+    char path[PATH_MAX];
+    if (!path_beside_library(path, sizeof path, "grant/grant.json"))
+        return strerror(ENAMETOOLONG);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return strerror(errno);
+    ssize_t length = read(fd, text, MAX_GRANT_BYTES);
+    const char *problem = length < 0 ? strerror(errno) : parse(text, out);
+    close(fd);
+    return problem;
 }
 
 static void load(void)
 {
-    static char text[MAX_GRANT_BYTES + 1];
-    char path[PATH_MAX];
-    int fd = path_beside_library(path, sizeof path, "grant/grant.json") ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-    bool was_read = fd >= 0 && read(fd, text, MAX_GRANT_BYTES) >= 0;
-    the_grant.problem = was_read ? parse(text, &the_grant) : strerror(errno);
-    if (fd >= 0)
-        close(fd);
+    the_grant.problem = read_file(&the_grant);
     if (the_grant.problem)
         the_grant.count = 0;
     for (unsigned at = 0; at < the_grant.count; at++) {
-        the_grant.capped |= is_capped(&the_grant.slices[at]);
-        the_grant.takes_turns |= takes_turns(&the_grant.slices[at]);
+        if (is_capped(&the_grant.slices[at]))
+            the_grant.capped = true;
+        if (takes_turns(&the_grant.slices[at]))
+            the_grant.takes_turns = true;
     }
 }
 
@@ -177,7 +170,10 @@ static _Thread_local const char *library_path;
 static void locate_and_load(void)
 {
     const char *slash = strrchr(library_path, '/');
-    snprintf(folder, sizeof folder, "%.*s", slash ? (int)(slash - library_path) : 1, slash ? library_path : ".");
+    if (slash)
+        snprintf(folder, sizeof folder, "%.*s", (int)(slash - library_path), library_path);
+    else
+        strcpy(folder, ".");
     load();
 }
 

@@ -119,7 +119,7 @@ def test_it_steps_aside(with_grant, changes, hooked):
         None,
         "",
         json.dumps(GRANT)[:-1],
-        json.dumps(GRANT | {"version": 2}),
+        json.dumps(GRANT | {"version": 2, "devices": [DEVICE | {"mode": 1}]}),
         json.dumps(GRANT | {"devices": []}),
         json.dumps(GRANT | {"devices": [DEVICE | {"memory_mib": 0}]}),
         json.dumps(GRANT | {"devices": [DEVICE | {"cores": -1}]}),
@@ -132,6 +132,28 @@ def test_a_grant_that_cannot_be_read_stops_cuda(with_grant, text):
     assert output == "800 3 0\n"
     assert "CUDA is stopped" in errors
     assert "grant.json" in errors
+
+
+@pytest.mark.parametrize("mode", [{}, {"mode": "fraction"}], ids=["no mode", "fraction"])
+def test_version_2_limits_a_fraction_and_passes_over_other_vendors(with_grant, mode):
+    chip = {"id": "chip", "kind": "Ascend910B", "mode": "soft", "memory_mib": 1, "cores": 12}
+    grant = GRANT | {"version": 2, "devices": [chip, DEVICE | mode]}
+    assert with_grant(json.dumps(grant), TOTAL).finish()[0] == "0 0 2048\n"
+
+
+@pytest.mark.parametrize("mode", ["mig", "soft", "template", "Fraction", ""])
+def test_a_gpu_in_any_other_mode_stops_cuda_even_beside_a_fraction(with_grant, mode):
+    grant = GRANT | {"version": 2, "devices": [DEVICE, DEVICE | {"id": "MIG-1", "mode": mode}]}
+    output, errors = with_grant(json.dumps(grant), TOTAL).finish()
+    assert output == "800 3 0\n"
+    assert "mode is unknown to this limiter" in errors
+
+
+@pytest.mark.parametrize("version", [0, 3])
+def test_an_unknown_version_stops_cuda(with_grant, version):
+    output, errors = with_grant(json.dumps(GRANT | {"version": version}), TOTAL).finish()
+    assert output == "800 3 0\n"
+    assert "its version is unknown" in errors
 
 
 def test_counters_that_cannot_be_written_stop_cuda(with_grant, tmp_path):
