@@ -48,6 +48,7 @@ static void launch(void)
 {
     CHECK(cuLaunchKernel(burn, 1, 1, 1, 1, 1, 1, 0, stream, values, NULL));
 }
+
 static void empty(void)
 {
     CHECK(empty_call(burn, 1, 1, 1, 1, 1, 1, 0, stream, values, NULL));
@@ -98,7 +99,8 @@ static double rate(double seconds, double start, const char *mode)
     CUgraphExec exec = strcmp(mode, "graph") ? NULL : captured(launch, 10);
     uint64_t launches = 0;
     wait_until(start);
-    uint64_t began = now_ns(), batch = !strcmp(mode, "sync") ? 1 : most(1, 20 * MS / loops / (exec ? 10 : 1));
+    uint64_t began = now_ns();
+    uint64_t batch = !strcmp(mode, "sync") ? 1 : most(1, 20 * MS / loops / (exec ? 10 : 1));
     while (now_ns() - began < (uint64_t)(seconds * 1e9)) {
         for (uint64_t count = 0; count < batch; count++, launches++)
             if (exec)
@@ -156,7 +158,9 @@ static double step_rate(unsigned steps, double start, const char *mode, const ch
 static double uneven_rate(double seconds, double start)
 {
     wait_until(start);
-    uint64_t began = now_ns(), mean = loops, done = 0;
+    uint64_t began = now_ns();
+    uint64_t mean = loops;
+    uint64_t done = 0;
     for (uint64_t count = 0; now_ns() - began < (uint64_t)(seconds * 1e9); count++) {
         loops = 1 + scramble(count) % (2 * mean);
         launch();
@@ -185,7 +189,8 @@ int main(int count, char **arguments)
 {
     CUcontext context;
     CUmodule module;
-    size_t free_bytes, total_bytes;
+    size_t free_bytes;
+    size_t total_bytes;
     CHECK(count < 2 || !getenv("BURN_PTX"));
     const char *what = arguments[1];
     int is_rank = !strcmp(what, "rank") && count == 10;
@@ -200,7 +205,8 @@ int main(int count, char **arguments)
         printf("%zu\n", total_bytes >> 20);
     } else if (!strcmp(what, "rate") && count == 6) {
         loops = strtoull(arguments[2], NULL, 10);
-        double seconds = atof(arguments[3]), start = atof(arguments[4]);
+        double seconds = atof(arguments[3]);
+        double start = atof(arguments[4]);
         printf("%f\n",
                strcmp(arguments[5], "uneven") ? rate(seconds, start, arguments[5]) : uneven_rate(seconds, start));
     } else if (is_rank) {

@@ -40,6 +40,21 @@ static inline uint64_t most(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
+/* a - b, or 0 if b is the larger. */
+static inline uint64_t minus(uint64_t a, uint64_t b)
+{
+    return a - least(a, b);
+}
+
+static inline double clamp(double value, double lowest, double highest)
+{
+    if (value < lowest)
+        return lowest;
+    if (value > highest)
+        return highest;
+    return value;
+}
+
 /* A number that looks random, and is the same on every machine for the same seed. */
 static inline uint64_t scramble(uint64_t seed)
 {

@@ -13,7 +13,8 @@
 #define LIMITER "libaliquot-limiter.so"
 enum { MAX_VARIABLES = 8, MAX_FILE_BYTES = 4 * PATH_MAX };
 
-static char *variables[MAX_VARIABLES + 1], file_text[MAX_FILE_BYTES + 1];
+static char *variables[MAX_VARIABLES + 1];
+static char file_text[MAX_FILE_BYTES + 1];
 static size_t variable_count;
 static const char *library_path;
 
@@ -22,8 +23,10 @@ void read_job_variables(void)
     Dl_info self;
     char path[PATH_MAX];
     const char *slash = dladdr(variables, &self) ? strrchr(self.dli_fname, '/') : NULL;
-    if (!slash ||
-        snprintf(path, sizeof path, "%.*s/environment", (int)(slash - self.dli_fname), self.dli_fname) >= PATH_MAX)
+    if (!slash)
+        return;
+    int folder_length = (int)(slash - self.dli_fname);
+    if (snprintf(path, sizeof path, "%.*s/environment", folder_length, self.dli_fname) >= PATH_MAX)
         return;
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
@@ -83,7 +86,8 @@ static bool lists(const char *list, const char *word)
 static bool has_another_limiter(const char *preloads)
 {
     for (const char *word = preloads; *word; word = next_word(word)) {
-        size_t length = word_length(word), name_length = strlen(LIMITER);
+        size_t length = word_length(word);
+        size_t name_length = strlen(LIMITER);
         bool is_limiter = length >= name_length && !strncmp(word + length - name_length, LIMITER, name_length);
         if (is_limiter && !lists(preloads_in(variables), word))
             return true;
@@ -98,14 +102,17 @@ bool needs_mending(char *const environment[], struct room *room)
     const char *preloads = preloads_in(environment);
     bool lacking = false;
     for (const char *word = preloads_in(variables); *word; word = next_word(word))
-        lacking |= !lists(preloads, word);
+        if (!lists(preloads, word))
+            lacking = true;
     for (size_t at = 1; at < variable_count; at++)
-        lacking |= !find(environment, variables[at]);
+        if (!find(environment, variables[at]))
+            lacking = true;
     /* After a chroot our files are gone, and the loader would complain at the start of every program. */
     if (!lacking || has_another_limiter(preloads) || access(library_path, R_OK) != 0)
         return false;
 
-    *room = (struct room){variable_count + 1, strlen(preloads) + strlen(variables[0]) + sizeof ":"};
+    room->text = strlen(preloads) + strlen(variables[0]) + sizeof ":";
+    room->entries = variable_count + 1;
     for (char *const *entry = environment; entry && *entry; entry++)
         room->entries++;
     return true;
@@ -114,7 +121,8 @@ bool needs_mending(char *const environment[], struct room *room)
 /* The program's own come first, as some of them must. */
 static void join_preloads(const char *preloads, char *text)
 {
-    char *start = stpcpy(text, PRELOAD), *end = stpcpy(start, preloads);
+    char *start = stpcpy(text, PRELOAD);
+    char *end = stpcpy(start, preloads);
     for (const char *word = preloads_in(variables); *word; word = next_word(word)) {
         if (lists(preloads, word))
             continue;

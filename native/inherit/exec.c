@@ -1,6 +1,5 @@
 /* Every way in which libc starts a program. Each needs its own hook, since libc's calls to itself can't be seen.
- * The exec functions may run between vfork and exec, or in a signal handler: they use only the stack, and take no lock.
- */
+ * The exec functions may run between vfork and exec, or in a signal handler, so they use only the stack and no lock. */
 #include "inherit.h"
 
 #include <dlfcn.h>
@@ -55,9 +54,10 @@ __attribute__((constructor)) static void prepare(void)
 /* Declares `name`: the environment itself if it lacks nothing, or else a mended copy on the caller's stack. */
 #define MENDED(name, environment)                                                                                      \
     prepare();                                                                                                         \
-    struct room room = {1, 1};                                                                                         \
+    struct room room = {.entries = 1, .text = 1};                                                                      \
     bool is_lacking = needs_mending(environment, &room);                                                               \
-    char *entries[room.entries], text[room.text];                                                                      \
+    char *entries[room.entries];                                                                                       \
+    char text[room.text];                                                                                              \
     if (is_lacking)                                                                                                    \
         mend(environment, entries, text);                                                                              \
     char *const *name = is_lacking ? entries : environment
@@ -194,7 +194,9 @@ static bool mended_command(const char *command, char **script)
 EXPORT int system(const char *command)
 {
     char *script;
-    int status = mended_command(command, &script) ? next.system(script ? script : command) : -1;
+    int status = -1;
+    if (mended_command(command, &script))
+        status = next.system(script ? script : command);
     free(script);
     return status;
 }
@@ -202,7 +204,9 @@ EXPORT int system(const char *command)
 EXPORT FILE *popen(const char *command, const char *mode)
 {
     char *script;
-    FILE *pipe = mended_command(command, &script) ? next.popen(script ? script : command, mode) : NULL;
+    FILE *pipe = NULL;
+    if (mended_command(command, &script))
+        pipe = next.popen(script ? script : command, mode);
     free(script);
     return pipe;
 }

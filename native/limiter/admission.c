@@ -33,7 +33,8 @@ static bool must_be_metered(void)
         needed_until = now + BOARD_CHECK_NS;
         return true;
     }
-    bool was_metered = !atomic_exchange(&undisturbed_until, now + BOARD_CHECK_NS) && needed_until;
+    uint64_t was_undisturbed_until = atomic_exchange(&undisturbed_until, now + BOARD_CHECK_NS);
+    bool was_metered = !was_undisturbed_until && needed_until;
     if (was_metered) {
         lock(METER_LOCK);
         wake_meter(); /* to say so on the board */
@@ -72,7 +73,8 @@ static uint64_t delay_for(struct stream *stream, uint64_t waiting_since, uint64_
     uint64_t resume_at = throttled_until(meter, now);
     if (resume_at) {
         /* Unfinished work may yet be refunded. */
-        return least(resume_at - now, meter->stall.since ? 500 * US : 20 * MS) + SPIN;
+        uint64_t longest_ns = meter->stall.since ? 500 * US : 20 * MS;
+        return least(resume_at - now, longest_ns) + SPIN;
     }
     if (now < meter->yield_until && now < waiting_since + LONGEST_YIELD_NS)
         return least(meter->yield_until - now, MS) + SPIN;
@@ -81,7 +83,8 @@ static uint64_t delay_for(struct stream *stream, uint64_t waiting_since, uint64_
         poll_marks(stream);
     if (!stream->meter || has_room(stream, now))
         return 0;
-    uint64_t queued = stream->launched - stream->finished, queued_ns = queued * meter->launch_ns;
+    uint64_t queued = stream->launched - stream->finished;
+    uint64_t queued_ns = queued * meter->launch_ns;
     if (queued_ns < 400 * US && now < meter->stall.since + MS)
         return SPIN;
     return queued == 1 ? 100 * US : 250 * US;
@@ -90,7 +93,8 @@ static uint64_t delay_for(struct stream *stream, uint64_t waiting_since, uint64_
 static void wait_for_admission(struct stream *stream)
 {
     struct meter *meter = stream->meter;
-    uint64_t since = now_ns(), now = since;
+    uint64_t since = now_ns();
+    uint64_t now = since;
     if (!meter->stall.since && now > meter->active_at + PAUSE_NS && is_capped(meter->slice))
         start_after_pause(meter->slice, now);
     /* What follows a pause may be far longer than what came before. */
@@ -156,7 +160,8 @@ static struct stream *admit_first_of_group(CUstream handle)
             return NULL;
         lock(METER_LOCK);
         stream = find_stream(handle, context); /* Another thread may have added it meanwhile. */
-        stream = stream ? stream : add_stream(meter_of(slice), handle, context);
+        if (!stream)
+            stream = add_stream(meter_of(slice), handle, context);
     }
     if (stream)
         stream->launching++;
@@ -177,11 +182,13 @@ struct launch before_launch(CUstream handle, const void *kernel)
 {
     if (!limiting() || unmetered)
         return (struct launch){0};
-    handle = handle ? handle : CU_STREAM_LEGACY;
+    if (!handle)
+        handle = CU_STREAM_LEGACY;
     struct stream *stream = undisturbed_until ? NULL : admit_in_group(handle);
     if (stream)
-        return (struct launch){stream, kernel, .needs_mark = false};
-    return (struct launch){admit_first_of_group(handle), kernel, .needs_mark = true};
+        return (struct launch){.stream = stream, .kernel = kernel, .needs_mark = false};
+    stream = admit_first_of_group(handle);
+    return (struct launch){.stream = stream, .kernel = kernel, .needs_mark = true};
 }
 
 CUresult after_launch(struct launch launch, CUresult result)

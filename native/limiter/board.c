@@ -79,10 +79,15 @@ static struct seat *seat_for(const struct slice *slice)
         while (next < SEATS && !try_byte(board(), next))
             next++;
         seat->is_taken = true;
-        seat->number = next < SEATS ? next++ : SEATS;
+        seat->number = next;
+        if (next < SEATS)
+            next++;
         seat->activity = (struct activity){.device = device_key(slice), .job = job_id()};
-        seat->turn = (struct turn){TURN_VERSION, .cores = (uint16_t)slice->cores, .device = device_key(slice),
-                                   .job = job_id(), .host_pid = host_pid()};
+        seat->turn = (struct turn){.version = TURN_VERSION,
+                                   .cores = (uint16_t)slice->cores,
+                                   .device = device_key(slice),
+                                   .job = job_id(),
+                                   .host_pid = host_pid()};
     }
     return seat;
 }
@@ -96,19 +101,23 @@ static off_t turn_offset(long seat)
 static bool publish(const struct seat *seat)
 {
     off_t activity_offset = (off_t)((size_t)seat->number * sizeof seat->activity);
-    return seat->number < SEATS && pwrite(board(), &seat->activity, sizeof seat->activity, activity_offset) > 0 &&
-           pwrite(board(), &seat->turn, sizeof seat->turn, turn_offset(seat->number)) > 0;
+    if (seat->number >= SEATS)
+        return false;
+    if (pwrite(board(), &seat->activity, sizeof seat->activity, activity_offset) <= 0)
+        return false;
+    return pwrite(board(), &seat->turn, sizeof seat->turn, turn_offset(seat->number)) > 0;
 }
 
 static void count_use(struct turn *turn, uint64_t used_ns, uint64_t now)
 {
     if (!turn->counted_since) {
         turn->counted_since = now;
-        turn->older = turn->newer = (struct checkpoint){now, turn->used_ns};
+        turn->newer = (struct checkpoint){.at = now, .used_ns = turn->used_ns};
+        turn->older = turn->newer;
     }
     if (now > turn->newer.at + CHECKPOINT_NS) {
         turn->older = turn->newer;
-        turn->newer = (struct checkpoint){now, turn->used_ns};
+        turn->newer = (struct checkpoint){.at = now, .used_ns = turn->used_ns};
     }
     turn->used_ns = used_ns;
 }
@@ -118,7 +127,11 @@ static void fill_in(struct seat *seat, struct report report, uint64_t now)
     seat->activity.busy_at = report.is_busy ? now : 0;
     if (report.is_active)
         seat->activity.active_at = now;
-    seat->turn.flags = (report.is_behind ? BEHIND : 0) | (report.is_yielding ? YIELDING : 0);
+    seat->turn.flags = 0;
+    if (report.is_behind)
+        seat->turn.flags |= BEHIND;
+    if (report.is_yielding)
+        seat->turn.flags |= YIELDING;
     seat->turn.short_at = report.short_at;
     seat->turn.claim_until = report.claim_until;
     seat->turn.priority = report.priority;
@@ -128,7 +141,8 @@ static void fill_in(struct seat *seat, struct report report, uint64_t now)
 /* Another process may have read the clock a little later than we did. */
 static bool within(uint64_t then, uint64_t now, uint64_t ns)
 {
-    return then && (then > now ? then - now : now - then) < ns;
+    uint64_t apart_ns = then > now ? then - now : now - then;
+    return then && apart_ns < ns;
 }
 
 static bool goes_before(const struct turn *other, struct report ours, uint64_t now)

@@ -16,22 +16,18 @@ static uint64_t cost_of(const struct slice *slice, uint64_t used_ns)
     return used_ns * 100 / slice->cores;
 }
 
-static uint64_t earlier_by(uint64_t time, uint64_t ns)
-{
-    return time - least(time, ns);
-}
-
 uint64_t credit_ns(const struct slice *slice, uint64_t now)
 {
-    return earlier_by(now, shared(slice)->paid_until);
+    return minus(now, shared(slice)->paid_until);
 }
 
 void charge_time(const struct slice *slice, uint64_t used_ns, uint64_t bank_ns, uint64_t now)
 {
     _Atomic uint64_t *paid_until = &shared(slice)->paid_until;
-    uint64_t old = *paid_until, next;
+    uint64_t old = *paid_until;
+    uint64_t next;
     do {
-        next = old ? most(old, earlier_by(now, bank_ns)) : earlier_by(now, FIRST_CREDIT_NS);
+        next = old ? most(old, minus(now, bank_ns)) : minus(now, FIRST_CREDIT_NS);
         next = least(next + cost_of(slice, used_ns), now + MAX_DEBT_NS);
     } while (next != old && !atomic_compare_exchange_weak(paid_until, &old, next));
 }
@@ -43,7 +39,13 @@ void start_after_pause(const struct slice *slice, uint64_t now)
 
 void forgive_debt(const struct slice *slice, uint64_t now)
 {
-    shared(slice)->paid_until = earlier_by(now, FIRST_CREDIT_NS);
+    shared(slice)->paid_until = minus(now, FIRST_CREDIT_NS);
+}
+
+void clear_throttle(struct meter *meter)
+{
+    meter->resume_at = 0;
+    meter->stop_at = 0;
 }
 
 /* It leaves the job no better off than if it had had no credit at `kept_since`, and had used `kept_ns` from then on. */
@@ -51,11 +53,12 @@ void refund_time(struct meter *meter, uint64_t refund_ns, uint64_t kept_ns, uint
 {
     const struct slice *slice = meter->slice;
     _Atomic uint64_t *paid_until = &shared(slice)->paid_until;
-    uint64_t old = *paid_until, next;
+    uint64_t old = *paid_until;
+    uint64_t next;
     do
-        next = most(earlier_by(old, cost_of(slice, refund_ns)), kept_since + cost_of(slice, kept_ns));
+        next = most(minus(old, cost_of(slice, refund_ns)), kept_since + cost_of(slice, kept_ns));
     while (!atomic_compare_exchange_weak(paid_until, &old, next));
-    meter->stop_at = meter->resume_at = 0;
+    clear_throttle(meter);
 }
 
 uint64_t throttled_until(struct meter *meter, uint64_t now)
@@ -63,7 +66,7 @@ uint64_t throttled_until(struct meter *meter, uint64_t now)
     if (!is_capped(meter->slice))
         return 0;
     if (meter->resume_at && now >= meter->resume_at)
-        meter->stop_at = meter->resume_at = 0;
+        clear_throttle(meter);
 
     uint64_t paid_until = shared(meter->slice)->paid_until;
     if (paid_until > now && !meter->stop_at) {
@@ -77,6 +80,6 @@ uint64_t throttled_until(struct meter *meter, uint64_t now)
         meter->resume_at = resume_instant_after(most(paid_until, meter->stop_at));
     /* The job launched nothing for so long that its stop is over already. */
     if (now >= meter->resume_at)
-        meter->stop_at = meter->resume_at = 0;
+        clear_throttle(meter);
     return meter->resume_at;
 }

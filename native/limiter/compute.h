@@ -78,7 +78,7 @@ struct meter {
     uint64_t used_ns, finished; /* since that was last updated */
     uint64_t total_used_ns;
     uint64_t worked_at;               /* when a launch was last made or finished */
-    uint64_t active_at;               /* the same, or was unfinished or held back */
+    uint64_t active_at;               /* when a launch was last made, finished, seen unfinished or held back */
     unsigned waiting;                 /* threads whose launches are held back */
     uint64_t stop_at, resume_at;      /* 0 unless the job has run out of credit */
     uint64_t yield_until;             /* a neighbour's claim */
@@ -133,6 +133,8 @@ void forgive_debt(const struct slice *slice, uint64_t now);
 void start_after_pause(const struct slice *slice, uint64_t now);
 void refund_time(struct meter *meter, uint64_t refund_ns, uint64_t kept_ns, uint64_t kept_since);
 /* When launches may go on, or 0 if they may now. */
+/* Forgets when the job was to stop and to resume, so that `throttled_until` decides anew. */
+void clear_throttle(struct meter *meter);
 uint64_t throttled_until(struct meter *meter, uint64_t now);
 
 /* timetable.c. All times are the monotonic clock's. */

@@ -29,17 +29,17 @@ struct creation {
     int count;
 };
 
-static CUresult call_driver(struct creation c)
+static CUresult call_driver(struct creation creation)
 {
-    switch (c.call) {
+    switch (creation.call) {
     case PRIMARY:
-        return DRIVER(cuDevicePrimaryCtxRetain, c.out, c.device);
+        return DRIVER(cuDevicePrimaryCtxRetain, creation.out, creation.device);
     case V2:
-        return DRIVER(cuCtxCreate_v2, c.out, c.flags, c.device);
+        return DRIVER(cuCtxCreate_v2, creation.out, creation.flags, creation.device);
     case V3:
-        return DRIVER(cuCtxCreate_v3, c.out, c.options, c.count, c.flags, c.device);
+        return DRIVER(cuCtxCreate_v3, creation.out, creation.options, creation.count, creation.flags, creation.device);
     default:
-        return DRIVER(cuCtxCreate_v4, c.out, c.options, c.flags, c.device);
+        return DRIVER(cuCtxCreate_v4, creation.out, creation.options, creation.flags, creation.device);
     }
 }
 
@@ -77,17 +77,19 @@ static uint64_t context_bytes(const struct processes *newcomers, CUdevice device
             smallest = least(smallest, newcomers->all[at].usedGpuMemory);
     int multiprocessors = 100;
     DRIVER(cuDeviceGetAttribute, &multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
-    /* Most of a context is stack for every resident thread. This is the guess without NVML, and bounds a neighbour's.
-     */
+    /* Most of a context is stack for every resident thread. That gives a guess for when there is no NVML, and a bound
+     * above which the figure must be a neighbour's. */
     uint64_t guess = 4 * MIB * (uint64_t)multiprocessors;
     return smallest <= 128 * MIB + 3 * guess ? smallest : guess;
 }
 
 static CUresult create_watching(struct creation creation, const struct slice *slice, uint64_t *bytes)
 {
-    struct processes *lists = calloc(2, sizeof *lists), *before = lists, *after = lists + 1;
+    struct processes *lists = calloc(2, sizeof *lists);
     if (!lists)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    struct processes *before = &lists[0];
+    struct processes *after = &lists[1];
     bool listed = list_processes(slice, before);
     CUresult result = create_and_identify(creation, slice);
     if (result == CUDA_SUCCESS && listed && list_processes(slice, after))
@@ -121,9 +123,11 @@ static CUresult create_first(struct creation creation, const struct slice *slice
 
 static CUresult create_charged(struct creation creation, const struct slice *slice, uint64_t *bytes)
 {
-    if (!(*bytes = shared(slice)->context_bytes)) {
+    *bytes = shared(slice)->context_bytes;
+    if (*bytes == 0) {
         counters_lock_measuring(true);
-        bool first = !(*bytes = shared(slice)->context_bytes);
+        *bytes = shared(slice)->context_bytes; /* Another process may have measured it meanwhile. */
+        bool first = *bytes == 0;
         CUresult result = first ? create_first(creation, slice, bytes) : CUDA_SUCCESS;
         counters_lock_measuring(false);
         if (first)
@@ -149,7 +153,11 @@ static CUresult create(struct creation creation)
     bool exists = creation.call == PRIMARY && devices[slice->index].primary;
     CUresult result = exists ? call_driver(creation) : create_charged(creation, slice, &bytes);
     if (result == CUDA_SUCCESS && !exists) {
-        track((struct tracked){CONTEXT, (uintptr_t)*creation.out, bytes, slice, .context = *creation.out});
+        track((struct tracked){.kind = CONTEXT,
+                               .key = (uintptr_t)*creation.out,
+                               .bytes = bytes,
+                               .slice = slice,
+                               .context = *creation.out});
         count_context();
         overhead_add_context(slice, *creation.out);
     }
@@ -173,10 +181,13 @@ static void ended(CUcontext context)
 static CUresult end_primary(CUresult (*const *call)(CUdevice), CUdevice device, bool releasing)
 {
     const struct slice *slice = limiting() ? slice_of(device) : NULL;
-    if (!slice || !*call)
-        return *call ? (*call)(device) : CUDA_ERROR_NOT_SUPPORTED;
+    if (!*call)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    if (!slice)
+        return (*call)(device);
     lock(CONTEXTS_LOCK);
-    CUcontext ending = !releasing || devices[slice->index].retains == 1 ? devices[slice->index].primary : NULL;
+    bool ends_it = !releasing || devices[slice->index].retains == 1;
+    CUcontext ending = ends_it ? devices[slice->index].primary : NULL;
     meter_forget_context(ending);
     CUresult result = (*call)(device);
     if (result == CUDA_SUCCESS && releasing && devices[slice->index].retains)
@@ -191,8 +202,11 @@ static CUresult end_primary(CUresult (*const *call)(CUdevice), CUdevice device, 
 
 static CUresult destroy(CUresult (*const *call)(CUcontext), CUcontext context)
 {
-    if (!limiting() || !*call)
-        return *call ? (*call)(context) : CUDA_ERROR_NOT_SUPPORTED;
+    bool is_limiting = limiting(); /* It loads the driver, and so fills in `*call`. */
+    if (!*call)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    if (!is_limiting)
+        return (*call)(context);
     lock(CONTEXTS_LOCK);
     meter_forget_context(context);
     CUresult result = (*call)(context);
@@ -204,44 +218,50 @@ static CUresult destroy(CUresult (*const *call)(CUcontext), CUcontext context)
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device)
 {
-    return create((struct creation){PRIMARY, out, .device = device});
+    return create((struct creation){.call = PRIMARY, .out = out, .device = device});
 }
 
 CUresult cuCtxCreate_v2(CUcontext *out, unsigned flags, CUdevice device)
 {
-    return create((struct creation){V2, out, flags, device, NULL, 0});
+    return create((struct creation){.call = V2, .out = out, .flags = flags, .device = device});
 }
 
 CUresult cuCtxCreate_v3(CUcontext *out, CUexecAffinityParam *affinity, int count, unsigned flags, CUdevice device)
 {
-    return create((struct creation){V3, out, flags, device, affinity, count});
+    return create((struct creation){
+        .call = V3, .out = out, .flags = flags, .device = device, .options = affinity, .count = count});
 }
 
 CUresult cuCtxCreate_v4(CUcontext *out, CUctxCreateParams *options, unsigned flags, CUdevice device)
 {
-    return create((struct creation){V4, out, flags, device, options, 0});
+    return create((struct creation){.call = V4, .out = out, .flags = flags, .device = device, .options = options});
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice device)
 {
     return end_primary(&real.cuDevicePrimaryCtxRelease, device, true);
 }
+
 CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device)
 {
     return end_primary(&real.cuDevicePrimaryCtxRelease_v2, device, true);
 }
+
 CUresult cuDevicePrimaryCtxReset(CUdevice device)
 {
     return end_primary(&real.cuDevicePrimaryCtxReset, device, false);
 }
+
 CUresult cuDevicePrimaryCtxReset_v2(CUdevice device)
 {
     return end_primary(&real.cuDevicePrimaryCtxReset_v2, device, false);
 }
+
 CUresult cuCtxDestroy(CUcontext context)
 {
     return destroy(&real.cuCtxDestroy, context);
 }
+
 CUresult cuCtxDestroy_v2(CUcontext context)
 {
     return destroy(&real.cuCtxDestroy_v2, context);

@@ -14,7 +14,8 @@ static struct {
     _Atomic uint64_t rows[ROWS][MAX_SLICES];
     _Atomic uint64_t asking[ROWS]; /* bytes that a process is about to add to its row, or to give up on */
 } *_Atomic file;
-static int fd = -1, own_row = -1;
+static int fd = -1;
+static int own_row = -1;
 static uint64_t ever_charged[MAX_SLICES];
 
 static void map_file(void)
@@ -28,7 +29,9 @@ static void map_file(void)
     if (mapped == MAP_FAILED)
         return;
     file = mapped;
-    atomic_compare_exchange_strong(&file->job, &(uint64_t){0}, clock_ns(CLOCK_REALTIME) ^ (uintptr_t)mapped);
+    uint64_t new_id = clock_ns(CLOCK_REALTIME) ^ (uintptr_t)mapped;
+    uint64_t unset = 0;
+    atomic_compare_exchange_strong(&file->job, &unset, new_id); /* The job's first process gives it its id. */
 }
 
 bool counters_open(void)
@@ -76,7 +79,8 @@ static uint64_t held_by_the_living(const struct slice *slice)
     uint64_t total = 0;
     for (int row = 0; row < rows_used(); row++) {
         uint64_t bytes = file->rows[row][slice->index];
-        total += bytes && is_alive(row) ? bytes : 0;
+        if (bytes && is_alive(row))
+            total += bytes;
     }
     return total;
 }
@@ -97,8 +101,9 @@ static bool charge_quickly(const struct slice *slice, uint64_t bytes, uint64_t *
         *total += file->asking[row];
         *total += file->rows[row][slice->index];
     }
-    answer(slice, *total <= slice->memory_bytes ? bytes : 0);
-    return *total <= slice->memory_bytes;
+    bool fits = *total <= slice->memory_bytes;
+    answer(slice, fits ? bytes : 0);
+    return fits;
 }
 
 /* Under the charging lock, which is also needed to take or clear a row. */
@@ -106,13 +111,15 @@ static bool charge_exactly(const struct slice *slice, uint64_t bytes, bool even_
 {
     for (int row = 0; row < ROWS && own_row < 0; row++) {
         if (try_byte(fd, FIRST_ROW_BYTE + row)) {
-            clear_row(own_row = row);
+            own_row = row;
+            clear_row(row);
             file->rows_used = most(file->rows_used, (uint64_t)row + 1);
         }
     }
     if (own_row < 0)
         return false;
-    file->asking[own_row] = *total = bytes;
+    *total = bytes;
+    file->asking[own_row] = bytes;
     for (int row = 0; row < rows_used(); row++) {
         /* Whoever asks after this has seen us. */
         while (row != own_row && file->asking[row] && is_alive(row))
@@ -140,7 +147,8 @@ bool counters_charge(const struct slice *slice, uint64_t bytes, bool even_over_l
     _Atomic uint64_t *peak = &shared(slice)->peak_bytes;
     if (charged && at_most > *peak) {
         /* Rows change as they are summed, so the sum is kept within what the charge itself saw. */
-        uint64_t now = least(at_most, held_by_the_living(slice)), old = *peak;
+        uint64_t now = least(at_most, held_by_the_living(slice));
+        uint64_t old = *peak;
         while (now > old && !atomic_compare_exchange_weak(peak, &old, now))
             ;
     }
@@ -167,7 +175,9 @@ uint64_t used_bytes(const struct slice *slice)
 struct own_charges own_charges(const struct slice *slice)
 {
     lock(COUNTERS_LOCK);
-    struct own_charges charges = {own_row >= 0 ? file->rows[own_row][slice->index] : 0, ever_charged[slice->index]};
+    struct own_charges charges = {.ever_bytes = ever_charged[slice->index]};
+    if (own_row >= 0)
+        charges.held_bytes = file->rows[own_row][slice->index];
     unlock(COUNTERS_LOCK);
     return charges;
 }

@@ -34,7 +34,10 @@ static void rebind_dlsym(void)
 
 static void *instead_of_driver(const char *prefix, const char *name, void *function)
 {
-    void *original = NULL, *hook = strncmp(name, prefix, strlen(prefix)) ? NULL : hook_for(name, &original);
+    if (strncmp(name, prefix, strlen(prefix)))
+        return NULL;
+    void *original = NULL;
+    void *hook = hook_for(name, &original);
     return function == original ? hook : NULL;
 }
 

@@ -94,5 +94,8 @@ CUstreamCaptureMode swap_capture_mode(CUstreamCaptureMode mode)
 bool is_capturing(CUstream stream)
 {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    return real.cuStreamIsCapturing && (real.cuStreamIsCapturing(stream, &status) || status);
+    if (!real.cuStreamIsCapturing)
+        return false;
+    CUresult result = real.cuStreamIsCapturing(stream, &status);
+    return result != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_NONE;
 }

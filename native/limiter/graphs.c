@@ -20,11 +20,18 @@ static void measure(const CUgraphNode *nodes, size_t count, struct live *live, s
         CUDA_MEM_ALLOC_NODE_PARAMS allocation;
         CUdeviceptr freed;
         DRIVER(cuGraphNodeGetType, nodes[at], &type);
-        if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC && !DRIVER(cuGraphMemAllocNodeGetParams, nodes[at], &allocation)) {
-            live[live_count] = (struct live){allocation.dptr, round_up(allocation.bytesize, 2 * MIB)};
-            exec->bytes = most(exec->bytes, held += live[live_count++].bytes);
-            exec->slice = exec->slice ? exec->slice : slice_of(allocation.poolProps.location.id);
-        } else if (type == CU_GRAPH_NODE_TYPE_MEM_FREE && !DRIVER(cuGraphMemFreeNodeGetParams, nodes[at], &freed)) {
+        if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) {
+            if (DRIVER(cuGraphMemAllocNodeGetParams, nodes[at], &allocation) != CUDA_SUCCESS)
+                continue;
+            uint64_t bytes = round_up(allocation.bytesize, 2 * MIB);
+            live[live_count++] = (struct live){.address = allocation.dptr, .bytes = bytes};
+            held += bytes;
+            exec->bytes = most(exec->bytes, held);
+            if (!exec->slice)
+                exec->slice = slice_of(allocation.poolProps.location.id);
+        } else if (type == CU_GRAPH_NODE_TYPE_MEM_FREE) {
+            if (DRIVER(cuGraphMemFreeNodeGetParams, nodes[at], &freed) != CUDA_SUCCESS)
+                continue;
             for (size_t which = live_count; which-- > 0;)
                 if (live[which].address == freed) {
                     held -= live[which].bytes;
@@ -99,16 +106,17 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph graph, unsigned l
 static CUresult instantiate_then_upload(CUgraphExec *out, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *options,
                                         bool per_thread)
 {
-    cuuint64_t upload = limiting() && options ? options->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD : 0;
+    bool upload = limiting() && options && (options->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD);
     if (upload)
-        options->flags ^= upload;
+        options->flags &= ~(cuuint64_t)CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
     CUresult result = per_thread ? DRIVER(cuGraphInstantiateWithParams_ptsz, out, graph, options)
                                  : DRIVER(cuGraphInstantiateWithParams, out, graph, options);
     result = instantiated(result, out, graph);
     if (upload)
-        options->flags ^= upload;
+        options->flags |= CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
     if (upload && result == CUDA_SUCCESS) {
-        result = (per_thread ? cuGraphUpload_ptsz : cuGraphUpload)(*out, options->hUploadStream);
+        CUstream stream = options->hUploadStream;
+        result = per_thread ? cuGraphUpload_ptsz(*out, stream) : cuGraphUpload(*out, stream);
         if (result != CUDA_SUCCESS)
             cuGraphExecDestroy(*out);
     }

@@ -1,9 +1,7 @@
-/* A green context is some of a GPU's multiprocessors, within the primary context. It has streams and events of its own.
- */
+/* A green context is some of a GPU's multiprocessors, within the primary context, with its own streams and events. */
 #include "limiter.h"
 
-/* The driver retains the primary context unseen. So we retain it as well, which checks the device and charges for it.
- */
+/* The driver retains the primary context unseen. We retain it too, which checks the device and charges for it. */
 CUresult cuGreenCtxCreate(CUgreenCtx *out, CUdevResourceDesc resources, CUdevice device, unsigned flags)
 {
     if (refuses_device(device))
@@ -21,7 +19,7 @@ CUresult cuGreenCtxCreate(CUgreenCtx *out, CUdevResourceDesc resources, CUdevice
         cuDevicePrimaryCtxRelease_v2(device);
         return result;
     }
-    track((struct tracked){GREEN_CONTEXT, (uintptr_t)*out, .slice = slice});
+    track((struct tracked){.kind = GREEN_CONTEXT, .key = (uintptr_t)*out, .slice = slice});
     count_context();
     return CUDA_SUCCESS;
 }

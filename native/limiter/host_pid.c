@@ -46,7 +46,8 @@ struct search {
 
 static bool exceeds_by(const struct processes *higher, const struct processes *lower, unsigned pid, uint64_t bytes)
 {
-    uint64_t high, low;
+    uint64_t high;
+    uint64_t low;
     if (!listed_bytes(higher, pid, &high) || !listed_bytes(lower, pid, &low))
         return false;
     return high >= low + bytes && high <= low + bytes + SLACK_BYTES;

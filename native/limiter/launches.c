@@ -37,7 +37,9 @@ METERED(cuLaunchGridAsync, stream, (CUfunction function, int width, int height, 
 CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *parts, unsigned count, unsigned flags)
 {
     struct launch launches[MAX_SLICES];
-    unsigned metered = limiting() && parts ? (unsigned)least(count, MAX_SLICES) : 0;
+    unsigned metered = 0;
+    if (limiting() && parts)
+        metered = (unsigned)least(count, MAX_SLICES);
     for (unsigned at = 0; at < metered; at++)
         launches[at] = before_launch(parts[at].hStream, parts[at].function);
     CUresult result = DRIVER(cuLaunchCooperativeKernelMultiDevice, parts, count, flags);

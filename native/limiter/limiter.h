@@ -149,7 +149,7 @@ void release_context(CUcontext context);
 
 /* pools.c and graphs.c */
 bool charge(const struct slice *slice, uint64_t bytes);
-/* The same, for memory that the driver is about to take. If it is charged, follow with `end_moving`. */
+/* Charges for memory that the driver is about to take. If it returns true, follow with `end_moving`. */
 bool charge_moving(const struct slice *slice, uint64_t bytes);
 void settle_pools(void);
 /* Brings the pools' charges and then the overhead's up to date. Returns whether the overhead has grown. */

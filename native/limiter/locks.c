@@ -96,7 +96,10 @@ int open_shared(const char *path)
     int fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
     if (fd >= 0 || errno != ENOENT)
         return fd;
-    if ((fd = open(path, O_RDWR | O_CLOEXEC | O_CREAT | O_EXCL, 0666)) >= 0)
-        fchmod(fd, 0666);
-    return fd < 0 && errno == EEXIST ? open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW) : fd;
+    fd = open(path, O_RDWR | O_CLOEXEC | O_CREAT | O_EXCL, 0666);
+    if (fd >= 0)
+        fchmod(fd, 0666); /* whatever the umask is */
+    else if (errno == EEXIST)
+        fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+    return fd;
 }

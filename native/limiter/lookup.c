@@ -124,17 +124,23 @@ void *hook_for(const char *name, void **original)
 static void *look_up_ours(void *handle, const char *name)
 {
     const struct driver_call *call = hooked_call(name);
-    void *original = NULL, *hook = hook_for(name, &original);
+    void *original = NULL;
+    void *hook = hook_for(name, &original);
     /* Last, so that dlerror reports on this. Our own export must not be found where the driver has none. */
     void *found = real_dlsym()(handle, name);
-    if (!original && found == (call ? exported_hook(call) : hook))
+    void *our_export = call ? exported_hook(call) : hook;
+    if (!original && found == our_export)
         return real_dlsym()(RTLD_NEXT, name);
-    return found && found == original && hook ? hook : found;
+    if (found && found == original && hook)
+        return hook;
+    return found;
 }
 
 static bool is_ours(const char *name)
 {
-    return name[0] == 'c' ? hooked_call(name) != NULL : nvml_hook(name, NULL) != NULL;
+    if (name[0] == 'c')
+        return hooked_call(name) != NULL;
+    return nvml_hook(name, NULL) != NULL;
 }
 
 UNSANITIZED static bool may_be_hooked(const char *name)
@@ -159,15 +165,21 @@ static CUresult substitute(CUresult result, const char *name, void **function, i
         return result;
     bool expected = false;
     for (const struct driver_call *call = driver_calls; call->symbol; call++) {
-        void *hook = strcmp(call->base, name) ? NULL : needed_hook(call), *known = NULL;
+        if (strcmp(call->base, name))
+            continue;
+        void *hook = needed_hook(call);
         if (!hook)
             continue;
         expected = true;
-        if (*function != function_in(&real, call) && *function != hook)
-            DRIVER(cuGetProcAddress, name, &known, call->since,
-                   call->per_thread ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM
-                                    : CU_GET_PROC_ADDRESS_LEGACY_STREAM);
-        if (*function == function_in(&real, call) || *function == hook || *function == known) {
+        bool is_this_one = *function == function_in(&real, call) || *function == hook;
+        if (!is_this_one) {
+            cuuint64_t flags =
+                call->per_thread ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM : CU_GET_PROC_ADDRESS_LEGACY_STREAM;
+            void *known = NULL;
+            DRIVER(cuGetProcAddress, name, &known, call->since, flags);
+            is_this_one = *function == known;
+        }
+        if (is_this_one) {
             *function = hook;
             return result;
         }

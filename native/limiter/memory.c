@@ -10,10 +10,12 @@ static uint64_t footprint(uint64_t bytes)
 /* With no context there is no slice to charge, and the driver says so itself. */
 static bool reserve(struct tracked *item, enum kind kind, uint64_t bytes)
 {
-    *item = (struct tracked){.kind = kind, .bytes = footprint(bytes), .slice = limiting() ? current_slice() : NULL};
-    if (item->slice)
-        DRIVER(cuCtxGetCurrent, &item->context);
-    return !item->slice || charge_moving(item->slice, item->bytes);
+    const struct slice *slice = limiting() ? current_slice() : NULL;
+    *item = (struct tracked){.kind = kind, .bytes = footprint(bytes), .slice = slice};
+    if (!slice)
+        return true;
+    DRIVER(cuCtxGetCurrent, &item->context);
+    return charge_moving(slice, item->bytes);
 }
 
 static CUresult commit(struct tracked item, CUresult result, const void *key)
@@ -53,8 +55,9 @@ static CUresult released(struct tracked item, CUresult result)
 CUresult cuMemAlloc_v2(CUdeviceptr *out, size_t bytes)
 {
     struct tracked item;
-    return reserve(&item, ADDRESS, bytes) ? commit(item, DRIVER(cuMemAlloc_v2, out, bytes), out)
-                                          : CUDA_ERROR_OUT_OF_MEMORY;
+    if (!reserve(&item, ADDRESS, bytes))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    return commit(item, DRIVER(cuMemAlloc_v2, out, bytes), out);
 }
 
 CUresult cuMemAllocManaged(CUdeviceptr *out, size_t bytes, unsigned flags)
@@ -101,21 +104,35 @@ CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream)
     return cuMemFreeAsync(address, own_default(stream));
 }
 
+static uint64_t channel_bytes(CUarray_format format)
+{
+    switch (format) {
+    case CU_AD_FORMAT_UNSIGNED_INT8:
+    case CU_AD_FORMAT_SIGNED_INT8:
+        return 1;
+    case CU_AD_FORMAT_UNSIGNED_INT16:
+    case CU_AD_FORMAT_SIGNED_INT16:
+    case CU_AD_FORMAT_HALF:
+        return 2;
+    default:
+        return 4;
+    }
+}
+
 /* The driver doesn't say how it lays an array out, so this is its content with rows padded. */
 static uint64_t array_bytes(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels)
 {
     if (!shape || shape->Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))
         return 0;
-    CUarray_format format = shape->Format;
-    bool bytes = format == CU_AD_FORMAT_UNSIGNED_INT8 || format == CU_AD_FORMAT_SIGNED_INT8;
-    bool shorts =
-        format == CU_AD_FORMAT_UNSIGNED_INT16 || format == CU_AD_FORMAT_SIGNED_INT16 || format == CU_AD_FORMAT_HALF;
-    uint64_t texel = (bytes ? 1 : shorts ? 2 : 4) * most(1, shape->NumChannels), total = 0;
+    uint64_t texel_bytes = channel_bytes(shape->Format) * most(1, shape->NumChannels);
+    bool depth_counts_layers = shape->Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP);
+    uint64_t total = 0;
     for (unsigned level = 0; level < most(1, least(levels, 32)); level++) {
-        uint64_t depth =
-            shape->Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP) ? shape->Depth : shape->Depth >> level;
-        uint64_t row = round_up(times(most(1, shape->Width >> level), texel), 64);
-        total += times(row, times(most(1, shape->Height >> level), most(1, depth)));
+        uint64_t width = most(1, shape->Width >> level);
+        uint64_t height = most(1, shape->Height >> level);
+        uint64_t depth = most(1, depth_counts_layers ? shape->Depth : shape->Depth >> level);
+        uint64_t row_bytes = round_up(times(width, texel_bytes), 64);
+        total += times(row_bytes, times(height, depth));
     }
     return total;
 }
@@ -125,7 +142,8 @@ CUresult cuArrayCreate_v2(CUarray *out, const CUDA_ARRAY_DESCRIPTOR *shape)
     struct tracked item;
     CUDA_ARRAY3D_DESCRIPTOR flat = {0};
     if (shape)
-        flat = (CUDA_ARRAY3D_DESCRIPTOR){shape->Width, shape->Height, 0, shape->Format, shape->NumChannels, 0};
+        flat = (CUDA_ARRAY3D_DESCRIPTOR){
+            .Width = shape->Width, .Height = shape->Height, .Format = shape->Format, .NumChannels = shape->NumChannels};
     if (!reserve(&item, ARRAY, array_bytes(&flat, 1)))
         return CUDA_ERROR_OUT_OF_MEMORY;
     return commit(item, DRIVER(cuArrayCreate_v2, out, shape), out);
@@ -204,7 +222,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset, CUmemGeneric
     lock(POOLS_LOCK);
     CUresult result = DRIVER(cuMemMap, address, bytes, offset, handle, flags);
     if (result == CUDA_SUCCESS && counting) {
-        track((struct tracked){MAPPING, address, bytes, .handle = handle});
+        track((struct tracked){.kind = MAPPING, .key = address, .bytes = bytes, .handle = handle});
         count_reference(handle, +1);
     }
     unlock(POOLS_LOCK);
@@ -218,9 +236,11 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t bytes)
     lock(POOLS_LOCK);
     CUresult result = DRIVER(cuMemUnmap, address, bytes);
     struct tracked mapping;
-    for (uint64_t at = address; result == CUDA_SUCCESS && at - address < bytes && untrack(MAPPING, at, &mapping);
-         at += mapping.bytes)
+    uint64_t at = address;
+    while (result == CUDA_SUCCESS && at - address < bytes && untrack(MAPPING, at, &mapping)) {
         count_reference(mapping.handle, -1);
+        at += mapping.bytes;
+    }
     unlock(POOLS_LOCK);
     return result;
 }

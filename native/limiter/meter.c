@@ -51,10 +51,12 @@ static uint64_t random_up_to(uint64_t ns)
     return scramble(now_ns()) % ns;
 }
 
+/* Updates a fading mean of the part of the time for which something is true. */
 static void follow(double *mean, bool is_true, uint64_t elapsed_ns, uint64_t memory_ns)
 {
     double weight = (double)elapsed_ns / (double)(elapsed_ns + memory_ns);
-    *mean += weight * ((is_true ? 1 : 0) - *mean);
+    double observed = is_true ? 1 : 0;
+    *mean += weight * (observed - *mean);
 }
 
 /* Ranks can't wait in line, because their peers have other neighbours. Of the rest, the shortest turn goes first. */
@@ -64,7 +66,8 @@ static uint64_t priority_of(const struct meter *meter, uint64_t now)
         return 0;
     if (has_peers(meter, now))
         return RANKS_PRIORITY;
-    return (uint64_t)(100 - meter->slice->cores) << 32 | (uint32_t)scramble(job_id());
+    uint32_t tie_breaker = (uint32_t)scramble(job_id());
+    return (uint64_t)(100 - meter->slice->cores) << 32 | tie_breaker;
 }
 
 static struct report report_of(struct meter *meter, uint64_t elapsed_ns, uint64_t now)
@@ -115,7 +118,7 @@ static void charge_job(struct meter *meter, struct report report, const struct c
 {
     if (grant()->policy == BURST && !census->other_job && !share.has_outsiders) {
         forgive_debt(meter->slice, now);
-        meter->stop_at = meter->resume_at = 0;
+        clear_throttle(meter);
         return;
     }
     bool is_catching_up = census->other_job && report.claim_until;
@@ -132,7 +135,8 @@ static void update_launch_time(struct meter *meter, uint64_t used_ns)
     /* It rises at once, since too low a figure lets in too much. */
     uint64_t blended_ns = (meter->launch_ns + meter->used_ns) / (1 + meter->finished);
     meter->launch_ns = most(blended_ns, meter->used_ns / meter->finished);
-    meter->used_ns = meter->finished = 0;
+    meter->finished = 0;
+    meter->used_ns = 0;
 }
 
 static void check_for_idle_gpu(struct meter *meter, uint64_t now)
@@ -160,7 +164,8 @@ static bool looks_may_miss_work(struct meter *meter, uint64_t elapsed_ns, uint64
 
 static enum pace tick(struct meter *meter, uint64_t elapsed_ns)
 {
-    uint64_t now = now_ns(), stalled_since = meter->stall.since;
+    uint64_t now = now_ns();
+    uint64_t stalled_since = meter->stall.since;
     struct report report = report_of(meter, elapsed_ns, now);
     uint64_t busy_ns = report.is_busy ? elapsed_ns : 0;
     bool may_miss_work = looks_may_miss_work(meter, elapsed_ns, now);
@@ -168,14 +173,17 @@ static enum pace tick(struct meter *meter, uint64_t elapsed_ns)
     unlock(METER_LOCK);
     struct census census;
     exchange_posts(meter->slice, report, now, &census);
-    struct share share = {busy_ns / (1 + census.busy), false};
+    struct share share = {.used_ns = busy_ns / (1 + census.busy)};
     if (is_capped(meter->slice))
         share = share_of(meter->slice, busy_ns, may_miss_work, &census, now);
     lock(METER_LOCK);
 
     meter->yield_until = census.yield_until;
     meter->total_used_ns += share.used_ns;
-    meter->overlap_ns = report.is_busy && census.busy ? meter->overlap_ns + elapsed_ns : 0;
+    if (report.is_busy && census.busy)
+        meter->overlap_ns += elapsed_ns;
+    else
+        meter->overlap_ns = 0;
     uint64_t cost_ns = cost_of_look(meter, report, &census, share, elapsed_ns);
     if (stalled_since && meter->stall.since == stalled_since) {
         meter->stall.used_ns += share.used_ns;
@@ -200,12 +208,12 @@ static uint64_t wait_for_next_look(uint64_t looked_at)
         unlock(METER_LOCK);
         sleep_ns(TICK_NS / 2 + random_up_to(TICK_NS)); /* uneven, so as not to fall in step with the kernels */
         lock(METER_LOCK);
-        return least(now_ns() - looked_at,
-                     200 * MS); /* A process that was stopped can't have had work all that time. */
+        /* A process that was stopped can't have had work all that time. */
+        return least(now_ns() - looked_at, 200 * MS);
     }
 
     int seen = wake_ups;
-    const struct timespec *timeout = pace == SLOW ? &(struct timespec){0, SLOW_TICK_NS} : NULL;
+    const struct timespec *timeout = pace == SLOW ? &(struct timespec){.tv_nsec = SLOW_TICK_NS} : NULL;
     unlock(METER_LOCK);
     syscall(SYS_futex, &wake_ups, FUTEX_WAIT_PRIVATE, seen, timeout);
     uint64_t slept_ns = now_ns() - looked_at;
@@ -248,7 +256,8 @@ static void *run_meters(void *unused)
     swap_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
     prctl(PR_SET_TIMERSLACK, 1, 0, 0, 0); /* or we would wake with the program's own timers, just as its work ends */
     lock(METER_LOCK);
-    for (uint64_t looked_at = now_ns(); thread_state == RUNNING;) {
+    uint64_t looked_at = now_ns();
+    while (thread_state == RUNNING) {
         uint64_t elapsed_ns = wait_for_next_look(looked_at);
         looked_at = now_ns();
         int seen = wake_ups;
@@ -279,7 +288,8 @@ static void stop_thread(void)
 static void start_thread(void)
 {
     pthread_t thread;
-    sigset_t all, before;
+    sigset_t all;
+    sigset_t before;
     sigfillset(&all); /* The program's signals must keep going to its own threads. */
     pthread_sigmask(SIG_SETMASK, &all, &before);
     if (pthread_create(&thread, NULL, run_meters, NULL) == 0) {

@@ -10,7 +10,10 @@ void expect_overhead_anywhere(uint64_t stack_bytes)
 bool overhead_fits(void)
 {
     const struct slice *slice = limiting() ? current_slice() : NULL;
-    return !slice || !settle_overhead(slice) || charge(slice, 0);
+    if (!slice)
+        return true;
+    bool has_grown = settle_overhead(slice);
+    return !has_grown || charge(slice, 0);
 }
 
 /* A module that doesn't fit is unloaded again. */

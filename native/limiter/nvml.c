@@ -24,20 +24,22 @@ static _Atomic(nvmlDevice_t) handles[MAX_SLICES];
 static bool load(bool even_if_unused)
 {
     static atomic_bool loaded;
-    void *library = loaded ? NULL : real_dlopen()("libnvidia-ml.so.1", RTLD_LAZY | (even_if_unused ? 0 : RTLD_NOLOAD));
+    int flags = even_if_unused ? RTLD_LAZY : RTLD_LAZY | RTLD_NOLOAD;
+    void *library = loaded ? NULL : real_dlopen()("libnvidia-ml.so.1", flags);
     if (library) {
         dlsym_function *find = real_dlsym();
-        void *processes = find(library, "nvmlDeviceGetComputeRunningProcesses_v3");
         struct nvml found = {
-            find(library, "nvmlInit_v2"),
-            find(library, "nvmlDeviceGetHandleByUUID"),
-            find(library, "nvmlDeviceGetUUID"),
-            find(library, "nvmlDeviceGetMemoryInfo"),
-            find(library, "nvmlDeviceGetMemoryInfo_v2"),
-            processes ? processes : find(library, "nvmlDeviceGetComputeRunningProcesses_v2"),
-            find(library, "nvmlDeviceGetProcessUtilization"),
-            find(library, "nvmlDeviceGetUtilizationRates"),
+            .init = find(library, "nvmlInit_v2"),
+            .by_uuid = find(library, "nvmlDeviceGetHandleByUUID"),
+            .uuid = find(library, "nvmlDeviceGetUUID"),
+            .memory = find(library, "nvmlDeviceGetMemoryInfo"),
+            .memory_v2 = find(library, "nvmlDeviceGetMemoryInfo_v2"),
+            .processes = find(library, "nvmlDeviceGetComputeRunningProcesses_v3"),
+            .samples = find(library, "nvmlDeviceGetProcessUtilization"),
+            .utilization = find(library, "nvmlDeviceGetUtilizationRates"),
         };
+        if (!found.processes)
+            found.processes = find(library, "nvmlDeviceGetComputeRunningProcesses_v2");
         lock(SETUP_LOCK);
         if (!loaded)
             nvml = found;
@@ -62,7 +64,8 @@ bool list_processes(const struct slice *slice, struct processes *out)
     nvmlDevice_t handle = handle_of(slice);
     out->count = MAX_PROCESSES;
     bool listed = handle && NVML(processes, handle, &out->count, out->all) == NVML_SUCCESS;
-    out->count = listed ? out->count : 0;
+    if (!listed)
+        out->count = 0;
     return listed;
 }
 
@@ -70,7 +73,9 @@ unsigned read_samples(const struct slice *slice, uint64_t after_us, nvmlProcessU
 {
     nvmlDevice_t handle = host_pid() ? handle_of(slice) : handles[slice->index];
     unsigned count = room;
-    return handle && NVML(samples, handle, out, &count, after_us) == NVML_SUCCESS ? (unsigned)least(count, room) : 0;
+    if (!handle || NVML(samples, handle, out, &count, after_us) != NVML_SUCCESS)
+        return 0;
+    return (unsigned)least(count, room);
 }
 
 bool gpu_is_idle(const struct slice *slice)
@@ -80,11 +85,17 @@ bool gpu_is_idle(const struct slice *slice)
     return handle && NVML(utilization, handle, &percent) == NVML_SUCCESS && percent.gpu == 0;
 }
 
+/* Overwrites the device's figures with the slice's. Returns false if they are to stay as they are. */
 static bool report(nvmlDevice_t device, unsigned long long *total, unsigned long long *used, unsigned long long *spare)
 {
     char uuid[96];
-    const struct slice *slice = NVML(uuid, device, uuid, sizeof uuid) == NVML_SUCCESS ? slice_with_uuid(uuid) : NULL;
-    if (!slice || (slice->memory_bytes == *total && slice->cores == 100) || !counters_open())
+    if (NVML(uuid, device, uuid, sizeof uuid) != NVML_SUCCESS)
+        return false;
+    const struct slice *slice = slice_with_uuid(uuid);
+    if (!slice)
+        return false;
+    bool is_whole = slice->memory_bytes == *total && slice->cores == 100;
+    if (is_whole || !counters_open())
         return false;
     *total = slice->memory_bytes;
     *used = used_bytes(slice);

@@ -44,7 +44,7 @@ static struct context *current_context(const struct overhead *overhead)
 static uint64_t bytes_for_limit(const struct overhead *overhead, const struct context *context, CUlimit limit,
                                 uint64_t value)
 {
-    uint64_t bytes = value - least(value, context->initial[limit]);
+    uint64_t bytes = minus(value, context->initial[limit]);
     if (limit == CU_LIMIT_STACK_SIZE)
         bytes = times(bytes, overhead->resident_threads);
     return round_up(bytes, 2 * MIB);
@@ -62,11 +62,6 @@ static uint64_t implied_by_limits(struct overhead *overhead)
     return total;
 }
 
-static uint64_t minus(uint64_t a, uint64_t b)
-{
-    return a - least(a, b);
-}
-
 /* Other threads allocate and free meanwhile, so NVML's figure gives only bounds. The charge moves no further than they
  * demand. Then an allocation is never charged a second time as overhead, and never hides any. */
 static uint64_t measured(const struct slice *slice, const struct overhead *overhead)
@@ -80,7 +75,8 @@ static uint64_t measured(const struct slice *slice, const struct overhead *overh
     moving_bytes += overhead->moving_bytes;
     struct own_charges after = own_charges(slice);
 
-    uint64_t added = after.ever_bytes - before.ever_bytes, credited = before.held_bytes + added - after.held_bytes;
+    uint64_t added = after.ever_bytes - before.ever_bytes;
+    uint64_t credited = before.held_bytes + added - after.held_bytes;
     uint64_t allocated = minus(before.held_bytes, overhead->charged_bytes);
     uint64_t at_least = minus(used_bytes, allocated + added);
     uint64_t at_most = minus(used_bytes, minus(allocated, credited + moving_bytes));
@@ -101,7 +97,8 @@ bool measure_overhead(const struct slice *slice)
 {
     struct overhead *overhead = &overheads[slice->index];
     overhead->due_at = clock_ns(CLOCK_MONOTONIC_COARSE) + INTERVAL_NS;
-    uint64_t bytes = implied_by_limits(overhead), old_bytes = overhead->charged_bytes;
+    uint64_t bytes = implied_by_limits(overhead);
+    uint64_t old_bytes = overhead->charged_bytes;
     if (overhead->contexts && host_pid())
         bytes = most(bytes, measured(slice, overhead));
     if (bytes <= old_bytes)
@@ -114,8 +111,7 @@ bool measure_overhead(const struct slice *slice)
     return bytes > old_bytes;
 }
 
-/* A launch is too frequent to look at, so its effect on the stack is looked for here, and only while one is expected.
- */
+/* Launches are too frequent to look at, so their effect on the stack is looked for here, while one is expected. */
 static bool stack_has_grown(const struct overhead *overhead)
 {
     size_t bytes;
@@ -168,7 +164,8 @@ void overhead_add_context(const struct slice *slice, CUcontext handle)
         context->limits[limit] = context->initial[limit];
     }
     DRIVER(cuCtxPopCurrent_v2, &handle);
-    int multiprocessors = 0, threads = 0;
+    int multiprocessors = 0;
+    int threads = 0;
     DRIVER(cuDeviceGetAttribute, &multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, ordinal_of(slice));
     DRIVER(cuDeviceGetAttribute, &threads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, ordinal_of(slice));
 
@@ -185,7 +182,8 @@ void overhead_forget_context(const struct slice *slice, CUcontext handle)
 {
     struct overhead *overhead = &overheads[slice->index];
     lock(POOLS_LOCK);
-    struct context *first = overhead->contexts, **link = &first;
+    struct context *first = overhead->contexts;
+    struct context **link = &first;
     while (*link && (*link)->handle != handle)
         link = &(*link)->next;
     struct context *ended = *link;

@@ -29,7 +29,7 @@ static struct pool *add_pool(CUmemoryPool handle, const struct slice *slice)
 {
     struct pool *pool = malloc(sizeof *pool);
     if (pool) {
-        *pool = (struct pool){handle, slice, .next = pools};
+        *pool = (struct pool){.handle = handle, .slice = slice, .next = pools};
         pools = pool;
     }
     return pool;
@@ -38,9 +38,12 @@ static struct pool *add_pool(CUmemoryPool handle, const struct slice *slice)
 static uint64_t attribute_of(const struct pool *pool, CUmemPool_attribute attribute, uint64_t otherwise)
 {
     cuuint64_t value;
-    CUresult result = pool->handle ? DRIVER(cuMemPoolGetAttribute, pool->handle, attribute, &value)
-                                   : DRIVER(cuDeviceGetGraphMemAttribute, ordinal_of(pool->slice),
-                                            CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &value);
+    CUresult result;
+    if (pool->handle)
+        result = DRIVER(cuMemPoolGetAttribute, pool->handle, attribute, &value);
+    else
+        result = DRIVER(cuDeviceGetGraphMemAttribute, ordinal_of(pool->slice), CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT,
+                        &value);
     return result == CUDA_SUCCESS ? value : otherwise;
 }
 
@@ -145,13 +148,15 @@ static bool expect_growth(struct pool *pool, uint64_t bytes)
 static struct pool *pool_for(CUmemoryPool handle, const struct slice *otherwise)
 {
     struct pool *pool = find_pool(handle, NULL);
-    for (unsigned at = 0; !pool && at < grant()->count; at++) {
+    if (pool)
+        return pool;
+    for (unsigned at = 0; at < grant()->count; at++) {
         CUmemoryPool usual = NULL;
         const struct slice *slice = &grant()->slices[at];
         if (DRIVER(cuDeviceGetDefaultMemPool, &usual, ordinal_of(slice)) == CUDA_SUCCESS && usual == handle)
             otherwise = slice;
     }
-    return pool ? pool : add_pool(handle, otherwise);
+    return add_pool(handle, otherwise);
 }
 
 static CUresult allocate(CUdeviceptr *out, size_t bytes, struct pool *pool, CUstream stream)
@@ -160,9 +165,9 @@ static CUresult allocate(CUdeviceptr *out, size_t bytes, struct pool *pool, CUst
         return CUDA_ERROR_OUT_OF_MEMORY;
     if (pool->slice) {
         settle(pool, true);
-        uint64_t spare = pool->charged - least(pool->charged, attribute_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, 0));
+        uint64_t spare = minus(pool->charged, attribute_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, 0));
         /* If that is refused the pool has been trimmed, and has no spare to count on. */
-        uint64_t growth = round_up(bytes - least(bytes, spare), CHUNK_BYTES);
+        uint64_t growth = round_up(minus(bytes, spare), CHUNK_BYTES);
         if (overhead_is_due(pool->slice, growth))
             settle_all(pool->slice);
         if (growth && !counters_charge(pool->slice, growth, false)) {
@@ -211,9 +216,11 @@ CUresult cuMemAllocAsync(CUdeviceptr *out, size_t bytes, CUstream stream)
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *out, size_t bytes, CUmemoryPool pool, CUstream stream)
 {
     const struct slice *slice = pool ? slice_to_charge(stream) : NULL;
-    if (!slice)
-        return load_driver(true) ? DRIVER(cuMemAllocFromPoolAsync, out, bytes, pool, stream) : CUDA_ERROR_NOT_SUPPORTED;
-    return allocate_from(out, bytes, pool, stream, slice);
+    if (slice)
+        return allocate_from(out, bytes, pool, stream, slice);
+    if (!load_driver(true))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    return DRIVER(cuMemAllocFromPoolAsync, out, bytes, pool, stream);
 }
 
 CUresult cuMemAllocAsync_ptsz(CUdeviceptr *out, size_t bytes, CUstream stream)
@@ -249,8 +256,9 @@ CUresult cuMemPoolDestroy(CUmemoryPool handle)
     if (result == CUDA_SUCCESS && pool) {
         /* What is still allocated outlives the pool, which can't be asked any more. It stays charged. */
         if (pool->slice)
-            credit(pool->slice, pool->charged - least(pool->charged, round_up(in_use, CHUNK_BYTES)));
-        struct pool *first = pools, **link = &first;
+            credit(pool->slice, minus(pool->charged, round_up(in_use, CHUNK_BYTES)));
+        struct pool *first = pools;
+        struct pool **link = &first;
         while (*link != pool)
             link = &(*link)->next;
         *link = pool->next;
@@ -265,16 +273,19 @@ CUresult with_graph_memory(const struct tracked *exec, CUresult (*call)(CUgraphE
 {
     CUstreamCaptureMode mode = enter();
     struct pool *pool = find_pool(NULL, exec->slice);
-    pool = pool ? pool : add_pool(NULL, exec->slice);
+    if (!pool)
+        pool = add_pool(NULL, exec->slice);
     /* Graphs that free all they allocate take turns in the same memory. One that doesn't can be run again only once
      * its leftovers are freed, by the program or by the launch itself, and it gets the same addresses. */
     bool in_place = pool && (!pool->holds_leftovers || pool->last_exec == exec->key) && pool->charged >= exec->bytes;
-    if (overhead_is_due(exec->slice, in_place ? 0 : exec->bytes))
+    uint64_t growth = in_place ? 0 : exec->bytes;
+    if (overhead_is_due(exec->slice, growth))
         settle_all(exec->slice);
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
-    if (pool && expect_growth(pool, in_place ? 0 : exec->bytes)) {
+    if (pool && expect_growth(pool, growth)) {
         result = call((CUgraphExec)(uintptr_t)exec->key, stream);
-        pool->holds_leftovers |= exec->leaves_memory;
+        if (exec->leaves_memory)
+            pool->holds_leftovers = true;
         pool->last_exec = result == CUDA_SUCCESS ? exec->key : 0;
         settle(pool, true);
     }
@@ -294,33 +305,44 @@ static CUresult then_settle(CUresult result)
     return result;
 }
 
-#define SETTLING(name, ...) return limiting(), then_settle(DRIVER(name, __VA_ARGS__))
-
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep)
 {
-    SETTLING(cuMemPoolTrimTo, pool, keep);
+    limiting();
+    return then_settle(DRIVER(cuMemPoolTrimTo, pool, keep));
 }
+
 CUresult cuCtxSynchronize(void)
 {
-    SETTLING(cuCtxSynchronize, );
+    limiting();
+    return then_settle(DRIVER(cuCtxSynchronize, ));
 }
+
 CUresult cuCtxSynchronize_v2(CUcontext context)
 {
-    SETTLING(cuCtxSynchronize_v2, context);
+    limiting();
+    return then_settle(DRIVER(cuCtxSynchronize_v2, context));
 }
+
 CUresult cuEventSynchronize(CUevent event)
 {
-    SETTLING(cuEventSynchronize, event);
+    limiting();
+    return then_settle(DRIVER(cuEventSynchronize, event));
 }
+
 CUresult cuStreamSynchronize(CUstream stream)
 {
-    SETTLING(cuStreamSynchronize, stream);
+    limiting();
+    return then_settle(DRIVER(cuStreamSynchronize, stream));
 }
+
 CUresult cuStreamSynchronize_ptsz(CUstream stream)
 {
-    SETTLING(cuStreamSynchronize_ptsz, stream);
+    limiting();
+    return then_settle(DRIVER(cuStreamSynchronize_ptsz, stream));
 }
+
 CUresult cuDeviceGraphMemTrim(CUdevice device)
 {
-    SETTLING(cuDeviceGraphMemTrim, device);
+    limiting();
+    return then_settle(DRIVER(cuDeviceGraphMemTrim, device));
 }

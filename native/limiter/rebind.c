@@ -43,7 +43,9 @@ static uint64_t dynamic_value(const object *loaded, int64_t tag)
 static void *dynamic_table(const object *loaded, int64_t tag)
 {
     uint64_t address = dynamic_value(loaded, tag);
-    return (void *)(address && address < loaded->dlpi_addr ? address + loaded->dlpi_addr : address);
+    if (address && address < loaded->dlpi_addr)
+        address += loaded->dlpi_addr;
+    return (void *)address;
 }
 
 static bool names(const object *loaded, int64_t tag, const char *library)
@@ -58,11 +60,18 @@ static bool names(const object *loaded, int64_t tag, const char *library)
 /* Only the hash tables tell. In GNU's, the last symbol ends the chain of the last bucket. */
 static size_t symbol_count(const object *loaded)
 {
-    const uint32_t *classic = dynamic_table(loaded, DT_HASH), *gnu = dynamic_table(loaded, DT_GNU_HASH);
-    if (classic || !gnu)
-        return classic ? classic[1] : 0;
-    uint32_t bucket_count = gnu[0], first_hashed = gnu[1], filter_words = gnu[2], last = 0;
-    const uint32_t *buckets = gnu + 4 + 2 * filter_words, *chains = buckets + bucket_count;
+    const uint32_t *classic = dynamic_table(loaded, DT_HASH);
+    if (classic)
+        return classic[1]; /* its number of chains, which is one for each symbol */
+    const uint32_t *gnu = dynamic_table(loaded, DT_GNU_HASH);
+    if (!gnu)
+        return 0;
+    uint32_t bucket_count = gnu[0];
+    uint32_t first_hashed = gnu[1];
+    uint32_t filter_words = gnu[2];
+    uint32_t last = 0;
+    const uint32_t *buckets = gnu + 4 + 2 * filter_words;
+    const uint32_t *chains = buckets + bucket_count;
     for (uint32_t at = 0; at < bucket_count; at++)
         last = (uint32_t)most(last, buckets[at]);
     if (last < first_hashed)
@@ -76,12 +85,16 @@ static int protection_of(const object *loaded, uintptr_t address, uintptr_t page
 {
     int protection = PROT_READ;
     for (const Elf64_Phdr *segment = loaded->dlpi_phdr; segment < loaded->dlpi_phdr + loaded->dlpi_phnum; segment++) {
-        uintptr_t start = loaded->dlpi_addr + segment->p_vaddr, end = start + segment->p_memsz;
+        uintptr_t start = loaded->dlpi_addr + segment->p_vaddr;
+        uintptr_t end = start + segment->p_memsz;
         if (segment->p_type == PT_GNU_RELRO && address >= start - start % page_bytes &&
             address < end - end % page_bytes)
             return PROT_READ;
-        if (segment->p_type == PT_LOAD && address >= start && address < end)
-            protection |= (segment->p_flags & PF_W ? PROT_WRITE : 0) | (segment->p_flags & PF_X ? PROT_EXEC : 0);
+        bool holds_address = segment->p_type == PT_LOAD && address >= start && address < end;
+        if (holds_address && segment->p_flags & PF_W)
+            protection |= PROT_WRITE;
+        if (holds_address && segment->p_flags & PF_X)
+            protection |= PROT_EXEC;
     }
     return protection;
 }
@@ -106,7 +119,8 @@ static int replace_definitions(object *loaded, size_t size, void *argument)
     if (!names(loaded, DT_SONAME, task->library))
         return 0;
     const char *strings = dynamic_table(loaded, DT_STRTAB);
-    Elf64_Sym *symbols = dynamic_table(loaded, DT_SYMTAB), *end = symbols + symbol_count(loaded);
+    Elf64_Sym *symbols = dynamic_table(loaded, DT_SYMTAB);
+    Elf64_Sym *end = symbols + symbol_count(loaded);
     for (Elf64_Sym *symbol = symbols; symbol < end; symbol++) {
         if (symbol->st_shndx == SHN_UNDEF || ELF64_ST_TYPE(symbol->st_info) != STT_FUNC)
             continue;
@@ -126,9 +140,12 @@ static void replace_in_relocations(const object *loaded, struct task *task, int6
     for (size_t at = 0; at < count; at++) {
         uint64_t type = ELF64_R_TYPE(relocations[at].r_info);
         uint64_t *slot = (uint64_t *)(loaded->dlpi_addr + relocations[at].r_offset);
-        if ((type != CALL_SLOT && type != ADDRESS_SLOT && type != POINTER) || (uintptr_t)slot % sizeof *slot)
+        bool holds_address = type == CALL_SLOT || type == ADDRESS_SLOT || type == POINTER;
+        bool is_aligned = (uintptr_t)slot % sizeof *slot == 0;
+        if (!holds_address || !is_aligned)
             continue;
-        void *hook = task->replacement(strings + symbols[ELF64_R_SYM(relocations[at].r_info)].st_name, (void *)*slot);
+        const Elf64_Sym *symbol = &symbols[ELF64_R_SYM(relocations[at].r_info)];
+        void *hook = task->replacement(strings + symbol->st_name, (void *)*slot);
         if (hook && !overwrite(loaded, slot, (uintptr_t)hook))
             task->failed = true;
     }
@@ -147,14 +164,14 @@ static int replace_uses(object *loaded, size_t size, void *argument)
 
 bool rebind_definitions(const char *library, replacer *replacement)
 {
-    struct task task = {library, replacement, false};
+    struct task task = {.library = library, .replacement = replacement};
     dl_iterate_phdr(replace_definitions, &task);
     return !task.failed;
 }
 
 bool rebind_uses(const char *library, replacer *replacement)
 {
-    struct task task = {library, replacement, false};
+    struct task task = {.library = library, .replacement = replacement};
     dl_iterate_phdr(replace_uses, &task);
     return !task.failed;
 }

@@ -37,7 +37,7 @@ static struct view {
     double overcharged_ns;                /* before they were seen, and not yet made good */
     bool is_saturated;                    /* in the newest sample, somebody had the GPU all the time */
     double error_ns, variance, shared_ns; /* fading sums over the sampled periods */
-    double sampled_alone_ns, alone_ns;    /* the same, over those in which nobody else had work */
+    double sampled_alone_ns, alone_ns;    /* fading sums over the periods in which nobody else had work */
     double factor;                        /* for the shared time */
 } views[MAX_SLICES];
 
@@ -71,7 +71,9 @@ static void note_sighting(struct view *view, unsigned pid, uint64_t at)
     for (struct sighting *other = view->others; other < view->others + MAX_NEIGHBOURS && slot->pid != pid; other++)
         if (other->pid == pid || other->at < slot->at)
             slot = other;
-    *slot = (struct sighting){pid, slot->pid == pid ? most(at, slot->at) : at};
+    if (slot->pid == pid)
+        at = most(at, slot->at);
+    *slot = (struct sighting){.pid = pid, .at = at};
 }
 
 static bool is_on_board(const struct census *census, unsigned pid)
@@ -94,7 +96,7 @@ static unsigned count_outsiders(const struct view *view, const struct census *ce
     for (unsigned at = 0; at < census->recent; at++)
         if (!census->recent_pids[at])
             nameless++;
-    return count - (unsigned)least(count, nameless);
+    return (unsigned)minus(count, nameless);
 }
 
 /* What the samples since the last poll say. */
@@ -114,7 +116,8 @@ static struct reading read_since(struct view *view, const struct slice *slice, u
                                  uint64_t now)
 {
     static nvmlProcessUtilizationSample_t samples[MAX_SAMPLES];
-    unsigned count = read_samples(slice, after_us, samples, MAX_SAMPLES), own_count = 0;
+    unsigned count = read_samples(slice, after_us, samples, MAX_SAMPLES);
+    unsigned own_count = 0;
     struct reading reading = {0};
     for (const nvmlProcessUtilizationSample_t *sample = samples; sample < samples + count; sample++) {
         if (!is_plausible(sample, after_us, wall_us))
@@ -128,8 +131,8 @@ static struct reading read_since(struct view *view, const struct slice *slice, u
             reading.own_percent += sample->smUtil;
             own_count++;
         } else {
-            uint64_t age_ns = (wall_us - least(wall_us, sample->timeStamp)) * US;
-            note_sighting(view, sample->pid, now - least(now, age_ns));
+            uint64_t age_ns = minus(wall_us, sample->timeStamp) * US;
+            note_sighting(view, sample->pid, minus(now, age_ns));
         }
     }
     if (own_count)
@@ -140,16 +143,17 @@ static struct reading read_since(struct view *view, const struct slice *slice, u
 /* Of our figure in a window, if each of its periods is given whole to one process. */
 static double lottery_variance(double estimated_ns, double total_ns, double window_ns)
 {
-    double chance = estimated_ns / total_ns;
-    chance = chance < 0.1 ? 0.1 : chance > 0.9 ? 0.9 : chance;
+    double chance = clamp(estimated_ns / total_ns, 0.1, 0.9);
     double draws = window_ns > PERIOD_NS ? window_ns / PERIOD_NS : 1;
     return total_ns * total_ns * chance * (1 - chance) / draws;
 }
 
 static void compare(struct view *view, struct reading reading, uint64_t from, uint64_t to)
 {
-    struct totals first = totals_at(view, from), last = totals_at(view, to);
-    double window_ns = (double)(to - from), shared_ns = last.shared_ns - first.shared_ns;
+    struct totals first = totals_at(view, from);
+    struct totals last = totals_at(view, to);
+    double window_ns = (double)(to - from);
+    double shared_ns = last.shared_ns - first.shared_ns;
     double estimated_ns = last.alone_ns - first.alone_ns + shared_ns;
     if (shared_ns <= 0) {
         /* With one process at work, a sample is exact whatever the driver. */
@@ -163,7 +167,8 @@ static void compare(struct view *view, struct reading reading, uint64_t from, ui
 
     double memory_ns = view->is_exact ? SECOND : 30 * SECOND;
     double kept = memory_ns / (memory_ns + window_ns);
-    double rounding_ns = window_ns / 100, variance = rounding_ns * rounding_ns;
+    double rounding_ns = window_ns / 100;
+    double variance = rounding_ns * rounding_ns;
     if (!view->is_exact)
         variance += lottery_variance(estimated_ns, window_ns * reading.total_percent / 100, window_ns);
     view->error_ns = kept * view->error_ns + window_ns * reading.own_percent / 100 - estimated_ns;
@@ -171,7 +176,8 @@ static void compare(struct view *view, struct reading reading, uint64_t from, ui
     view->shared_ns = kept * view->shared_ns + shared_ns;
 
     /* Nothing within three standard deviations, and ever more of an error that is beyond them. */
-    double squared = view->error_ns * view->error_ns, by_chance = 9 * view->variance;
+    double squared = view->error_ns * view->error_ns;
+    double by_chance = 9 * view->variance;
     double believed_ns = squared > by_chance ? view->error_ns * (1 - by_chance / squared) : 0;
     view->factor = 1 + believed_ns / view->shared_ns;
 }
@@ -179,8 +185,10 @@ static void compare(struct view *view, struct reading reading, uint64_t from, ui
 /* A newly seen outsider had been at work for a while: for as long as a sample takes, and a lottery to draw it. */
 static void make_up_for_late_news(struct view *view, unsigned known_before, uint64_t now)
 {
-    uint64_t unseen_ns = LAG_NS + (view->is_exact ? 0 : view->outsiders * PERIOD_NS);
-    double busy_ns = view->totals.busy_ns - totals_at(view, now - least(now, unseen_ns)).busy_ns;
+    uint64_t unseen_ns = LAG_NS;
+    if (!view->is_exact)
+        unseen_ns += view->outsiders * PERIOD_NS;
+    double busy_ns = view->totals.busy_ns - totals_at(view, minus(now, unseen_ns)).busy_ns;
     view->overcharged_ns += busy_ns / (1 + known_before) - busy_ns / (1 + view->outsiders);
 }
 
@@ -200,7 +208,7 @@ static void poll_nvml(struct view *view, const struct slice *slice, const struct
     if (view->is_saturated && view->outsiders > known_before)
         make_up_for_late_news(view, known_before, now);
     if (after_us == previous_us && host_pid()) {
-        uint64_t from = now - least(now, (wall_us - previous_us) * US);
+        uint64_t from = minus(now, (wall_us - previous_us) * US);
         compare(view, reading, from, from + (reading.newest_us - previous_us) * US);
     }
 }
@@ -209,7 +217,9 @@ static void poll_nvml(struct view *view, const struct slice *slice, const struct
 static double factor_for_missed_work(const struct view *view)
 {
     double factor = view->alone_ns > 20 * MS ? view->sampled_alone_ns / view->alone_ns : 1;
-    return factor < 1.05 ? 1 : factor > 4 ? 4 : factor;
+    if (factor < 1.05)
+        return 1;
+    return factor > 4 ? 4 : factor;
 }
 
 struct share share_of(const struct slice *slice, uint64_t busy_ns, bool may_miss_work, const struct census *census,
@@ -219,7 +229,9 @@ struct share share_of(const struct slice *slice, uint64_t busy_ns, bool may_miss
     if (!view->polled_at)
         view->factor = 1;
     /* Outsiders that leave the GPU idle at times can't all have work all the time. */
-    unsigned sharers = 1 + census->busy + (view->is_saturated ? view->outsiders : 0);
+    unsigned sharers = 1 + census->busy;
+    if (view->is_saturated)
+        sharers += view->outsiders;
     double used_ns = (double)busy_ns / sharers;
     view->totals.at = now;
     view->totals.busy_ns += (double)busy_ns;
@@ -229,7 +241,8 @@ struct share share_of(const struct slice *slice, uint64_t busy_ns, bool may_miss
         used_ns = (double)least(busy_ns, most(busy_ns / 50, (uint64_t)used_ns));
     } else {
         view->totals.alone_ns += used_ns;
-        used_ns *= may_miss_work ? factor_for_missed_work(view) : 1;
+        if (may_miss_work)
+            used_ns *= factor_for_missed_work(view);
     }
     double made_good_ns = used_ns < view->overcharged_ns ? used_ns : view->overcharged_ns;
     view->overcharged_ns -= made_good_ns;
@@ -239,5 +252,5 @@ struct share share_of(const struct slice *slice, uint64_t busy_ns, bool may_miss
         view->polled_at = now;
         poll_nvml(view, slice, census, now);
     }
-    return (struct share){(uint64_t)used_ns, view->outsiders > 0};
+    return (struct share){.used_ns = (uint64_t)used_ns, .has_outsiders = view->outsiders > 0};
 }

@@ -40,7 +40,7 @@ static void learn(const void *kernel, uint64_t ns)
     struct usual *entry = entry_for(kernel);
     if (entry->kernel == kernel && ns > entry->ns)
         ns = (ns + entry->ns) / 2;
-    *entry = (struct usual){kernel, ns};
+    *entry = (struct usual){.kernel = kernel, .ns = ns};
 }
 
 /* The resume instant at which a peer would have gone on, if it then needed `catching_up_ns`. 0 if none fits. */
@@ -73,7 +73,7 @@ static uint64_t released_at(const struct meter *meter, uint64_t usual, uint64_t 
 static uint64_t refund_until(struct meter *meter, uint64_t released, uint64_t now)
 {
     const struct stall *stall = &meter->stall;
-    uint64_t refund_ns = stall->charged_ns - least(stall->charged_ns, now - released);
+    uint64_t refund_ns = minus(stall->charged_ns, now - released);
     /* The peer ran out of credit about when we began to wait. Leaving us the same has us stop together next time. */
     uint64_t peer_paid_until = most(stall->since, resume_instant_before(released - LATE_NS));
     refund_time(meter, refund_ns, stall->charged_ns - refund_ns, peer_paid_until);
@@ -85,7 +85,8 @@ static uint64_t refund_until(struct meter *meter, uint64_t released, uint64_t no
 static uint64_t judge(struct meter *meter, uint64_t usual, uint64_t now)
 {
     struct stall_history *history = &meter->history;
-    uint64_t since = meter->stall.since, stall_ns = now - since;
+    uint64_t since = meter->stall.since;
+    uint64_t stall_ns = now - since;
     uint64_t last_instant = resume_instant_before(now + EARLY_NS);
     bool could_be_a_wait = meter->stall.opened_at || last_instant > since + LATE_NS;
     /* In device time, since a kernel that neighbours have slowed may also end in step with the timetable. */
@@ -99,12 +100,13 @@ static uint64_t judge(struct meter *meter, uint64_t usual, uint64_t now)
         history->evidence = (int)least(history->evidence + 1, MOST_EVIDENCE);
     } else if (!released) {
         history->evidence = history->evidence > 2 ? history->evidence - 2 : 0;
-        history->lateness_ns = now - least(now, last_instant);
+        history->lateness_ns = minus(now, last_instant);
     }
 
     if (history->evidence >= CONVINCED) {
         /* Such a process is believed also when its peer was slow to wake. */
-        released = released ? released : least(last_instant, now);
+        if (!released)
+            released = least(last_instant, now);
         history->on_trust_ns = 0;
         history->waited_at = now;
         refund_until(meter, most(released, since), now);
@@ -126,7 +128,8 @@ static uint64_t judge(struct meter *meter, uint64_t usual, uint64_t now)
 
 void note_launch(struct meter *meter, uint64_t now)
 {
-    meter->worked_at = meter->active_at = now;
+    meter->active_at = now;
+    meter->worked_at = now;
     if (!meter->stall.since)
         meter->stall.since = now;
 }
@@ -134,7 +137,8 @@ void note_launch(struct meter *meter, uint64_t now)
 void note_progress(struct meter *meter, uint64_t launches, const void *kernel, uint64_t now)
 {
     meter->finished += launches;
-    meter->worked_at = meter->active_at = now;
+    meter->active_at = now;
+    meter->worked_at = now;
     if (meter->stall.since && now > meter->stall.since && is_capped(meter->slice)) {
         /* Marks cover several launches only while all are brief. */
         uint64_t took_ns = judge(meter, launches == 1 ? usual_ns(kernel) : 0, now);
@@ -153,7 +157,8 @@ void note_idle_gpu(struct meter *meter, bool is_idle)
         refund_time(meter, stall->charged_ns, 0, stall->since);
         meter->used_ns -= least(meter->used_ns, stall->charged_ns);
         meter->total_used_ns -= least(meter->total_used_ns, stall->used_ns);
-        stall->used_ns = stall->charged_ns = 0;
+        stall->charged_ns = 0;
+        stall->used_ns = 0;
     }
 }
 

@@ -18,15 +18,18 @@ atomic_bool unmetered;
 static _Atomic enum mode mode;
 static const struct slice *by_ordinal[MAX_ORDINALS];
 
+/* The device's slice, or NULL if the grant doesn't name it. */
 static const struct slice *granted(CUdevice device)
 {
     CUuuid uuid;
-    char text[UUID_TEXT] = "GPU", *end = text + 3;
     if (DRIVER(cuDeviceGetUuid, &uuid, device) != CUDA_SUCCESS)
         return NULL;
-    for (unsigned at = 0; at < sizeof uuid.bytes; at++)
-        end += sprintf(end, at == 0 || (at >= 4 && at <= 10 && at % 2 == 0) ? "-%02x" : "%02x",
-                       (unsigned char)uuid.bytes[at]);
+    char text[UUID_TEXT] = "GPU";
+    char *end = text + strlen(text);
+    for (unsigned at = 0; at < sizeof uuid.bytes; at++) {
+        bool starts_group = at == 0 || at == 4 || at == 6 || at == 8 || at == 10;
+        end += sprintf(end, "%s%02x", starts_group ? "-" : "", (unsigned char)uuid.bytes[at]);
+    }
     return slice_with_uuid(text);
 }
 
@@ -96,7 +99,8 @@ static bool may_have_whole_gpus(void)
 CUresult cuInit(unsigned flags)
 {
     static atomic_flag said = ATOMIC_FLAG_INIT;
-    const char *problem = grant()->problem, *file = "grant/grant.json";
+    const char *problem = grant()->problem;
+    const char *file = "grant/grant.json";
     if (!problem && may_have_whole_gpus()) {
         load_driver(true);
         CUresult result = DRIVER(cuInit, flags);

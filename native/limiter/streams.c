@@ -89,7 +89,7 @@ void mark_stream(struct stream *stream)
     if (is_full)
         stream->marks_made--;
     struct mark *slot = &stream->marks[stream->marks_made % MAX_IN_FLIGHT];
-    struct mark mark = {slot->event, stream->launched, stream->last_kernel};
+    struct mark mark = {.event = slot->event, .launches = stream->launched, .kernel = stream->last_kernel};
 
     stream->is_being_marked = true;
     unlock(METER_LOCK);
@@ -200,7 +200,8 @@ void meter_forget_context(CUcontext context)
             continue;
         struct meter *meter = stream->meter;
         stream->meter = NULL;
-        stream->finished = stream->marked = stream->launched;
+        stream->marked = stream->launched;
+        stream->finished = stream->launched;
         stream->marks_reached = stream->marks_made;
         for (unsigned at = 0; at < MAX_IN_FLIGHT; at++)
             stream->marks[at].event = NULL;

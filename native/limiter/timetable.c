@@ -15,7 +15,9 @@
 static uint64_t wall_offset(void)
 {
     static uint64_t known;
-    uint64_t before = now_ns(), wall = clock_ns(CLOCK_REALTIME), after = now_ns();
+    uint64_t before = now_ns();
+    uint64_t wall = clock_ns(CLOCK_REALTIME);
+    uint64_t after = now_ns();
     bool still_holds = before + known <= wall + 100 * US && wall <= after + known + 100 * US;
     if (!still_holds)
         known = wall - after;

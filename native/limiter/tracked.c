@@ -3,12 +3,15 @@
 
 #include <stdlib.h>
 
-static struct tracked *first_buckets[64], **buckets = first_buckets;
-static size_t bucket_count = COUNT(first_buckets), item_count;
+static struct tracked *first_buckets[64];
+static struct tracked **buckets = first_buckets;
+static size_t bucket_count = COUNT(first_buckets);
+static size_t item_count;
 
 static struct tracked **bucket_of(uint64_t key)
 {
-    return &buckets[(key * UINT64_C(0x9E3779B97F4A7C15) >> 32) & (bucket_count - 1)];
+    uint64_t hash = key * UINT64_C(0x9E3779B97F4A7C15) >> 32; /* Fibonacci hashing */
+    return &buckets[hash & (bucket_count - 1)];
 }
 
 static void insert(struct tracked *item)
@@ -19,16 +22,21 @@ static void insert(struct tracked *item)
 
 static void grow(void)
 {
-    struct tracked **old = buckets, **larger = calloc(bucket_count * 4, sizeof *larger);
+    struct tracked **old = buckets;
+    struct tracked **larger = calloc(bucket_count * 4, sizeof *larger);
     if (!larger)
         return;
+    size_t old_count = bucket_count;
     buckets = larger;
     bucket_count *= 4;
-    for (size_t at = 0; at < bucket_count / 4; at++)
-        for (struct tracked *item = old[at], *next; item; item = next) {
-            next = item->next;
+    for (size_t at = 0; at < old_count; at++) {
+        struct tracked *item = old[at];
+        while (item) {
+            struct tracked *next = item->next;
             insert(item);
+            item = next;
         }
+    }
     if (old != first_buckets)
         free(old);
 }
@@ -57,7 +65,8 @@ void track(struct tracked item)
         return;
     *copy = item;
     lock(TRACKED_LOCK);
-    if (++item_count > bucket_count)
+    item_count++;
+    if (item_count > bucket_count)
         grow();
     insert(copy);
     unlock(TRACKED_LOCK);
@@ -91,9 +100,13 @@ void count_reference(uint64_t handle, int change)
 {
     lock(TRACKED_LOCK);
     struct tracked **link = link_to(HANDLE, handle);
-    if (*link && ((*link)->references += change) <= 0) {
-        credit((*link)->slice, (*link)->bytes);
-        drop(link);
+    struct tracked *item = *link;
+    if (item) {
+        item->references += change;
+        if (item->references <= 0) {
+            credit(item->slice, item->bytes);
+            drop(link);
+        }
     }
     unlock(TRACKED_LOCK);
 }

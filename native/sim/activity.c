@@ -72,14 +72,15 @@ unsigned sensed_power_mw(struct sim_machine *machine, struct sim_gpu *gpu)
 
 unsigned sensed_clock_events(struct sim_machine *machine, struct sim_gpu *gpu)
 {
-    int idle = recent(machine, gpu, SIM_BUSY, 1) == 0,
-        hot = sim_whole(machine, gpu)->forced_celsius >= SLOWDOWN_CELSIUS;
+    int idle = recent(machine, gpu, SIM_BUSY, 1) == 0;
+    int hot = sim_whole(machine, gpu)->forced_celsius >= SLOWDOWN_CELSIUS;
     return (idle ? 0x1u : 0) | (hot ? 0x20u : 0);
 }
 
 unsigned sensed_sm_clock_mhz(struct sim_machine *machine, struct sim_gpu *gpu)
 {
-    unsigned events = sensed_clock_events(machine, gpu), top_mhz = sim_whole(machine, gpu)->sm_clock_mhz;
+    unsigned events = sensed_clock_events(machine, gpu);
+    unsigned top_mhz = sim_whole(machine, gpu)->sm_clock_mhz;
     return events & 0x1 ? IDLE_CLOCK_MHZ : events ? top_mhz / 2 : top_mhz;
 }
 

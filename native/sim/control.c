@@ -54,7 +54,9 @@ EXPORT int sim_gpu_name(struct sim_machine *machine, unsigned index, char *name,
 static int add_instance(struct sim_machine *machine, struct sim_gpu *gpu, unsigned *id, const char *profile,
                         unsigned slices, unsigned memory_slices)
 {
-    unsigned slices_taken = slices, memory_taken = memory_slices, ids = 0;
+    unsigned slices_taken = slices;
+    unsigned memory_taken = memory_slices;
+    unsigned ids = 0;
     EACH_INSTANCE (other, machine, gpu) {
         slices_taken += other->slices;
         memory_taken += other->memory_slices;

@@ -54,7 +54,9 @@ static CUresult take_time(CUdeviceptr to, CUdeviceptr from, size_t bytes, enum e
     LOCKED;
     WITH_CONTEXT(context);
     TRY(forbid_during_capture());
-    struct device *devices[] = {context->device, NULL, NULL}, **source = &devices[1], **target = &devices[2];
+    struct device *devices[] = {context->device, NULL, NULL};
+    struct device **source = &devices[1];
+    struct device **target = &devices[2];
     if (ends & FROM_DEVICE)
         TRY(owner_of(from, bytes, source));
     if (ends & TO_DEVICE)
@@ -87,10 +89,12 @@ CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t bytes)
 {
     return copy(to, (uintptr_t)from, bytes, TO_DEVICE);
 }
+
 CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t bytes)
 {
     return copy((uintptr_t)to, from, bytes, FROM_DEVICE);
 }
+
 CUresult cuMemcpyDtoD_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes)
 {
     return copy(to, from, bytes, TO_DEVICE | FROM_DEVICE);
@@ -145,6 +149,7 @@ CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags)
 {
     return flags ? CUDA_ERROR_INVALID_VALUE : set_peer_access(peer, 1);
 }
+
 CUresult cuCtxDisablePeerAccess(CUcontext peer)
 {
     return set_peer_access(peer, 0);

@@ -14,7 +14,8 @@ CUresult cubin_entries(const void *image, const struct sim_gpu *gpu, char **ptx)
 {
     const char *bytes = image;
     Elf64_Ehdr header;
-    Elf64_Shdr names, section;
+    Elf64_Shdr names;
+    Elf64_Shdr section;
     memcpy(&header, image, sizeof header);
     unsigned architecture = header.e_flags >> (header.e_ident[EI_ABIVERSION] < 8 ? 0 : 8) & 0xFF;
     int runs = architecture / 10 == (unsigned)gpu->cc_major && architecture % 10 <= (unsigned)gpu->cc_minor;

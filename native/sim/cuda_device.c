@@ -45,7 +45,8 @@ static void narrow(struct sim_machine *machine, const char *list)
 {
     struct sim_gpu *kept[SIM_DEVICES];
     int count = 0;
-    char *names = strdup(list), *rest;
+    char *names = strdup(list);
+    char *rest;
     for (char *name = strtok_r(names, ",", &rest); name && count < device_count; name = strtok_r(NULL, ",", &rest)) {
         if (!(kept[count] = gpu_named(machine, name)))
             break;
@@ -59,7 +60,9 @@ static void narrow(struct sim_machine *machine, const char *list)
 /* A container finds only the GPUs whose device files it was given. Simulated ones are /dev/null under other names. */
 static int has_device_file(const struct sim_gpu *gpu)
 {
-    struct stat control, null, own;
+    struct stat control;
+    struct stat null;
+    struct stat own;
     if (stat("/dev/nvidiactl", &control) != 0 || stat("/dev/null", &null) != 0 || control.st_rdev != null.st_rdev)
         return 1; /* No container runtime has chosen among the simulated GPUs. */
     char path[32];
@@ -71,8 +74,8 @@ static int comes_before(const struct sim_gpu *gpu, const struct sim_gpu *other)
 {
     const char *order = getenv("CUDA_DEVICE_ORDER");
     int by_bus = order && !strcmp(order, "PCI_BUS_ID");
-    uint64_t speed = times(gpu->multiprocessors, gpu->sm_clock_mhz),
-             other_speed = times(other->multiprocessors, other->sm_clock_mhz);
+    uint64_t speed = times(gpu->multiprocessors, gpu->sm_clock_mhz);
+    uint64_t other_speed = times(other->multiprocessors, other->sm_clock_mhz);
     return by_bus || speed == other_speed ? gpu->bus < other->bus : speed > other_speed;
 }
 
@@ -407,18 +410,22 @@ CUresult cuCtxDestroy(CUcontext context)
 {
     return cuCtxDestroy_v2(context);
 }
+
 CUresult cuCtxGetDevice(CUdevice *out)
 {
     return cuCtxGetDevice_v2(out, NULL);
 }
+
 CUresult cuCtxSynchronize(void)
 {
     return cuCtxSynchronize_v2(NULL);
 }
+
 CUresult cuDevicePrimaryCtxRelease(CUdevice device)
 {
     return cuDevicePrimaryCtxRelease_v2(device);
 }
+
 CUresult cuDevicePrimaryCtxReset(CUdevice device)
 {
     return cuDevicePrimaryCtxReset_v2(device);

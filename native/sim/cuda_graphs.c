@@ -15,7 +15,8 @@ struct step {
 
 struct object *add_node(struct object *graph, CUgraphNodeType type, const struct work *work, struct object *range)
 {
-    struct object *node = new_object(NODE, NULL, NULL), **nodes = graph->owned;
+    struct object *node = new_object(NODE, NULL, NULL);
+    struct object **nodes = graph->owned;
     node->node.type = type;
     node->node.work = work ? *work : (struct work){0};
     node->node.range = range;

@@ -71,16 +71,19 @@ static CUresult kernel_time(const struct object *function, void **values, void *
 CUresult kernel_work(CUfunction handle, struct shape shape, void **values, void **extra, struct work *work)
 {
     WITH(function, handle, FUNCTION);
-    uint64_t blocks = times(times(shape.gx, shape.gy), shape.gz), threads = times(times(shape.bx, shape.by), shape.bz);
+    uint64_t blocks = times(times(shape.gx, shape.gy), shape.gz);
+    uint64_t threads = times(times(shape.bx, shape.by), shape.bz);
     REQUIRE(blocks && threads - 1 < 1024, CUDA_ERROR_INVALID_VALUE);
     TRY(kernel_time(function, values, extra, &work->ns));
     work->wait = (struct wait){.kind = NO_WAIT};
     if (function->function.meets)
         TRY(meeting_of(values, &work->wait));
     TRY(prepare_launch(function));
-    uint64_t sms = function->device->gpu->multiprocessors, block_warps = (threads + WARP - 1) / WARP;
+    uint64_t sms = function->device->gpu->multiprocessors;
+    uint64_t block_warps = (threads + WARP - 1) / WARP;
     uint64_t warps = block_warps * least(blocks, sms * least(SM_BLOCKS, SM_WARPS / block_warps));
-    double ns = (double)work->ns, ns_per_sm = ns / (double)sms;
+    double ns = (double)work->ns;
+    double ns_per_sm = ns / (double)sms;
     double saturated_ns = ns_per_sm * (double)least(warps, least(blocks, sms) * SATURATING_WARPS) / SATURATING_WARPS;
     for (unsigned counter = 0; counter < SIM_COUNTERS; counter++)
         work->amounts[counter] = saturated_ns * function->function.units[counter];
@@ -138,6 +141,7 @@ CUresult cuLaunchGrid(CUfunction function, int width, int height)
 {
     return cuLaunchGridAsync(function, width, height, NULL);
 }
+
 CUresult cuLaunch(CUfunction function)
 {
     return cuLaunchGrid(function, 1, 1);

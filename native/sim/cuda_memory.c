@@ -10,7 +10,8 @@ static void *ranges;
 
 static int compare_ranges(const void *left, const void *right)
 {
-    const struct object *a = left, *b = right;
+    const struct object *a = left;
+    const struct object *b = right;
     return a->range.start >= b->range.start + b->range.size   ? 1
            : b->range.start >= a->range.start + a->range.size ? -1
                                                               : 0;
@@ -176,9 +177,8 @@ CUresult cuMipmappedArrayCreate(CUmipmappedArray *out, const CUDA_ARRAY3D_DESCRI
     LOCKED;
     WITH_CONTEXT(context);
     REQUIRE(out && shape && shape->Width && shape->NumChannels - 1 < 4, CUDA_ERROR_INVALID_VALUE);
-    unsigned format = shape->Format, element = format == 1 || format == 8                   ? 1
-                                               : format == 2 || format == 9 || format == 16 ? 2
-                                                                                            : 4;
+    unsigned format = shape->Format;
+    unsigned element = format == 1 || format == 8 ? 1 : format == 2 || format == 9 || format == 16 ? 2 : 4;
     int layered = shape->Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP);
     uint64_t bytes = 0;
     for (unsigned level = 0; level < most(1, least(levels, 32)); level++) {

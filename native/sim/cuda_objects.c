@@ -24,7 +24,8 @@ void leave(CUresult *entered)
 
 struct object *new_object(enum kind kind, struct object *context, struct device *device)
 {
-    struct object *object = dead, *next = object ? object->next : all_objects;
+    struct object *object = dead;
+    struct object *next = object ? object->next : all_objects;
     if (object)
         dead = object->next_dead;
     else if (!(all_objects = object = malloc(sizeof *object)))

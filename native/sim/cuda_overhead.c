@@ -37,7 +37,8 @@ void reset_limits(struct object *context)
 static CUresult resize(struct object *context, CUlimit limit, uint64_t value)
 {
     struct limits *limits = context->owned;
-    uint64_t bytes = value - least(value, defaults[limit]), taken = limits->taken_bytes[limit];
+    uint64_t bytes = value - least(value, defaults[limit]);
+    uint64_t taken = limits->taken_bytes[limit];
     if (limit == CU_LIMIT_STACK_SIZE)
         bytes = times(bytes, (uint64_t)context->device->gpu->multiprocessors * THREADS_PER_SM);
     bytes = round_up(bytes, PAGE_BYTES);

@@ -129,7 +129,8 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute attribut
 static CUresult allocate(CUdeviceptr *out, size_t bytes, struct object *pool, struct object *stream)
 {
     REQUIRE(out, CUDA_ERROR_INVALID_VALUE);
-    struct object *range, *graph = stream->stream.capture;
+    struct object *range;
+    struct object *graph = stream->stream.capture;
     TRY(new_range(graph ? GRAPH_OWNED : POOLED, pool->device, bytes, &range));
     if (graph) {
         add_node(graph, CU_GRAPH_NODE_TYPE_MEM_ALLOC, NULL, range);

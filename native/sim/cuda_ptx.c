@@ -68,7 +68,8 @@ static const char *next_token(const char *text, size_t *length)
 void weigh_kernel(const char *entry, double units[SIM_COUNTERS])
 {
     double instructions = 0;
-    int depth = 0, in_statement = 0;
+    int depth = 0;
+    int in_statement = 0;
     memset(units, 0, SIM_COUNTERS * sizeof *units);
     size_t length;
     for (const char *token = entry; *(token = next_token(token, &length)); token += length) {

@@ -156,6 +156,7 @@ CUresult cuStreamQuery(CUstream stream)
 {
     return finish_stream(stream, 0);
 }
+
 CUresult cuStreamSynchronize(CUstream stream)
 {
     return finish_stream(stream, 1);
@@ -195,6 +196,7 @@ CUresult cuStreamBeginCapture(CUstream stream)
 {
     return begin_capture(stream, NULL, CU_STREAM_CAPTURE_MODE_GLOBAL);
 }
+
 CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode)
 {
     return begin_capture(stream, NULL, mode);
@@ -321,6 +323,7 @@ CUresult cuEventQuery(CUevent event)
 {
     return finish_event(event, 0);
 }
+
 CUresult cuEventSynchronize(CUevent event)
 {
     return finish_event(event, 1);

@@ -82,7 +82,8 @@ static void *serve_waits(void *argument)
 static void start_serving(struct device *device)
 {
     pthread_t thread;
-    sigset_t all, before;
+    sigset_t all;
+    sigset_t before;
     sem_init(&device->waits, 0, 0);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -115,7 +116,8 @@ CUresult meeting_of(void **values, struct wait *out)
 {
     REQUIRE(values, CUDA_ERROR_INVALID_VALUE);
     CUdeviceptr arrivals = *(CUdeviceptr *)values[0];
-    unsigned rank = *(unsigned *)values[1], ranks = *(unsigned *)values[2];
+    unsigned rank = *(unsigned *)values[1];
+    unsigned ranks = *(unsigned *)values[2];
     REQUIRE(arrivals && rank < ranks, CUDA_ERROR_INVALID_VALUE);
     *out =
         (struct wait){.kind = MEETING, .words = (_Atomic uint32_t *)(uintptr_t)arrivals, .rank = rank, .ranks = ranks};

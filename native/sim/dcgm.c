@@ -128,6 +128,7 @@ EXPORT int dcgmProfPause(uintptr_t handle)
 {
     return ask(handle, REQUEST(PAUSE, .number = 1), NO_REPLY);
 }
+
 EXPORT int dcgmProfResume(uintptr_t handle)
 {
     return ask(handle, REQUEST(PAUSE, .number = 0), NO_REPLY);

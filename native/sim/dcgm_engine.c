@@ -45,7 +45,8 @@ static void destroy(struct group **slot)
 static int create(struct group **table, unsigned client, const struct request *request, struct reply *reply)
 {
     static uint64_t made;
-    struct group **slot = NULL, *group;
+    struct group **slot = NULL;
+    struct group *group;
     for (unsigned i = 0; i < MAX_GROUPS; i++) {
         if (!table[i])
             slot = &table[i];

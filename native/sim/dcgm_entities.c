@@ -16,7 +16,8 @@ struct sim_gpu *device_of(struct entity entity)
     if (entity.kind == GPU)
         return entity.id < gpu_count() ? &machine->gpus[entity.id] : NULL;
     /* DCGM numbers instances across the machine, so its ids are not NVML's. */
-    unsigned gpu = entity.id / SIM_MIG_SLICES, position = entity.id % SIM_MIG_SLICES;
+    unsigned gpu = entity.id / SIM_MIG_SLICES;
+    unsigned position = entity.id % SIM_MIG_SLICES;
     if ((entity.kind == INSTANCE || entity.kind == COMPUTE_INSTANCE) && gpu < gpu_count()) {
         EACH_INSTANCE (instance, machine, &machine->gpus[gpu])
             if (position-- == 0)
@@ -65,7 +66,8 @@ static int list_entities(unsigned kind, struct reply *reply)
 static int list_instances(struct reply *reply)
 {
     for (uint32_t id = 0; id < gpu_count() * SIM_MIG_SLICES; id++) {
-        struct entity entity = {INSTANCE, id}, gpu = {GPU, id / SIM_MIG_SLICES};
+        struct entity entity = {INSTANCE, id};
+        struct entity gpu = {GPU, id / SIM_MIG_SLICES};
         const struct sim_gpu *instance = device_of(entity);
         if (!instance)
             continue;

@@ -123,7 +123,8 @@ static int dial(const char *address, unsigned timeout_ms)
 {
     char text[256];
     snprintf(text, sizeof text, "%s", address + (*address == '['));
-    char *end = text + strcspn(text, *address == '[' ? "]" : ":"), *colon = strchr(end, ':');
+    char *end = text + strcspn(text, *address == '[' ? "]" : ":");
+    char *colon = strchr(end, ':');
     *end = '\0';
     struct addrinfo *found;
     if (getaddrinfo(text, colon ? colon + 1 : "5555", &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found) != 0)

@@ -121,7 +121,8 @@ static struct sample with_number(struct sample sample, double number)
 
 static double memory_number(struct sim_gpu *device, unsigned field)
 {
-    uint64_t usable = device->memory_bytes - device->reserved_bytes, used = sensed_memory_bytes(machine, device);
+    uint64_t usable = device->memory_bytes - device->reserved_bytes;
+    uint64_t used = sensed_memory_bytes(machine, device);
     uint64_t bytes[] = {device->memory_bytes, usable - used, used, device->reserved_bytes};
     return field == 254 ? (double)used / (double)usable : (double)(bytes[field - 250] / MIB);
 }
@@ -130,7 +131,8 @@ static double memory_number(struct sim_gpu *device, unsigned field)
 static double gpu_number(struct sim_gpu *device, unsigned field)
 {
     struct sim_gpu *gpu = sim_whole(machine, device);
-    int has_hbm = gpu->nvlinks != 0, remaps_rows = gpu->cc_major >= 8;
+    int has_hbm = gpu->nvlinks != 0;
+    int remaps_rows = gpu->cc_major >= 8;
     switch (field) {
     case 4:
         return machine->gpu_count;

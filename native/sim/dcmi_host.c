@@ -86,7 +86,10 @@ static int replace_list(const char *text)
 /* Drops the vNPU's line, if the list has one, and adds `added`, which may be empty. */
 static int edit_list(const struct sim_npu *npu, unsigned id, const char *added)
 {
-    char path[PATH_MAX], line[LINE_BYTES], start[LINE_BYTES], *text = NULL;
+    char path[PATH_MAX];
+    char line[LINE_BYTES];
+    char start[LINE_BYTES];
+    char *text = NULL;
     size_t size = 0;
     snprintf(start, sizeof start, "%u:%u:", npu->physical, id);
     FILE *old = fopen(locate(LIST, path), "re");

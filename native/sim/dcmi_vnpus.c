@@ -30,7 +30,8 @@ static unsigned reported_group(const struct sim_npu *npu, unsigned group)
  */
 static int may_change_vnpus(int card)
 {
-    unsigned of_card = 0, of_machine = 0;
+    unsigned of_card = 0;
+    unsigned of_machine = 0;
     for (unsigned i = 0; machine && i < machine->npu_count; i++) {
         of_machine |= machine->npus[i].family;
         if (machine->npus[i].card == card)

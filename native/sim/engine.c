@@ -76,7 +76,8 @@ static void replay(struct sim_runlist *list, uint64_t until, observer *ran, void
 
 static uint64_t overlap(uint64_t first, uint64_t last, uint64_t from, uint64_t ns)
 {
-    uint64_t start = most(from, first * SAMPLE_PERIOD_NS), end = least(from + ns, (last + 1) * SAMPLE_PERIOD_NS);
+    uint64_t start = most(from, first * SAMPLE_PERIOD_NS);
+    uint64_t end = least(from + ns, (last + 1) * SAMPLE_PERIOD_NS);
     return end > start ? end - start : 0;
 }
 
@@ -96,7 +97,8 @@ static void record(void *gpu, const struct sim_runner *runner, uint64_t from, ui
     note_progress(gpu, runner, from, ns);
     for (uint64_t period = from / SAMPLE_PERIOD_NS; period <= (from + ns) / SAMPLE_PERIOD_NS; period++) {
         _Atomic uint64_t *bucket = &seat->busy[period % SIM_PERIODS];
-        uint64_t old = *bucket, within_ns = overlap(period, period, from, ns);
+        uint64_t old = *bucket;
+        uint64_t within_ns = overlap(period, period, from, ns);
         while (!atomic_compare_exchange_weak(bucket, &old, (old >> 32 == period ? old : period << 32) + within_ns))
             ;
     }
@@ -136,9 +138,14 @@ static struct sim_runner *runner_of(struct sim_runlist *list, unsigned serial)
 void engine_submit(struct channel *channel, uint64_t work_ns)
 {
     struct sim_gpu *gpu = channel->gpu;
-    unsigned seat = (unsigned)(channel->seat - gpu->seats), serial = channel->seat->serial;
-    struct sim_runlist before, *draft;
-    uint64_t current, next, now, done_ns;
+    unsigned seat = (unsigned)(channel->seat - gpu->seats);
+    unsigned serial = channel->seat->serial;
+    struct sim_runlist before;
+    struct sim_runlist *draft;
+    uint64_t current;
+    uint64_t next;
+    uint64_t now;
+    uint64_t done_ns;
     uint64_t releasing_ns = least(channel->submitted_ns + work_ns, channel->blocked_ns) - channel->released_ns;
     int sweep;
     do {
@@ -219,7 +226,8 @@ uint64_t engine_mark(struct channel *channel)
 uint64_t engine_mark_time(struct channel *channel, uint64_t number)
 {
     struct sim_mark *mark = &channel->seat->marks[number % SIM_MARKS];
-    uint64_t asked = now_ns(), none = 0;
+    uint64_t asked = now_ns();
+    uint64_t none = 0;
     while (!mark->reached_at && now_ns() - asked < 5 * MS)
         sleep_ns(20 * US);
     atomic_compare_exchange_strong(&mark->reached_at, &none, asked);

@@ -31,6 +31,7 @@ EXPORT nvmlReturn_t nvmlDeviceGetCount(unsigned *count)
 {
     return nvmlDeviceGetCount_v2(count);
 }
+
 EXPORT nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *device)
 {
     return nvmlDeviceGetHandleByIndex_v2(index, device);

@@ -74,7 +74,8 @@ static nvmlReturn_t measure(const struct sim_gpu *gpu, const double rates[SIM_CO
         [NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC] = SIM_NVLINK_RX,
         [NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC] = SIM_NVLINK_TX,
     };
-    unsigned of_link = metric->metricId - NVML_GPM_METRIC_NVLINK_L0_RX_PER_SEC, by_link = of_link < 2 * gpu->nvlinks;
+    unsigned of_link = metric->metricId - NVML_GPM_METRIC_NVLINK_L0_RX_PER_SEC;
+    unsigned by_link = of_link < 2 * gpu->nvlinks;
     unsigned id = by_link ? NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC + of_link % 2 : metric->metricId;
     enum sim_counter counter = id < COUNT(counters) ? counters[id] : SIM_BUSY;
     SUPPORTED_IF(counter != SIM_BUSY && (counter < SIM_PCIE_TX || !gpu->parent));
@@ -87,7 +88,8 @@ EXPORT nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *request)
     TRY(check_call(request && request->sample1 && request->sample2 && request->numMetrics <= NVML_GPM_METRIC_MAX));
     if (request->version != NVML_GPM_METRICS_GET_VERSION)
         return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
-    const struct sample *older = (struct sample *)request->sample1, *newer = (struct sample *)request->sample2;
+    const struct sample *older = (struct sample *)request->sample1;
+    const struct sample *newer = (struct sample *)request->sample2;
     TRY(check_call(older->gpu && older->gpu == newer->gpu));
     double rates[SIM_COUNTERS];
     activity_between(&older->activity, &newer->activity, rates);

@@ -23,7 +23,8 @@ EXPORT nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses_v3(nvmlDevice_t devi
 
 static void list(struct sim_gpu *gpu, unsigned room, unsigned *count, nvmlProcessInfo_t *processes)
 {
-    unsigned instance = gpu->parent ? gpu->instance_id : NO_INSTANCE, compute_instance = gpu->parent ? 0 : NO_INSTANCE;
+    unsigned instance = gpu->parent ? gpu->instance_id : NO_INSTANCE;
+    unsigned compute_instance = gpu->parent ? 0 : NO_INSTANCE;
     for (struct sim_seat *seat = gpu->seats; seat < gpu->seats + gpu->seats_used; seat++) {
         unsigned pid = engine_host_pid(seat);
         if (pid && (*count)++ < room)
@@ -104,7 +105,8 @@ EXPORT nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlPro
 {
     WITH_GPU_OR_INSTANCE(device, count != NULL);
     SUPPORTED_IF(!gpu->mig && !gpu->parent);
-    uint64_t newest = engine_newest_period(), first = newest + 1;
+    uint64_t newest = engine_newest_period();
+    uint64_t first = newest + 1;
     uint64_t kept = machine->lottery ? LOTTERY_PERIODS : KEPT_PERIODS;
 #define STAMP_US(period) ((machine->boot_time_ns + ((period) + 1) * SAMPLE_PERIOD_NS) / US)
     while (first > machine->started_ns / SAMPLE_PERIOD_NS && newest + 1 - first < kept && STAMP_US(first - 1) > seen_us)
@@ -115,7 +117,8 @@ EXPORT nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlPro
     else
         engine_sample(gpu, first, newest, seats);
     uint64_t window_ns = most(1, newest + 1 - first) * SAMPLE_PERIOD_NS;
-    unsigned room = samples ? *count : 0, found = 0;
+    unsigned room = samples ? *count : 0;
+    unsigned found = 0;
     for (unsigned seat = 0; seat < SIM_SEATS; seat++) {
         unsigned percent = (unsigned)((100 * seats[seat].busy_ns + window_ns / 2) / window_ns);
         unsigned pid = percent ? engine_host_pid(&gpu->seats[seat]) : 0;

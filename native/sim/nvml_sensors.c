@@ -118,7 +118,8 @@ EXPORT nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t device, nvmlPcieUti
                                                 unsigned *kib_per_s)
 {
     WITH_GPU(device, kib_per_s && direction <= NVML_PCIE_UTIL_RX_BYTES);
-    struct activity before, after;
+    struct activity before;
+    struct activity after;
     double rates[SIM_COUNTERS];
     activity_read(machine, gpu, &before);
     sleep_ns(20 * MS);

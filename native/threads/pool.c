@@ -23,8 +23,7 @@ struct launch {
     int64_t begun, pooled, chunk, next; /* ours; they start at 0 */
 };
 
-/* Each thread starts on the same share at every launch, where its cache and its NUMA node are, and then helps others.
- */
+/* A thread starts on the same share at every launch, where its cache and its NUMA node are, and then helps others. */
 static struct {
     _Alignas(128) _Atomic int64_t next;
     int64_t stop;
@@ -46,10 +45,15 @@ static int has_failed(struct launch *launch)
 
 static void run_chunk(struct launch *launch, int64_t start, int64_t stop)
 {
-    int64_t fault[FAULT_WORDS] = {0}, unused[2];
-    stop = stop - start > launch->chunk ? start + launch->chunk : stop;
-    if (launch->span(unused, unused + 1, launch->packed, fault, start, stop) &&
-        !__atomic_exchange_n(&launch->failed, 1, __ATOMIC_RELAXED))
+    int64_t fault[FAULT_WORDS] = {0};
+    int64_t unused[2]; /* numba's result and exception */
+    if (stop - start > launch->chunk)
+        stop = start + launch->chunk;
+    int raised = launch->span(&unused[0], &unused[1], launch->packed, fault, start, stop);
+    if (!raised)
+        return;
+    int64_t had_failed = __atomic_exchange_n(&launch->failed, 1, __ATOMIC_RELAXED);
+    if (!had_failed)
         memcpy(launch->fault, fault, sizeof fault);
 }
 
@@ -57,9 +61,11 @@ static void run_chunk(struct launch *launch, int64_t start, int64_t stop)
 static int work(struct launch *launch, int64_t own, uint64_t deadline_ns)
 {
     for (int64_t step = 0; step < launch->threads; step++) {
-        int64_t at = (own + step) % launch->threads, start;
-        while (pool.open && !has_failed(launch) && shares[at].next < shares[at].stop &&
-               (start = atomic_fetch_add(&shares[at].next, launch->chunk)) < shares[at].stop) {
+        int64_t at = (own + step) % launch->threads;
+        while (pool.open && !has_failed(launch) && shares[at].next < shares[at].stop) {
+            int64_t start = atomic_fetch_add(&shares[at].next, launch->chunk);
+            if (start >= shares[at].stop)
+                break; /* Another thread took the last chunk. */
             run_chunk(launch, start, shares[at].stop);
             if (deadline_ns && now_ns() > deadline_ns)
                 return 0;
@@ -71,12 +77,15 @@ static int work(struct launch *launch, int64_t own, uint64_t deadline_ns)
 static void *help(void *number)
 {
     int64_t own = (intptr_t)number;
-    for (uint64_t seen = 0, worked_ns = 0;;) {
+    uint64_t seen = 0;
+    uint64_t worked_ns = 0;
+    for (;;) {
         while (pool.generation == seen && now_ns() < worked_ns + SPIN_NS)
             sched_yield();
         if (pool.generation == seen) {
             pthread_mutex_lock(&pool.lock);
-            for (pool.sleepers++; pool.generation == seen;)
+            pool.sleepers++;
+            while (pool.generation == seen)
                 pthread_cond_wait(&pool.woken, &pool.lock);
             pool.sleepers--;
             pthread_mutex_unlock(&pool.lock);
@@ -96,7 +105,8 @@ static void *help(void *number)
 /* If one can't be made, the others take its share. */
 static void hire(int64_t wanted)
 {
-    sigset_t all, before;
+    sigset_t all;
+    sigset_t before;
     pthread_attr_t attributes;
     pthread_t thread;
     sigfillset(&all);
@@ -115,14 +125,20 @@ static void begin(struct launch *launch)
     launch->begun = 1;
     launch->threads = (int64_t)least(least(launch->threads, launch->total), MOST_THREADS);
     launch->chunk = (int64_t)most(1, least(launch->total / launch->threads / CHUNKS_PER_THREAD, launch->longest_chunk));
-    launch->chunk += launch->chunk > 256 ? -launch->chunk & 63 : 0; /* whole vectors and cache lines */
+    if (launch->chunk > 256)
+        launch->chunk = (launch->chunk + 63) / 64 * 64; /* whole vectors and cache lines */
     /* A launch that finds another thread's under way runs alone. */
-    if (!(launch->pooled = launch->threads > 1 && !atomic_exchange(&pool.taken, 1)))
+    launch->pooled = launch->threads > 1 && !atomic_exchange(&pool.taken, 1);
+    if (!launch->pooled)
         return;
-    int64_t chunks = (launch->total + launch->chunk - 1) / launch->chunk, start = 0;
+    int64_t chunks = (launch->total + launch->chunk - 1) / launch->chunk;
+    int64_t start = 0;
     for (int64_t at = 0; at < launch->threads; at++) {
         shares[at].next = start;
-        start += (chunks / launch->threads + (at < chunks % launch->threads)) * launch->chunk;
+        int64_t own_chunks = chunks / launch->threads;
+        if (at < chunks % launch->threads)
+            own_chunks++;
+        start += own_chunks * launch->chunk;
         shares[at].stop = (int64_t)least(start, launch->total);
     }
     if (pool.helpers < launch->threads - 1)
@@ -142,8 +158,13 @@ EXPORT void aliquot_end(struct launch *launch)
     if (!launch->pooled)
         return;
     pool.open = NULL;
-    for (uint64_t until = now_ns() + 10 * SPIN_NS; pool.inside;)
-        now_ns() < until ? (void)sched_yield() : sleep_ns(100 * US);
+    uint64_t spin_until = now_ns() + 10 * SPIN_NS;
+    while (pool.inside) {
+        if (now_ns() < spin_until)
+            sched_yield();
+        else
+            sleep_ns(100 * US);
+    }
     launch->pooled = 0;
     pool.taken = 0;
 }

@@ -46,7 +46,8 @@ int main(int count, char **arguments)
     IN_CHILD(execvp(program, ARGUMENTS("execvp")));
     IN_CHILD(execl(program, program, "execl", "it's", NULL));
     IN_CHILD(execlp(program, program, "execlp", "it's", NULL));
-    char command[4096], line[4096];
+    char command[4096];
+    char line[4096];
     snprintf(command, sizeof command, "unset LD_PRELOAD; %s system \"it's\"; exit 7", program);
     if (WEXITSTATUS(system(command)) != 7 || !system(NULL))
         return 1;

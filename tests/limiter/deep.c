@@ -76,7 +76,8 @@ void burn(void)
     enum { ON_CREDIT = 3, KERNELS = 20 };
     CUmodule module;
     CUfunction kernel;
-    uint64_t each_ns = 10 * MS, began = 0;
+    uint64_t each_ns = 10 * MS;
+    uint64_t began = 0;
     if (CUDA(cuModuleLoadData)(&module, ".entry burn() {}") || CUDA(cuModuleGetFunction)(&kernel, module, "burn"))
         exit(5);
     for (int count = 0; count < ON_CREDIT + KERNELS; count++) {

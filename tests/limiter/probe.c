@@ -24,7 +24,9 @@ static void try(const char *route, void *function, int async)
 int main(void)
 {
     CUcontext context;
-    void *library = dlopen("libcuda.so.1", RTLD_NOW), *found, *again;
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    void *found;
+    void *again;
     if (cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context))
         return 1;
     try("linked", cuMemAlloc_v2, 0);

@@ -61,7 +61,8 @@ static void *work(void *number)
     CUstream stream;
     CHECK(cuCtxSetCurrent(context) || cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
     while (!board->stop) {
-        int slot = rand_r(&seed) % HELD, pooled = slot == 0;
+        int slot = rand_r(&seed) % HELD;
+        int pooled = slot == 0;
         if (sizes[slot]) {
             post(-sizes[slot]);
             CHECK(pooled ? cuMemFreeAsync(addresses[slot], stream) || cuStreamSynchronize(stream)
@@ -82,7 +83,8 @@ static void *work(void *number)
 
 static long enter(long limit_mib)
 {
-    size_t free_bytes, total_bytes;
+    size_t free_bytes;
+    size_t total_bytes;
     CUresult result;
     CHECK(cuInit(0));
     while ((result = cuDevicePrimaryCtxRetain(&context, 0)) == CUDA_ERROR_OUT_OF_MEMORY) {
@@ -128,8 +130,12 @@ static long free_to_a_newcomer(long limit_mib)
 int main(int count, char **arguments)
 {
     CHECK(count != 5);
-    int processes = atoi(arguments[1]), threads = atoi(arguments[2]), kills = 0, status;
-    long limit_mib = atol(arguments[3]), peak_mib = 0;
+    int processes = atoi(arguments[1]);
+    int threads = atoi(arguments[2]);
+    int kills = 0;
+    int status;
+    long limit_mib = atol(arguments[3]);
+    long peak_mib = 0;
     pid_t pids[MOST];
     board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     long context_mib = limit_mib - free_to_a_newcomer(limit_mib);

@@ -15,7 +15,8 @@
 
 static void memory(void)
 {
-    CUdeviceptr many[1000], address;
+    CUdeviceptr many[1000];
+    CUdeviceptr address;
     size_t pitch;
     for (size_t at = 0; at < COUNT(many); at++)
         OK(cuMemAlloc_v2(&many[at], 1 + at));
@@ -61,7 +62,8 @@ static void launches(void)
     CUgraph graph;
     CUgraphExec exec;
     CUdeviceptr address;
-    CUevent start, end;
+    CUevent start;
+    CUevent end;
     float ms;
     void *values[] = {&(uint64_t){MS}};
     OK(cuModuleLoadData(&module, getenv("BURN_PTX")) || cuModuleGetFunction(&burn, module, "burn"));
@@ -81,8 +83,11 @@ static void launches(void)
 
 int main(void)
 {
-    CUcontext primary, second;
-    size_t before, after, total;
+    CUcontext primary;
+    CUcontext second;
+    size_t before;
+    size_t after;
+    size_t total;
     OK(cuInit(0) || cuDevicePrimaryCtxRetain(&primary, 0) || cuCtxSetCurrent(primary) ||
        cuMemGetInfo_v2(&before, &total));
     OK(cuCtxCreate_v2(&second, 0, 0));
