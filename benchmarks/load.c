@@ -33,8 +33,10 @@ int empty_call(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, uns
 #define CHECK(call)                                                                                                    \
     do {                                                                                                               \
         int status = (call);                                                                                           \
-        if (status)                                                                                                    \
-            exit(fprintf(stderr, "%s: error %d\n", #call, status) != 0);                                               \
+        if (status) {                                                                                                  \
+            fprintf(stderr, "%s: error %d\n", #call, status);                                                          \
+            exit(1);                                                                                                   \
+        }                                                                                                              \
     } while (0)
 
 enum { PAGE_BYTES = 4096, DEVICE_MAPPED = 2 };
@@ -100,7 +102,10 @@ static double rate(double seconds, double start, const char *mode)
     uint64_t launches = 0;
     wait_until(start);
     uint64_t began = now_ns();
-    uint64_t batch = !strcmp(mode, "sync") ? 1 : most(1, 20 * MS / loops / (exec ? 10 : 1));
+    uint64_t kernels_per_launch = exec ? 10 : 1;
+    uint64_t batch = 1;
+    if (strcmp(mode, "sync"))
+        batch = most(1, 20 * MS / loops / kernels_per_launch);
     while (now_ns() - began < (uint64_t)(seconds * 1e9)) {
         for (uint64_t count = 0; count < batch; count++, launches++)
             if (exec)
@@ -207,8 +212,8 @@ int main(int count, char **arguments)
         loops = strtoull(arguments[2], NULL, 10);
         double seconds = atof(arguments[3]);
         double start = atof(arguments[4]);
-        printf("%f\n",
-               strcmp(arguments[5], "uneven") ? rate(seconds, start, arguments[5]) : uneven_rate(seconds, start));
+        const char *mode = arguments[5];
+        printf("%f\n", strcmp(mode, "uneven") ? rate(seconds, start, mode) : uneven_rate(seconds, start));
     } else if (is_rank) {
         loops = strtoull(arguments[2], NULL, 10);
         rank = (unsigned)atoi(arguments[7]);
@@ -226,10 +231,17 @@ int main(int count, char **arguments)
     } else if (!strcmp(what, "idle")) {
         CUdeviceptr address;
         CHECK(cuMemAlloc_v2(&address, 512 * MIB));
-        for (loops = 30 * MS;; sleep_ns(500 * MS))
+        loops = 30 * MS;
+        for (;;) {
             launch();
+            sleep_ns(500 * MS);
+        }
+    } else if (!strcmp(what, "alloc")) {
+        printf("%f\n", each_ns(allocate, 20));
+    } else if (!strcmp(what, "launch")) {
+        printf("%f\n", each_ns(launch, 2000));
     } else if (strcmp(what, "start")) {
-        printf("%f\n", *what == 'a' ? each_ns(allocate, 20) : each_ns(*what == 'l' ? launch : empty, 2000));
+        printf("%f\n", each_ns(empty, 2000));
     }
     return 0;
 }

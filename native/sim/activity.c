@@ -11,8 +11,9 @@ static double share_of(const struct sim_gpu *instance, const struct sim_gpu *gpu
 {
     if (counter >= SIM_PCIE_TX)
         return 1;
-    return counter == SIM_DRAM ? instance->memory_slices / 8.0
-                               : (double)instance->multiprocessors / gpu->multiprocessors;
+    if (counter == SIM_DRAM)
+        return instance->memory_slices / 8.0;
+    return (double)instance->multiprocessors / gpu->multiprocessors;
 }
 
 void activity_read(struct sim_machine *machine, struct sim_gpu *gpu, struct activity *out)
@@ -31,8 +32,10 @@ void activity_between(const struct activity *older, const struct activity *newer
 {
     for (unsigned counter = 0; counter < SIM_COUNTERS; counter++) {
         double gained = newer->totals[counter] - older->totals[counter];
-        double rate = gained > 0 && newer->at_ns > older->at_ns ? gained / (double)(newer->at_ns - older->at_ns) : 0;
-        rates[counter] = counter >= SIM_PCIE_TX ? rate * SECOND : rate < 1 ? rate : 1;
+        double rate = 0;
+        if (gained > 0 && newer->at_ns > older->at_ns)
+            rate = gained / (double)(newer->at_ns - older->at_ns);
+        rates[counter] = counter >= SIM_PCIE_TX ? rate * SECOND : clamp(rate, 0, 1);
     }
 }
 
@@ -72,22 +75,28 @@ unsigned sensed_power_mw(struct sim_machine *machine, struct sim_gpu *gpu)
 
 unsigned sensed_clock_events(struct sim_machine *machine, struct sim_gpu *gpu)
 {
-    int idle = recent(machine, gpu, SIM_BUSY, 1) == 0;
-    int hot = sim_whole(machine, gpu)->forced_celsius >= SLOWDOWN_CELSIUS;
-    return (idle ? 0x1u : 0) | (hot ? 0x20u : 0);
+    unsigned events = 0;
+    if (recent(machine, gpu, SIM_BUSY, 1) == 0)
+        events |= CLOCK_EVENT_IDLE;
+    if (sim_whole(machine, gpu)->forced_celsius >= SLOWDOWN_CELSIUS)
+        events |= CLOCK_EVENT_HOT;
+    return events;
 }
 
 unsigned sensed_sm_clock_mhz(struct sim_machine *machine, struct sim_gpu *gpu)
 {
     unsigned events = sensed_clock_events(machine, gpu);
     unsigned top_mhz = sim_whole(machine, gpu)->sm_clock_mhz;
-    return events & 0x1 ? IDLE_CLOCK_MHZ : events ? top_mhz / 2 : top_mhz;
+    if (events & CLOCK_EVENT_IDLE)
+        return IDLE_CLOCK_MHZ;
+    return events & CLOCK_EVENT_HOT ? top_mhz / 2 : top_mhz;
 }
 
 uint64_t sensed_energy_mj(struct sim_machine *machine, struct sim_gpu *gpu)
 {
     struct activity activity;
-    activity_read(machine, gpu = sim_whole(machine, gpu), &activity);
+    gpu = sim_whole(machine, gpu);
+    activity_read(machine, gpu, &activity);
     double ns = IDLE_POWER * (double)(activity.at_ns - machine->started_ns) + LOAD_POWER * activity.totals[SIM_BUSY];
     return (uint64_t)(gpu->power_limit_w * ns / MS);
 }

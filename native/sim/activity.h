@@ -25,7 +25,8 @@ unsigned sensed_dram_percent(struct sim_machine *machine, struct sim_gpu *gpu);
 unsigned sensed_celsius(struct sim_machine *machine, struct sim_gpu *gpu);
 unsigned sensed_power_mw(struct sim_machine *machine, struct sim_gpu *gpu);
 unsigned sensed_sm_clock_mhz(struct sim_machine *machine, struct sim_gpu *gpu);
-/* NVML's bits: 0x1 idle, 0x20 slowed by heat. */
+/* NVML's bits for why the clock is slowed. */
+enum { CLOCK_EVENT_IDLE = 0x1, CLOCK_EVENT_HOT = 0x20 };
 unsigned sensed_clock_events(struct sim_machine *machine, struct sim_gpu *gpu);
 uint64_t sensed_energy_mj(struct sim_machine *machine, struct sim_gpu *gpu);
 /* Of this GPU with its instances, or of this instance. */

@@ -27,7 +27,8 @@ EXPORT int sim_add_gpu(struct sim_machine *machine, const char *name, const char
     gpu->memory_bytes = memory_mib * MIB;
     gpu->reserved_bytes = reserved_mib * MIB;
     gpu->minor = minor;
-    gpu->bus = 0x10 + 3 * machine->gpu_count++;
+    gpu->bus = 0x10 + 3 * machine->gpu_count;
+    machine->gpu_count++;
     gpu->numa = numa;
     gpu->nvlink_set = nvlink_set;
     gpu->cc_major = capability / 10;
@@ -71,10 +72,13 @@ static int add_instance(struct sim_machine *machine, struct sim_gpu *gpu, unsign
     size_t length = strlen(instance->name);
     snprintf(instance->name + length, sizeof instance->name - length, " MIG %s", profile);
     char start[8];
-    memcpy(instance->uuid, start, (size_t)snprintf(start, sizeof start, "MIG-%02x", *id & 0xFF));
+    size_t start_length = (size_t)snprintf(start, sizeof start, "MIG-%02x", *id & 0xFF);
+    memcpy(instance->uuid, start, start_length); /* The rest stays its GPU's. */
     snprintf(instance->profile, sizeof instance->profile, "%s", profile);
     instance->memory_bytes = (gpu->memory_bytes / 8 * memory_slices - gpu->memory_bytes / 160) / MIB * MIB;
-    instance->reserved_bytes = instance->nvlink_set = instance->nvlinks = 0;
+    instance->reserved_bytes = 0;
+    instance->nvlink_set = 0;
+    instance->nvlinks = 0;
     instance->multiprocessors = gpu->multiprocessors / SIM_MIG_SLICES / 2 * 2 * slices;
     instance->dram_gb_per_s = gpu->dram_gb_per_s * memory_slices / 8;
     instance->parent = 1 + (unsigned)(gpu - machine->gpus);

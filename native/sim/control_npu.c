@@ -98,9 +98,10 @@ EXPORT int sim_set_npu(struct sim_machine *machine, unsigned physical, unsigned 
 EXPORT int sim_set_npu_temperature(struct sim_machine *machine, unsigned physical, int celsius)
 {
     struct sim_npu *npu = npu_by_physical_id(machine, physical);
-    if (npu)
-        npu->forced_celsius = celsius;
-    return npu ? 0 : -1;
+    if (!npu)
+        return -1;
+    npu->forced_celsius = celsius;
+    return 0;
 }
 
 static int use(struct sim_npu *npu, struct sim_npu_user wanted)
@@ -114,10 +115,13 @@ static int use(struct sim_npu *npu, struct sim_npu_user wanted)
         else if (user->pid && (!vnpu || user->vnpu == wanted.vnpu))
             memory_mib += user->memory_mib;
     }
-    if (!place || (wanted.vnpu && !vnpu) ||
-        memory_mib > (vnpu ? npu->templates[vnpu->template].memory_mib : npu->memory_mib))
+    if (!place || (wanted.vnpu && !vnpu))
         return -1;
-    *place = wanted.memory_mib || wanted.percent ? wanted : (struct sim_npu_user){0};
+    unsigned room_mib = vnpu ? npu->templates[vnpu->template].memory_mib : npu->memory_mib;
+    if (memory_mib > room_mib)
+        return -1;
+    bool is_leaving = !wanted.memory_mib && !wanted.percent;
+    *place = is_leaving ? (struct sim_npu_user){0} : wanted;
     return 0;
 }
 
@@ -125,17 +129,22 @@ EXPORT int sim_use_npu(struct sim_machine *machine, unsigned physical, unsigned 
                        unsigned percent, unsigned vnpu)
 {
     struct sim_npu *npu = npu_by_physical_id(machine, physical);
+    if (!npu)
+        return -1;
+    struct sim_npu_user user = {.pid = pid, .memory_mib = memory_mib, .percent = percent, .vnpu = vnpu};
     sim_lock(machine);
-    int result = npu ? use(npu, (struct sim_npu_user){pid, memory_mib, percent, vnpu}) : -1;
+    int result = use(npu, user);
     sim_unlock(machine);
     return result;
 }
 
 EXPORT int sim_open_vnpu(struct sim_machine *machine, unsigned id, unsigned open)
 {
-    struct sim_npu *npu = id >= 100 ? npu_by_physical_id(machine, (id - 100) / SIM_VNPUS) : NULL;
-    struct sim_vnpu *vnpu = npu ? &npu->vnpus[(id - 100) % SIM_VNPUS] : NULL;
-    if (!vnpu || !vnpu->exists)
+    if (id < SIM_FIRST_VNPU_ID)
+        return -1;
+    struct sim_npu *npu = npu_by_physical_id(machine, (id - SIM_FIRST_VNPU_ID) / SIM_VNPUS);
+    struct sim_vnpu *vnpu = npu ? sim_vnpu_by_id(npu, id) : NULL;
+    if (!vnpu)
         return -1;
     vnpu->open = open;
     return 0;

@@ -1,5 +1,4 @@
-/* Copies, and the links that they cross. Each waits for earlier work, and then takes as long as its slowest link needs.
- */
+/* Copies, and the links that they cross. Each waits for earlier work, then takes as long as its slowest link needs. */
 #include "cuda_sim.h"
 
 #include <string.h>
@@ -12,7 +11,9 @@
 static CUresult owner_of(CUdeviceptr address, size_t bytes, struct device **device)
 {
     struct object *range = range_over(address, 1);
-    REQUIRE(range && bytes <= range->range.size - (address - (uintptr_t)range->range.start), CUDA_ERROR_INVALID_VALUE);
+    REQUIRE(range, CUDA_ERROR_INVALID_VALUE);
+    uint64_t offset = address - (uintptr_t)range->range.start;
+    REQUIRE(bytes <= range->range.size - offset, CUDA_ERROR_INVALID_VALUE);
     *device = range->device;
     return CUDA_SUCCESS;
 }
@@ -33,14 +34,20 @@ static int reaches(const struct device *device, const struct device *peer)
     return device->peers >> ordinal_of(peer) & 1;
 }
 
+static double gb_per_s_of(const struct sim_gpu *gpu, enum sim_counter link)
+{
+    if (link == SIM_DRAM)
+        return DRAM_EFFICIENCY * gpu->dram_gb_per_s;
+    if (link == SIM_PCIE_TX || link == SIM_PCIE_RX)
+        return PCIE_3_GB_PER_S * (1 << (gpu->pcie_generation - 3));
+    return NVLINK_GB_PER_S * gpu->nvlinks;
+}
+
 /* `link` is SIM_DRAM for bytes that stay on the device. */
 static CUresult move(struct device *device, enum sim_counter link, double bytes)
 {
     const struct sim_gpu *gpu = device->gpu;
-    double gb_per_s = link == SIM_DRAM       ? DRAM_EFFICIENCY * gpu->dram_gb_per_s
-                      : link < SIM_NVLINK_TX ? PCIE_3_GB_PER_S * (1 << (gpu->pcie_generation - 3))
-                                             : NVLINK_GB_PER_S * gpu->nvlinks;
-    struct work work = {.ns = 1 + (uint64_t)(bytes / gb_per_s)};
+    struct work work = {.ns = 1 + (uint64_t)(bytes / gb_per_s_of(gpu, link))};
     work.amounts[link] = bytes;
     work.amounts[SIM_DRAM] = bytes / gpu->dram_gb_per_s;
     work.amounts[SIM_BUSY] = (double)work.ns;
@@ -54,23 +61,24 @@ static CUresult take_time(CUdeviceptr to, CUdeviceptr from, size_t bytes, enum e
     LOCKED;
     WITH_CONTEXT(context);
     TRY(forbid_during_capture());
-    struct device *devices[] = {context->device, NULL, NULL};
-    struct device **source = &devices[1];
-    struct device **target = &devices[2];
+    struct device *source = NULL;
+    struct device *target = NULL;
     if (ends & FROM_DEVICE)
-        TRY(owner_of(from, bytes, source));
+        TRY(owner_of(from, bytes, &source));
     if (ends & TO_DEVICE)
-        TRY(owner_of(to, bytes, target));
-    if (*source == *target || ends & FROM_NOWHERE) {
-        TRY(move(*target, SIM_DRAM, (*source ? 2.0 : 1.0) * (double)bytes));
+        TRY(owner_of(to, bytes, &target));
+    struct device *devices[] = {context->device, source, target};
+    if (source == target || ends & FROM_NOWHERE) {
+        double passes = source ? 2 : 1; /* A copy reads and writes, and a fill only writes. */
+        TRY(move(target, SIM_DRAM, passes * (double)bytes));
     } else {
         /* Without peer access, a copy between GPUs passes through the host. */
-        int direct = *source && *target && sim_linked((*source)->gpu, (*target)->gpu) &&
-                     (reaches(*source, *target) || reaches(*target, *source));
-        if (*source)
-            TRY(move(*source, direct ? SIM_NVLINK_TX : SIM_PCIE_TX, (double)bytes));
-        if (*target)
-            TRY(move(*target, direct ? SIM_NVLINK_RX : SIM_PCIE_RX, (double)bytes));
+        bool is_linked = source && target && sim_linked(source->gpu, target->gpu);
+        bool direct = is_linked && (reaches(source, target) || reaches(target, source));
+        if (source)
+            TRY(move(source, direct ? SIM_NVLINK_TX : SIM_PCIE_TX, (double)bytes));
+        if (target)
+            TRY(move(target, direct ? SIM_NVLINK_RX : SIM_PCIE_RX, (double)bytes));
     }
     for (unsigned at = 0; at < COUNT(devices); at++)
         if (devices[at])
@@ -111,7 +119,8 @@ CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char value, size_t bytes)
     /* Zeroing gigabytes is common, and must not cost the host as many. */
     char *target = (char *)(uintptr_t)to;
     size_t dropped = value ? 0 : bytes / PAGE_BYTES * PAGE_BYTES;
-    dropped = dropped && madvise(target, dropped, MADV_DONTNEED) == 0 ? dropped : 0;
+    if (dropped && madvise(target, dropped, MADV_DONTNEED) != 0)
+        dropped = 0;
     memset(target + dropped, value, bytes - dropped);
     return CUDA_SUCCESS;
 }

@@ -17,7 +17,8 @@ CUresult cubin_entries(const void *image, const struct sim_gpu *gpu, char **ptx)
     Elf64_Shdr names;
     Elf64_Shdr section;
     memcpy(&header, image, sizeof header);
-    unsigned architecture = header.e_flags >> (header.e_ident[EI_ABIVERSION] < 8 ? 0 : 8) & 0xFF;
+    unsigned shift = header.e_ident[EI_ABIVERSION] < 8 ? 0 : 8; /* Version 8 moved it to the second byte. */
+    unsigned architecture = header.e_flags >> shift & 0xFF;
     int runs = architecture / 10 == (unsigned)gpu->cc_major && architecture % 10 <= (unsigned)gpu->cc_minor;
     REQUIRE(header.e_machine == EM_CUDA && runs, CUDA_ERROR_NO_BINARY_FOR_GPU);
     size_t size;

@@ -38,7 +38,8 @@ CUresult cuGetProcAddress_v2(const char *name, void **out, int version, cuuint64
     for (const struct entry *entry = entries; entry < entries + COUNT(entries); entry++) {
         if (strcmp(entry->base, name) || (entry->per_thread && flags != CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM))
             continue;
-        *out = entry->since <= version ? entry->function : *out;
+        if (entry->since <= version)
+            *out = entry->function;
         found = *out ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
     }
     if (status)

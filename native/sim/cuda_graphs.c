@@ -1,5 +1,4 @@
-/* Graphs. Nodes run in the order they were added, and their memory is taken at upload or launch and kept until a trim.
- */
+/* Graphs. Nodes run in the order they were added. Their memory is taken at upload or launch, and kept until a trim. */
 #include "cuda_sim.h"
 
 #include <stdlib.h>
@@ -16,13 +15,15 @@ struct step {
 struct object *add_node(struct object *graph, CUgraphNodeType type, const struct work *work, struct object *range)
 {
     struct object *node = new_object(NODE, NULL, NULL);
-    struct object **nodes = graph->owned;
     node->node.type = type;
     node->node.work = work ? *work : (struct work){0};
     node->node.range = range;
-    if (!(graph->owned = nodes = realloc(nodes, (graph->graph.count + 1) * sizeof *nodes)))
+    struct object **nodes = realloc(graph->owned, (graph->graph.count + 1) * sizeof *nodes);
+    if (!nodes)
         abort();
-    return nodes[graph->graph.count++] = node;
+    graph->owned = nodes;
+    nodes[graph->graph.count++] = node;
+    return node;
 }
 
 CUresult cuGraphCreate(CUgraph *out, unsigned flags)
@@ -132,11 +133,14 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph handle, unsigned 
         end_object(exec);
         return result;
     }
-    struct step *steps = exec->owned = calloc(graph->graph.count + 1, sizeof *steps);
+    struct step *steps = calloc(graph->graph.count + 1, sizeof *steps);
+    exec->owned = steps;
+    struct object **nodes = graph->owned;
     for (size_t at = 0; at < graph->graph.count; at++)
-        exec->exec.waits |= ((struct object **)graph->owned)[at]->node.work.wait.kind != NO_WAIT;
+        if (nodes[at]->node.work.wait.kind != NO_WAIT)
+            exec->exec.waits = 1;
     for (size_t at = 0; at < graph->graph.count; at++) {
-        struct object *node = ((struct object **)graph->owned)[at];
+        struct object *node = nodes[at];
         exec->exec.work.ns += node->node.work.ns;
         for (unsigned counter = 0; counter < SIM_COUNTERS; counter++)
             exec->exec.work.amounts[counter] += node->node.work.amounts[counter];
@@ -152,19 +156,32 @@ CUresult cuGraphInstantiateWithParams(CUgraphExec *out, CUgraph graph, CUDA_GRAP
     REQUIRE(options, CUDA_ERROR_INVALID_VALUE);
     TRY(cuGraphInstantiateWithFlags(out, graph, options->flags));
     options->result_out = 0;
-    return options->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD ? cuGraphUpload(*out, options->hUploadStream)
-                                                               : CUDA_SUCCESS;
+    if (options->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD)
+        return cuGraphUpload(*out, options->hUploadStream);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuGraphInstantiate_v2(CUgraphExec *out, CUgraph graph, CUgraphNode *failed, char *log, size_t size)
 {
-    (void)failed, (void)log, (void)size;
+    (void)failed;
+    (void)log;
+    (void)size;
     return cuGraphInstantiateWithFlags(out, graph, 0);
 }
 
 CUresult cuGraphInstantiate(CUgraphExec *out, CUgraph graph, CUgraphNode *failed, char *log, size_t size)
 {
     return cuGraphInstantiate_v2(out, graph, failed, log, size);
+}
+
+static void set_live(struct object *range, int live)
+{
+    uint64_t bytes = round_up(range->range.size, PAGE_BYTES);
+    if (live && !range->range.live)
+        range->device->graph_used += bytes;
+    if (!live && range->range.live)
+        range->device->graph_used -= bytes;
+    range->range.live = live;
 }
 
 /* Grows each device's graph memory to the most that is allocated at any step. */
@@ -179,22 +196,19 @@ static CUresult run_steps(struct object *exec, int for_real)
         if (!range)
             continue;
         struct device *device = range->device;
-        int live = steps[done].type == CU_GRAPH_NODE_TYPE_MEM_ALLOC;
         was_live[done] = range->range.live;
-        device->graph_used += (uint64_t)(live - range->range.live) * round_up(range->range.size, PAGE_BYTES);
-        range->range.live = live;
+        set_live(range, steps[done].type == CU_GRAPH_NODE_TYPE_MEM_ALLOC);
         if (device->graph_used > device->graph_reserved) {
             result = take_memory(&(struct object){.device = device}, device->graph_used - device->graph_reserved);
-            device->graph_reserved = result == CUDA_SUCCESS ? device->graph_used : device->graph_reserved;
+            if (result == CUDA_SUCCESS)
+                device->graph_reserved = device->graph_used;
         }
     }
-    while ((!for_real || result != CUDA_SUCCESS) && done-- > 0) {
-        struct object *range = steps[done].range;
-        if (!range)
-            continue;
-        range->device->graph_used +=
-            (uint64_t)(was_live[done] - range->range.live) * round_up(range->range.size, PAGE_BYTES);
-        range->range.live = was_live[done];
+    bool must_undo = !for_real || result != CUDA_SUCCESS;
+    while (must_undo && done > 0) {
+        done--;
+        if (steps[done].range)
+            set_live(steps[done].range, was_live[done]);
     }
     free(was_live);
     return result;

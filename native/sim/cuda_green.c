@@ -12,7 +12,8 @@ CUresult cuGreenCtxCreate(CUgreenCtx *out, CUdevResourceDesc resources, CUdevice
     TRY(cuDevicePrimaryCtxRetain(&(CUcontext){0}, ordinal));
     LOCKED;
     struct object *green = new_object(CONTEXT, NULL, device_at(ordinal));
-    green->ctx.active = green->ctx.is_green = 1;
+    green->ctx.active = 1;
+    green->ctx.is_green = 1;
     *out = (CUgreenCtx)green;
     return CUDA_SUCCESS;
 }

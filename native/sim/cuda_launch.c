@@ -27,7 +27,8 @@ CUresult cuModuleLoadData(CUmodule *out, const void *image)
 
 CUresult cuModuleLoadDataEx(CUmodule *out, const void *image, unsigned count, CUjit_option *options, void **values)
 {
-    return !count || (options && values) ? cuModuleLoadData(out, image) : CUDA_ERROR_INVALID_VALUE;
+    REQUIRE(!count || (options && values), CUDA_ERROR_INVALID_VALUE);
+    return cuModuleLoadData(out, image);
 }
 
 CUresult cuModuleGetFunction(CUfunction *out, CUmodule handle, const char *name)
@@ -60,7 +61,8 @@ static CUresult kernel_time(const struct object *function, void **values, void *
     REQUIRE(function->function.burns, CUDA_SUCCESS);
     const void *first = values ? values[0] : NULL;
     for (; !first && extra && extra[0]; extra += 2)
-        first = (uintptr_t)extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT ? extra[1] : NULL;
+        if ((uintptr_t)extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT)
+            first = extra[1];
     REQUIRE(first, CUDA_ERROR_INVALID_VALUE);
     memcpy(work_ns, first, sizeof *work_ns);
     *work_ns = least(*work_ns, 86400 * SECOND);
@@ -73,7 +75,7 @@ CUresult kernel_work(CUfunction handle, struct shape shape, void **values, void 
     WITH(function, handle, FUNCTION);
     uint64_t blocks = times(times(shape.gx, shape.gy), shape.gz);
     uint64_t threads = times(times(shape.bx, shape.by), shape.bz);
-    REQUIRE(blocks && threads - 1 < 1024, CUDA_ERROR_INVALID_VALUE);
+    REQUIRE(blocks && threads && threads <= 1024, CUDA_ERROR_INVALID_VALUE);
     TRY(kernel_time(function, values, extra, &work->ns));
     work->wait = (struct wait){.kind = NO_WAIT};
     if (function->function.meets)
@@ -87,7 +89,8 @@ CUresult kernel_work(CUfunction handle, struct shape shape, void **values, void 
     double saturated_ns = ns_per_sm * (double)least(warps, least(blocks, sms) * SATURATING_WARPS) / SATURATING_WARPS;
     for (unsigned counter = 0; counter < SIM_COUNTERS; counter++)
         work->amounts[counter] = saturated_ns * function->function.units[counter];
-    work->amounts[SIM_BUSY] = work->amounts[SIM_GRAPHICS] = ns;
+    work->amounts[SIM_BUSY] = ns;
+    work->amounts[SIM_GRAPHICS] = ns;
     work->amounts[SIM_SM] = ns_per_sm * (double)least(blocks, sms);
     work->amounts[SIM_OCCUPANCY] = ns_per_sm * (double)warps / SM_WARPS;
     return CUDA_SUCCESS;
@@ -108,11 +111,11 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
     return graph->graph.invalidated ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **values, void **extra)
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **values, void **extra)
 {
-    REQUIRE(c, CUDA_ERROR_INVALID_VALUE);
-    return cuLaunchKernel(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX, c->blockDimY, c->blockDimZ,
-                          c->sharedMemBytes, c->hStream, values, extra);
+    REQUIRE(config, CUDA_ERROR_INVALID_VALUE);
+    return cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX,
+                          config->blockDimY, config->blockDimZ, config->sharedMemBytes, config->hStream, values, extra);
 }
 
 CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
@@ -124,14 +127,14 @@ CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned gx, unsigned gy
 CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *launches, unsigned count, unsigned flags)
 {
     REQUIRE(launches && flags < 4, CUDA_ERROR_INVALID_VALUE);
-    for (CUDA_LAUNCH_PARAMS *l = launches; l < launches + count; l++)
-        TRY(cuLaunchKernel(l->function, l->gridDimX, l->gridDimY, l->gridDimZ, l->blockDimX, l->blockDimY, l->blockDimZ,
-                           l->sharedMemBytes, l->hStream, l->kernelParams, NULL));
+    for (CUDA_LAUNCH_PARAMS *part = launches; part < launches + count; part++)
+        TRY(cuLaunchKernel(part->function, part->gridDimX, part->gridDimY, part->gridDimZ, part->blockDimX,
+                           part->blockDimY, part->blockDimZ, part->sharedMemBytes, part->hStream, part->kernelParams,
+                           NULL));
     return CUDA_SUCCESS;
 }
 
-/* The oldest launches take their parameters from calls that aren't simulated, so they run only kernels that have none.
- */
+/* The oldest launches get their parameters from calls that aren't simulated, so they run only kernels with none. */
 CUresult cuLaunchGridAsync(CUfunction function, int width, int height, CUstream stream)
 {
     return cuLaunchKernel(function, (unsigned)width, (unsigned)height, 1, 1, 1, 1, 0, stream, NULL, NULL);

@@ -46,7 +46,8 @@ CUresult cuLibraryLoadData(CUlibrary *out, const void *image, CUjit_option *jit_
     char *text;
     if (is_cubin(image)) {
         struct object *context = current_context();
-        TRY(cubin_entries(image, (context ? context->device : device_at(0))->gpu, &text));
+        const struct device *device = context ? context->device : device_at(0);
+        TRY(cubin_entries(image, device->gpu, &text));
     } else {
         REQUIRE(strstr(image, ".entry") || strstr(image, ".version"), CUDA_ERROR_INVALID_PTX);
         text = strdup(image);

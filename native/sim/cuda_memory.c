@@ -8,13 +8,16 @@
 
 static void *ranges;
 
+/* Ranges that overlap count as equal, so a search finds the one that holds an address. */
 static int compare_ranges(const void *left, const void *right)
 {
     const struct object *a = left;
     const struct object *b = right;
-    return a->range.start >= b->range.start + b->range.size   ? 1
-           : b->range.start >= a->range.start + a->range.size ? -1
-                                                              : 0;
+    if (a->range.start >= b->range.start + b->range.size)
+        return 1;
+    if (b->range.start >= a->range.start + a->range.size)
+        return -1;
+    return 0;
 }
 
 static char *address_space(uint64_t bytes)
@@ -57,7 +60,8 @@ struct object *range_at(CUdeviceptr address)
 
 static void drop_reference(struct object *physical)
 {
-    if (!--physical->physical.references)
+    physical->physical.references--;
+    if (!physical->physical.references)
         end_object(physical);
 }
 
@@ -148,7 +152,7 @@ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
     struct sim_gpu *gpu = context->device->gpu;
     uint64_t total = gpu->memory_bytes - gpu->reserved_bytes;
     if (free_bytes)
-        *free_bytes = total - least(total, engine_memory_used(gpu));
+        *free_bytes = minus(total, engine_memory_used(gpu));
     if (total_bytes)
         *total_bytes = total;
     return CUDA_SUCCESS;
@@ -172,21 +176,33 @@ CUresult cuMemFreeHost(void *address)
     return readiness();
 }
 
+static unsigned channel_bytes(CUarray_format format)
+{
+    if (format == CU_AD_FORMAT_UNSIGNED_INT8 || format == CU_AD_FORMAT_SIGNED_INT8)
+        return 1;
+    if (format == CU_AD_FORMAT_UNSIGNED_INT16 || format == CU_AD_FORMAT_SIGNED_INT16 || format == CU_AD_FORMAT_HALF)
+        return 2;
+    return 4;
+}
+
 CUresult cuMipmappedArrayCreate(CUmipmappedArray *out, const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels)
 {
     LOCKED;
     WITH_CONTEXT(context);
-    REQUIRE(out && shape && shape->Width && shape->NumChannels - 1 < 4, CUDA_ERROR_INVALID_VALUE);
-    unsigned format = shape->Format;
-    unsigned element = format == 1 || format == 8 ? 1 : format == 2 || format == 9 || format == 16 ? 2 : 4;
-    int layered = shape->Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP);
+    REQUIRE(out && shape && shape->Width, CUDA_ERROR_INVALID_VALUE);
+    REQUIRE(shape->NumChannels >= 1 && shape->NumChannels <= 4, CUDA_ERROR_INVALID_VALUE);
+    unsigned texel_bytes = channel_bytes(shape->Format) * shape->NumChannels;
+    bool layered = shape->Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP);
     uint64_t bytes = 0;
     for (unsigned level = 0; level < most(1, least(levels, 32)); level++) {
-        uint64_t row = round_up(times(most(1, shape->Width >> level), element * shape->NumChannels), 64);
-        bytes += times(times(row, most(1, shape->Height >> level)), most(1, shape->Depth >> (layered ? 0 : level)));
+        uint64_t row_bytes = round_up(times(most(1, shape->Width >> level), texel_bytes), 64);
+        uint64_t height = most(1, shape->Height >> level);
+        uint64_t depth = most(1, layered ? shape->Depth : shape->Depth >> level);
+        bytes += times(times(row_bytes, height), depth);
     }
     struct object *array = new_object(ARRAY, context, context->device);
-    TRY(back(array, shape->Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING) ? 0 : footprint(bytes)));
+    bool is_unbacked = shape->Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING);
+    TRY(back(array, is_unbacked ? 0 : footprint(bytes)));
     *out = (CUmipmappedArray)array;
     return CUDA_SUCCESS;
 }
@@ -199,8 +215,9 @@ CUresult cuArray3DCreate_v2(CUarray *out, const CUDA_ARRAY3D_DESCRIPTOR *shape)
 CUresult cuArrayCreate_v2(CUarray *out, const CUDA_ARRAY_DESCRIPTOR *shape)
 {
     REQUIRE(shape, CUDA_ERROR_INVALID_VALUE);
-    return cuArray3DCreate_v2(
-        out, &(CUDA_ARRAY3D_DESCRIPTOR){shape->Width, shape->Height, 0, shape->Format, shape->NumChannels, 0});
+    CUDA_ARRAY3D_DESCRIPTOR flat = {
+        .Width = shape->Width, .Height = shape->Height, .Format = shape->Format, .NumChannels = shape->NumChannels};
+    return cuArray3DCreate_v2(out, &flat);
 }
 
 CUresult cuArrayDestroy(CUarray handle)
@@ -227,7 +244,8 @@ CUresult cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocationProp 
 CUresult cuMemAddressReserve(CUdeviceptr *out, size_t bytes, size_t alignment, CUdeviceptr hint,
                              unsigned long long flags)
 {
-    (void)alignment, (void)hint;
+    (void)alignment;
+    (void)hint;
     TRY(readiness());
     REQUIRE(out && bytes && bytes % PAGE_BYTES == 0 && !flags, CUDA_ERROR_INVALID_VALUE);
     *out = (uintptr_t)address_space(bytes);
@@ -279,7 +297,8 @@ CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset, CUmemGeneric
     LOCKED;
     WITH(physical, (uintptr_t)handle, PHYSICAL);
     REQUIRE(address && bytes && !offset && !flags && !range_over(address, bytes), CUDA_ERROR_INVALID_VALUE);
-    add_range(MAPPED, physical->device, (char *)(uintptr_t)address, bytes)->range.from = physical;
+    struct object *range = add_range(MAPPED, physical->device, (char *)(uintptr_t)address, bytes);
+    range->range.from = physical;
     physical->physical.references++;
     return CUDA_SUCCESS;
 }
@@ -288,8 +307,10 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t bytes)
 {
     LOCKED;
     REQUIRE(range_at(address), CUDA_ERROR_INVALID_VALUE);
-    for (struct object *range; (range = range_over(address, bytes)); end_object(range))
+    for (struct object *range = range_over(address, bytes); range; range = range_over(address, bytes)) {
         REQUIRE(range->range.source == MAPPED, CUDA_ERROR_INVALID_VALUE);
+        end_object(range);
+    }
     return CUDA_SUCCESS;
 }
 

@@ -26,12 +26,16 @@ struct object *new_object(enum kind kind, struct object *context, struct device 
 {
     struct object *object = dead;
     struct object *next = object ? object->next : all_objects;
-    if (object)
+    if (object) {
         dead = object->next_dead;
-    else if (!(all_objects = object = malloc(sizeof *object)))
-        abort();
-    *object = (struct object){
-        .kind = kind, .next = next, .context = context, .device = device, .node = {0}}; /* the largest */
+    } else {
+        object = malloc(sizeof *object);
+        if (!object)
+            abort();
+        all_objects = object;
+    }
+    /* A node is the union's largest member, so naming it clears the whole union. */
+    *object = (struct object){.kind = kind, .next = next, .context = context, .device = device, .node = {0}};
     return object;
 }
 
@@ -65,7 +69,10 @@ CUresult take_memory(struct object *object, uint64_t bytes)
 void wait_for(struct device *device, uint64_t work_ns)
 {
     struct channel *channel = &device->channel;
-    while (channel->done_ns < work_ns && (engine_submit(channel, 0), channel->done_ns < work_ns)) {
+    while (channel->done_ns < work_ns) {
+        engine_submit(channel, 0);
+        if (channel->done_ns >= work_ns)
+            break;
         uint64_t soonest_ns = work_ns - channel->done_ns;
         pthread_mutex_unlock(&lock);
         /* Spin through the last moments, as the real driver does, since a sleep overshoots. */

@@ -28,16 +28,17 @@ struct needs {
 void reset_limits(struct object *context)
 {
     free(context->owned);
-    struct limits *limits = context->owned = calloc(1, sizeof *limits);
+    struct limits *limits = calloc(1, sizeof *limits);
     if (!limits)
         abort();
+    context->owned = limits;
     memcpy(limits->values, defaults, sizeof defaults);
 }
 
 static CUresult resize(struct object *context, CUlimit limit, uint64_t value)
 {
     struct limits *limits = context->owned;
-    uint64_t bytes = value - least(value, defaults[limit]);
+    uint64_t bytes = minus(value, defaults[limit]);
     uint64_t taken = limits->taken_bytes[limit];
     if (limit == CU_LIMIT_STACK_SIZE)
         bytes = times(bytes, (uint64_t)context->device->gpu->multiprocessors * THREADS_PER_SM);
@@ -104,11 +105,14 @@ static uint64_t declared_bytes(const char *ptx, size_t length, const char *space
 {
     uint64_t total = 0;
     const char *end = ptx + length;
-    for (const char *at = ptx; (at = memmem(at, (size_t)(end - at), space, strlen(space))); at++) {
+    const char *at = memmem(ptx, length, space, strlen(space));
+    while (at) {
         const char *bracket = at + strcspn(at, "[;,)");
         int is_directive = at == ptx || !isalnum((unsigned char)at[-1]);
         if (is_directive && *bracket == '[')
             total += least(strtoull(bracket + 1, NULL, 10), HUGE_BYTES);
+        at++;
+        at = memmem(at, (size_t)(end - at), space, strlen(space));
     }
     return total;
 }
@@ -134,8 +138,10 @@ CUresult load_module(struct object *module)
     static uint64_t serials;
     size_t length = strlen(module->owned);
     module->module.serial = ++serials;
-    CUresult result =
-        grow_module(module, declared_bytes(module->owned, length, ".global ") + (loads_eagerly() ? length : 0));
+    uint64_t bytes = declared_bytes(module->owned, length, ".global ");
+    if (loads_eagerly())
+        bytes += length;
+    CUresult result = grow_module(module, bytes);
     if (result != CUDA_SUCCESS)
         end_object(module);
     return result;
@@ -160,9 +166,10 @@ CUresult load_function(struct object *function, struct object *module, const cha
         end_object(function);
         return result;
     }
-    struct needs *needs = function->owned = malloc(sizeof *needs);
+    struct needs *needs = malloc(sizeof *needs);
     if (!needs)
         abort();
+    function->owned = needs;
     *needs = (struct needs){
         .module_serial = module->module.serial,
         .entry = entry,

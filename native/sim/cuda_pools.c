@@ -22,7 +22,9 @@ void shrink_pool(struct object *pool, uint64_t keep)
 
 void shrink_pools(void)
 {
-    for (struct object *object = pool_count ? all_objects : NULL; object; object = object->next)
+    if (!pool_count)
+        return;
+    for (struct object *object = all_objects; object; object = object->next)
         if (object->kind == POOL)
             shrink_pool(object, object->pool.threshold);
 }
@@ -33,7 +35,9 @@ void shrink_pools(void)
 
 static struct object *default_pool(struct device *device)
 {
-    return device->default_pool ? device->default_pool : (device->default_pool = new_pool(device));
+    if (!device->default_pool)
+        device->default_pool = new_pool(device);
+    return device->default_pool;
 }
 
 static struct object *current_pool(struct device *device)
@@ -84,7 +88,8 @@ CUresult cuMemPoolDestroy(CUmemoryPool handle)
     if (pool->device->current_pool == pool)
         pool->device->current_pool = NULL;
     pool->pool.destroyed = 1;
-    shrink_pool(pool, pool->pool.threshold = 0);
+    pool->pool.threshold = 0;
+    shrink_pool(pool, 0);
     return CUDA_SUCCESS;
 }
 
@@ -137,7 +142,8 @@ static CUresult allocate(CUdeviceptr *out, size_t bytes, struct object *pool, st
     } else {
         range->range.from = pool;
         pool->pool.used += round_up(bytes, 512);
-        if (pool->pool.used > pool->bytes && take_memory(pool, round_up(pool->pool.used - pool->bytes, CHUNK_BYTES))) {
+        uint64_t growth = round_up(minus(pool->pool.used, pool->bytes), CHUNK_BYTES);
+        if (growth && take_memory(pool, growth) != CUDA_SUCCESS) {
             end_object(range);
             return CUDA_ERROR_OUT_OF_MEMORY;
         }

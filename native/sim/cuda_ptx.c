@@ -1,5 +1,4 @@
-/* What a kernel's PTX says about the units that it keeps busy. Each instruction counts once, whatever loops it is in.
- */
+/* What a kernel's PTX says about the units that it keeps busy. Each instruction counts once, even in a loop. */
 #include "cuda_sim.h"
 
 #include <stdio.h>
@@ -14,7 +13,7 @@ static const double costs[SIM_COUNTERS] = {
 
 const char *find_entry(const char *ptx, const char *name)
 {
-    while ((ptx = strstr(ptx, ".entry"))) {
+    for (ptx = strstr(ptx, ".entry"); ptx; ptx = strstr(ptx, ".entry")) {
         ptx += strlen(".entry");
         ptx += strspn(ptx, SPACE);
         if (!strncmp(ptx, name, strlen(name)) && strcspn(ptx, SPACE "({") == strlen(name))
@@ -38,16 +37,21 @@ static enum sim_counter unit_of(const char *opcode)
     if (IS(opcode, "mma.", "wmma.mma.", "wgmma.mma"))
         return SIM_TENSOR;
     if (IS(opcode, "ld.", "st.", "atom.", "red.", "cp.async.", "wmma.load.", "wmma.store.")) {
-        int near = strstr(opcode, ".shared") || strstr(opcode, ".param") || strstr(opcode, ".const") ||
-                   strstr(opcode, ".local");
-        return strstr(opcode, ".global") || !(near || IS(opcode, "cp.")) ? SIM_DRAM : SIM_BUSY;
+        if (strstr(opcode, ".global"))
+            return SIM_DRAM;
+        bool is_near = strstr(opcode, ".shared") || strstr(opcode, ".param") || strstr(opcode, ".const") ||
+                       strstr(opcode, ".local");
+        return is_near || IS(opcode, "cp.") ? SIM_BUSY : SIM_DRAM;
     }
     if (!IS(opcode, "add.", "sub.", "mul.", "fma.", "mad.", "div."))
         return SIM_BUSY;
-    return strstr(opcode, ".f64")   ? SIM_FP64
-           : strstr(opcode, ".f32") ? SIM_FP32
-           : strstr(opcode, "f16")  ? SIM_FP16
-                                    : SIM_BUSY;
+    if (strstr(opcode, ".f64"))
+        return SIM_FP64;
+    if (strstr(opcode, ".f32"))
+        return SIM_FP32;
+    if (strstr(opcode, "f16"))
+        return SIM_FP16;
+    return SIM_BUSY;
 }
 
 /* The next token: a word, or one of the marks that end statements and labels or open and close blocks. */
@@ -57,10 +61,13 @@ static const char *next_token(const char *text, size_t *length)
         text += strspn(text, SPACE);
         if (!IS(text, "//", "/*"))
             break;
-        const char *end = strstr(text + 2, text[1] == '/' ? "\n" : "*/");
-        text = !end ? "" : end + (text[1] == '/' ? 1 : 2);
+        const char *closing = text[1] == '/' ? "\n" : "*/";
+        const char *end = strstr(text + 2, closing);
+        text = end ? end + strlen(closing) : "";
     }
-    *length = most(*text != 0, strcspn(text, SPACE ";{}/"));
+    *length = strcspn(text, SPACE ";{}/");
+    if (*length == 0 && *text != '\0')
+        *length = 1; /* one of the marks */
     return text;
 }
 
@@ -72,9 +79,10 @@ void weigh_kernel(const char *entry, double units[SIM_COUNTERS])
     int in_statement = 0;
     memset(units, 0, SIM_COUNTERS * sizeof *units);
     size_t length;
-    for (const char *token = entry; *(token = next_token(token, &length)); token += length) {
+    for (const char *token = next_token(entry, &length); *token; token = next_token(token + length, &length)) {
         if (*token == '{' || *token == '}') {
-            if ((depth += *token == '{' ? 1 : -1) <= 0)
+            depth += *token == '{' ? 1 : -1;
+            if (depth <= 0)
                 break;
         } else if (*token == ';') {
             in_statement = 0;
@@ -85,13 +93,15 @@ void weigh_kernel(const char *entry, double units[SIM_COUNTERS])
             snprintf(opcode, sizeof opcode, "%.*s", (int)least(length, sizeof opcode), token);
             enum sim_counter unit = unit_of(opcode);
             units[unit] += costs[unit];
-            instructions += *token != '.';
+            if (*token != '.') /* A directive is no instruction. */
+                instructions++;
             in_statement = 1;
         }
     }
     double slowest = instructions ? instructions : 1;
     for (unsigned unit = 0; unit < SIM_COUNTERS; unit++)
-        slowest = units[unit] > slowest ? units[unit] : slowest;
+        if (units[unit] > slowest)
+            slowest = units[unit];
     for (unsigned unit = 0; unit < SIM_COUNTERS; unit++)
         units[unit] *= PEAK / slowest;
 }

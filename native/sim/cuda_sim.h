@@ -174,6 +174,8 @@ void wait_for(struct device *device, uint64_t work_ns);
 CUresult readiness(void);
 struct device *device_at(CUdevice ordinal);
 CUdevice ordinal_of(const struct device *device);
+
+/* cuda_contexts.c */
 struct object *current_context(void);
 
 /* cuda_memory.c */

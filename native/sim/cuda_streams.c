@@ -12,24 +12,31 @@ CUresult find_stream(CUstream handle, int invalidating, struct object **out)
 {
     if (!handle)
         handle = per_thread_default_stream ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
-    if (handle != CU_STREAM_LEGACY && handle != CU_STREAM_PER_THREAD)
-        return (*out = as(handle, STREAM)) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+    if (handle != CU_STREAM_LEGACY && handle != CU_STREAM_PER_THREAD) {
+        *out = as(handle, STREAM);
+        return *out ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+    }
 
     WITH_CONTEXT(context);
     unsigned flags = handle == CU_STREAM_LEGACY ? LEGACY : PER_THREAD;
-    struct object **known = &(flags == LEGACY ? legacy_streams : thread_streams)[ordinal_of(context->device)];
+    struct object **by_device = flags == LEGACY ? legacy_streams : thread_streams;
+    struct object **known = &by_device[ordinal_of(context->device)];
     if (!as(*known, STREAM) || (*known)->context != context || (*known)->stream.flags != flags) {
         *known = new_object(STREAM, context, context->device);
         (*known)->stream.flags = flags;
     }
     *out = *known;
+    if (!captures || flags != LEGACY)
+        return CUDA_SUCCESS;
     /* The legacy stream waits for every blocking stream, which it can't do for one that is only being captured. */
-    for (struct object *other = captures && flags == LEGACY ? all_objects : NULL; other; other = other->next)
-        if (other->kind == STREAM && other->context == context && other->stream.capture &&
-            !(other->stream.flags & CU_STREAM_NON_BLOCKING)) {
-            other->stream.capture->graph.invalidated |= invalidating;
-            return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
-        }
+    for (struct object *other = all_objects; other; other = other->next) {
+        bool is_captured = other->kind == STREAM && other->context == context && other->stream.capture;
+        if (!is_captured || other->stream.flags & CU_STREAM_NON_BLOCKING)
+            continue;
+        if (invalidating)
+            other->stream.capture->graph.invalidated = 1;
+        return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    }
     return CUDA_SUCCESS;
 }
 
@@ -206,7 +213,8 @@ CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgra
                                      const CUgraphEdgeData *edges, size_t count, CUstreamCaptureMode mode)
 {
     (void)edges;
-    return graph && (after || !count) ? begin_capture(stream, graph, mode) : CUDA_ERROR_INVALID_VALUE;
+    REQUIRE(graph && (after || !count), CUDA_ERROR_INVALID_VALUE);
+    return begin_capture(stream, graph, mode);
 }
 
 CUresult cuStreamEndCapture(CUstream handle, CUgraph *out)
@@ -234,9 +242,12 @@ CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status)
     struct object *stream;
     TRY(find_stream(handle, 0, &stream));
     struct object *graph = stream->stream.capture;
-    *status = !graph                     ? CU_STREAM_CAPTURE_STATUS_NONE
-              : graph->graph.invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
-                                         : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    if (!graph)
+        *status = CU_STREAM_CAPTURE_STATUS_NONE;
+    else if (graph->graph.invalidated)
+        *status = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+    else
+        *status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
     return CUDA_SUCCESS;
 }
 
@@ -296,7 +307,8 @@ CUresult cuEventRecord(CUevent recorded, CUstream handle)
     REQUIRE(event->context == stream->context, CUDA_ERROR_INVALID_HANDLE);
     struct device *device = event->device;
     event->event.capture = stream->stream.capture;
-    if ((event->event.captured = event->event.capture != NULL))
+    event->event.captured = event->event.capture != NULL;
+    if (event->event.captured)
         return CUDA_SUCCESS;
     if (!(event->event.flags & CU_EVENT_DISABLE_TIMING)) {
         make_room_for_mark(device);
@@ -305,7 +317,8 @@ CUresult cuEventRecord(CUevent recorded, CUstream handle)
     }
     event->event.recorded = 1;
     event->event.time = 0;
-    event->event.work_ns = stream->stream.work_ns = device->channel.submitted_ns;
+    stream->stream.work_ns = device->channel.submitted_ns;
+    event->event.work_ns = device->channel.submitted_ns;
     return CUDA_SUCCESS;
 }
 

@@ -36,8 +36,7 @@ static void sit_out(const struct wait *wait)
 {
     if (wait->kind == MEETING)
         wait->words[wait->rank]++;
-    /* Ranks in step meet within moments. One that is kept waiting must not take the CPU from those that it waits for.
-     */
+    /* Ranks in step meet within moments. One that is kept waiting must leave the CPU to those that it waits for. */
     uint64_t arrived_at = now_ns();
     while (!is_over(wait))
         sleep_ns(now_ns() - arrived_at < MS ? 20 * US : 200 * US);
@@ -47,11 +46,13 @@ static void sit_out(const struct wait *wait)
 static void reach(struct device *device, uint64_t position_ns)
 {
     struct channel *channel = &device->channel;
-    while (engine_submit(channel, 0), channel->done_ns < position_ns) {
+    engine_submit(channel, 0);
+    while (channel->done_ns < position_ns) {
         uint64_t soonest_ns = position_ns - channel->done_ns;
         leave(&(CUresult){CUDA_SUCCESS});
         sleep_ns(soonest_ns);
         enter();
+        engine_submit(channel, 0);
     }
 }
 
@@ -102,7 +103,7 @@ void add_wait(struct device *device, struct wait wait)
     if (!pending)
         abort();
     /* One nanosecond in, so that a kernel is on the GPU by the time that it spins. */
-    *pending = (struct pending_wait){wait, device->channel.submitted_ns + 1, NULL};
+    *pending = (struct pending_wait){.wait = wait, .position_ns = device->channel.submitted_ns + 1};
     if (device->oldest_wait)
         device->newest_wait->next = pending;
     else

@@ -153,9 +153,13 @@ EXPORT int dcgmEntitiesGetLatestValues(uintptr_t handle, const struct entity *en
                                        const uint16_t *fields, unsigned field_count, unsigned flags,
                                        struct value_v2 *out)
 {
-    if (!entities || !fields || !out || entity_count - 1 >= MAX_ENTITIES || field_count - 1 >= MAX_FIELDS)
+    if (!entities || !fields || !out)
         return DCGM_BAD_ARGUMENT;
-    struct request *request = REQUEST(LATEST, .number = flags, .selection = {entity_count, field_count, {{0}}, {0}});
+    if (entity_count < 1 || entity_count > MAX_ENTITIES || field_count < 1 || field_count > MAX_FIELDS)
+        return DCGM_BAD_ARGUMENT;
+    struct request *request = REQUEST(LATEST, .number = flags);
+    request->selection.entity_count = entity_count;
+    request->selection.field_count = field_count;
     memcpy(request->selection.entities, entities, entity_count * sizeof *entities);
     memcpy(request->selection.fields, fields, field_count * sizeof *fields);
     struct sample *samples;
@@ -186,8 +190,11 @@ EXPORT int dcgmGetValuesSince_v2(uintptr_t handle, uintptr_t group, uintptr_t fi
     struct request *request = REQUEST(SINCE, .group = group, .field_group = field_group, .number = since_us);
     int status = fetch(handle, request, SIM_DCGM_GPUS * (KEPT_XIDS + MAX_FIELDS), &samples, &count);
     for (const struct sample *sample = samples; sample < samples + count; sample++) {
-        struct value_v1 value = {VERSIONED(value, 1), sample->field,   sample->type,
-                                 sample->status,      sample->time_us, {0}};
+        struct value_v1 value = {.version = VERSIONED(value, 1),
+                                 .field = sample->field,
+                                 .type = sample->type,
+                                 .status = sample->status,
+                                 .time_us = sample->time_us};
         memcpy(value.value.text, sample->text, sizeof sample->text);
         if (take(sample->entity.kind, sample->entity.id, &value, 1, context) != 0)
             break;

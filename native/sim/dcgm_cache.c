@@ -31,15 +31,22 @@ static struct {
 
 static struct entry *find(struct entity entity, unsigned field, int create)
 {
-    struct entry **bucket =
-        &buckets[(entity.kind * 977u + entity.id * 1543u + (entity.id >> 24) + field) % COUNT(buckets)];
+    unsigned hash = entity.kind * 977u + entity.id * 1543u + (entity.id >> 24) + field;
+    struct entry **bucket = &buckets[hash % COUNT(buckets)];
     struct entry *entry = *bucket;
     while (entry && (entry->sample.field != field || memcmp(&entry->sample.entity, &entity, sizeof entity)))
         entry = entry->next_in_bucket;
-    if (!entry && create && (entry = calloc(1, sizeof *entry))) {
-        *entry = (struct entry){.next = entries, .next_in_bucket = *bucket, .sample = {entity, (uint16_t)field}};
-        entries = *bucket = entry;
-    }
+    if (entry || !create)
+        return entry;
+    entry = calloc(1, sizeof *entry);
+    if (!entry)
+        return NULL;
+    entry->sample.entity = entity;
+    entry->sample.field = (uint16_t)field;
+    entry->next = entries;
+    entry->next_in_bucket = *bucket;
+    *bucket = entry;
+    entries = entry;
     return entry;
 }
 
@@ -60,14 +67,19 @@ void cache_hear_xids(void)
         const struct sim_gpu *gpu = &machine->gpus[index];
         for (; xids[index].raised != gpu->xid_count; xids[index].raised++) {
             struct entry *entry = find((struct entity){GPU, index}, XID_FIELD, 1);
-            if (!entry || gpu->xid_count - xids[index].raised > SIM_XIDS ||
-                !(entry->period_ns || host_watches_health(index)))
+            bool is_overwritten = gpu->xid_count - xids[index].raised > SIM_XIDS;
+            if (!entry || is_overwritten)
+                continue;
+            if (!entry->period_ns && !host_watches_health(index))
                 continue;
             entry->sample.type = 'i';
             entry->sample.integer = gpu->xids[xids[index].raised % SIM_XIDS];
-            entry->sample.time_us = last_us = (int64_t)most((uint64_t)now_us(), (uint64_t)last_us + 1);
-            if (xids[index].count == KEPT_XIDS)
-                memmove(xids[index].kept, xids[index].kept + 1, --xids[index].count * sizeof(struct sample));
+            last_us = (int64_t)most((uint64_t)now_us(), (uint64_t)last_us + 1);
+            entry->sample.time_us = last_us;
+            if (xids[index].count == KEPT_XIDS) {
+                xids[index].count--;
+                memmove(xids[index].kept, xids[index].kept + 1, xids[index].count * sizeof(struct sample));
+            }
             xids[index].kept[xids[index].count++] = entry->sample;
         }
     }
@@ -89,8 +101,10 @@ static void refresh(struct entry *entry, struct sim_gpu **read, struct activity 
         entry->sample = measure(entity, field);
         return;
     }
-    if (device != *read)
-        activity_read(machine, *read = device, counters);
+    if (device != *read) {
+        *read = device;
+        activity_read(machine, device, counters);
+    }
     if (entry->counters.at_ns) {
         double rates[SIM_COUNTERS];
         activity_between(&entry->counters, counters, rates);
@@ -125,8 +139,8 @@ static void *keep_fresh(void *unused)
         if (next_due_ns <= now_ns())
             cache_refresh();
         uint64_t until = least(next_due_ns, now_ns() + LONGEST_NAP_NS);
-        pthread_cond_timedwait(&woken, &host_lock,
-                               &(struct timespec){(time_t)(until / SECOND), (long)(until % SECOND)});
+        struct timespec deadline = {.tv_sec = (time_t)(until / SECOND), .tv_nsec = (long)(until % SECOND)};
+        pthread_cond_timedwait(&woken, &host_lock, &deadline);
     }
     return unused;
 }
@@ -166,15 +180,18 @@ static void set_period(struct entry *entry, unsigned client, uint64_t period_ns)
 static int exclusive_gpu(struct entity entity, unsigned field)
 {
     struct sim_gpu *device = is_profiling(field) ? device_of(entity) : NULL;
-    return device && device->cc_major < 9 ? (int)(sim_whole(machine, device) - machine->gpus) : -1;
+    if (!device || device->cc_major >= 9)
+        return -1;
+    return (int)(sim_whole(machine, device) - machine->gpus);
 }
 
 static void hold_counters(void)
 {
     int held[SIM_DCGM_GPUS] = {0};
     for (struct entry *entry = entries; entry; entry = entry->next) {
-        int index =
-            entry->period_ns && !profiling_paused ? exclusive_gpu(entry->sample.entity, entry->sample.field) : -1;
+        if (!entry->period_ns || profiling_paused)
+            continue;
+        int index = exclusive_gpu(entry->sample.entity, entry->sample.field);
         if (index >= 0)
             held[index] = getpid();
     }
@@ -233,8 +250,8 @@ int cache_watch(unsigned client, const struct selection *selection, int64_t peri
         struct entry *entry = find(*entity, *field, 1);
         if (!entry)
             return DCGM_NO_MEMORY;
-        set_period(entry, client,
-                   most(times((uint64_t)period_us, US), is_profiling(*field) ? FASTEST_PROFILING_NS : MS));
+        uint64_t shortest_ns = is_profiling(*field) ? FASTEST_PROFILING_NS : MS;
+        set_period(entry, client, most(times((uint64_t)period_us, US), shortest_ns));
     }
     hold_counters();
     cache_refresh();

@@ -46,7 +46,6 @@ static int create(struct group **table, unsigned client, const struct request *r
 {
     static uint64_t made;
     struct group **slot = NULL;
-    struct group *group;
     for (unsigned i = 0; i < MAX_GROUPS; i++) {
         if (!table[i])
             slot = &table[i];
@@ -58,12 +57,18 @@ static int create(struct group **table, unsigned client, const struct request *r
             return DCGM_BAD_ARGUMENT;
     if (table == groups && request->number != GROUP_EMPTY && request->number != GROUP_OF_GPUS)
         return DCGM_NOT_SUPPORTED;
-    if (!slot || !(group = *slot = malloc(sizeof *group)))
-        return slot ? DCGM_NO_MEMORY : DCGM_MAX_LIMIT;
-    *group = (struct group){.id = ++made, .client = client, .members = request->selection};
+    if (!slot)
+        return DCGM_MAX_LIMIT;
+    struct group *group = malloc(sizeof *group);
+    if (!group)
+        return DCGM_NO_MEMORY;
+    *slot = group;
+    made++;
+    *group = (struct group){.id = made, .client = client, .members = request->selection};
     memcpy(group->name, request->name, sizeof group->name);
-    for (unsigned id = 0; table == groups && request->number == GROUP_OF_GPUS && id < gpu_count(); id++)
-        group->members.entities[group->members.entity_count++] = (struct entity){GPU, id};
+    if (table == groups && request->number == GROUP_OF_GPUS)
+        for (unsigned id = 0; id < gpu_count(); id++)
+            group->members.entities[group->members.entity_count++] = (struct entity){GPU, id};
     put(reply, &group->id, sizeof group->id);
     return DCGM_OK;
 }
@@ -97,8 +102,11 @@ int host_watches_health(unsigned gpu)
 static void report(const struct group *group, struct reply *reply, struct entity gpu, unsigned system, unsigned result,
                    unsigned code)
 {
-    if (group->health_systems & system)
-        put(reply, &(struct incident){system, result, "a simulated fault", code, gpu}, sizeof(struct incident));
+    if (!(group->health_systems & system))
+        return;
+    struct incident incident = {
+        .system = system, .result = result, .message = "a simulated fault", .code = code, .entity = gpu};
+    put(reply, &incident, sizeof incident);
 }
 
 static int check_health(const struct group *group, struct reply *reply)
@@ -110,9 +118,12 @@ static int check_health(const struct group *group, struct reply *reply)
             continue;
         if (machine->gpus[id].forced_celsius >= SLOWDOWN_CELSIUS)
             report(group, reply, gpu, HEALTH_THERMAL, HEALTH_WARNING, THERMAL);
-        const struct sample *xid;
-        for (unsigned left = cache_xids(id, &xid); left--; xid++) {
-            switch (xid->time_us >= group->health_since_us ? xid->integer : 0) {
+        const struct sample *xids;
+        unsigned count = cache_xids(id, &xids);
+        for (const struct sample *xid = xids; xid < xids + count; xid++) {
+            if (xid->time_us < group->health_since_us)
+                continue;
+            switch (xid->integer) {
             case 31:
             case 32:
             case 43:
@@ -144,9 +155,11 @@ static void put_values(const struct selection *selection, int64_t since_us, int 
          entity++) {
         for (unsigned i = 0; i < selection->field_count; i++) {
             struct sample latest = cache_latest(*entity, selection->fields[i], live);
-            const struct sample *sample = &latest;
-            int all = since_us && latest.field == XID_FIELD && entity->kind == GPU;
-            for (unsigned left = all ? cache_xids(entity->id, &sample) : 1; left--; sample++)
+            const struct sample *samples = &latest;
+            unsigned count = 1;
+            if (since_us && latest.field == XID_FIELD && entity->kind == GPU)
+                count = cache_xids(entity->id, &samples);
+            for (const struct sample *sample = samples; sample < samples + count; sample++)
                 if (sample->time_us >= since_us)
                     put(reply, sample, sizeof *sample);
         }

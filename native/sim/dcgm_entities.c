@@ -71,7 +71,12 @@ static int list_instances(struct reply *reply)
         const struct sim_gpu *instance = device_of(entity);
         if (!instance)
             continue;
-        struct mig_entry entry = {entity, gpu, "", gpu.id, instance->instance_id, UINT32_MAX, 0, instance->slices};
+        struct mig_entry entry = {.entity = entity,
+                                  .parent = gpu,
+                                  .gpu_index = gpu.id,
+                                  .instance_id = instance->instance_id,
+                                  .compute_instance_id = UINT32_MAX,
+                                  .slices = instance->slices};
         snprintf(entry.gpu_uuid, sizeof entry.gpu_uuid, "%s", device_of(gpu)->uuid);
         put(reply, &entry, sizeof entry);
         entry.entity.kind = COMPUTE_INSTANCE;

@@ -30,25 +30,35 @@ static struct connection {
 /* Each returns a DCGM status. */
 static int send_all(int socket, const void *bytes, size_t size, int flags)
 {
-    for (ssize_t sent; size; bytes = (const char *)bytes + sent, size -= (size_t)sent)
-        while ((sent = send(socket, bytes, size, MSG_NOSIGNAL | flags)) < 0)
-            if (errno != EINTR)
-                return errno == EAGAIN ? DCGM_TIMEOUT : DCGM_NOT_CONNECTED;
+    size_t done = 0;
+    while (done < size) {
+        ssize_t sent = send(socket, (const char *)bytes + done, size - done, MSG_NOSIGNAL | flags);
+        if (sent >= 0)
+            done += (size_t)sent;
+        else if (errno != EINTR)
+            return errno == EAGAIN ? DCGM_TIMEOUT : DCGM_NOT_CONNECTED;
+    }
     return DCGM_OK;
 }
 
 static int receive_all(int socket, void *bytes, size_t size)
 {
-    for (ssize_t got; size; bytes = (char *)bytes + got, size -= (size_t)got)
-        while ((got = recv(socket, bytes, size, 0)) <= 0)
-            if (got == 0 || errno != EINTR)
-                return got < 0 && errno == EAGAIN ? DCGM_TIMEOUT : DCGM_NOT_CONNECTED;
+    size_t done = 0;
+    while (done < size) {
+        ssize_t got = recv(socket, (char *)bytes + done, size - done, 0);
+        if (got == 0)
+            return DCGM_NOT_CONNECTED;
+        if (got > 0)
+            done += (size_t)got;
+        else if (errno != EINTR)
+            return errno == EAGAIN ? DCGM_TIMEOUT : DCGM_NOT_CONNECTED;
+    }
     return DCGM_OK;
 }
 
 static void prepare(int socket, unsigned timeout_ms)
 {
-    struct timeval timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000};
+    struct timeval timeout = {.tv_sec = timeout_ms / 1000, .tv_usec = timeout_ms % 1000 * 1000};
     setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
     setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
@@ -57,25 +67,31 @@ static void prepare(int socket, unsigned timeout_ms)
 /* Closes the socket, and leaves -1, if the two ends can no longer understand each other. */
 static int exchange(int *socket, const struct request *request, struct reply *reply)
 {
+    if (*socket < 0)
+        return DCGM_NOT_CONNECTED;
     struct header header;
-    int failure = *socket < 0 ? DCGM_NOT_CONNECTED : send_all(*socket, request, sizeof *request, 0);
-    failure = failure ? failure : receive_all(*socket, &header, sizeof header);
-    failure = failure                     ? failure
-              : header.size > reply->room ? DCGM_NOT_CONNECTED
-                                          : receive_all(*socket, reply->bytes, header.size);
+    int failure = send_all(*socket, request, sizeof *request, 0);
+    if (!failure)
+        failure = receive_all(*socket, &header, sizeof header);
+    if (!failure && header.size > reply->room)
+        failure = DCGM_NOT_CONNECTED;
+    if (!failure)
+        failure = receive_all(*socket, reply->bytes, header.size);
     if (!failure) {
         reply->size = header.size;
         return header.status;
     }
-    if (*socket >= 0)
-        close(*socket);
+    close(*socket);
     *socket = -1;
     return failure;
 }
 
 static struct connection *connection_of(uintptr_t handle)
 {
-    return handle - 1 < CLIENTS && connections[handle - 1].taken ? &connections[handle - 1] : NULL;
+    if (handle < 1 || handle > CLIENTS)
+        return NULL;
+    struct connection *connection = &connections[handle - 1];
+    return connection->taken ? connection : NULL;
 }
 
 int ask(uintptr_t handle, struct request *request, struct reply *reply)
@@ -102,7 +118,11 @@ EXPORT int dcgmInit(void)
 
 EXPORT int dcgmStartEmbedded(int mode, uintptr_t *handle)
 {
-    int status = !initialized ? DCGM_UNINITIALIZED : !handle || mode != 1 ? DCGM_BAD_ARGUMENT : host_start();
+    if (!initialized)
+        return DCGM_UNINITIALIZED;
+    if (!handle || mode != 1)
+        return DCGM_BAD_ARGUMENT;
+    int status = host_start();
     if (status == DCGM_OK) {
         embedded = 1;
         *handle = EMBEDDED_HANDLE;
@@ -122,8 +142,9 @@ EXPORT int dcgmStopEmbedded(uintptr_t handle)
 static int dial(const char *address, unsigned timeout_ms)
 {
     char text[256];
-    snprintf(text, sizeof text, "%s", address + (*address == '['));
-    char *end = text + strcspn(text, *address == '[' ? "]" : ":");
+    bool is_bracketed = *address == '[';
+    snprintf(text, sizeof text, "%s", is_bracketed ? address + 1 : address);
+    char *end = text + strcspn(text, is_bracketed ? "]" : ":");
     char *colon = strchr(end, ':');
     *end = '\0';
     struct addrinfo *found;
@@ -131,7 +152,8 @@ static int dial(const char *address, unsigned timeout_ms)
         return -1;
     int fd = -1;
     for (const struct addrinfo *place = found; place && fd < 0; place = place->ai_next) {
-        if ((fd = socket(place->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0)) < 0)
+        fd = socket(place->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+        if (fd < 0)
             continue;
         prepare(fd, timeout_ms);
         /* If this fails, so does the exchange. */
@@ -144,11 +166,15 @@ static int dial(const char *address, unsigned timeout_ms)
 
 EXPORT int dcgmConnect_v2(const char *address, const struct connect_options *options, uintptr_t *handle)
 {
-    if (!initialized || !address || !options || !handle)
-        return initialized ? DCGM_BAD_ARGUMENT : DCGM_UNINITIALIZED;
+    if (!initialized)
+        return DCGM_UNINITIALIZED;
+    if (!address || !options || !handle)
+        return DCGM_BAD_ARGUMENT;
     if (options->version != VERSIONED(*options, 2))
         return DCGM_VERSION_MISMATCH;
-    int fd = options->unix_socket ? -1 : dial(address, options->timeout_ms ? options->timeout_ms : CONNECT_TIMEOUT_MS);
+    if (options->unix_socket)
+        return DCGM_NOT_CONNECTED;
+    int fd = dial(address, options->timeout_ms ? options->timeout_ms : CONNECT_TIMEOUT_MS);
     if (fd < 0)
         return DCGM_NOT_CONNECTED;
     prepare(fd, REQUEST_TIMEOUT_MS);
@@ -190,14 +216,16 @@ EXPORT int dcgmShutdown(void)
 static void serve(int socket, unsigned client)
 {
     struct request request;
-    for (int failure = 0;
-         !failure && !receive_all(socket, &request, sizeof request) && request.room <= LARGEST_REPLY;) {
+    while (receive_all(socket, &request, sizeof request) == DCGM_OK && request.room <= LARGEST_REPLY) {
         struct reply reply = {.bytes = malloc(request.room + 1), .room = request.room};
         struct header header = {.status = reply.bytes ? host_answer(client, &request, &reply) : DCGM_NO_MEMORY};
         header.size = (uint32_t)reply.size;
-        failure = send_all(socket, &header, sizeof header, reply.size ? MSG_MORE : 0) ||
-                  send_all(socket, reply.bytes, reply.size, 0);
+        int failure = send_all(socket, &header, sizeof header, reply.size ? MSG_MORE : 0);
+        if (!failure)
+            failure = send_all(socket, reply.bytes, reply.size, 0);
         free(reply.bytes);
+        if (failure)
+            return;
     }
 }
 

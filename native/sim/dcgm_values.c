@@ -1,5 +1,4 @@
-/* The simulated DCGM's fields. One that it knows and does not simulate is "not supported", as on a GPU that lacks it.
- */
+/* The simulated DCGM's fields. One that it knows and doesn't simulate is "not supported", as on a GPU without it. */
 #include "dcgm_sim.h"
 
 #include <stdio.h>
@@ -92,7 +91,7 @@ int is_profiling(unsigned field)
 
 int is_counted(unsigned field)
 {
-    return field - FIRST_PROFILED < COUNT(COUNTED);
+    return field >= FIRST_PROFILED && field < FIRST_PROFILED + COUNT(COUNTED);
 }
 
 static struct sample blank(struct entity entity, unsigned field, enum blank why)
@@ -134,79 +133,79 @@ static double gpu_number(struct sim_gpu *device, unsigned field)
     int has_hbm = gpu->nvlinks != 0;
     int remaps_rows = gpu->cc_major >= 8;
     switch (field) {
-    case 4:
+    case 4: /* number of GPUs */
         return machine->gpu_count;
-    case 5:
+    case 5: /* CUDA driver version */
         return 13000;
-    case 52:
+    case 52: /* NVML index */
         return (double)(gpu - machine->gpus);
-    case 55:
+    case 55: /* minor number */
         return gpu->minor;
-    case 63:
+    case 63: /* compute capability */
         return gpu->cc_major << 16 | gpu->cc_minor;
-    case 67:
+    case 67: /* MIG mode */
         return gpu->mig;
-    case 69:
+    case 69: /* most MIG slices */
         return gpu->mig ? SIM_MIG_SLICES : 0;
-    case 100:
+    case 100: /* SM clock */
         return sensed_sm_clock_mhz(machine, gpu);
-    case 101:
-    case 114:
+    case 101: /* memory clock */
+    case 114: /* highest memory clock */
         return gpu->memory_clock_mhz;
-    case 112:
+    case 112: /* clock event reasons */
         return sensed_clock_events(machine, gpu);
-    case 113:
+    case 113: /* highest SM clock */
         return gpu->sm_clock_mhz;
-    case 140:
+    case 140: /* memory temperature */
         return has_hbm ? sensed_celsius(machine, gpu) + 4 : NONE;
-    case 150:
+    case 150: /* GPU temperature */
         return sensed_celsius(machine, gpu);
-    case 155:
+    case 155: /* power */
         return sensed_power_mw(machine, gpu) / 1000.0;
-    case 156:
+    case 156: /* energy */
         return (double)sensed_energy_mj(machine, gpu);
-    case 158:
+    case 158: /* slowdown temperature */
         return SLOWDOWN_CELSIUS;
-    case 159:
+    case 159: /* shutdown temperature */
         return SHUTDOWN_CELSIUS;
-    case 160:
-    case 164:
+    case 160: /* power limit */
+    case 164: /* enforced power limit */
         return gpu->power_limit_w;
-    case 203:
+    case 203: /* GPU utilisation */
         return gpu->mig ? NONE : sensed_busy_percent(machine, gpu);
-    case 204:
+    case 204: /* memory utilisation */
         return gpu->mig ? NONE : sensed_dram_percent(machine, gpu);
-    case 206:
-    case 207:
+    case 206: /* encoder utilisation */
+    case 207: /* decoder utilisation */
         return gpu->mig ? NONE : 0;
-    case 235:
-    case 237:
+    case 235: /* highest PCIe generation */
+    case 237: /* PCIe generation */
         return gpu->pcie_generation;
-    case 236:
-    case 238:
+    case 236: /* highest PCIe width */
+    case 238: /* PCIe width */
         return 16;
-    case 250 ... 254:
+    case 250 ... 254: /* frame buffer total, free, used, reserved and used ratio */
         return memory_number(device, field);
-    case 66:
-    case 300:
-    case 301:
+    case 66:  /* persistence mode */
+    case 300: /* ECC mode */
+    case 301: /* pending ECC mode */
         return 1;
-    case 65:
-    case 202:
-    case 240 ... 247:
-    case 310 ... 341:
-    case 526:
+    case 65:          /* compute mode */
+    case 202:         /* PCIe replays */
+    case 240 ... 247: /* violation times */
+    case 310 ... 341: /* ECC errors */
+    case 526:         /* vGPU licence status */
         return 0;
-    case 390 ... 392:
+    case 390 ... 392: /* retired pages */
         return remaps_rows ? NONE : 0;
-    case 393 ... 395:
+    case 393 ... 395: /* remapped rows */
         return remaps_rows ? 0 : NONE;
-    case 396:
+    case 396: /* row remapping is pending */
         return remaps_rows ? gpu->needs_reset : NONE;
-    case 409:
-    case 419:
-    case 429:
-    case 439:
+    case 409: /* NVLink flit CRC errors */
+    case 419: /* NVLink data CRC errors */
+    case 429: /* NVLink replay errors */
+    case 439: /* NVLink recovery errors */
         return gpu->nvlinks ? 0 : NONE;
     default:
         return NONE;
@@ -217,16 +216,16 @@ static double part_number(struct entity entity, unsigned field)
 {
     unsigned link = entity.id >> 8 & 0xFFFF;
     switch (field) {
-    case 858:
+    case 858: /* NVSwitch temperature */
         return entity.kind == SWITCH ? 41 + entity.id : NONE;
-    case 780:
-    case 781:
+    case 780: /* NVSwitch link traffic sent */
+    case 781: /* NVSwitch link traffic received */
         return entity.kind == LINK && !device_of(entity) ? 1000 * (entity.id >> 24) + link : NONE;
-    case 1525 ... 1528:
+    case 1525 ... 1528: /* a GPU link's counters */
         return entity.kind == LINK && device_of(entity) ? 0 : NONE;
-    case 1100:
+    case 1100: /* CPU utilisation */
         return entity.kind == CPU || entity.kind == CORE ? 0.125 : NONE;
-    case 1110:
+    case 1110: /* CPU temperature */
         return entity.kind == CPU ? 48.5 + entity.id : NONE;
     default:
         return NONE;
@@ -242,19 +241,19 @@ struct sample measure(struct entity entity, unsigned field)
     if (device->lost)
         return sample;
     switch (field) {
-    case 1:
+    case 1: /* driver version */
         strcpy(sample.text, "580.65.06");
         break;
-    case 2:
+    case 2: /* NVML version */
         strcpy(sample.text, "13.580.65.06");
         break;
-    case 50:
+    case 50: /* name */
         snprintf(sample.text, sizeof sample.text, "%s", device->parent ? device->profile : device->name);
         break;
-    case 54:
+    case 54: /* UUID */
         snprintf(sample.text, sizeof sample.text, "%s", device->uuid);
         break;
-    case 57:
+    case 57: /* PCI bus id */
         snprintf(sample.text, sizeof sample.text, "00000000:%02X:00.0", device->bus & 0xFF);
         break;
     default:

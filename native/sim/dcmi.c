@@ -8,8 +8,10 @@ struct sim_machine *machine;
 
 int find_npu(int card, int chip, int outputs_given, struct sim_npu **found)
 {
-    if (!machine || !outputs_given)
-        return machine ? DCMI_BAD_ARGUMENT : DCMI_NOT_READY;
+    if (!machine)
+        return DCMI_NOT_READY;
+    if (!outputs_given)
+        return DCMI_BAD_ARGUMENT;
     if (speaks_only_v2() && !is_v2_call)
         return DCMI_UNSUPPORTED;
     for (unsigned i = 0; i < machine->npu_count; i++) {
@@ -79,8 +81,10 @@ EXPORT int dcmi_get_npu_work_mode(int card, unsigned char *mode)
 
 EXPORT int dcmi_get_card_list(int *count, int *cards, int room)
 {
-    if (!machine || !count || !cards)
-        return machine ? DCMI_BAD_ARGUMENT : DCMI_NOT_READY;
+    if (!machine)
+        return DCMI_NOT_READY;
+    if (!count || !cards)
+        return DCMI_BAD_ARGUMENT;
     if (speaks_only_v2())
         return DCMI_UNSUPPORTED;
     *count = 0;
@@ -102,11 +106,14 @@ EXPORT int dcmi_get_card_num_list(int *count, int *cards, int room)
 
 EXPORT int dcmi_get_device_num_in_card(int card, int *count)
 {
-    if (!machine || !count)
-        return machine ? DCMI_BAD_ARGUMENT : DCMI_NOT_READY;
+    if (!machine)
+        return DCMI_NOT_READY;
+    if (!count)
+        return DCMI_BAD_ARGUMENT;
     *count = 0;
     for (unsigned i = 0; i < machine->npu_count; i++)
-        *count += machine->npus[i].card == card;
+        if (machine->npus[i].card == card)
+            *count += 1;
     return *count ? DCMI_OK : DCMI_BAD_DEVICE_ID;
 }
 
@@ -119,8 +126,10 @@ EXPORT int dcmi_get_device_logic_id(int *logic, int card, int chip)
 
 EXPORT int dcmi_get_device_phyid_from_logicid(unsigned logic, unsigned *physical)
 {
-    if (!machine || !physical || logic >= machine->npu_count)
-        return machine ? DCMI_BAD_ARGUMENT : DCMI_NOT_READY;
+    if (!machine)
+        return DCMI_NOT_READY;
+    if (!physical || logic >= machine->npu_count)
+        return DCMI_BAD_ARGUMENT;
     if (speaks_only_v2())
         return DCMI_UNSUPPORTED;
     *physical = machine->npus[logic].physical;
@@ -129,8 +138,10 @@ EXPORT int dcmi_get_device_phyid_from_logicid(unsigned logic, unsigned *physical
 
 EXPORT int dcmi_get_device_logicid_from_phyid(unsigned physical, unsigned *logic)
 {
-    if (!machine || !logic)
-        return machine ? DCMI_BAD_ARGUMENT : DCMI_NOT_READY;
+    if (!machine)
+        return DCMI_NOT_READY;
+    if (!logic)
+        return DCMI_BAD_ARGUMENT;
     for (*logic = 0; *logic < machine->npu_count; ++*logic)
         if (machine->npus[*logic].physical == physical)
             return DCMI_OK;

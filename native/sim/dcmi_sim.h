@@ -16,7 +16,7 @@ int find_npu(int card, int chip, int outputs_given, struct sim_npu **found);
     if (refusal != DCMI_OK)                                                                                            \
     return refusal
 
-/* Likewise, for a call that only some families answer. */
+/* Declares `npu` as WITH_NPU does, and also returns an error if the chip's family doesn't answer this call. */
 #define WITH_FAMILY(families, card, chip, outputs_given)                                                               \
     WITH_NPU(card, chip, outputs_given);                                                                               \
     if (!(npu->family & (families)))                                                                                   \

@@ -15,9 +15,11 @@ struct load load_of(struct sim_npu *npu, unsigned vnpu)
             continue;
         const struct sim_vnpu *part = vnpu ? NULL : sim_vnpu_by_id(npu, user->vnpu);
         memory_mib += user->memory_mib;
-        percent += user->percent * (part ? (double)npu->templates[part->template].ai_cores / npu->ai_cores : 1);
+        double share_of_chip = part ? (double)npu->templates[part->template].ai_cores / npu->ai_cores : 1;
+        percent += user->percent * share_of_chip;
     }
-    return (struct load){(unsigned)least(memory_mib, npu->memory_mib), (unsigned)least((uint64_t)(percent + 0.5), 100)};
+    return (struct load){.memory_mib = (unsigned)least(memory_mib, npu->memory_mib),
+                         .percent = (unsigned)least((uint64_t)(percent + 0.5), 100)};
 }
 
 static struct load chip_load(struct sim_npu *npu)
@@ -38,7 +40,11 @@ EXPORT int dcmi_get_device_hbm_info(int card, int chip, struct hbm_info *info)
 {
     WITH_FAMILY(WITH_HBM, card, chip, info != NULL);
     struct load load = chip_load(npu);
-    *info = (struct hbm_info){npu->memory_mib, 1600, load.memory_mib, celsius_of(npu) - 4, load.percent / 2};
+    *info = (struct hbm_info){.size_mib = npu->memory_mib,
+                              .mhz = 1600,
+                              .used_mib = load.memory_mib,
+                              .celsius = celsius_of(npu) - 4,
+                              .bandwidth_percent = load.percent / 2};
     return DCMI_OK;
 }
 
@@ -46,24 +52,42 @@ EXPORT int dcmi_get_device_hbm_info(int card, int chip, struct hbm_info *info)
 EXPORT int dcmi_get_device_memory_info_v3(int card, int chip, struct memory_info *info)
 {
     WITH_NPU(card, chip, info != NULL);
-    unsigned size_mib = npu->family == FAMILY_310P ? npu->memory_mib : npu->family == FAMILY_910A ? DDR_OF_910A_MIB : 0;
+    unsigned size_mib = 0;
+    if (npu->family == FAMILY_310P)
+        size_mib = npu->memory_mib;
+    else if (npu->family == FAMILY_910A)
+        size_mib = DDR_OF_910A_MIB;
     unsigned used_mib = npu->family & WITH_HBM ? size_mib / 16 : chip_load(npu).memory_mib;
     *info = (struct memory_info){.size_mib = size_mib, .available_mib = size_mib - used_mib};
     return DCMI_OK;
 }
 
+static int families_that_report(int utilization_kind)
+{
+    switch (utilization_kind) {
+    case DCMI_USE_AI_CORE:
+        return FAMILY_310P | WITH_HBM;
+    case DCMI_USE_VECTOR:
+        return FAMILY_310P | SINCE_910B;
+    case DCMI_USE_HBM:
+        return WITH_HBM;
+    case DCMI_USE_OVERALL:
+        return SINCE_910B;
+    default:
+        return 0;
+    }
+}
+
 EXPORT int dcmi_get_device_utilization_rate(int card, int chip, int kind, unsigned *percent)
 {
-    int families = kind == DCMI_USE_AI_CORE   ? FAMILY_310P | WITH_HBM
-                   : kind == DCMI_USE_VECTOR  ? FAMILY_310P | SINCE_910B
-                   : kind == DCMI_USE_HBM     ? WITH_HBM
-                   : kind == DCMI_USE_OVERALL ? SINCE_910B
-                                              : 0;
-    WITH_FAMILY(families, card, chip, percent != NULL);
+    WITH_FAMILY(families_that_report(kind), card, chip, percent != NULL);
     struct load load = chip_load(npu);
-    *percent = kind == DCMI_USE_HBM      ? 100 * load.memory_mib / npu->memory_mib
-               : kind == DCMI_USE_VECTOR ? load.percent / 4
-                                         : load.percent;
+    if (kind == DCMI_USE_HBM)
+        *percent = 100 * load.memory_mib / npu->memory_mib;
+    else if (kind == DCMI_USE_VECTOR)
+        *percent = load.percent / 4;
+    else
+        *percent = load.percent;
     return DCMI_OK;
 }
 
@@ -110,7 +134,10 @@ EXPORT int dcmi_get_device_frequency(int card, int chip, int kind, unsigned *mhz
     WITH_NPU(card, chip, mhz != NULL);
     if (kind != DCMI_AI_CORE_CLOCK)
         return DCMI_UNSUPPORTED;
-    *mhz = !(npu->family & SINCE_910B) ? 1000 : chip_load(npu).percent ? 1800 : 800;
+    if (npu->family & SINCE_910B)
+        *mhz = chip_load(npu).percent ? 1800 : 800;
+    else
+        *mhz = 1000;
     return DCMI_OK;
 }
 
@@ -177,6 +204,7 @@ EXPORT int dcmi_get_hccs_link_bandwidth_info(int card, int chip, struct hccs_ban
         return DCMI_NOT_PERMITTED;
     sleep_ns((uint64_t)info->window_ms * MS);
     double sent = chip_load(npu).percent / 8.0;
-    *info = (struct hccs_bandwidth){info->window_ms, sent, sent / 2, {[1] = sent}, {[1] = sent / 2}};
+    *info = (struct hccs_bandwidth){
+        .window_ms = info->window_ms, .total_tx = sent, .total_rx = sent / 2, .tx[1] = sent, .rx[1] = sent / 2};
     return DCMI_OK;
 }

@@ -26,20 +26,20 @@ static unsigned reported_group(const struct sim_npu *npu, unsigned group)
     return is_grouped(npu) ? group : DCMI_NO_GROUP;
 }
 
-/* The driver asks this before it looks at any argument. Its machines have one family, so for no card, any 910 counts.
+/* The driver asks this before it looks at any argument. Its machines have one family, so with no card any 910 counts.
  */
 static int may_change_vnpus(int card)
 {
+    if (!machine)
+        return DCMI_NOT_READY;
     unsigned of_card = 0;
     unsigned of_machine = 0;
-    for (unsigned i = 0; machine && i < machine->npu_count; i++) {
+    for (unsigned i = 0; i < machine->npu_count; i++) {
         of_machine |= machine->npus[i].family;
         if (machine->npus[i].card == card)
             of_card = machine->npus[i].family;
     }
     unsigned families = of_card ? of_card : of_machine;
-    if (!machine)
-        return DCMI_NOT_READY;
     if (families == FAMILY_950)
         return DCMI_UNSUPPORTED;
     if (!is_root() || (families & ANY_910 && in_virtual_machine()))
@@ -76,10 +76,13 @@ static int choose_group(const struct sim_npu *npu, const struct taken *taken, un
         unsigned cores = taken->group_cores[group];
         if (is_grouped(npu) && cores == 1 && ai_cores == 1)
             return group;
-        claimed += cores + cores % 2;
-        empty = cores ? empty : group;
+        claimed += (unsigned)round_up(cores, 2);
+        if (!cores)
+            empty = group;
     }
-    return !is_grouped(npu) || claimed + ai_cores <= npu->ai_cores ? empty : -1;
+    if (is_grouped(npu) && claimed + ai_cores > npu->ai_cores)
+        return -1;
+    return empty;
 }
 
 static int create(struct sim_npu *npu, const struct create_in *in, struct create_out *out)
@@ -215,10 +218,28 @@ static int query_free(const struct sim_npu *npu, struct free_query *out)
     return DCMI_OK;
 }
 
+static int answer_query(struct sim_npu *npu, unsigned query, void *out)
+{
+    switch (query) {
+    case DCMI_QUERY_VNPU:
+        return query_vnpu(npu, out);
+    case DCMI_QUERY_TOTAL:
+        return query_total(npu, out);
+    case DCMI_QUERY_FREE:
+        return query_free(npu, out);
+    default:
+        return query_activity(npu, out);
+    }
+}
+
 EXPORT int dcmi_get_device_info(int card, int chip, int command, unsigned query, void *out, unsigned *size)
 {
-    static const size_t sizes[] = {sizeof(struct vnpu_query), sizeof(struct total_query), sizeof(struct free_query),
-                                   [DCMI_QUERY_ACTIVITY] = sizeof(struct vnpu_query)};
+    static const size_t sizes[] = {
+        [DCMI_QUERY_VNPU] = sizeof(struct vnpu_query),
+        [DCMI_QUERY_TOTAL] = sizeof(struct total_query),
+        [DCMI_QUERY_FREE] = sizeof(struct free_query),
+        [DCMI_QUERY_ACTIVITY] = sizeof(struct vnpu_query),
+    };
     WITH_NPU(card, chip, out && size);
     if (command != DCMI_VNPU_COMMANDS || query >= COUNT(sizes) || !sizes[query])
         return DCMI_UNSUPPORTED;
@@ -227,10 +248,7 @@ EXPORT int dcmi_get_device_info(int card, int chip, int command, unsigned query,
     if (*size != sizes[query])
         return DCMI_BAD_ARGUMENT;
     sim_lock(machine);
-    int result = query == DCMI_QUERY_VNPU    ? query_vnpu(npu, out)
-                 : query == DCMI_QUERY_TOTAL ? query_total(npu, out)
-                 : query == DCMI_QUERY_FREE  ? query_free(npu, out)
-                                             : query_activity(npu, out);
+    int result = answer_query(npu, query, out);
     sim_unlock(machine);
     return result;
 }

@@ -13,6 +13,9 @@
 #define SWEEP_NS (5 * MS)
 #define UNSEEN_PIDS 5000000 /* above any real process id */
 
+/* A GPU's `runlist` is a version, above 16 bits that number the current draft. Seat N owns drafts 2N and 2N + 1. */
+enum { DRAFT_BITS = 16, DRAFT_MASK = (1 << DRAFT_BITS) - 1 };
+
 typedef void observer(void *state, const struct sim_runner *runner, uint64_t from, uint64_t ns);
 
 static void copy(struct sim_runlist *to, const struct sim_runlist *from)
@@ -26,10 +29,13 @@ static uint64_t read_runlist(struct sim_gpu *gpu, struct sim_runlist *out)
 {
     for (;;) {
         uint64_t current = gpu->runlist;
-        if (current)
-            copy(out, &gpu->seats[(current & 0xFFFF) / 2].drafts[current % 2]);
-        else
-            out->clock = out->turn_left_ns = out->count = 0;
+        if (current) {
+            copy(out, &gpu->seats[(current & DRAFT_MASK) / 2].drafts[current % 2]);
+        } else {
+            out->clock = 0;
+            out->turn_left_ns = 0;
+            out->count = 0;
+        }
         if (atomic_fetch_add(&gpu->runlist, 0) == current) /* A full barrier, which a plain load is not. */
             return current;
     }
@@ -37,7 +43,8 @@ static uint64_t read_runlist(struct sim_gpu *gpu, struct sim_runlist *out)
 
 static void remove_runner(struct sim_runlist *list, unsigned at)
 {
-    memmove(list->runners + at, list->runners + at + 1, (--list->count - at) * sizeof *list->runners);
+    list->count--;
+    memmove(list->runners + at, list->runners + at + 1, (list->count - at) * sizeof *list->runners);
     if (at == 0)
         list->turn_left_ns = 0;
 }
@@ -57,12 +64,15 @@ static void replay(struct sim_runlist *list, uint64_t until, observer *ran, void
         uint64_t ns = until - list->clock;
         if (!is_spinning(&runner))
             ns = least(ns, runner.submitted_ns - runner.done_ns);
-        ns = list->count > 1 ? least(ns, list->turn_left_ns) : ns;
+        if (list->count > 1)
+            ns = least(ns, list->turn_left_ns);
         if (ran)
             ran(state, &runner, list->clock, ns);
         list->clock += ns;
-        if (!is_spinning(&runner))
-            list->runners[0].done_ns = runner.done_ns += ns;
+        if (!is_spinning(&runner)) {
+            runner.done_ns += ns;
+            list->runners[0].done_ns = runner.done_ns;
+        }
         list->turn_left_ns = (list->turn_left_ns + TURN_NS - ns % TURN_NS) % TURN_NS;
         int wants_more = runner.done_ns < runner.submitted_ns || runner.spins;
         if (!wants_more || !list->turn_left_ns) {
@@ -78,7 +88,7 @@ static uint64_t overlap(uint64_t first, uint64_t last, uint64_t from, uint64_t n
 {
     uint64_t start = most(from, first * SAMPLE_PERIOD_NS);
     uint64_t end = least(from + ns, (last + 1) * SAMPLE_PERIOD_NS);
-    return end > start ? end - start : 0;
+    return minus(end, start);
 }
 
 static void note_progress(void *gpu, const struct sim_runner *runner, uint64_t from, uint64_t ns)
@@ -99,8 +109,11 @@ static void record(void *gpu, const struct sim_runner *runner, uint64_t from, ui
         _Atomic uint64_t *bucket = &seat->busy[period % SIM_PERIODS];
         uint64_t old = *bucket;
         uint64_t within_ns = overlap(period, period, from, ns);
-        while (!atomic_compare_exchange_weak(bucket, &old, (old >> 32 == period ? old : period << 32) + within_ns))
-            ;
+        uint64_t updated;
+        do {
+            uint64_t so_far = old >> 32 == period ? old : period << 32; /* It may still hold an earlier period. */
+            updated = so_far + within_ns;
+        } while (!atomic_compare_exchange_weak(bucket, &old, updated));
     }
     if (is_spinning(runner))
         return;
@@ -151,9 +164,12 @@ void engine_submit(struct channel *channel, uint64_t work_ns)
     do {
         current = read_runlist(gpu, &before);
         now = now_ns();
-        if ((sweep = now - channel->swept_at > SWEEP_NS))
+        sweep = now - channel->swept_at > SWEEP_NS;
+        if (sweep)
             drop_dead(gpu, &before);
-        unsigned spare = 2 * seat + ((current & 0xFFFF) == 2 * seat);
+        unsigned spare = 2 * seat; /* whichever of our two drafts is not current */
+        if ((current & DRAFT_MASK) == spare)
+            spare++;
         draft = &channel->seat->drafts[spare % 2];
         copy(draft, &before);
         replay(draft, now, NULL, NULL);
@@ -169,22 +185,24 @@ void engine_submit(struct channel *channel, uint64_t work_ns)
             ours->submitted_ns += releasing_ns;
             ours->spins = channel->spins;
         }
-        next = ((current >> 16) + 1) << 16 | spare;
+        uint64_t version = current >> DRAFT_BITS;
+        next = (version + 1) << DRAFT_BITS | spare;
     } while (!atomic_compare_exchange_strong(&gpu->runlist, &current, next));
     replay(&before, now, record, gpu);
     channel->submitted_ns += work_ns;
     channel->released_ns += releasing_ns;
     channel->done_ns = done_ns;
-    channel->swept_at = sweep ? now : channel->swept_at;
+    if (sweep)
+        channel->swept_at = now;
 }
 
 static double fraction_done(const struct sim_account *account, uint64_t done_ns)
 {
     if (done_ns >= account->to_ns)
         return 1;
-    return done_ns > account->from_ns
-               ? (double)(done_ns - account->from_ns) / (double)(account->to_ns - account->from_ns)
-               : 0;
+    if (done_ns <= account->from_ns)
+        return 0;
+    return (double)(done_ns - account->from_ns) / (double)(account->to_ns - account->from_ns);
 }
 
 /* With no amounts, this forgets what is queued. */
@@ -213,8 +231,8 @@ uint64_t engine_mark(struct channel *channel)
     channel->seat->marks_made++;
     engine_submit(channel, 0);
     if (channel->done_ns == channel->submitted_ns) {
-        for (uint64_t earlier = most(channel->seat->marks_stamped, most(number, SIM_MARKS) - SIM_MARKS + 1);
-             earlier < number; earlier++)
+        uint64_t oldest_kept = minus(number, SIM_MARKS) + 1;
+        for (uint64_t earlier = most(channel->seat->marks_stamped, oldest_kept); earlier < number; earlier++)
             engine_mark_time(channel, earlier);
         mark->reached_at = now_ns();
         channel->seat->marks_stamped = number + 1;
@@ -244,10 +262,13 @@ int engine_open(struct channel *channel, struct sim_gpu *gpu)
             continue;
         seat->serial = ++gpu->serials;
         seat->contexts = 0;
-        seat->memory_bytes = seat->marks_made = seat->marks_stamped = 0;
+        seat->marks_stamped = 0;
+        seat->marks_made = 0;
+        seat->memory_bytes = 0;
         for (unsigned period = 0; period < SIM_PERIODS; period++)
             seat->busy[period] = 0;
-        for (unsigned used = gpu->seats_used; used <= at;)
+        unsigned used = gpu->seats_used;
+        while (used <= at)
             atomic_compare_exchange_weak(&gpu->seats_used, &used, at + 1);
         uint64_t done_ns = seat->done_ns;
         *channel = (struct channel){.gpu = gpu,
@@ -304,7 +325,10 @@ unsigned engine_host_pid(struct sim_seat *seat)
  * before `until` are left, in which `ran` will see everyone. */
 static void skip_rounds(struct sim_runlist *list, uint64_t until, observer *ran, void *state)
 {
-    for (uint64_t round_ns; (round_ns = list->count * TURN_NS) && list->clock + 3 * round_ns <= until;) {
+    while (list->count) {
+        uint64_t round_ns = list->count * TURN_NS;
+        if (list->clock + 3 * round_ns > until)
+            break;
         uint64_t rounds = (until - list->clock) / round_ns - 2;
         for (struct sim_runner *runner = list->runners; runner < list->runners + list->count; runner++)
             if (!is_spinning(runner))
@@ -337,8 +361,10 @@ static void add_to_tally(void *state, const struct sim_runner *runner, uint64_t 
     struct tally *tally = state;
     struct seat_sample *seat = &tally->seats[runner->seat];
     uint64_t within_ns = overlap(tally->first, tally->last, from, ns);
-    if (within_ns)
-        *seat = (struct seat_sample){seat->busy_ns + within_ns, (from + ns - 1) / SAMPLE_PERIOD_NS};
+    if (within_ns) {
+        seat->busy_ns += within_ns;
+        seat->last_period = (from + ns - 1) / SAMPLE_PERIOD_NS;
+    }
 }
 
 void engine_sample(struct sim_gpu *gpu, uint64_t first, uint64_t last, struct seat_sample seats[SIM_SEATS])
@@ -347,11 +373,14 @@ void engine_sample(struct sim_gpu *gpu, uint64_t first, uint64_t last, struct se
     for (unsigned seat = 0; seat < gpu->seats_used; seat++)
         for (uint64_t period = first; period <= last; period++) {
             uint64_t bucket = gpu->seats[seat].busy[period % SIM_PERIODS];
-            if (bucket >> 32 == period && (uint32_t)bucket)
-                seats[seat] = (struct seat_sample){seats[seat].busy_ns + (uint32_t)bucket, period};
+            uint32_t busy_ns = (uint32_t)bucket;
+            if (bucket >> 32 == period && busy_ns) {
+                seats[seat].busy_ns += busy_ns;
+                seats[seat].last_period = period;
+            }
         }
-    look_ahead(gpu, first * SAMPLE_PERIOD_NS, (last + 1) * SAMPLE_PERIOD_NS, add_to_tally,
-               &(struct tally){first, last, seats});
+    struct tally tally = {.first = first, .last = last, .seats = seats};
+    look_ahead(gpu, first * SAMPLE_PERIOD_NS, (last + 1) * SAMPLE_PERIOD_NS, add_to_tally, &tally);
 }
 
 uint64_t engine_newest_period(void)

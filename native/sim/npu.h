@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 enum { SIM_TEMPLATES = 8, SIM_VNPUS = 16, SIM_NPU_USERS = 32, SIM_NPU_ERRORS = 16 };
+enum { SIM_FIRST_VNPU_ID = 100 };
 
 struct sim_template {
     char name[16];
@@ -51,7 +52,7 @@ struct sim_npu {
 
 static inline unsigned sim_vnpu_id(const struct sim_npu *npu, unsigned slot)
 {
-    return 100 + SIM_VNPUS * npu->physical + slot;
+    return SIM_FIRST_VNPU_ID + SIM_VNPUS * npu->physical + slot;
 }
 
 static inline struct sim_vnpu *sim_vnpu_by_id(struct sim_npu *npu, unsigned id)

@@ -6,7 +6,9 @@ static _Atomic int users;
 
 nvmlReturn_t check_call(int arguments_given)
 {
-    return !users ? NVML_ERROR_UNINITIALIZED : arguments_given ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
+    if (!users)
+        return NVML_ERROR_UNINITIALIZED;
+    return arguments_given ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
 }
 
 nvmlReturn_t check_device(const struct sim_gpu *gpu, int arguments_given, int may_be_instance)

@@ -53,9 +53,14 @@ EXPORT nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned 
 EXPORT nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index)
 {
     WITH_GPU_OR_INSTANCE(device, index != NULL);
-    *index = gpu->parent ? 0 : (unsigned)(gpu - machine->gpus);
+    if (!gpu->parent) {
+        *index = (unsigned)(gpu - machine->gpus);
+        return NVML_SUCCESS;
+    }
+    *index = 0;
     EACH_INSTANCE (sibling, machine, sim_whole(machine, gpu))
-        *index += gpu->parent && sibling < gpu;
+        if (sibling < gpu)
+            *index += 1;
     return NVML_SUCCESS;
 }
 

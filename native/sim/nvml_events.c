@@ -36,18 +36,24 @@ EXPORT nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t handle, nvmlEventData_t *
 {
     TRY(check_call(handle && event));
     struct event_set *set = (struct event_set *)handle;
-    for (uint64_t deadline = now_ns() + timeout_ms * MS;; sleep_ns(5 * MS)) {
+    uint64_t deadline = now_ns() + timeout_ms * MS;
+    for (;;) {
         for (unsigned i = 0; i < machine->gpu_count; i++) {
             struct sim_gpu *gpu = &machine->gpus[i];
             if (set->watched[i] && set->delivered[i] != gpu->xid_count) {
-                set->delivered[i] = (unsigned)most(set->delivered[i] + SIM_XIDS, gpu->xid_count) - SIM_XIDS;
-                unsigned code = gpu->xids[set->delivered[i]++ % SIM_XIDS];
-                *event =
-                    (nvmlEventData_t){(nvmlDevice_t)gpu, nvmlEventTypeXidCriticalError, code, NO_INSTANCE, NO_INSTANCE};
+                set->delivered[i] = (unsigned)most(set->delivered[i], minus(gpu->xid_count, SIM_XIDS));
+                unsigned code = gpu->xids[set->delivered[i] % SIM_XIDS];
+                set->delivered[i]++;
+                *event = (nvmlEventData_t){.device = (nvmlDevice_t)gpu,
+                                           .eventType = nvmlEventTypeXidCriticalError,
+                                           .eventData = code,
+                                           .gpuInstanceId = NO_INSTANCE,
+                                           .computeInstanceId = NO_INSTANCE};
                 return NVML_SUCCESS;
             }
         }
         if (now_ns() >= deadline)
             return NVML_ERROR_TIMEOUT;
+        sleep_ns(5 * MS);
     }
 }

@@ -27,8 +27,8 @@ static nvmlReturn_t link_traffic(struct sim_gpu *gpu, nvmlFieldValue_t *field, e
     SUPPORTED_IF(gpu->nvlinks && (field->scopeId == ALL_LINKS || field->scopeId < gpu->nvlinks));
     if (!activity->at_ns)
         activity_read(machine, gpu, activity);
-    return wide(field, 1,
-                (uint64_t)(activity->totals[counter] / 1024 / (field->scopeId == ALL_LINKS ? 1 : gpu->nvlinks)));
+    unsigned parts = field->scopeId == ALL_LINKS ? 1 : gpu->nvlinks;
+    return wide(field, 1, (uint64_t)(activity->totals[counter] / 1024 / parts));
 }
 
 static nvmlReturn_t fill(struct sim_gpu *gpu, nvmlFieldValue_t *field, struct activity *activity)

@@ -38,7 +38,8 @@ static nvmlReturn_t take(struct sim_gpu *gpu, nvmlGpmSample_t handle)
 {
     SUPPORTED_IF(has_gpm(gpu));
     struct sample *sample = (struct sample *)handle;
-    activity_read(machine, sample->gpu = gpu, &sample->activity);
+    sample->gpu = gpu;
+    activity_read(machine, gpu, &sample->activity);
     return NVML_SUCCESS;
 }
 
@@ -79,7 +80,12 @@ static nvmlReturn_t measure(const struct sim_gpu *gpu, const double rates[SIM_CO
     unsigned id = by_link ? NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC + of_link % 2 : metric->metricId;
     enum sim_counter counter = id < COUNT(counters) ? counters[id] : SIM_BUSY;
     SUPPORTED_IF(counter != SIM_BUSY && (counter < SIM_PCIE_TX || !gpu->parent));
-    metric->value = counter < SIM_PCIE_TX ? 100 * rates[counter] : rates[counter] / MIB / (by_link ? gpu->nvlinks : 1);
+    if (counter < SIM_PCIE_TX)
+        metric->value = 100 * rates[counter];
+    else if (by_link)
+        metric->value = rates[counter] / MIB / gpu->nvlinks;
+    else
+        metric->value = rates[counter] / MIB;
     return NVML_SUCCESS;
 }
 
@@ -94,8 +100,9 @@ EXPORT nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *request)
     double rates[SIM_COUNTERS];
     activity_between(&older->activity, &newer->activity, rates);
     /* NVIDIA asks for more than 100 ms between samples, and promises nothing otherwise. */
-    for (unsigned at = 0; at < SIM_COUNTERS && newer->activity.at_ns <= older->activity.at_ns + 100 * MS; at++)
-        rates[at] = __builtin_nan("");
+    if (newer->activity.at_ns <= older->activity.at_ns + 100 * MS)
+        for (unsigned at = 0; at < SIM_COUNTERS; at++)
+            rates[at] = __builtin_nan("");
     for (nvmlGpmMetric_t *metric = request->metrics; metric < request->metrics + request->numMetrics; metric++)
         metric->nvmlReturn = measure(newer->gpu, rates, metric);
     return NVML_SUCCESS;

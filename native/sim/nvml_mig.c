@@ -7,7 +7,8 @@ EXPORT nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current,
 {
     WITH_GPU(device, current && pending);
     SUPPORTED_IF(has_mig(gpu));
-    *current = *pending = gpu->mig;
+    *current = gpu->mig;
+    *pending = *current;
     return NVML_SUCCESS;
 }
 

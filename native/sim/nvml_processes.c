@@ -27,8 +27,14 @@ static void list(struct sim_gpu *gpu, unsigned room, unsigned *count, nvmlProces
     unsigned compute_instance = gpu->parent ? 0 : NO_INSTANCE;
     for (struct sim_seat *seat = gpu->seats; seat < gpu->seats + gpu->seats_used; seat++) {
         unsigned pid = engine_host_pid(seat);
-        if (pid && (*count)++ < room)
-            processes[*count - 1] = (nvmlProcessInfo_t){pid, seat->memory_bytes, instance, compute_instance};
+        if (!pid)
+            continue;
+        if (*count < room)
+            processes[*count] = (nvmlProcessInfo_t){.pid = pid,
+                                                    .usedGpuMemory = seat->memory_bytes,
+                                                    .gpuInstanceId = instance,
+                                                    .computeInstanceId = compute_instance};
+        *count += 1;
     }
 }
 
@@ -64,8 +70,15 @@ EXPORT nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, un
 static unsigned pad(nvmlProcessUtilizationSample_t *samples, unsigned found, unsigned room)
 {
     for (unsigned at = found; at < least(room, PADDED_SAMPLES); at++) {
-        unsigned pid = at % 3 == 0 ? 0 : at % 3 == 1 ? 0x7F000000u + at : samples[0].pid;
-        samples[at] = (nvmlProcessUtilizationSample_t){pid, ~0ull / at, .smUtil = at % 3 == 2 ? 32767 * at : at};
+        /* By turns: no process, one that doesn't exist, and a real one with an impossible figure. */
+        nvmlProcessUtilizationSample_t nonsense = {.timeStamp = ~0ull / at, .smUtil = at};
+        if (at % 3 == 1) {
+            nonsense.pid = 0x7F000000u + at;
+        } else if (at % 3 == 2) {
+            nonsense.pid = samples[0].pid;
+            nonsense.smUtil = 32767 * at;
+        }
+        samples[at] = nonsense;
     }
     return (unsigned)most(found, least(room, PADDED_SAMPLES));
 }
@@ -91,11 +104,19 @@ static void draw_lots(struct sim_gpu *gpu, uint64_t first, uint64_t last, struct
             continue;
         uint64_t ticket = ticket_for(gpu, period) % busy_ns;
         unsigned winner = 0;
-        while (ticket >= seats[winner].busy_ns)
-            ticket -= seats[winner++].busy_ns;
+        while (ticket >= seats[winner].busy_ns) {
+            ticket -= seats[winner].busy_ns;
+            winner++;
+        }
         won[winner].busy_ns += busy_ns;
         won[winner].last_period = period;
     }
+}
+
+/* When a sampling period ends, in microseconds since 1970. */
+static uint64_t end_us(uint64_t period)
+{
+    return (machine->boot_time_ns + (period + 1) * SAMPLE_PERIOD_NS) / US;
 }
 
 /* One sample for each process that was busy, in whole percents, averaged over the periods that ended after `seen_us`.
@@ -108,8 +129,7 @@ EXPORT nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlPro
     uint64_t newest = engine_newest_period();
     uint64_t first = newest + 1;
     uint64_t kept = machine->lottery ? LOTTERY_PERIODS : KEPT_PERIODS;
-#define STAMP_US(period) ((machine->boot_time_ns + ((period) + 1) * SAMPLE_PERIOD_NS) / US)
-    while (first > machine->started_ns / SAMPLE_PERIOD_NS && newest + 1 - first < kept && STAMP_US(first - 1) > seen_us)
+    while (first > machine->started_ns / SAMPLE_PERIOD_NS && newest + 1 - first < kept && end_us(first - 1) > seen_us)
         first--;
     struct seat_sample seats[SIM_SEATS];
     if (machine->lottery)
@@ -122,14 +142,21 @@ EXPORT nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlPro
     for (unsigned seat = 0; seat < SIM_SEATS; seat++) {
         unsigned percent = (unsigned)((100 * seats[seat].busy_ns + window_ns / 2) / window_ns);
         unsigned pid = percent ? engine_host_pid(&gpu->seats[seat]) : 0;
-        if (pid && found++ < room)
-            samples[found - 1] =
-                (nvmlProcessUtilizationSample_t){pid, STAMP_US(seats[seat].last_period), .smUtil = percent};
+        if (!pid)
+            continue;
+        if (found < room)
+            samples[found] = (nvmlProcessUtilizationSample_t){
+                .pid = pid, .timeStamp = end_us(seats[seat].last_period), .smUtil = percent};
+        found++;
     }
-    if (!found || found > room) {
+    if (!found) {
+        *count = 0;
+        return NVML_ERROR_NOT_FOUND;
+    }
+    if (found > room) {
         /* A caller that asks how much room it needs is told the most that it could, as samples come and go. */
-        *count = found ? (unsigned)most(PADDED_SAMPLES, gpu->seats_used) : 0;
-        return found ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_ERROR_NOT_FOUND;
+        *count = (unsigned)most(PADDED_SAMPLES, gpu->seats_used);
+        return NVML_ERROR_INSUFFICIENT_SIZE;
     }
     *count = gpu->padded ? pad(samples, found, room) : found;
     return NVML_SUCCESS;

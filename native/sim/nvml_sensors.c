@@ -95,7 +95,8 @@ EXPORT nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtili
 {
     WITH_GPU(device, utilization != NULL);
     SUPPORTED_IF(!gpu->mig);
-    *utilization = (nvmlUtilization_t){sensed_busy_percent(machine, gpu), sensed_dram_percent(machine, gpu)};
+    utilization->gpu = sensed_busy_percent(machine, gpu);
+    utilization->memory = sensed_dram_percent(machine, gpu);
     return NVML_SUCCESS;
 }
 
@@ -125,7 +126,8 @@ EXPORT nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t device, nvmlPcieUti
     sleep_ns(20 * MS);
     activity_read(machine, gpu, &after);
     activity_between(&before, &after, rates);
-    *kib_per_s = (unsigned)(rates[direction == NVML_PCIE_UTIL_RX_BYTES ? SIM_PCIE_RX : SIM_PCIE_TX] / 1024);
+    enum sim_counter counter = direction == NVML_PCIE_UTIL_RX_BYTES ? SIM_PCIE_RX : SIM_PCIE_TX;
+    *kib_per_s = (unsigned)(rates[counter] / 1024);
     return NVML_SUCCESS;
 }
 
@@ -142,7 +144,9 @@ EXPORT nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned *cor
 {
     WITH_GPU(device, corrected && uncorrected && pending && failed);
     SUPPORTED_IF(gpu->cc_major >= 8);
-    *corrected = *failed = 0;
-    *uncorrected = *pending = gpu->needs_reset;
+    *corrected = 0;
+    *failed = 0;
+    *uncorrected = gpu->needs_reset;
+    *pending = *uncorrected;
     return NVML_SUCCESS;
 }

@@ -8,7 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static char *program, *empty[] = {NULL};
+static char *program;
+static char *empty[] = {NULL};
 
 #define ARGUMENTS(way) ((char *[]){program, way, "it's", NULL})
 #define IN_CHILD(call)                                                                                                 \

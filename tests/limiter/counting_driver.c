@@ -79,9 +79,11 @@ static void note_call(const char *name)
 {
     calls++;
     const char *wanted = name_to_hold;
-    if (wanted && !strcmp(wanted, name) && atomic_compare_exchange_strong(&name_to_hold, &wanted, NULL))
-        for (is_holding = 1; is_holding;)
+    if (wanted && !strcmp(wanted, name) && atomic_compare_exchange_strong(&name_to_hold, &wanted, NULL)) {
+        is_holding = 1;
+        while (is_holding)
             usleep(1000);
+    }
 }
 
 __attribute__((destructor)) static void report(void)

@@ -20,8 +20,12 @@
 #include "cuda_calls.h"
 
 #define CHECK(call)                                                                                                    \
-    if (call)                                                                                                          \
-    exit(fprintf(stderr, "failed: %s\n", #call) != 0)
+    do {                                                                                                               \
+        if (call) {                                                                                                    \
+            fprintf(stderr, "failed: %s\n", #call);                                                                    \
+            exit(1);                                                                                                   \
+        }                                                                                                              \
+    } while (0)
 
 enum { MOST = 64, HELD = 4 };
 static struct {
@@ -74,8 +78,11 @@ static void *work(void *number)
         CUresult result =
             pooled ? cuMemAllocAsync(&addresses[slot], mib * MIB, stream) : cuMemAlloc_v2(&addresses[slot], mib * MIB);
         CHECK(result && result != CUDA_ERROR_OUT_OF_MEMORY);
-        board->refusals += result != 0;
-        post(sizes[slot] = result ? 0 : mib);
+        if (result == CUDA_SUCCESS)
+            sizes[slot] = mib;
+        else
+            board->refusals++;
+        post(sizes[slot]);
         CHECK(cuLaunchKernel(burn, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&(uint64_t){1000}}, NULL));
     }
     return NULL;
@@ -85,12 +92,13 @@ static long enter(long limit_mib)
 {
     size_t free_bytes;
     size_t total_bytes;
-    CUresult result;
     CHECK(cuInit(0));
-    while ((result = cuDevicePrimaryCtxRetain(&context, 0)) == CUDA_ERROR_OUT_OF_MEMORY) {
+    CUresult result = cuDevicePrimaryCtxRetain(&context, 0);
+    while (result == CUDA_ERROR_OUT_OF_MEMORY) {
         if (board->stop)
             exit(0);
         sleep_ns(20 * MS);
+        result = cuDevicePrimaryCtxRetain(&context, 0);
     }
     CHECK(result || cuCtxSetCurrent(context) || cuMemGetInfo_v2(&free_bytes, &total_bytes) ||
           total_bytes != limit_mib * MIB);
@@ -141,8 +149,8 @@ int main(int count, char **arguments)
     long context_mib = limit_mib - free_to_a_newcomer(limit_mib);
     for (int at = 0; at < processes; at++)
         pids[at] = start(at, threads, limit_mib, context_mib);
-    for (uint64_t end = now_ns() + (uint64_t)atoi(arguments[4]) * SECOND;
-         now_ns() < end || kills < 10 || !board->refusals; kills++) {
+    uint64_t end = now_ns() + (uint64_t)atoi(arguments[4]) * SECOND;
+    for (; now_ns() < end || kills < 10 || !board->refusals; kills++) {
         sleep_ns(30 * MS);
         peak_mib = (long)most((uint64_t)peak_mib, (uint64_t)snapshot(pids, processes));
         int victim = rand() % processes;

@@ -33,6 +33,7 @@ class NpuModel(NamedTuple):
         return self.family == Family.ASCEND_910C or "Duo" in self.product
 
 
+# A template is its name, its MiB, its AI cores and its AI CPUs.
 _FIRST_910 = (
     Template("vir02", 2048, 2, 1),
     Template("vir04", 4096, 4, 1),
@@ -73,14 +74,21 @@ def _model(
 
 
 def _first_910(name: str, ai_cores: int, memory_mib: int = 32768) -> NpuModel:
-    templates = tuple(replace(each, memory_mib=each.memory_mib * memory_mib // 32768) for each in _FIRST_910)
+    # The templates' sizes are for a chip with 32 GiB.
+    templates = tuple(
+        replace(template, memory_mib=template.memory_mib * memory_mib // 32768) for template in _FIRST_910
+    )
     return _model(Family.ASCEND_910A, name, memory_mib, ai_cores, None, templates)
 
 
 def _310p(name: str, ai_cores: int, ai_cpus: int, product: str = "Atlas 300I Pro", is_48g: bool = False) -> NpuModel:
-    memory_mib, mib_per_core = (44280, 6144) if is_48g else (21527, 3072)
-    templates = tuple(Template(each, cores * mib_per_core, cores, cpus) for each, (cores, cpus) in _310P_SHAPES.items())
-    return _model(Family.ASCEND_310P, name, memory_mib, ai_cores, ai_cpus, templates)._replace(product=product)
+    memory_mib = 44280 if is_48g else 21527
+    mib_per_core = 6144 if is_48g else 3072
+    templates = []
+    for template_name, (cores, cpus) in _310P_SHAPES.items():
+        templates.append(Template(template_name, cores * mib_per_core, cores, cpus))
+    model = _model(Family.ASCEND_310P, name, memory_mib, ai_cores, ai_cpus, tuple(templates))
+    return model._replace(product=product)
 
 
 def _910c(variant: str, ai_cores: int, memory_mib: int, templates: tuple[Template, ...]) -> NpuModel:
@@ -88,30 +96,43 @@ def _910c(variant: str, ai_cores: int, memory_mib: int, templates: tuple[Templat
 
 
 NPU_MODELS = {
-    "Ascend910A": _first_910("910A", 32),
-    "Ascend910A-16GB": _first_910("910A", 32, 16384),
-    "Ascend910ProA": _first_910("910ProA", 32),
-    "Ascend910PremiumA": _first_910("910PremiumA", 32),
-    "Ascend910ProB": _first_910("910ProB", 30),
-    "Ascend910B-gen1": _first_910("910B", 30),
-    "Ascend910B1": _model(Family.ASCEND_910B, "910B1", 65536, 24, 6, _24_CORES),
-    "Ascend910B2": _model(Family.ASCEND_910B, "910B2", 65536, 24, 6, _24_CORES),
-    "Ascend910B2C": _model(Family.ASCEND_910B, "910B2C", 65536, 24, 6, _24_CORES),
-    "Ascend910B3": _model(Family.ASCEND_910B, "910B3", 65536, 20, 7, _20_CORES),
-    "Ascend910B4-1": _model(Family.ASCEND_910B, "910B4-1", 65536, 20, 7, _20_CORES),
-    "Ascend910B4": _model(Family.ASCEND_910B, "910B4", 32768, 20, 7, _20_CORES_32G),
-    "Ascend910C": _910c("9372", 20, 65536, _20_CORES),
-    "Ascend910C-9362": _910c("9362", 20, 65536, _20_CORES),
-    "Ascend910C-9363": _910c("9363", 20, 32768, ()),
-    "Ascend910C-9372": _910c("9372", 20, 65536, _20_CORES),
-    **{f"Ascend910C-{variant}": _910c(variant, 24, 65536, _24_CORES) for variant in ("9381", "9382", "9391", "9392")},
-    "Ascend950PR": _model(Family.ASCEND_950, "Ascend950PR", 131072, 36, 6, (), "9599"),
-    "Ascend950PR-957c": _model(Family.ASCEND_950, "Ascend950PR", 86016, 28, 5, (), "957c"),
-    "Ascend950DT": _model(Family.ASCEND_950, "Ascend950DT", 147456, 36, 6, (), "9591"),
-    "Ascend310P": _310p("310P3", 8, 7),
-    "Ascend310P-48GB": _310p("310P3", 8, 7, "Atlas 300V Pro", is_48g=True),
-    "Ascend310P-Duo": _310p("310P3", 8, 7, "Atlas 300I Duo"),
-    "Ascend310P1": _310p("310P1", 10, 8),
-    "Ascend310P5": _310p("310P5", 8, 8),
-    "Ascend310P7": _310p("310P7", 8, 8),
+    "Ascend910A": _first_910("910A", ai_cores=32),
+    "Ascend910A-16GB": _first_910("910A", ai_cores=32, memory_mib=16384),
+    "Ascend910ProA": _first_910("910ProA", ai_cores=32),
+    "Ascend910PremiumA": _first_910("910PremiumA", ai_cores=32),
+    "Ascend910ProB": _first_910("910ProB", ai_cores=30),
+    "Ascend910B-gen1": _first_910("910B", ai_cores=30),
+    "Ascend910B1": _model(Family.ASCEND_910B, "910B1", memory_mib=65536, ai_cores=24, ai_cpus=6, templates=_24_CORES),
+    "Ascend910B2": _model(Family.ASCEND_910B, "910B2", memory_mib=65536, ai_cores=24, ai_cpus=6, templates=_24_CORES),
+    "Ascend910B2C": _model(Family.ASCEND_910B, "910B2C", memory_mib=65536, ai_cores=24, ai_cpus=6, templates=_24_CORES),
+    "Ascend910B3": _model(Family.ASCEND_910B, "910B3", memory_mib=65536, ai_cores=20, ai_cpus=7, templates=_20_CORES),
+    "Ascend910B4-1": _model(
+        Family.ASCEND_910B, "910B4-1", memory_mib=65536, ai_cores=20, ai_cpus=7, templates=_20_CORES
+    ),
+    "Ascend910B4": _model(
+        Family.ASCEND_910B, "910B4", memory_mib=32768, ai_cores=20, ai_cpus=7, templates=_20_CORES_32G
+    ),
+    "Ascend910C": _910c("9372", ai_cores=20, memory_mib=65536, templates=_20_CORES),
+    "Ascend910C-9362": _910c("9362", ai_cores=20, memory_mib=65536, templates=_20_CORES),
+    "Ascend910C-9363": _910c("9363", ai_cores=20, memory_mib=32768, templates=()),
+    "Ascend910C-9372": _910c("9372", ai_cores=20, memory_mib=65536, templates=_20_CORES),
+    "Ascend910C-9381": _910c("9381", ai_cores=24, memory_mib=65536, templates=_24_CORES),
+    "Ascend910C-9382": _910c("9382", ai_cores=24, memory_mib=65536, templates=_24_CORES),
+    "Ascend910C-9391": _910c("9391", ai_cores=24, memory_mib=65536, templates=_24_CORES),
+    "Ascend910C-9392": _910c("9392", ai_cores=24, memory_mib=65536, templates=_24_CORES),
+    "Ascend950PR": _model(
+        Family.ASCEND_950, "Ascend950PR", memory_mib=131072, ai_cores=36, ai_cpus=6, templates=(), variant="9599"
+    ),
+    "Ascend950PR-957c": _model(
+        Family.ASCEND_950, "Ascend950PR", memory_mib=86016, ai_cores=28, ai_cpus=5, templates=(), variant="957c"
+    ),
+    "Ascend950DT": _model(
+        Family.ASCEND_950, "Ascend950DT", memory_mib=147456, ai_cores=36, ai_cpus=6, templates=(), variant="9591"
+    ),
+    "Ascend310P": _310p("310P3", ai_cores=8, ai_cpus=7),
+    "Ascend310P-48GB": _310p("310P3", ai_cores=8, ai_cpus=7, product="Atlas 300V Pro", is_48g=True),
+    "Ascend310P-Duo": _310p("310P3", ai_cores=8, ai_cpus=7, product="Atlas 300I Duo"),
+    "Ascend310P1": _310p("310P1", ai_cores=10, ai_cpus=8),
+    "Ascend310P5": _310p("310P5", ai_cores=8, ai_cpus=8),
+    "Ascend310P7": _310p("310P7", ai_cores=8, ai_cpus=8),
 }

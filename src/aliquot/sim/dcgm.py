@@ -21,5 +21,5 @@ class Dcgm(State):
         self._call("sim_set_dcgm_parts", switches, cpus)
 
     def uninstall_dcgm(self) -> None:
-        """For programs that have not loaded it yet."""
+        """Remove DCGM's library, so that programs which have not loaded it yet find none."""
         (self.libraries / DCGM_LIBRARY).unlink(missing_ok=True)

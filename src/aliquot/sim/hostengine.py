@@ -32,9 +32,11 @@ def main(port: int) -> None:
             library.sim_serve_dcgm(client.fileno())
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    print("{}:{}".format(*server.getsockname()), flush=True)
+    host, bound_port = server.getsockname()
+    print(f"{host}:{bound_port}", flush=True)
     while True:
-        threading.Thread(target=serve, args=(server.accept()[0],), daemon=True).start()
+        connection, _ = server.accept()
+        threading.Thread(target=serve, args=(connection,), daemon=True).start()
 
 
 if __name__ == "__main__":

@@ -41,6 +41,13 @@ class Machine(Gpus, Npus, Dcgm):
         return cls(Path(os.environ[_FOLDER_VARIABLE]))
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
-        search_path = ":".join(filter(None, (str(self.libraries), base.get("LD_LIBRARY_PATH"))))
-        state = str(self.folder / "state")
-        return {**base, "LD_LIBRARY_PATH": search_path, "ALIQUOT_STATE_DIR": state, _FOLDER_VARIABLE: str(self.folder)}
+        """Return `base` with the variables that make a program find this machine's drivers and ledger."""
+        search_path = str(self.libraries)
+        if base.get("LD_LIBRARY_PATH"):
+            search_path += ":" + base["LD_LIBRARY_PATH"]
+        return {
+            **base,
+            "LD_LIBRARY_PATH": search_path,
+            "ALIQUOT_STATE_DIR": str(self.folder / "state"),
+            _FOLDER_VARIABLE: str(self.folder),
+        }

@@ -8,6 +8,8 @@ from aliquot.sim.chips import NpuModel as NpuModel
 from aliquot.support.errors import InputError, suggestion
 
 MAX_DEVICES = 64
+_MIG_CAPABILITIES = (80, 90)
+_MIG_SHAPES = ((1, 1), (1, 2), (2, 2), (3, 4), (4, 4), (7, 8))  # sevenths of the compute, eighths of the memory
 
 
 class GpuModel(NamedTuple):
@@ -26,33 +28,122 @@ class GpuModel(NamedTuple):
 
     def mig_profiles(self) -> dict[str, tuple[int, int]]:
         """By name, the sevenths of the compute and the eighths of the memory."""
-        shapes = ((1, 1), (1, 2), (2, 2), (3, 4), (4, 4), (7, 8)) if self.capability in (80, 90) else ()
-        return {
-            f"{slices}g.{round(self.memory_mib / 8192) * eighths}gb": (slices, eighths) for slices, eighths in shapes
-        }
+        if self.capability not in _MIG_CAPABILITIES:
+            return {}
+        gb_per_eighth = round(self.memory_mib / 1024 / 8)
+        return {f"{slices}g.{gb_per_eighth * eighths}gb": (slices, eighths) for slices, eighths in _MIG_SHAPES}
 
 
-MODELS: dict[str, GpuModel | NpuModel] = {
-    "T4": GpuModel("Tesla T4", 15360, 448, 75, 40, 70, 0, 1590, 5001, 320, 3, 0),
-    "V100-32GB": GpuModel("Tesla V100-SXM2-32GB", 32768, 274, 70, 80, 300, 4, 1530, 877, 900, 3, 6),
-    "A10": GpuModel("NVIDIA A10", 23028, 502, 86, 72, 150, 0, 1695, 6251, 600, 4, 0),
-    "A100-40GB": GpuModel("NVIDIA A100-SXM4-40GB", 40960, 519, 80, 108, 400, 8, 1410, 1215, 1555, 4, 12),
-    "A100-80GB": GpuModel("NVIDIA A100-SXM4-80GB", 81920, 767, 80, 108, 400, 8, 1410, 1593, 2039, 4, 12),
-    "H100-80GB": GpuModel("NVIDIA H100 80GB HBM3", 81559, 480, 90, 132, 700, 8, 1980, 2619, 3350, 5, 18),
-    **NPU_MODELS,
+GPU_MODELS = {
+    "T4": GpuModel(
+        name="Tesla T4",
+        memory_mib=15360,
+        reserved_mib=448,
+        capability=75,
+        multiprocessors=40,
+        power_limit_w=70,
+        nvlink_set=0,
+        sm_clock_mhz=1590,
+        memory_clock_mhz=5001,
+        dram_gb_per_s=320,
+        pcie_generation=3,
+        nvlinks=0,
+    ),
+    "V100-32GB": GpuModel(
+        name="Tesla V100-SXM2-32GB",
+        memory_mib=32768,
+        reserved_mib=274,
+        capability=70,
+        multiprocessors=80,
+        power_limit_w=300,
+        nvlink_set=4,
+        sm_clock_mhz=1530,
+        memory_clock_mhz=877,
+        dram_gb_per_s=900,
+        pcie_generation=3,
+        nvlinks=6,
+    ),
+    "A10": GpuModel(
+        name="NVIDIA A10",
+        memory_mib=23028,
+        reserved_mib=502,
+        capability=86,
+        multiprocessors=72,
+        power_limit_w=150,
+        nvlink_set=0,
+        sm_clock_mhz=1695,
+        memory_clock_mhz=6251,
+        dram_gb_per_s=600,
+        pcie_generation=4,
+        nvlinks=0,
+    ),
+    "A100-40GB": GpuModel(
+        name="NVIDIA A100-SXM4-40GB",
+        memory_mib=40960,
+        reserved_mib=519,
+        capability=80,
+        multiprocessors=108,
+        power_limit_w=400,
+        nvlink_set=8,
+        sm_clock_mhz=1410,
+        memory_clock_mhz=1215,
+        dram_gb_per_s=1555,
+        pcie_generation=4,
+        nvlinks=12,
+    ),
+    "A100-80GB": GpuModel(
+        name="NVIDIA A100-SXM4-80GB",
+        memory_mib=81920,
+        reserved_mib=767,
+        capability=80,
+        multiprocessors=108,
+        power_limit_w=400,
+        nvlink_set=8,
+        sm_clock_mhz=1410,
+        memory_clock_mhz=1593,
+        dram_gb_per_s=2039,
+        pcie_generation=4,
+        nvlinks=12,
+    ),
+    "H100-80GB": GpuModel(
+        name="NVIDIA H100 80GB HBM3",
+        memory_mib=81559,
+        reserved_mib=480,
+        capability=90,
+        multiprocessors=132,
+        power_limit_w=700,
+        nvlink_set=8,
+        sm_clock_mhz=1980,
+        memory_clock_mhz=2619,
+        dram_gb_per_s=3350,
+        pcie_generation=5,
+        nvlinks=18,
+    ),
 }
+MODELS: dict[str, GpuModel | NpuModel] = {**GPU_MODELS, **NPU_MODELS}
+
+
+def _model_named(name: str) -> GpuModel | NpuModel:
+    for known, model in MODELS.items():
+        if known.lower() == name.lower():
+            return model
+    raise InputError(f"no model is called {name!r}.{suggestion(name, MODELS)} The models: {', '.join(MODELS)}.")
+
+
+def _parse_item(item: str) -> list[GpuModel | NpuModel]:
+    """Read one item of a list, such as 2xA100-80GB or T4."""
+    prefix = re.match(r"([0-9]{1,4})\s*[xX]\s*", item)
+    if not prefix:
+        return [_model_named(item)]
+    return [_model_named(item[prefix.end() :])] * int(prefix[1])
 
 
 def parse_devices(text: str) -> list[GpuModel | NpuModel]:
     """Read a list such as 2xA100-80GB,1xAscend910B3."""
-    by_lower = {name.lower(): model for name, model in MODELS.items()}
     devices: list[GpuModel | NpuModel] = []
-    for item in filter(None, (item.strip() for item in text.split(","))):
-        count = re.match(r"([0-9]{1,4})\s*[xX]\s*", item)
-        name = item[count.end() :] if count else item
-        if name.lower() not in by_lower:
-            raise InputError(f"no model is called {name!r}.{suggestion(name, MODELS)} The models: {', '.join(MODELS)}.")
-        devices += [by_lower[name.lower()]] * (int(count[1]) if count else 1)
+    for item in text.split(","):
+        if item.strip():
+            devices += _parse_item(item.strip())
     if not 0 < len(devices) <= MAX_DEVICES:
         raise InputError(
             f"that is {len(devices)} devices. List from 1 to {MAX_DEVICES}, like 2xA100-80GB,1xAscend910B3."

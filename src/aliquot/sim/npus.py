@@ -6,8 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from aliquot.sim.chips import NpuModel
-from aliquot.sim.state import State, identity
+from aliquot.sim.state import State, forced_celsius, identity
 from aliquot.support.errors import InputError
+
+_CARD_ID_STEP = 24
+
+
+def _physical_id(logic_id: int, chip_count: int) -> int:
+    """Card, logic and physical ids are three numberings, as on a machine that was given only some chips."""
+    if chip_count < 4:
+        return logic_id + 2
+    neighbour = logic_id ^ 1  # The chips swap ids in pairs.
+    return neighbour if neighbour < chip_count else logic_id
 
 
 class Npus(State):
@@ -20,7 +30,7 @@ class Npus(State):
         hung: bool = False,
         error_codes: Sequence[int] = (),
     ) -> None:
-        """Calls on a hung chip block until it is well again."""
+        """Set the chip's faults, and clear those that aren't given. Calls on a hung chip block until it is well."""
         codes = (ctypes.c_uint * len(error_codes))(*error_codes)
         self._call("sim_set_npu", physical_id, lost, health, hung, codes, len(codes))
 
@@ -41,8 +51,8 @@ class Npus(State):
             raise InputError(f"{root}: the path is too long for a simulated machine.")
 
     def set_npu_temperature(self, physical_id: int, celsius: int | None) -> None:
-        """With None it follows the load again."""
-        self._call("sim_set_npu_temperature", physical_id, -1 if celsius is None else max(0, round(celsius)))
+        """Hold the chip at this temperature. With None it follows the load again."""
+        self._call("sim_set_npu_temperature", physical_id, forced_celsius(celsius))
 
     def use_npu(self, physical_id: int, pid: int, memory_mib: int, percent: int, vnpu: int | None = None) -> None:
         """Have a process hold memory, and keep a percentage of the chip's or its vNPU's AI cores busy.
@@ -50,7 +60,7 @@ class Npus(State):
         That lasts until it is given 0 of both, or its vNPU is destroyed.
         """
         if self._control.sim_use_npu(self._state, physical_id, pid, memory_mib, percent, vnpu or 0):
-            place = f"chip {physical_id}" + (f", vNPU {vnpu}" if vnpu else "")
+            place = f"chip {physical_id}, vNPU {vnpu}" if vnpu else f"chip {physical_id}"
             raise InputError(f"{place} doesn't exist, or has no room for a process with {memory_mib} MiB.")
 
     def open_vnpu(self, vnpu_id: int, *, in_use: bool = True) -> None:
@@ -63,16 +73,34 @@ class Npus(State):
         for name in ("etc", "run"):
             (self.folder / "host" / name).mkdir(parents=True, exist_ok=True)
         self.set_ascend_files(self.folder / "host")
-        card, position = 0, 1
+        card = 0
+        position = 0
         for logic_id, npu in enumerate(npus):
-            is_second = npu.shares_a_card and position == 0 and npus[logic_id - 1] == npu
-            card, position = (card, 1) if is_second else (card + 24, 0)
-            # Card, logic and physical ids are three numberings, as on a machine that was given only some chips.
-            physical_id = logic_id + 2 if len(npus) < 4 else logic_id ^ 1 if logic_id ^ 1 < len(npus) else logic_id
-            chip = npu.chip
-            die = (ctypes.c_uint * 5)(*struct.unpack("5I", identity(chip.name, logic_id)[:20]))
-            names = (chip.name.encode(), npu.variant.encode(), npu.product.encode())
-            sizes = (npu.memory_mib, chip.ai_cores, chip.ai_cpus or 0)
-            self._call("sim_add_npu", *names, npu.family, die, card, position, physical_id, *sizes)
-            for each in chip.templates:
-                self._call("sim_add_template", each.name.encode(), each.memory_mib, each.ai_cores, each.ai_cpus)
+            has_twin_before = logic_id > 0 and npus[logic_id - 1] == npu
+            if npu.shares_a_card and has_twin_before and position == 0:
+                position = 1
+            else:
+                card += _CARD_ID_STEP
+                position = 0
+            self._add_npu(npu, logic_id, card, position, _physical_id(logic_id, len(npus)))
+
+    def _add_npu(self, npu: NpuModel, logic_id: int, card: int, position: int, physical_id: int) -> None:
+        chip = npu.chip
+        die_words = struct.unpack("5I", identity(chip.name, logic_id)[:20])
+        self._call(
+            "sim_add_npu",
+            chip.name.encode(),
+            npu.variant.encode(),
+            npu.product.encode(),
+            npu.family,
+            (ctypes.c_uint * 5)(*die_words),
+            card,
+            position,
+            physical_id,
+            npu.memory_mib,
+            chip.ai_cores,
+            chip.ai_cpus or 0,
+        )
+        for template in chip.templates:
+            name = template.name.encode()
+            self._call("sim_add_template", name, template.memory_mib, template.ai_cores, template.ai_cpus)
