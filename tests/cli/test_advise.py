@@ -9,7 +9,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
 
 from aliquot.host import history
 from aliquot.model.use import JobUse, Use
@@ -48,11 +47,12 @@ def test_jobs_and_tasks_are_measured_with_no_exporter(lab, tmp_path):
         each.finish()
 
     found = by_name(lab.aliquot("advise", "--json")[0])
-    burn = found.pop(next(name for name in found if name.endswith(" burn.py")))
+    (burn,) = [advice for name, advice in found.items() if name.endswith(" burn.py")]
     assert 2000 < burn["peak_memory_mib"] < 2700
     assert 0 < burn["typical_cores"] < 28
     assert burn["request"].startswith(f"--memory {burn['suggested']['memory_mib']}")
-    assert (found["greedy"]["verdict"], found["greedy"]["peak_memory_mib"] < 1000) == ("at-limit", True)
+    assert found["greedy"]["verdict"] == "at-limit"
+    assert found["greedy"]["peak_memory_mib"] < 1000
     assert found["escaped"]["peak_memory_mib"] is None
     traced = by_name(lab.aliquot("advise", "--json", "--trace", tmp_path / "flow-work/runs/1/trace.csv")[0])["fit"]
     assert traced["peak_memory_mib"] == found["task fit"]["peak_memory_mib"] > 3000
@@ -71,8 +71,8 @@ def test_a_history_that_cannot_be_written_leaves_the_jobs_status_alone(lab):
 def test_the_history_keeps_the_latest(tmp_path, monkeypatch):
     monkeypatch.setenv("ALIQUOT_STATE_DIR", str(tmp_path))
     monkeypatch.setattr(history, "MOST_JOBS", 3)
-    for n in range(5):
-        history.remember(replace(JobUse(1, "user", "", 0, 0, {"a": Use(1)}), name=str(n)))
+    for name in "01234":
+        history.remember(JobUse(version=1, user="user", name=name, began=0, status=0, devices={"a": Use(seconds=1)}))
     assert [job.name for job in history.recall()] == ["2", "3", "4"]
 
 
@@ -90,7 +90,8 @@ def test_a_job_is_named_for_its_program(command, name):
 
 
 def test_a_trace_reads_the_same_from_a_spreadsheet_and_an_unmeasured_task_is_not_idle(tmp_path):
-    (saved := tmp_path / "trace.csv").write_text(TRACE.replace(",", ";").replace("\n", "\r\n\r\n"), "utf-8-sig")
+    saved = tmp_path / "trace.csv"
+    saved.write_text(TRACE.replace(",", ";").replace("\n", "\r\n\r\n"), "utf-8-sig")
     found = by_name(aliquot("advise", "--json", "--trace", saved).stdout)
     assert found == by_name(aliquot("advise", "--json", "--trace", "-", stdin=TRACE).stdout)
     assert [(each["request"], each["idle_device_hours"]) for each in found.values()] == [

@@ -47,6 +47,12 @@ def config(version):
     return parse_config([(path.name, path.read_bytes())]) if version else Config()
 
 
+def devices_of(result):
+    """A planned pod's devices, written as in EXPECTED."""
+    devices = [device for container in result["containers"] for device in container["devices"]]
+    return ", ".join("{id} {memory_mib} {cores} {template}".format(**device) for device in devices)
+
+
 @pytest.mark.parametrize("version", [None, "v2.8", "v2.10"])
 def test_every_example(version):
     files = sorted((outside_data("hami") / "examples").iterdir())
@@ -54,15 +60,19 @@ def test_every_example(version):
     for file in files:
         results = plan(load_documents(file.read_bytes()), *NODES, config=config(version))
         for result, expected in zip(results, EXPECTED[file.stem], strict=True):
-            devices = ", ".join(" ".join(map(str, d.values())) for c in result["containers"] for d in c["devices"])
-            assert devices == expected or (result["status"] == "refused" and expected in result["reason"]), file.name
+            if result["status"] == "refused":
+                assert expected in result["reason"], file.name
+            else:
+                assert devices_of(result) == expected, file.name
 
 
 def test_the_built_in_catalog_is_hamis_current_one_but_for_what_the_driver_contradicts():
-    hamis, ours = config("v2.10"), Config(core_policy="burst")
+    hamis = config("v2.10")
+    ours = Config(core_policy="burst")
     assert [word for word in ours.kinds if hamis.kinds[word] != ours.kinds[word]] == ["Ascend910A"]
     assert replace(hamis, kinds=ours.kinds, warnings=()) == ours
-    assert ["vir03_1c_8g" in warning for warning in hamis.warnings] == [True]
+    (warning,) = hamis.warnings
+    assert "vir03_1c_8g" in warning
 
 
 def test_an_older_config_keeps_its_own_template_names():

@@ -23,7 +23,7 @@ def test_the_examples_place():
             }
         ],
     }
-    assert [p["name"] for p in result["pods"]] == [
+    assert [planned["name"] for planned in result["pods"]] == [
         "guide-310p",
         "guide-910b",
         "serve-0",
@@ -62,21 +62,24 @@ def workload(kind, api="apps/v1", **spec):
     ],
 )
 def test_workloads_expand(manifest, names):
-    assert [(p["name"], p["status"]) for p in plan([manifest], node(a10()))] == [(name, "placed") for name in names]
+    pods = plan([manifest], node(a10()))
+    assert [(planned["name"], planned["status"]) for planned in pods] == [(name, "placed") for name in names]
 
 
 def test_a_daemon_set_gets_a_pod_on_each_node_it_selects():
     daemon_set = workload("DaemonSet", template=pod(gpu(mem=1), nodeSelector={"gpu": "on"}))
     result = plan([daemon_set], node(a10(), name="off"), node(a10(), count=2, labels={"gpu": "on"}))
-    assert [p["node"] for p in result] == ["n-0", "n-1"]
+    assert [planned["node"] for planned in result] == ["n-0", "n-1"]
 
 
 def test_an_unknown_kind_that_holds_pods_is_not_passed_over():
     [result] = plan([workload("PyTorchJob", "kubeflow.org/v1")], node(a10()))
-    assert (result["status"], "PyTorchJob" in result["reason"]) == ("refused", True)
+    assert result["status"] == "refused"
+    assert "PyTorchJob" in result["reason"]
 
 
-GOOD_PODS, GOOD_NODES = json.dumps(pod(gpu())), json.dumps({"nodes": [node(a10())]})
+GOOD_PODS = json.dumps(pod(gpu()))
+GOOD_NODES = json.dumps({"nodes": [node(a10())]})
 
 
 @pytest.mark.parametrize(

@@ -50,9 +50,12 @@ def test_its_chart_values_remain(release):
     assert lost(release / "chart.json", interface.chart_values(ROOT)) == []
 
 
-def test_the_metrics_that_its_source_named_are_still_named(release):
+def test_its_metrics_that_no_test_here_can_scrape_are_still_in_the_source(release):
+    """These need a kubelet, a busy process or a fault. The other metrics are checked as they are served."""
+    scraped = read_json(release / "exporter-metrics.json") | read_json(release / "scheduler-metrics.json")
+    others = read_json(release / "source-metrics.json").keys() - scraped.keys()
     source = "\n".join(path.read_text() for path in (ROOT / "src/aliquot").rglob("*.py"))
-    assert [name for name in read_json(release / "source-metrics.json") if f'"{name}"' not in source] == []
+    assert sorted(name for name in others if name not in source) == []
 
 
 @pytest.fixture
