@@ -35,9 +35,9 @@ def as_json(pods: list[Planned], fleet: Fleet) -> dict[str, Any]:
 def _pod_as_json(pod: Planned, fleet: Fleet) -> dict[str, Any]:
     node = None
     containers = []
-    if pod.holding:
-        node = pod.holding.node
-        for grant in pod.holding.grants:
+    if pod.allocation:
+        node = pod.allocation.node
+        for grant in pod.allocation.grants:
             devices = [_slice_as_json(piece, fleet.state(node)) for piece in grant.slices]
             containers.append({"name": grant.container, "devices": devices})
     return {
@@ -100,16 +100,16 @@ def _pod_table(pods: list[Planned], fleet: Fleet) -> "Table":
     rows = table("POD", "STATUS", "CONTAINER", "DEVICE", "MEMORY", "COMPUTE", "TEMPLATE")
     for pod in pods:
         pod_cells: list[str | Text] = [printable(pod.name), Text(pod.status, _STATUS_STYLES[pod.status])]
-        if pod.holding is None:
+        if pod.allocation is None:
             rows.add_row(*pod_cells)
             continue
-        for grant in pod.holding.grants:
+        for grant in pod.allocation.grants:
             container = printable(grant.container)
             if grant.role != "app":
                 container += f" ({grant.role})"
             for piece in grant.slices:
                 compute = f"{piece.cores}%" if piece.cores else "no cap"
-                device = printable(_device_name(piece, fleet.state(pod.holding.node)))
+                device = printable(_device_name(piece, fleet.state(pod.allocation.node)))
                 rows.add_row(*pod_cells, container, device, f"{piece.memory_mib} MiB", compute, piece.template or "")
                 # Only the first row of a pod, or of a container, names it.
                 pod_cells = ["", ""]
@@ -120,9 +120,9 @@ def _pod_table(pods: list[Planned], fleet: Fleet) -> "Table":
 def _device_table(pods: list[Planned], fleet: Fleet, ascii_only: bool) -> "Table":
     shares: dict[tuple[str, str], list[_Share]] = defaultdict(list)  # by node and device id
     for pod in pods:
-        if pod.holding:
-            for device_id, usage in charge(pod.holding.grants, fleet.rules).items():
-                shares[pod.holding.node, device_id].append(_Share(pod.name, usage.memory_mib))
+        if pod.allocation:
+            for device_id, usage in charge(pod.allocation.grants, fleet.rules).items():
+                shares[pod.allocation.node, device_id].append(_Share(pod.name, usage.memory_mib))
     rows = table("DEVICE", "MODEL", "SLICES", "MEMORY", "COMPUTE", "PODS")
     bar_column = rows.columns[2]
     bar_column.min_width = _BAR_WIDTH

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from aliquot.config.config import Config
 from aliquot.kube.inspect.live import Snapshot
 from aliquot.kube.objects.hand_off import read_hand_offs
 from aliquot.kube.objects.held import checked_grants
@@ -16,7 +17,8 @@ from aliquot.placement.fleet import NodeState
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import InputError
-from aliquot.vendors.nvidia.kinds import NVIDIA
+
+_NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 class SliceStatus(Struct):
@@ -66,74 +68,128 @@ class ClusterStatus(Struct):
     quotas: list[QuotaStatus]
 
 
+_SlicesByDevice = dict[tuple[str, str], list[SliceStatus]]  # by the node's name and the device's id
+
+
 def describe(snapshot: Snapshot, reader: PodReader, namespace: str | None = None) -> ClusterStatus:
     """A namespace narrows the slices and pods that are listed, but not the devices' totals."""
     pods = [pod for pod in snapshot.pods if namespace in (None, pod.metadata.namespace)]
-    slices: dict[tuple[str, str], list[SliceStatus]] = defaultdict(list)
-    unread: dict[str, list[str]] = defaultdict(list)
+    slices = _slices_by_device(pods, snapshot)
+    unreadable = _unreadable_grants(pods, reader)
+
+    nodes = []
+    for node in snapshot.nodes:
+        name = node.metadata.name
+        state = snapshot.fleet.state(name)
+        has_agent = INVENTORY_ANNOTATION in node.metadata.annotations
+        if has_agent or state.node.devices or state.node.unknown_holders:
+            notes = [*_node_notes(node, state, reader.config), *unreadable[name]]
+            nodes.append(NodeReport(name, notes, _devices(state, slices)))
+
+    quotas = [
+        QuotaStatus(owner, limit.quota, limit.resource, used, limit.limit)
+        for owner, limit, used in snapshot.fleet.quotas.every_limit()
+        if namespace in (None, owner)
+    ]
+    return ClusterStatus(nodes, _waiting(pods), quotas)
+
+
+def _slices_by_device(pods: list[Pod], snapshot: Snapshot) -> _SlicesByDevice:
+    slices: _SlicesByDevice = defaultdict(list)
     for pod in pods:
-        holding, meta = snapshot.fleet.allocations.get(pod.metadata.uid), pod.metadata
+        allocation = snapshot.fleet.allocations.get(pod.metadata.uid)
+        if allocation is None:
+            continue
+        for grant in allocation.grants:
+            for piece in grant.slices:
+                status = SliceStatus(
+                    namespace=pod.metadata.namespace,
+                    pod=pod.metadata.name,
+                    container=grant.container,
+                    memory_mib=piece.memory_mib,
+                    cores=piece.cores,
+                    template=piece.template,
+                )
+                slices[pod.spec.node_name, piece.id].append(status)
+    return slices
+
+
+def _unreadable_grants(pods: list[Pod], reader: PodReader) -> dict[str, list[str]]:
+    """Return, by node, a note on each pod whose devices are unknown."""
+    notes: dict[str, list[str]] = defaultdict(list)
+    for pod in pods:
         try:
             checked_grants(pod, reader)
         except InputError as error:
-            unread[pod.spec.node_name].append(f"{meta.namespace}/{meta.name}: {error}")
-        for grant in holding.grants if holding else ():
-            for piece in grant.slices:
-                slice_ = SliceStatus(
-                    meta.namespace, meta.name, grant.container, piece.memory_mib, piece.cores, piece.template
-                )
-                slices[pod.spec.node_name, piece.id].append(slice_)
-    nodes = []
-    gpu_class = reader.config.kinds[NVIDIA].runtime_class
-    for node in snapshot.nodes:
-        state = snapshot.fleet.state(name := node.metadata.name)
-        devices = [
-            DeviceStatus(
-                *(f"{name}/{at}", device.id, device.model, device.memory_mib, used.memory_mib, used.cores),
-                notes=[*device.notes, *["cordoned"] * (device.id in state.node.cordoned)],
-                slices=slices[name, device.id],
-            )
-            for at, (device, used) in enumerate(zip(state.node.devices, state.used, strict=True))
-        ]
-        if devices or state.node.unknown_holders or INVENTORY_ANNOTATION in node.metadata.annotations:
-            nodes.append(NodeReport(name, [*_notes(node, state, gpu_class), *unread[name]], devices))
-    waiting = [
-        pod for pod in pods if pod.spec.scheduler_name in (SCHEDULER_NAME, HAMI_SCHEDULER) and not pod.spec.node_name
-    ]
-    waiting.sort(key=lambda pod: (-pod.spec.priority, pod.metadata.creation_timestamp or ""))
-    return ClusterStatus(
-        nodes,
-        [WaitingPod(p.metadata.namespace, p.metadata.name, p.metadata.creation_timestamp, _why(p)) for p in waiting],
-        [
-            QuotaStatus(owner, cap.quota, cap.resource, used, cap.limit)
-            for owner, cap, used in snapshot.fleet.quotas.every_limit()
-            if namespace in (None, owner)
-        ],
-    )
+            notes[pod.spec.node_name].append(f"{pod.metadata.namespace}/{pod.metadata.name}: {error}")
+    return notes
 
 
-def _notes(node: NodeObject, state: NodeState, gpu_class: str | None) -> Iterator[str]:
+def _devices(state: NodeState, slices: _SlicesByDevice) -> list[DeviceStatus]:
+    node = state.node
+    statuses = []
+    for position, device in enumerate(node.devices):
+        notes = list(device.notes)
+        if device.id in node.cordoned:
+            notes.append("cordoned")
+        used = state.used[position]
+        status = DeviceStatus(
+            id=f"{node.name}/{position}",
+            uuid=device.id,
+            model=device.model,
+            memory_mib=device.memory_mib,
+            granted_memory_mib=used.memory_mib,
+            granted_cores=used.cores,
+            notes=notes,
+            slices=slices[node.name, device.id],
+        )
+        statuses.append(status)
+    return statuses
+
+
+def _node_notes(node: NodeObject, state: NodeState, config: Config) -> Iterator[str]:
     if node.spec.unschedulable:
         yield "it is cordoned"
-    if any(
-        taint.key in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable") for taint in node.spec.taints
-    ):
+    if any(taint.key in _NOT_READY_TAINTS for taint in node.spec.taints):
         yield "it is not ready"
     if not state.node.devices:
         yield "it offers no device: its agent is down, or found none"
-    report = read_hand_offs(node.metadata.annotations)
-    if report and report.of(gpu_class).closed:
-        yield f"it takes no GPU pod, since {report.of(gpu_class).detail}. Run aliquot doctor"
+    yield from _hand_off_notes(node, config)
     if count := state.node.unknown_holders:
         yield f"it takes no device pod while it runs {count} whose devices are unknown"
 
 
-def _why(pod: Pod) -> str:
+def _hand_off_notes(node: NodeObject, config: Config) -> Iterator[str]:
+    report = read_hand_offs(node.metadata.annotations)
+    if report is None:
+        return
+    for kind in config.kinds.values():
+        vendor = config.vendor_of(kind.name)
+        hand_off = report.of(kind.runtime_class)
+        if vendor.reports_hand_offs and hand_off.closed:
+            yield f"it takes no {vendor.noun} pod, since {hand_off.detail}. Run aliquot doctor"
+
+
+def _waiting(pods: list[Pod]) -> list[WaitingPod]:
+    """Return the pods that wait for a device, in the scheduler's order."""
+    ours = [pod for pod in pods if pod.spec.scheduler_name in (SCHEDULER_NAME, HAMI_SCHEDULER)]
+    unbound = [pod for pod in ours if not pod.spec.node_name]
+    unbound.sort(key=lambda pod: (-pod.spec.priority, pod.metadata.creation_timestamp or ""))
+    return [
+        WaitingPod(pod.metadata.namespace, pod.metadata.name, pod.metadata.creation_timestamp, _why_waiting(pod))
+        for pod in unbound
+    ]
+
+
+def _why_waiting(pod: Pod) -> str:
     if pod.spec.scheduler_name == HAMI_SCHEDULER:
         return "only HAMi's scheduler can place it. To move it to Aliquot, create it again."
-    said = next((c.message for c in pod.status.conditions if c.type == "PodScheduled" and c.message), "")
+    message = ""
+    for condition in pod.status.conditions:
+        if condition.type == "PodScheduled" and condition.message:
+            message = condition.message
+            break
     # kube-scheduler goes on to say that preemption won't help, which is no news.
-    return (
-        said.partition(" preemption: ")[0].partition(" no new claims to")[0]
-        or "the scheduler hasn't looked at it yet. If that lasts, run aliquot doctor."
-    )
+    for sequel in (" preemption: ", " no new claims to"):
+        message = message.partition(sequel)[0]
+    return message or "the scheduler hasn't looked at it yet. If that lasts, run aliquot doctor."
