@@ -13,6 +13,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from aliquot.model.device import decode_inventory
+from aliquot.model.grant import decode_slices
 from aliquot.model.use import Use
 from aliquot.sim import Machine
 from tests.helpers import ROOT
@@ -25,6 +27,11 @@ WAITING_JOB = 3
 
 def read_json(path):
     return json.loads(path.read_text())
+
+
+def fields_of(record, names):
+    """Those fields of a record, as JSON would give them."""
+    return json.loads(json.dumps({name: getattr(record, name) for name in names}))
 
 
 def lost(listing, today):
@@ -98,8 +105,7 @@ def test_advise_reads_its_history(release, machine):
 
 def test_its_record_of_a_job_is_read_with_nothing_lost(release):
     (written,) = read_json(release / "record.json")["devices"].values()
-    use = msgspec.convert(written, Use)
-    assert {name: getattr(use, name) for name in written} == written
+    assert fields_of(msgspec.convert(written, Use), written) == written
 
 
 def test_the_limiter_holds_a_job_to_its_grant(release, machine, tmp_path):
@@ -117,18 +123,20 @@ def test_the_limiter_holds_a_job_to_its_grant(release, machine, tmp_path):
     assert run(sys.executable, "-c", script, env=machine | {"LD_PRELOAD": str(limiter)}) == "8192\n"
 
 
-def test_status_reads_its_inventory_and_grants(release, tmp_path):
-    with scene.cluster(release, tmp_path) as kubeconfig:
-        (node,) = json.loads(run(*ALIQUOT, "status", "--json", "--kubeconfig", kubeconfig))["nodes"]
-    assert [device["memory_mib"] for device in node["devices"]] == [81920, 65536]
-    slices = [piece for device in node["devices"] for piece in device["slices"]]
-    assert [(piece["pod"], piece["memory_mib"], piece["template"]) for piece in slices] == [
-        ("on-gpu", 8192, None),
-        ("on-npu", 16384, "vir05_1c_16g"),
-    ]
+def test_its_inventory_is_read_with_nothing_lost(release):
+    path = release / "inventory.json"
+    for device, written in zip(decode_inventory(path.read_text()), read_json(path)["devices"], strict=True):
+        assert fields_of(device, written) == written
 
 
-def test_the_scheduler_serves_its_metrics_and_labels(release, tmp_path):
+@pytest.mark.parametrize("name", ["gpu-grant.json", "npu-grant.json"])
+def test_its_grant_is_read_with_nothing_lost(release, name):
+    (piece,) = decode_slices((release / name).read_text())
+    (written,) = read_json(release / name)["devices"]
+    assert fields_of(piece, written) == written
+
+
+def test_the_scheduler_counts_its_grants_and_serves_its_metrics_and_labels(release, tmp_path):
     with scene.cluster(release, tmp_path) as kubeconfig:
         served = scene.scheduler_metrics(kubeconfig, tmp_path)
     assert lost(release / "scheduler-metrics.json", served) == []
