@@ -87,11 +87,19 @@ GOOD_NODES = json.dumps({"nodes": [node(a10())]})
     [
         ("kind: Pod\nspec: [", GOOD_NODES, "pods.yaml: line"),
         ("just text", GOOD_NODES, "pods.yaml: document 1: not a Kubernetes object"),
-        ("kind: Pod\nspec: {containers: [{name: a, resources: {limit: {}}}]}", GOOD_NODES, "has no key limit"),
+        (
+            "kind: Pod\nspec: {containers: [{name: a, resources: {limit: {}}}]}",
+            GOOD_NODES,
+            "resources: unknown key limit. Did you mean limits?",
+        ),
         ("", GOOD_NODES, "pods.yaml: no pods"),
         ("kind: Pod\nspec: {containers: [{name: a, resources: 5}]}", GOOD_NODES, "spec.containers[0].resources"),
         (json.dumps(workload("Deployment", replicas=10**9)), GOOD_NODES, "1,000,000,000 replicas"),
-        (GOOD_PODS, "nodes: [{name: a, device: []}]", "nodes.yaml: nodes[0]: contains unknown field device"),
+        (
+            GOOD_PODS,
+            "nodes: [{name: a, device: []}]",
+            "nodes.yaml: nodes[0]: unknown key device. Did you mean devices?",
+        ),
         (GOOD_PODS, "nodes: [{name: a, devices: [{model: Ascend910B9}]}]", "no such Ascend chip"),
         (GOOD_PODS, "nodes: [{name: a, devices: [{model: A10}]}]", "a GPU needs its size"),
         (GOOD_PODS, "nodes: [{name: a}, {name: a}]", "already a node a-0"),

@@ -17,5 +17,5 @@ def test_a_node_may_differ_from_the_rest_and_a_later_file_keeps_what_it_does_not
 
 
 def test_an_unknown_spelling_is_refused():
-    with pytest.raises(InputError, match=r"aliquot\.gpuNames: invalid enum value 'index'"):
+    with pytest.raises(InputError, match=r"aliquot\.gpuNames: invalid value 'index'. Choose auto, cdi or uuid"):
         config_of("aliquot: {gpuNames: index}")

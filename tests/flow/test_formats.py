@@ -120,3 +120,8 @@ def test_tables_are_joined_by_their_columns_names(tmp_path, second, key, outcome
     except InputError as error:
         seen = str(error)
     assert outcome in seen
+
+
+def test_the_default_profile_in_another_case_is_refused():
+    with pytest.raises(InputError, match=r"Did you mean \[profiles.local\]"):
+        parse_profile("local", b"[profiles.Local]\nmax_jobs = 2")

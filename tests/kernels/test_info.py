@@ -46,7 +46,7 @@ def test_in_a_slice_it_shows_the_slice_and_the_projects_pin(tmp_path):
     ("text", "says"),
     [
         ("[tool.aliquot]\ncuda = 12.5", "in quotes"),
-        ("[tool.aliquot]\ngpu = []", "unknown field gpu"),
+        ("[tool.aliquot]\ngpu = []", "unknown key gpu"),
         ("[tool.aliquot]\ngpus = ['V100']", "sm_70 for a V100"),
         ("[tool.aliquot\n", "line 1"),
         ("a = " + "[" * 5000, "nested"),

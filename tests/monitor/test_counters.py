@@ -46,7 +46,7 @@ def test_a_file_reads_the_same_however_it_was_saved(seed):
     [
         ("# a\n\nDCGM_FI_DEV_GPU_UTILL, gauge, x", r"line 3: .*Did you mean DCGM_FI_DEV_GPU_UTIL\?"),
         ("DCGM_FI_DEV_GPU_UTIL, guage, x", r"line 1: .*Did you mean gauge\?"),
-        ("DCGM_FI_DEV_GPU_UTIL", "line 1: .*Write gauge or counter"),
+        ("DCGM_FI_DEV_GPU_UTIL", "line 1: .*Choose gauge, counter, histogram, summary or label"),
         ("DCGM_EXP_XID_ERRORS_COUNT, label, x", "line 1: .*can't have the type 'label'"),
         ('DCGM_FI_DEV_GPU_UTIL, gauge, "open\nDCGM_FI_DEV_FB_USED, gauge, 5"', "line 1: .*never closed"),
         ("# nothing\n", "names no field"),

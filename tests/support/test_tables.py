@@ -25,3 +25,10 @@ def test_utf_16_is_refused_where_blocks_would_garble_it(monkeypatch):
 
 def test_one_column_is_not_split_at_its_spaces():
     assert list(tables.parse_rows(b"full name\nAda Lovelace\n")) == [(1, ["full name"]), (2, ["Ada Lovelace"])]
+
+
+def test_a_column_is_found_in_any_case_and_a_misspelt_one_is_refused():
+    known = ("name", "gpu_spec")
+    assert tables.column_names(["Name", "GPU Spec", "qos"], known) == ["name", "gpu_spec", "qos"]
+    with pytest.raises(InputError, match=r"unknown column gpu_specs\. Did you mean gpu_spec"):
+        tables.column_names(["name", "gpu_specs"], known)

@@ -9,6 +9,7 @@ import click
 
 from aliquot.cli import completers
 from aliquot.support.errors import AliquotError, InputError, install_advice
+from aliquot.support.text import printable
 
 if TYPE_CHECKING:
     from aliquot.config.config import Config
@@ -58,7 +59,7 @@ def display_name(path: Path) -> str:
 
 
 def read_file(path: Path) -> bytes:
-    """Reads just past the size limit, which is enough for the parser to refuse it."""
+    """Return a file's bytes, up to one more than the size limit, which is enough for a parser to refuse it."""
     from aliquot.support.documents import MAX_BYTES
 
     try:
@@ -79,29 +80,33 @@ def load_config(paths: tuple[Path, ...]) -> "Config":
 
     config = parse_config((display_name(path), read_file(path)) for path in paths)
     for warning in config.warnings:
-        print(f"aliquot: warning: {warning}", file=sys.stderr)
+        print(f"aliquot: warning: {printable(warning)}", file=sys.stderr)
     return config
 
 
 def load_project() -> "Project":
-    """The settings that this environment was prepared with, or else those in the current folder."""
+    """Return the settings that this environment was prepared with, or else those in the current folder."""
     from aliquot.config.project import KERNEL_SETTINGS, PREPARED_SETTINGS, Project, parse_project
 
-    beside = [Path(folder, KERNEL_SETTINGS) for folder in os.getenv("ALIQUOT_KERNEL_PATH", "").split(":") if folder]
-    found = next(
-        (p for p in (*beside, Path(sys.prefix, PREPARED_SETTINGS), Path("pyproject.toml")) if p.exists()), None
-    )
-    return parse_project(str(found), read_file(found)) if found else Project()
+    kernel_folders = [folder for folder in os.getenv("ALIQUOT_KERNEL_PATH", "").split(":") if folder]
+    candidates = [Path(folder, KERNEL_SETTINGS) for folder in kernel_folders]
+    candidates += [Path(sys.prefix, PREPARED_SETTINGS), Path("pyproject.toml")]
+    for path in candidates:
+        if path.exists():
+            return parse_project(str(path), read_file(path))
+    return Project()
 
 
 def require_extra(extra: str, *modules: str) -> None:
     from importlib.util import find_spec
 
-    if missing := [module for module in modules if not find_spec(module)]:
-        raise AliquotError(f"{missing[0]} is not installed. {install_advice(extra)}")
+    for module in modules:
+        if not find_spec(module):
+            raise AliquotError(f"{module} is not installed. {install_advice(extra)}")
 
 
 def login(user: str | None) -> tuple[str, str] | None:
+    """Return the user and password for basic auth, or None if no user was given."""
     if user is None:
         return None
     if "ALIQUOT_PASSWORD" in os.environ:

@@ -41,7 +41,7 @@ def level(name: str) -> CpuTarget:
     if name == "native":
         return native()
     if name not in _LEVELS:
-        hint = suggestion(name, _LEVELS) or f" On this machine they are {', '.join([*_LEVELS, 'native'])}."
+        hint = f"{suggestion(name, _LEVELS)} On this machine they are {', '.join([*_LEVELS, 'native'])}."
         raise InputError(f"{name!r} is no CPU level.{hint}")
     return CpuTarget(name, name if name.startswith("x86") else "generic")
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from aliquot.support.decoding import decode_text
-from aliquot.support.errors import InputError, located, suggestion
-from aliquot.support.text import without_file_marks
+from aliquot.support.errors import InputError, choice_advice, located, suggestion
+from aliquot.support.text import with_unix_newlines, without_file_marks
 from aliquot.vendors.nvidia.fields import FIELD_IDS
 
 MAX_BYTES = 2**20
@@ -17,7 +17,7 @@ HEALTH_STATUS = "DCGM_EXP_GPU_HEALTH_STATUS"
 P2P_STATUS = "DCGM_EXP_P2P_STATUS"
 
 _COMPUTED = (XID_COUNT, CLOCK_EVENTS_COUNT, HEALTH_STATUS, P2P_STATUS)
-_TYPES = ("gauge", "counter", "histogram", "summary", "label")
+_METRIC_TYPES = ("gauge", "counter", "histogram", "summary")
 _SEPARATOR = re.compile(r"[,;\t][\t ]*[,;]?")
 _PADDING = ',;"\t \xa0'
 
@@ -36,7 +36,8 @@ def parse_counters(data: bytes) -> Counters:
     if len(data) > MAX_BYTES:
         raise InputError(f"larger than {MAX_BYTES // 2**20} MiB. Check that this is the file you meant.")
     rows: dict[str, Row] = {}
-    for number, record in _records(without_file_marks(decode_text(data))):
+    text = without_file_marks(decode_text(data))
+    for number, record in _records(text):
         with located(f"line {number}"):
             row = _row(record)
         rows.setdefault(row.name, row)
@@ -46,48 +47,82 @@ def parse_counters(data: bytes) -> Counters:
 
 
 def _records(text: str) -> Iterator[tuple[int, str]]:
-    """Not the csv module: there a stray quote in a comment or a help text swallows the rows after it."""
-    lines = enumerate(re.split(r"\r\n|\r|\n", text), 1)
+    """Yield each record after its first line's number. A quoted help text may span lines.
+
+    The csv module won't do: there a stray quote in a comment or a help text swallows the rows after it.
+    """
+    lines = enumerate(with_unix_newlines(text).split("\n"), 1)
     for number, line in lines:
         bare = line.strip(_PADDING)
-        if not bare or bare.startswith("#") or (number == 1 and bare == "sep="):
+        is_excels_hint = number == 1 and bare == "sep="
+        if not bare or bare.startswith("#") or is_excels_hint:
             continue
-        parts = [line]
-        unclosed = _cells(line)[2].startswith('"') and line.count('"') % 2
-        while unclosed:
-            _, more = next(lines, (0, None))
-            if more is None or (name := _cells(more)[0]) in FIELD_IDS or name in _COMPUTED:
-                raise InputError(f"line {number}: the help text's quote is never closed. Close it.")
-            parts.append(more)
-            unclosed = not more.count('"') % 2
-        yield number, "\n".join(parts)
+        if _cells(line).help.startswith('"') and _has_unpaired_quote(line):
+            with located(f"line {number}"):
+                rest = _lines_to_closing_quote(lines)
+            yield number, "\n".join([line, *rest])
+        else:
+            yield number, line
 
 
-def _cells(record: str) -> tuple[str, str, str]:
-    name, kind, text = [*_SEPARATOR.split(record.strip(), 2), "", ""][:3]
-    return name.strip(_PADDING), kind.strip(_PADDING).lower(), text.strip().rstrip(",;\t ")
+def _lines_to_closing_quote(lines: Iterator[tuple[int, str]]) -> list[str]:
+    taken = []
+    for _, line in lines:
+        if _is_field(_cells(line).name):
+            break
+        taken.append(line)
+        if _has_unpaired_quote(line):
+            return taken
+    raise InputError("the help text's quote is never closed. Close it.")
+
+
+def _has_unpaired_quote(line: str) -> bool:
+    return line.count('"') % 2 == 1
+
+
+def _is_field(name: str) -> bool:
+    return name in FIELD_IDS or name in _COMPUTED
+
+
+class _Cells(NamedTuple):
+    name: str
+    type: str
+    help: str
+
+
+def _cells(record: str) -> _Cells:
+    cells = _SEPARATOR.split(record.strip(), maxsplit=2)
+    name, metric_type, help_text = cells + [""] * (3 - len(cells))
+    return _Cells(
+        name=name.strip(_PADDING),
+        type=metric_type.strip(_PADDING).lower(),
+        help=help_text.strip().rstrip(",;\t "),
+    )
 
 
 def _row(record: str) -> Row:
-    name, kind, text = _cells(record)
-    if name not in FIELD_IDS and name not in _COMPUTED:
+    name, metric_type, help_text = _cells(record)
+    if not _is_field(name):
         hint = suggestion(name, (*FIELD_IDS, *_COMPUTED)) or " Write FIELD_NAME, type, help."
         raise InputError(f"{name[:80]!r} is not a DCGM field.{hint}")
-    if kind not in _TYPES or (kind == "label" and name in _COMPUTED):
-        hint = "" if kind in _TYPES else suggestion(kind, _TYPES)
-        raise InputError(
-            f"{name} can't have the type {kind[:40]!r}.{hint or ' Write gauge or counter after the name.'}"
-        )
-    if len(text) > 1 and text[0] == text[-1] == '"':
-        text = text[1:-1].replace('""', '"').strip()
-    return Row(name, kind, text, FIELD_IDS.get(name))
+    allowed = _METRIC_TYPES if name in _COMPUTED else (*_METRIC_TYPES, "label")
+    if metric_type not in allowed:
+        raise InputError(f"{name} can't have the type {metric_type[:40]!r}. {choice_advice(metric_type, allowed)}")
+    return Row(name, metric_type, _unquoted(help_text), FIELD_IDS.get(name))
+
+
+def _unquoted(text: str) -> str:
+    if len(text) > 1 and text.startswith('"') and text.endswith('"'):
+        return text[1:-1].replace('""', '"').strip()
+    return text
 
 
 class CountersSource:
     """Holds the last good contents of a file or ConfigMap."""
 
     def __init__(self, name: str, read: Callable[[], bytes]) -> None:
-        self._name, self._read = name, read
+        self._name = name
+        self._read = read
         self._data = b""
         self.current: Counters = ()
 
@@ -95,5 +130,6 @@ class CountersSource:
         data = self._read()
         if data != self._data or not self.current:
             with located(self._name):
-                self.current, self._data = parse_counters(data), data
+                self.current = parse_counters(data)
+            self._data = data
         return self.current

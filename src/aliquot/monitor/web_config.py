@@ -20,6 +20,8 @@ _VERSIONS = {"TLS13": ssl.TLSVersion.TLSv1_3}
 _CLIENT_CHECKS = {"VerifyClientCertIfGiven": ssl.CERT_OPTIONAL, "RequireAndVerifyClientCert": ssl.CERT_REQUIRED}
 _BCRYPT = re.compile(r"\$2[aby]\$(0[4-9]|[12]\d|3[01])\$[./A-Za-z0-9]{21}[.Oeu][./A-Za-z0-9]{31}")
 _MAX_UNCHECKED = 16  # passwords that wait their turn at bcrypt
+_MAX_REMEMBERED = 1000  # right passwords that need no second check
+_BCRYPT_MAX_BYTES = 72
 _log = logging.getLogger(__name__)
 
 
@@ -45,9 +47,12 @@ class _Settings(Struct, forbid_unknown_fields=True):
 
 class WebConfig:
     def __init__(self, data: bytes, folder: Path) -> None:
-        self._settings = convert(next(iter(load_documents(data)), {}), _Settings)
+        documents = load_documents(data) or [{}]
+        if len(documents) > 1:
+            _log.warning("only the first document of the web configuration is read. Remove the --- after it.")
+        self._settings = convert(documents[0], _Settings)
         self._folder = folder
-        self._accepted: set[bytes] = set()
+        self._accepted: set[bytes] = set()  # digests of credentials that were right
         self._one_hash_at_a_time = asyncio.Lock()
         self._unchecked = asyncio.Semaphore(_MAX_UNCHECKED)
         for user, hashed in self._settings.basic_auth_users.items():
@@ -59,16 +64,15 @@ class WebConfig:
         self.tls = self._renewing_context(tls) if tls else None
 
     def _renewing_context(self, tls: _Tls) -> ssl.SSLContext:
-        def stamp() -> list[float]:
-            paths = [self._folder / name for name in (tls.cert_file, tls.key_file, tls.client_ca_file) if name]
-            return [path.stat().st_mtime if path.exists() else 0 for path in paths]
-
-        loaded, latest = stamp(), self._context(tls)
+        """Return a context that takes up renewed certificates at the next handshake."""
+        loaded_times = self._modification_times(tls)
+        latest = self._context(tls)
 
         def renew(connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
-            nonlocal loaded, latest
-            if loaded != stamp():
-                loaded = stamp()
+            nonlocal loaded_times, latest
+            times = self._modification_times(tls)
+            if times != loaded_times:
+                loaded_times = times
                 try:
                     latest = self._context(tls)
                 except InputError as error:
@@ -77,6 +81,10 @@ class WebConfig:
 
         latest.sni_callback = renew
         return latest
+
+    def _modification_times(self, tls: _Tls) -> list[float]:
+        paths = [self._folder / name for name in (tls.cert_file, tls.key_file, tls.client_ca_file) if name]
+        return [path.stat().st_mtime if path.exists() else 0 for path in paths]
 
     def _context(self, tls: _Tls) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -104,26 +112,37 @@ class WebConfig:
         return response
 
     async def _admits(self, header: str) -> bool:
-        import bcrypt
-
-        scheme, _, encoded = header.partition(" ")
-        try:
-            pair = base64.b64decode(encoded, validate=True) if scheme.lower() == "basic" else b""
-        except ValueError:
-            return False
-        if (digest := hashlib.sha256(pair).digest()) in self._accepted:
+        credentials = _basic_credentials(header)
+        digest = hashlib.sha256(credentials).digest()
+        if digest in self._accepted:
             return True
-        user, colon, password = pair.partition(b":")
-        users = self._settings.basic_auth_users
-        hashed = users.get(user.decode(errors="replace"))
+        user, colon, password = credentials.partition(b":")
         if not colon:
             return False
+        is_right = await self._check_password(user.decode(errors="replace"), password)
+        if is_right and len(self._accepted) < _MAX_REMEMBERED:
+            self._accepted.add(digest)
+        return is_right
+
+    async def _check_password(self, user: str, password: bytes) -> bool:
+        import bcrypt
+
         if self._unchecked.locked():
             raise web.HTTPTooManyRequests(headers={"Retry-After": "1"})
+        hashes = self._settings.basic_auth_users
+        # An unknown user's password is checked against some hash too, so that the answer takes as long.
+        hashed = hashes.get(user) or next(iter(hashes.values()))
         async with self._unchecked, self._one_hash_at_a_time:
-            # An unknown user takes as long as a known one. bcrypt reads no more than 72 bytes.
-            against = (hashed or next(iter(users.values()))).encode()
-            right = await asyncio.to_thread(bcrypt.checkpw, password[:72], against) and hashed is not None
-        if right and len(self._accepted) < 1000:
-            self._accepted.add(digest)
-        return right
+            matches = await asyncio.to_thread(bcrypt.checkpw, password[:_BCRYPT_MAX_BYTES], hashed.encode())
+        return matches and user in hashes
+
+
+def _basic_credentials(header: str) -> bytes:
+    """Return the `user:password` in an Authorization header, or nothing if it has none."""
+    scheme, _, encoded = header.partition(" ")
+    if scheme.lower() != "basic":
+        return b""
+    try:
+        return base64.b64decode(encoded, validate=True)
+    except ValueError:
+        return b""

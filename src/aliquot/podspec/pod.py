@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class ApiObject(Struct, frozen=True, rename="camel"):
-    pass
+    """A Kubernetes object, or a part of one. Its fields are in camelCase, and those not declared are passed over."""
 
 
 class Metadata(ApiObject, frozen=True):
@@ -78,12 +78,11 @@ class Toleration(Taint, frozen=True):
     operator: str = "Equal"
 
     def covers(self, taint: Taint) -> bool:
-        matches = (
-            self.key in ("", taint.key)
-            if self.operator == "Exists"
-            else (self.key, self.value) == (taint.key, taint.value)
-        )
-        return matches and self.effect in ("", taint.effect)
+        if self.effect not in ("", taint.effect):
+            return False
+        if self.operator == "Exists":
+            return self.key in ("", taint.key)
+        return self.key == taint.key and self.value == taint.value
 
 
 class PodSpec(ApiObject, frozen=True):
@@ -110,18 +109,30 @@ class PodSpec(ApiObject, frozen=True):
             yield container, "app"
 
     def tolerates(self, taints: Iterable[Taint]) -> bool:
-        return all(any(each.covers(taint) for each in self.tolerations) for taint in taints)
+        return all(self._tolerates_one(taint) for taint in taints)
+
+    def _tolerates_one(self, taint: Taint) -> bool:
+        return any(toleration.covers(taint) for toleration in self.tolerations)
 
     def has_affinity_across_namespaces(self) -> bool:
-        rules = (rule for key in ("podAffinity", "podAntiAffinity") for rule in self.affinity.get(key, {}).values())
-        listed = (term for rule in rules if isinstance(rule, list) for term in rule if isinstance(term, dict))
-        terms = (term.get("podAffinityTerm", term) for term in listed)
-        return any(isinstance(t, dict) and (t.get("namespaces") or "namespaceSelector" in t) for t in terms)
+        return any(term.get("namespaces") or "namespaceSelector" in term for term in self._pod_affinity_terms())
+
+    def _pod_affinity_terms(self) -> Iterator[dict[str, Any]]:
+        """Yield the terms of the pod's affinity and anti-affinity to other pods, both required and preferred."""
+        for key in ("podAffinity", "podAntiAffinity"):
+            for entries in self.affinity.get(key, {}).values():
+                if not isinstance(entries, list):
+                    continue
+                for entry in entries:
+                    # A preferred term is wrapped, with its weight beside it.
+                    term = entry.get("podAffinityTerm", entry) if isinstance(entry, dict) else None
+                    if isinstance(term, dict):
+                        yield term
 
     def has_soft_preference(self) -> bool:
-        return any(
-            rules.get("preferredDuringSchedulingIgnoredDuringExecution") for rules in self.affinity.values()
-        ) or any(spread.when_unsatisfiable == "ScheduleAnyway" for spread in self.topology_spread_constraints)
+        if any(rules.get("preferredDuringSchedulingIgnoredDuringExecution") for rules in self.affinity.values()):
+            return True
+        return any(spread.when_unsatisfiable == "ScheduleAnyway" for spread in self.topology_spread_constraints)
 
 
 class ContainerState(ApiObject, frozen=True):
@@ -150,6 +161,7 @@ class PodStatus(ApiObject, frozen=True):
     ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
 
     def running(self) -> set[str]:
+        """Return the names of the containers that are running."""
         statuses = self.init_container_statuses + self.container_statuses
         return {status.name for status in statuses if status.state.running is not None}
 
@@ -165,7 +177,7 @@ class Pod(ApiObject, frozen=True):
 
 
 def phases(containers: Sequence[tuple[Role, T]]) -> list[list[T]]:
-    """The sets of containers that run together: each init container with the sidecars before it, then the rest.
+    """Group the containers that run together: each init container with the sidecars before it, then the rest.
 
     Kubernetes charges a pod for the largest of them.
     """

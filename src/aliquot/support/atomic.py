@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:
-    """With no mode, the umask decides. Whoever has the old file open or mapped keeps it."""
+    """Replace a file. With no `mode`, the umask decides. Whoever has the old file open or mapped keeps it."""
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with open(draft, "xb") as file:  # In a folder that others can write to, a link must not be followed.

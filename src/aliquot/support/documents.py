@@ -1,4 +1,4 @@
-"""YAML and JSON as people save them, within limits of size and nesting."""
+"""Loads YAML, JSON and TOML as people save them, within limits of size and nesting, and types the result."""
 
 import contextlib
 import json
@@ -9,7 +9,9 @@ import msgspec
 import yaml
 
 from aliquot.support.decoding import decode_text as decode_text
-from aliquot.support.errors import InputError
+from aliquot.support.errors import InputError, choice_advice
+from aliquot.support.keys import KeyCheck, StrayKey, refusal
+from aliquot.support.schema import choices_at, layout_of
 from aliquot.support.text import with_unix_newlines, without_file_marks
 
 MAX_BYTES = 16 * 2**20
@@ -20,6 +22,18 @@ MAX_VALUES = 2_000_000
 T = TypeVar("T")
 
 _INDENT = re.compile(r"^[ \t\xa0]+", re.MULTILINE)
+_NOT_SPACE = re.compile(r"\S")
+# A key or a table's name with more parts than MAX_DEPTH. tomllib would take quadratic time over it.
+_TOO_MANY_DOTS = rf"(?m)^[ \t\[]*+(?:[^.=#\n]*+\.){{{MAX_DEPTH}}}[^=\n]*+(?:=|(?<=\])$)"
+_QUOTES = "'\""
+_PLAIN_WORDS = {
+    "`": "",
+    "Object ": "",
+    "object": "a mapping",
+    "array": "a list",
+    " | null": "",
+    "got str": "got other text",
+}
 _KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep. Check that this is the file you meant."
 
@@ -35,22 +49,23 @@ class _Loader(yaml.CSafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
-                if key.value in seen:
-                    raise InputError(f"line {key.start_mark.line + 1}: {key.value[:80]} appears twice. Remove one.")
-                seen.add(key.value)
+            if not isinstance(key, yaml.ScalarNode) or key.value == "<<":
+                continue
+            if key.value in seen:
+                raise InputError(f"line {key.start_mark.line + 1}: {key.value[:80]} appears twice. Remove one.")
+            seen.add(key.value)
         return super().construct_mapping(node, deep)
 
 
 def load_documents(data: bytes | str) -> list[Any]:
-    """Every non-empty document in a YAML or JSON text. Keys set to null are left out, as Kubernetes does."""
+    """Return every document in a YAML or JSON text. Keys set to null are left out, as Kubernetes does."""
     if len(data) > MAX_BYTES:
         raise InputError(f"larger than {MAX_BYTES // 2**20} MiB. Split it into several files.")
     text = data if isinstance(data, str) else without_file_marks(decode_text(data))
     documents = _load_json(text)
     if documents is None:
         documents = _load_indented_yaml(text)
-    return [_without_nulls(document, 0) for document in documents if document is not None]
+    return [_without_nulls(document) for document in documents if document is not None]
 
 
 def load_toml(data: bytes) -> dict[str, Any]:
@@ -58,12 +73,12 @@ def load_toml(data: bytes) -> dict[str, Any]:
 
     if len(data) > MAX_TOML_BYTES:
         raise InputError(f"larger than {MAX_TOML_BYTES // 2**20} MiB. Check that this is the file you meant.")
-    text = _reindent(with_unix_newlines(without_file_marks(decode_text(data))), None)
-    # tomllib takes quadratic time over a long dotted key.
-    if re.search(rf"(?m)^[ \t\[]*+(?:[^.=#\n]*+\.){{{MAX_DEPTH}}}[^=\n]*+(?:=|(?<=\])$)", text):
+    text = with_unix_newlines(without_file_marks(decode_text(data)))
+    text = _reindent(text, tab_width=None)
+    if re.search(_TOO_MANY_DOTS, text):
         raise InputError(_TOO_DEEP)
     try:
-        return dict(_without_nulls(tomllib.loads(text), 0))
+        return dict(_without_nulls(tomllib.loads(text)))
     except RecursionError:
         raise InputError(_TOO_DEEP) from None
     except ValueError as error:
@@ -71,27 +86,57 @@ def load_toml(data: bytes) -> dict[str, Any]:
 
 
 def convert(value: Any, shape: type[T]) -> T:
-    """Type a loaded document, naming the place of the first thing that is wrong."""
+    """Give a loaded document its type. Raise InputError with the place of what is wrong.
+
+    Unknown keys are refused where a Struct forbids them, and passed over elsewhere. That suits objects from an API
+    server, and files that another program owns. For other files, see `read_settings`.
+    """
     try:
         return msgspec.convert(value, shape, strict=False)
     except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at `$")
-        problem = problem.replace("`", "").replace("Object ", "").replace("object", "a mapping")
-        problem = problem.replace("array", "a list").replace(" | null", "").replace("got str", "got other text")
-        place = place.strip("`.")
-        raise InputError(f"{place + ': ' if place else ''}{problem[0].lower()}{problem[1:200]}. Correct it.") from None
+        raise _explained(str(error), value, shape) from None
+
+
+def read_settings(document: Any, shape: type[T], *, fold_case: bool = True) -> tuple[T, list[StrayKey]]:
+    """Give a loaded document its type, and return the unknown keys that were passed over, to be warned of."""
+    check = KeyCheck(document, layout_of(shape), fold_case=fold_case)
+    try:
+        return convert(check.respelled, shape), check.strays
+    except InputError as error:
+        # A key that is said to be missing may be there, misspelt.
+        unmentioned = [stray for stray in check.strays if not stray.layout.strict]
+        raise refusal([error, *unmentioned]) from None
+
+
+def _explained(message: str, value: Any, shape: Any) -> InputError:
+    """Put one of msgspec's messages into a user's words."""
+    problem, _, place = message.partition(" - at `$")
+    place = place.strip("`.")
+    prefix = f"{place}: " if place else ""
+
+    if problem.startswith("Object contains unknown field"):
+        strays = KeyCheck(value, layout_of(shape), fold_case=False).strays
+        if forbidden := [stray for stray in strays if stray.layout.strict]:
+            return refusal(forbidden)
+    if problem.startswith("Invalid enum value") and (choices := choices_at(shape, place)):
+        written = problem.removeprefix("Invalid enum value ")[:80]
+        return InputError(f"{prefix}invalid value {written}. {choice_advice(written.strip(_QUOTES), choices)}")
+
+    for jargon, plain in _PLAIN_WORDS.items():
+        problem = problem.replace(jargon, plain)
+    return InputError(f"{prefix}{problem[0].lower()}{problem[1:200]}. Correct it.")
 
 
 def _load_json(text: str) -> list[Any] | None:
-    """One JSON value, or several in a row as `jq` prints them. None if the text is not JSON."""
+    """Return one JSON value, or several in a row as `jq` prints them. Return None if the text is not JSON."""
     decoder = json.JSONDecoder(object_pairs_hook=_unique_keys)
-    space = re.compile(r"\s*")
-    documents, position = [], 0
-    while (gap := space.match(text, position)) and gap.end() < len(text):
-        if text[gap.end()] not in "{[":
+    documents = []
+    position = 0
+    while start := _NOT_SPACE.search(text, position):
+        if start[0] not in "{[":
             return None
         try:
-            document, position = decoder.raw_decode(text, gap.end())
+            document, position = decoder.raw_decode(text, start.start())
         except RecursionError:
             raise InputError(_TOO_DEEP) from None
         except ValueError:
@@ -110,17 +155,18 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _load_indented_yaml(text: str) -> list[Any]:
-    if not any(indent[0].strip(" ") for indent in _INDENT.finditer(text)):
+    has_only_spaces = all(not indent[0].strip(" ") for indent in _INDENT.finditer(text))
+    if has_only_spaces:
         return _load_yaml(text)
     with contextlib.suppress(InputError):
-        return _load_yaml(_reindent(text, None))
+        return _load_yaml(_reindent(text, tab_width=None))
     # YAML forbids tabs in indentation. Accept them where the width of a tab can't change the meaning.
     readings = []
     for width in (2, 4, 8):
         with contextlib.suppress(InputError):
             readings.append(_load_yaml(_reindent(text, width)))
     if not readings:
-        return _load_yaml(_reindent(text, 2))
+        return _load_yaml(_reindent(text, tab_width=2))  # for its error
     if any(reading != readings[0] for reading in readings):
         line = next(number for number, row in enumerate(text.splitlines(), 1) if re.match(r"[ \xa0]*\t", row))
         raise InputError(f"line {line}: the meaning depends on how wide a tab is. Indent with spaces.")
@@ -149,8 +195,8 @@ def _load_yaml(text: str) -> list[Any]:
 def _check_limits(text: str) -> None:
     """Measure before building anything: libyaml's composer recurses, and aliases multiply."""
     values = 0
-    opened: list[tuple[str | None, int]] = []
-    anchored: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []  # each open collection's anchor, and the count of values before it
+    anchored: dict[str | None, int] = {}  # how many values each anchor stands for
     for event in yaml.parse(text, _Loader):
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, values))
@@ -172,7 +218,7 @@ def _line(event: yaml.Event) -> int:
     return event.start_mark.line + 1 if event.start_mark else 1
 
 
-def _without_nulls(value: Any, depth: int) -> Any:
+def _without_nulls(value: Any, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
         raise InputError(_TOO_DEEP)
     if isinstance(value, dict):

@@ -1,6 +1,6 @@
 """Errors whose text is written for the user."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -25,13 +25,30 @@ def located(place: str) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from None
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    """' Did you mean X?' for the closest choice, or nothing."""
+def closest(word: str, choices: Iterable[str], likeness: float = 0.7) -> str | None:
+    """Return the choice that a word most resembles, in any letter case, if one is at least this alike."""
     import difflib
 
     by_lower = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word.lower()[:100], by_lower, n=1, cutoff=0.7)
-    return f" Did you mean {by_lower[close[0]]}?" if close else ""
+    close = difflib.get_close_matches(word.lower()[:100], by_lower, n=1, cutoff=likeness)
+    return by_lower[close[0]] if close else None
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """Return " Did you mean X?" for the closest choice, or nothing."""
+    choice = closest(word, choices)
+    return f" Did you mean {choice}?" if choice else ""
+
+
+def one_of(choices: Iterable[str]) -> str:
+    """Return the choices as a sentence lists them: "a, b or c"."""
+    *others, last = choices
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def choice_advice(word: str, choices: Collection[str]) -> str:
+    """Return what to tell someone who chose a wrong word: the right ones, and the closest."""
+    return f"Choose {one_of(choices)}.{suggestion(word, choices)}"
 
 
 def install_advice(extra: str) -> str:

@@ -12,5 +12,5 @@ def page_top(title: str, style: str) -> str:
 
 
 def table_row(cells: Iterable[object], tag: str = "td") -> str:
-    """Left open, so that cells with markup can follow."""
+    """Return a row with no closing tag, so that the caller can add cells that hold markup."""
     return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells)

@@ -1,4 +1,4 @@
-"""Kubernetes quantities, and what they mean as device memory."""
+"""Kubernetes quantities, what they mean as device memory, and sizes and durations in settings."""
 
 import math
 import re
@@ -14,8 +14,18 @@ RawQuantity = str | int | float
 
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
 _DECIMAL = {letter: Fraction(1000) ** power for power, letter in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)}
-_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_QUANTITY = re.compile(r"([+-]?(?:[0-9]{1,24}(?:\.[0-9]{0,24})?|\.[0-9]{1,24}))(?:[eE]([+-]?[0-9]{1,2})|([a-zA-Z]*))")
+_MULTIPLIERS = _BINARY | _DECIMAL
+_QUANTITY = re.compile(
+    r"(?P<number>[+-]?(?:[0-9]{1,24}(?:\.[0-9]{0,24})?|\.[0-9]{1,24}))"
+    rf"(?:[eE](?P<exponent>[+-]?[0-9]{{1,2}})|(?P<suffix>{'|'.join(_MULTIPLIERS)}))"
+)
+
+_MIB_PER_UNIT = {"M": 1, "G": 2**10, "T": 2**20}
+_SIZE = r"(?i)(?P<number>\d{1,12}(?:\.\d{1,6})?) *(?:(?P<unit>[MGT])i?B?)?"
+
+_SECONDS_PER_UNIT = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_SLURM_DURATION = r"(?:(?P<d>\d{1,4})-)?(?P<h>\d{1,4}):(?P<m>\d\d):(?P<s>\d\d)"
+_DURATION_PART = r"(\d{1,7}(?:\.\d{1,6})?) *(min|s|m|h|d) *"
 
 
 class Quantity(NamedTuple):
@@ -37,10 +47,11 @@ class Quantity(NamedTuple):
 def parse_quantity(raw: RawQuantity) -> Quantity:
     text = str(raw).strip()
     match = _QUANTITY.fullmatch(text)
-    suffix = (match[3] or "") if match else ""
-    if not match or (suffix not in _BINARY and suffix not in _DECIMAL):
+    if not match:
         raise InputError(f"{text[:40]!r} is not a quantity. Write a number such as 2, 3000 or 16Gi.")
-    value = Fraction(match[1]) * Fraction(10) ** int(match[2] or 0) * (_BINARY.get(suffix) or _DECIMAL[suffix])
+    suffix = match["suffix"] or ""
+    exponent = int(match["exponent"] or 0)
+    value = Fraction(match["number"]) * Fraction(10) ** exponent * _MULTIPLIERS[suffix]
     if value < 0:
         raise InputError(f"{text} is negative. Write 0 or more.")
     return Quantity(value, suffix, text)
@@ -66,21 +77,23 @@ def device_memory_mib(quantity: Quantity, factor: int = 1) -> int:
 
 
 def size_mib(written: object) -> int:
-    """A bare number is MiB. As in Slurm and Nextflow, G and GB mean GiB."""
-    match = re.fullmatch(r"(\d{1,12}(?:\.\d{1,6})?) *(?:([MGT])i?B?)?", str(written).strip(), re.IGNORECASE)
-    if not match or not float(match[1]):
+    """Read a size in MiB. A bare number is MiB, and as in Slurm and Nextflow, G and GB mean GiB."""
+    match = re.fullmatch(_SIZE, str(written).strip())
+    if not match or float(match["number"]) == 0:
         raise InputError(f'{str(written)[:40]!r} is no size. Write one such as "512Mi" or "4Gi".')
-    return math.ceil(float(match[1]) * (1 << 10 * "MGT".index((match[2] or "M").upper())))
+    unit = match["unit"] or "M"
+    return math.ceil(float(match["number"]) * _MIB_PER_UNIT[unit.upper()])
 
 
 def duration_s(written: object) -> int:
+    """Read a duration in seconds, from units such as 1h30m or from Slurm's days-hours:minutes:seconds."""
     text = str(written).strip().lower()
-    if match := re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,4}):(\d\d):(\d\d)", text):
-        seconds = sum(int(part or 0) * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
-    else:
-        part = r"(\d{1,7}(?:\.\d{1,6})?) *(min|s|m|h|d) *"
-        parts = re.findall(part, text) if re.fullmatch(f"(?:{part}){{1,4}}", text) else []
-        seconds = math.ceil(sum(float(number) * _SECONDS[unit] for number, unit in parts))
-    if not seconds:
+    parts = []
+    if match := re.fullmatch(_SLURM_DURATION, text):
+        parts = [(number, unit) for unit, number in match.groupdict("0").items()]
+    elif re.fullmatch(f"(?:{_DURATION_PART}){{1,4}}", text):
+        parts = re.findall(_DURATION_PART, text)
+    seconds = math.ceil(sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in parts))
+    if seconds == 0:
         raise InputError(f'{text[:40]!r} is no duration. Write one such as "90s", "1h30m" or "2-00:00:00".')
     return seconds

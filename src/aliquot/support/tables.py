@@ -3,12 +3,12 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from typing import BinaryIO
 
 from aliquot.support.decoding import decode_text
-from aliquot.support.errors import InputError
+from aliquot.support.errors import InputError, closest
 
 BLOCK_BYTES = 2**20
 _MAX_CELL_CHARACTERS = 2**24
@@ -42,6 +42,22 @@ def parse_rows(source: bytes | BinaryIO) -> Iterator[tuple[int, list[str]]]:
         if len(row) != len(header):
             raise InputError(f"line {lines.number} has {len(row)} cells, and the header has {len(header)}.")
         yield lines.number, row
+
+
+def column_names(header: Sequence[str], known: Collection[str]) -> list[str]:
+    """Return a header's names in lower case and with underscores, however they were written.
+
+    Raise InputError if a known column appears twice, or is absent while another looks like a slip for it.
+    """
+    names = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in header]
+    for column in known:
+        if names.count(column) > 1:
+            raise InputError(f"the column {column} appears twice. Remove one.")
+    absent = [column for column in known if column not in names]
+    for name in names:
+        if name not in known and (meant := closest(name, absent, likeness=0.85)):
+            raise InputError(f"unknown column {name[:80]}. Did you mean {meant}? If not, remove it.")
+    return names
 
 
 class _Lines:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from aliquot.config.project import Project, parse_project
+from aliquot.config.project import Project, parse_project, settings_table
 from aliquot.support.errors import InputError, located
 
 DEFAULT_STORE = ".aliquot/store"  # In the project, which jobs must see in any case.
@@ -17,10 +17,11 @@ def find_project(start: Path) -> Path | None:
     for folder in (start, *start.parents):
         path = folder / "pyproject.toml"
         # Someone else's file further up may be unreadable or broken, and is no concern of ours.
-        if os.path.isfile(path) and os.access(path, os.R_OK) and b"aliquot" in read(path).replace(b"\0", b""):
-            tools = read_toml(path).get("tool")
-            if isinstance(tools, dict) and "aliquot" in tools:
-                return folder
+        if os.path.isfile(path) and os.access(path, os.R_OK) and b"aliquot" in read(path).lower().replace(b"\0", b""):
+            pyproject = read_toml(path)
+            with located(str(path)):
+                if settings_table(pyproject) is not None:
+                    return folder
     return None
 
 

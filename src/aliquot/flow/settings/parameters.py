@@ -38,7 +38,7 @@ def parse_parameters(workflow: Workflow, given: dict[str, str | None]) -> dict[s
     }
     for name in given.keys() - parameters.keys():
         known = f" It takes {', '.join(f'--{each}' for each in parameters) or 'none'}."
-        raise InputError(f"{workflow.name} has no parameter {name[:60]}.{suggestion(name, parameters) or known}")
+        raise InputError(f"{workflow.name} has no parameter {name[:60]}.{suggestion(name, parameters)}{known}")
     values = {}
     for name, parameter in parameters.items():
         if name in given:

@@ -84,6 +84,11 @@ def parse_profile(name: str, data: bytes) -> Profile:
         raise InputError(f"{min(strays)[:40]} is outside any profile. Put it under [profiles.NAME].")
     with located("profiles"):
         profiles = {DEFAULT_PROFILE: Settings()} | convert(document.get("profiles", {}), dict[str, dict[str, Any]])
+    for written_name in profiles:
+        # The default profile needs no table, so nothing else would tell that this one is not used.
+        differs_in_case = written_name != name and written_name.lower() == name
+        if differs_in_case and name == DEFAULT_PROFILE and not profiles[name]:
+            raise InputError(f"[profiles.{written_name}] is not the default profile. Did you mean [profiles.{name}]?")
     if name not in profiles:
         raise InputError(f"there is no profile {name[:40]}.{suggestion(name, profiles)} It has {', '.join(profiles)}.")
     with located(f"[profiles.{name}]"):

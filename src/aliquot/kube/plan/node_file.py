@@ -21,7 +21,7 @@ MAX_NODES = 20_000
 MAX_DEVICES_PER_NODE = 64
 
 
-class _Devices(Struct, forbid_unknown_fields=True):
+class _DeviceEntry(Struct, forbid_unknown_fields=True):
     model: Annotated[str, Meta(min_length=1)]
     count: Annotated[int, Meta(ge=0, le=MAX_DEVICES_PER_NODE)] = 1
     vendor: str | None = None
@@ -32,19 +32,19 @@ class _Devices(Struct, forbid_unknown_fields=True):
     healthy: bool = True
 
 
-class _Nodes(Struct, forbid_unknown_fields=True):
+class _NodeEntry(Struct, forbid_unknown_fields=True):
     name: Annotated[str, Meta(min_length=1)]
     count: Annotated[int, Meta(ge=0, le=MAX_NODES)] = 1
     cpu: RawQuantity | None = None
     memory: RawQuantity | None = None
-    devices: list[_Devices] = []
+    devices: list[_DeviceEntry] = []
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     virtual_machine: bool = False
 
 
 class _File(Struct, forbid_unknown_fields=True):
-    nodes: list[_Nodes]
+    nodes: list[_NodeEntry]
 
 
 class DescribedNode(NamedTuple):
@@ -54,7 +54,7 @@ class DescribedNode(NamedTuple):
 
 
 def parse_nodes(data: bytes, config: Config) -> list[DescribedNode]:
-    entries: list[_Nodes] = []
+    entries: list[_NodeEntry] = []
     for document in load_documents(data):
         entries += convert(document, _File).nodes
     total = sum(entry.count for entry in entries)
@@ -73,7 +73,7 @@ def parse_nodes(data: bytes, config: Config) -> list[DescribedNode]:
     return list(described.values())
 
 
-def _node(name: str, entry: _Nodes, config: Config, offer: Offer) -> Node:
+def _node(name: str, entry: _NodeEntry, config: Config, offer: Offer) -> Node:
     devices: list[Device] = []
     for group in entry.devices:
         with located(f'devices "{group.model}"'):
@@ -81,35 +81,43 @@ def _node(name: str, entry: _Nodes, config: Config, offer: Offer) -> Node:
                 raise InputError("uuids needs one UUID per device, on an entry for a single node. Correct the counts.")
             ids = group.uuids or [f"{name}/{len(devices) + position}" for position in range(group.count)]
             devices += _group_devices(ids, group, devices, config, offer, entry.virtual_machine)
-    if len(devices) > MAX_DEVICES_PER_NODE or len({device.id for device in devices}) < len(devices):
+    distinct_ids = {device.id for device in devices}
+    if len(devices) > MAX_DEVICES_PER_NODE or len(distinct_ids) < len(devices):
         raise InputError(f"list at most {MAX_DEVICES_PER_NODE} devices, each with its own UUID.")
 
-    with located("cpu"):
-        cpu_milli = None if entry.cpu is None else int(parse_quantity(entry.cpu).value * 1000)
-    with located("memory"):
-        memory_bytes = None if entry.memory is None else int(parse_quantity(entry.memory).value)
+    cpu_milli = _amount("cpu", entry.cpu, scale=1000)
+    memory_bytes = _amount("memory", entry.memory)
     cordoned = frozenset(comma_list(entry.annotations.get(CORDON_ANNOTATION, "")))
     hidden = {device.id for device in devices if config.vendor_of(device.kind).is_hidden(device, offer)}
     return Node(name, tuple(devices), cordoned | hidden, cpu_milli, memory_bytes)
 
 
+def _amount(key: str, written: RawQuantity | None, scale: int = 1) -> int | None:
+    if written is None:
+        return None
+    with located(key):
+        return int(parse_quantity(written).value * scale)
+
+
 def _group_devices(
-    ids: list[str], group: _Devices, earlier: list[Device], config: Config, offer: Offer, in_virtual_machine: bool
+    ids: list[str], group: _DeviceEntry, earlier: list[Device], config: Config, offer: Offer, in_virtual_machine: bool
 ) -> list[Device]:
     memory_mib = _memory_mib(group)
     vendor = _vendor_of(group, config)
     kinds = config.kinds_of(vendor.name)
-    vendors_earlier = [device for device in earlier if device.kind in kinds]
+    earlier_of_vendor = [device for device in earlier if device.kind in kinds]
     devices: list[Device] = []
-    for id in ids:
-        description = DescribedDevice(id, group.model, memory_mib, vendors_earlier + devices, in_virtual_machine)
+    for device_id in ids:
+        description = DescribedDevice(
+            device_id, group.model, memory_mib, earlier_of_vendor + devices, in_virtual_machine
+        )
         device = vendor.described(description, kinds, offer, config.always_slice)
         linked_group = device.group if group.group is None else group.group
         devices.append(replace(device, numa=group.numa, group=linked_group, healthy=group.healthy))
     return devices
 
 
-def _memory_mib(group: _Devices) -> int | None:
+def _memory_mib(group: _DeviceEntry) -> int | None:
     if group.memory is None:
         return None
     with located("memory"):
@@ -119,7 +127,7 @@ def _memory_mib(group: _Devices) -> int | None:
     return memory_mib
 
 
-def _vendor_of(group: _Devices, config: Config) -> Vendor[Any]:
+def _vendor_of(group: _DeviceEntry, config: Config) -> Vendor[Any]:
     if group.vendor is not None:
         with located("vendor"):
             return vendor_named(group.vendor)

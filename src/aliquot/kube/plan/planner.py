@@ -73,7 +73,7 @@ class Planner:
             return
 
         request = reading.job_request
-        warnings = (*reading.warnings, *self._unchecked_resources(pod))
+        warnings = (*workload.warnings, *reading.warnings, *self._unchecked_resources(pod))
         if request is None:
             yield from (Planned(name, "skipped", warnings=warnings) for name in names)
             return

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from aliquot.kube.plan.kubernetes_keys import kubernetes_layout
 from aliquot.model.device import Natural
 from aliquot.podspec.pod import ApiObject, Metadata, Pod
 from aliquot.support.documents import convert
 from aliquot.support.errors import InputError, located
+from aliquot.support.keys import MAX_STRAYS, KeyCheck, StrayKey, refusal
 
 MAX_PODS = 100_000
 
@@ -18,48 +20,52 @@ class _Header(ApiObject, frozen=True):
     metadata: Metadata = Metadata()
 
 
-class _Replicas(ApiObject, frozen=True):
+class _ReplicatedSpec(ApiObject, frozen=True):
     template: Pod
     replicas: Natural = 1
 
-    def pods(self) -> tuple[Pod, int]:
+    def template_and_count(self) -> tuple[Pod, int]:
         return self.template, self.replicas
 
 
-class _Job(ApiObject, frozen=True):
+class _Replicated(ApiObject, frozen=True):
+    spec: _ReplicatedSpec
+
+
+class _JobSpec(ApiObject, frozen=True):
     template: Pod
     parallelism: Natural = 1
     completions: Natural | None = None
 
-    def pods(self) -> tuple[Pod, int]:
-        return self.template, self.parallelism if self.completions is None else min(self.parallelism, self.completions)
+    def template_and_count(self) -> tuple[Pod, int]:
+        if self.completions is None:
+            return self.template, self.parallelism
+        return self.template, min(self.parallelism, self.completions)
 
 
-class _ReplicatedWorkload(ApiObject, frozen=True):
-    spec: _Replicas
+class _Job(ApiObject, frozen=True):
+    spec: _JobSpec
 
 
-class _JobWorkload(ApiObject, frozen=True):
-    spec: _Job
+class _CronJobSpec(ApiObject, frozen=True):
+    job_template: _Job
+
+    def template_and_count(self) -> tuple[Pod, int]:
+        return self.job_template.spec.template_and_count()
 
 
-class _Cron(ApiObject, frozen=True):
-    job_template: _JobWorkload
-
-    def pods(self) -> tuple[Pod, int]:
-        return self.job_template.spec.pods()
+class _CronJob(ApiObject, frozen=True):
+    spec: _CronJobSpec
 
 
-class _CronWorkload(ApiObject, frozen=True):
-    spec: _Cron
-
-
-_WORKLOADS: dict[str, type[_ReplicatedWorkload | _JobWorkload | _CronWorkload]] = {
-    **dict.fromkeys(
-        ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet"), _ReplicatedWorkload
-    ),
-    "Job": _JobWorkload,
-    "CronJob": _CronWorkload,
+_CONTROLLERS: dict[str, type[_Replicated | _Job | _CronJob]] = {
+    "CronJob": _CronJob,
+    "DaemonSet": _Replicated,
+    "Deployment": _Replicated,
+    "Job": _Job,
+    "ReplicaSet": _Replicated,
+    "ReplicationController": _Replicated,
+    "StatefulSet": _Replicated,
 }
 
 
@@ -68,61 +74,112 @@ class Workload(NamedTuple):
     name: str
     pod: Pod | None  # None: it holds pod specs in a form that we can't expand
     replicas: int = 1
+    warnings: tuple[str, ...] = ()
 
     def names(self, count: int) -> Sequence[str]:
         return [self.name] if self.kind == "Pod" else [f"{self.name}-{index}" for index in range(count)]
 
 
+class _Object(NamedTuple):
+    """A Kubernetes object of a file, out of any list that held it."""
+
+    place: str  # such as: document 2: item 1: Pod "web"
+    kind: str
+    name: str
+    namespace: str
+    content: dict[str, Any]
+
+    def is_list(self) -> bool:
+        return self.kind.endswith("List") and "spec" not in self.content
+
+    def is_controller(self) -> bool:
+        # Other projects use these kinds' names too, in API groups that have a domain, such as batch.volcano.sh.
+        return self.kind in _CONTROLLERS and "." not in str(self.content.get("apiVersion", ""))
+
+    def stray_keys(self) -> list[StrayKey]:
+        if self.is_list():
+            return KeyCheck(self.content, kubernetes_layout("List")).strays
+        if self.kind == "Pod" or self.is_controller():
+            return KeyCheck(self.content, kubernetes_layout(self.kind)).strays
+        return []
+
+
 def read_workloads(documents: list[Any]) -> Iterator[Workload]:
+    """Yield the workloads in a file's documents. Raise InputError with every key that is misspelt or misplaced."""
+    checked: list[tuple[_Object, tuple[str, ...]]] = []
+    mistakes: list[str] = []
     for number, document in enumerate(documents, 1):
-        with located(f"document {number}"):
-            workloads = list(_read(document, None))
-        yield from workloads
+        for found in _objects(document, f"document {number}", implied_kind=None):
+            warnings = []
+            for stray in found.stray_keys():
+                if _is_mistake(stray):
+                    mistakes.append(f"{found.place}: {stray}")
+                else:
+                    warnings.append(str(stray._replace(guess="")))
+            if len(mistakes) >= MAX_STRAYS:
+                raise refusal(mistakes)
+            checked.append((found, tuple(warnings)))
+    if mistakes:
+        raise refusal(mistakes)
+
+    for found, its_warnings in checked:
+        with located(found.place):
+            workload = _workload(found)
+        if workload is not None:
+            yield workload._replace(warnings=its_warnings)
 
 
-def _read(document: Any, implied_kind: str | None) -> Iterator[Workload]:
+def _is_mistake(stray: StrayKey) -> bool:
+    """Whether to refuse a key, rather than warn of it."""
+    if stray.layout.strict:
+        return True
+    if stray.key in ("apiVersion", "kind"):  # A whole Pod was pasted in as a template, and nothing is lost.
+        return False
+    # A key that resembles none that we know may belong to a newer Kubernetes.
+    return bool(stray.guess)
+
+
+def _objects(document: Any, place: str, implied_kind: str | None) -> Iterator[_Object]:
     if isinstance(document, list):
-        for index, item in enumerate(document):
-            with located(f"item {index + 1}"):
-                yield from _read(item, implied_kind)
+        for number, item in enumerate(document, 1):
+            yield from _objects(item, f"{place}: item {number}", implied_kind)
         return
-    if not isinstance(document, dict) or not document.get("kind", implied_kind):
-        raise InputError("not a Kubernetes object. Give it a kind, such as Pod or Deployment.")
-    header = convert({"kind": implied_kind, **document}, _Header)
-    kind, metadata = header.kind, header.metadata
-    name = metadata.name or metadata.generate_name.rstrip("-") or kind.lower()
-    if kind.endswith("List") and "spec" not in document:
+
+    with located(place):
+        if not isinstance(document, dict) or not document.get("kind", implied_kind):
+            raise InputError("not a Kubernetes object. Give it a kind, such as Pod or Deployment.")
+        header = convert({"kind": implied_kind, **document}, _Header)
+    kind = header.kind
+    name = header.metadata.name or header.metadata.generate_name.rstrip("-") or kind.lower()
+    found = _Object(f'{place}: {kind} "{name}"', kind, name, header.metadata.namespace, document)
+    yield found
+
+    if found.is_list():
+        with located(place):
+            items = convert(document.get("items", []), list[Any])
         # The API leaves the kind off the items of a typed list.
-        yield from _read(convert(document.get("items", []), list[Any]), kind.removesuffix("List") or None)
-    elif kind == "Pod":
-        with located(f'Pod "{name}"'):
-            _check_resource_keys(document)
-            yield Workload(kind, name, convert(document, Pod))
-    elif kind in _WORKLOADS and str(document.get("apiVersion", "v1")).count(".") == 0:
-        with located(f'{kind} "{name}"'):
-            _check_resource_keys(document)
-            pod, replicas = convert(document, _WORKLOADS[kind]).spec.pods()
-            if replicas > MAX_PODS:
-                raise InputError(
-                    f"{replicas:,} replicas are more than the {MAX_PODS:,} pods that a plan takes. Ask for fewer."
-                )
-        yield Workload(kind, name, replace(pod, metadata=replace(pod.metadata, namespace=metadata.namespace)), replicas)
-    elif _holds_containers(document):
-        yield Workload(kind, name, None)
+        yield from _objects(items, place, implied_kind=kind.removesuffix("List") or None)
 
 
-def _check_resource_keys(value: Any) -> None:
-    """kubectl refuses a misspelt `limits`. Passing over it would drop the request."""
-    if isinstance(value, dict):
-        resources = value.get("resources") if "name" in value else None
-        for key in resources if isinstance(resources, dict) else ():
-            if key not in ("limits", "requests", "claims"):
-                raise InputError(f'container "{value["name"]}": resources has no key {key}. Use limits or requests.')
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        _check_resource_keys(item)
+def _workload(found: _Object) -> Workload | None:
+    if found.kind == "Pod":
+        return Workload(found.kind, found.name, convert(found.content, Pod))
+    if found.is_controller():
+        pod, replicas = convert(found.content, _CONTROLLERS[found.kind]).spec.template_and_count()
+        if replicas > MAX_PODS:
+            raise InputError(
+                f"{replicas:,} replicas are more than the {MAX_PODS:,} pods that a plan takes. Ask for fewer."
+            )
+        metadata = replace(pod.metadata, namespace=found.namespace)
+        return Workload(found.kind, found.name, replace(pod, metadata=metadata), replicas)
+    if not found.is_list() and _holds_containers(found.content):
+        return Workload(found.kind, found.name, pod=None)
+    return None
 
 
 def _holds_containers(value: Any) -> bool:
-    if isinstance(value, dict):
-        return isinstance(value.get("containers"), list) or any(map(_holds_containers, value.values()))
-    return isinstance(value, list) and any(map(_holds_containers, value))
+    if isinstance(value, list):
+        return any(_holds_containers(item) for item in value)
+    if not isinstance(value, dict):
+        return False
+    return isinstance(value.get("containers"), list) or _holds_containers(list(value.values()))

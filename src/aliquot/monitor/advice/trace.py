@@ -9,15 +9,30 @@ from aliquot.model.use import Use
 from aliquot.monitor.advice.runs import Run
 from aliquot.support.documents import MAX_BYTES
 from aliquot.support.errors import InputError, located
-from aliquot.support.tables import parse_rows
+from aliquot.support.tables import column_names, parse_rows
 
 _NEEDED = ("task", "status", "start", "realtime_s", "gpus", "gpu_memory_mib", "gpu_cores")
+_OPTIONAL = (
+    "gpu_model",
+    "gpu_size_mib",
+    "gpu_memory_known_s",
+    "gpu_peak_memory_mib",
+    "gpu_typical_memory_mib",
+    "gpu_is_peak_exact",
+    "gpu_refused",
+    "gpu_compute_known_s",
+    "gpu_idle_s",
+    "gpu_mean_cores",
+    "gpu_busy_cores",
+    "gpu_peak_cores",
+)
 
 
 def from_trace(data: bytes) -> Iterator[Run]:
     if len(data) > MAX_BYTES:
         raise InputError(f"larger than {MAX_BYTES >> 20} MiB. Keep only the rows of tasks that have GPUs.")
     _, header = next(rows := parse_rows(data), (1, []))
+    header = column_names(header, known=_NEEDED + _OPTIONAL)
     if missing := [name for name in _NEEDED if name not in header]:
         raise InputError(f"it has no column {missing[0]}. Give a trace.csv from a folder in flow-work/runs.")
     for number, cells in rows:

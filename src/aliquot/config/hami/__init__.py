@@ -1,0 +1,1 @@
+"""HAMi's configuration files: where their sections are, what keys those have, and what each one changes."""

@@ -1,0 +1,142 @@
+"""The keys of HAMi's configuration files, and of the section that Aliquot adds to them.
+
+HAMi reads device-config.yaml with a YAML library that minds letter case. It reads the files for single nodes,
+config.json and node-config.yaml, as Go reads JSON, with keys in any case.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from aliquot.config.config import GpuNames
+from aliquot.model.device import Natural, Positive
+from aliquot.support.schema import ForeignSection
+
+_Scaling = Annotated[float, Meta(gt=0, le=100)]
+_Slots = Annotated[int, Meta(ge=1, le=1000)]
+_Word = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,50}$")]
+_Resource = Annotated[str, Meta(pattern=r"^([a-z0-9.-]+/[A-Za-z0-9_.-]+)?$")]
+
+
+class NvidiaSection(ForeignSection, rename="camel"):
+    unused_keys = ("enableNumaTopology", "knownMigGeometries", "libCudaLogLevel", "migProfileAllowlist", "overwriteEnv")
+
+    resource_count_name: _Resource = ""
+    resource_memory_name: _Resource = ""
+    resource_core_name: _Resource = ""
+    resource_memory_percentage_name: _Resource = ""
+    resource_priority_name: _Resource = ""
+    default_memory: Natural = 0
+    default_cores: Annotated[int, Meta(ge=0, le=100)] = 0
+    default_gpus: Natural = field(default=1, name="defaultGPUNum")
+    memory_factor: Natural = 1
+    device_split_count: _Slots = 10
+    device_memory_scaling: _Scaling = 1
+    device_core_scaling: _Scaling = 1
+    pre_configured_device_memory: Natural = 0
+    disable_core_limit: bool = False
+    gpu_core_policy: Literal["", "default", "force", "disable"] = ""
+    runtime_class_name: str = ""
+
+
+class TemplateEntry(Struct, rename={"ai_core": "aiCore", "ai_cpu": "aiCPU"}):
+    name: _Word
+    memory: Positive
+    ai_core: Positive
+    ai_cpu: Natural = 0
+
+
+class ChipEntry(ForeignSection, rename="camel"):
+    unused_keys = ("overwriteEnv",)
+
+    chip_name: str
+    common_word: _Word
+    memory_allocatable: Positive
+    ai_core: Positive
+    memory_capacity: Natural = 0
+    ai_cpu: Natural = field(default=0, name="aiCPU")
+    resource_name: _Resource = ""
+    resource_memory_name: _Resource = ""
+    resource_core_name: _Resource = ""
+    memory_factor: Natural = 1
+    runtime_class_name: str = ""
+    super_pod: bool = False
+    templates: list[TemplateEntry] = []
+
+
+class VnpusSection(ForeignSection, rename="camel"):
+    unused_keys = ("deviceCoreScaling",)
+
+    hami_vnpu_core: bool = False
+    configs: list[ChipEntry] = []
+
+
+class _NodeSection(ForeignSection):
+    @classmethod
+    def accepts_any_case(cls, key: str) -> bool:
+        return True
+
+
+class DeviceFilter(_NodeSection):
+    uuid: list[str] = []
+    index: list[int] = []
+
+
+class NvidiaNode(_NodeSection, rename=lambda name: name.replace("_", "")):
+    unused_keys = ("enablegetpreferredallocation", "enablenumatopology", "libcudaloglevel")
+
+    name: str
+    operating_mode: str = ""
+    mig_strategy: str = ""
+    device_split_count: _Slots | None = None
+    device_memory_scaling: _Scaling | None = None
+    device_core_scaling: _Scaling | None = None
+    pre_configured_device_memory: Natural = 0
+    filter_devices: DeviceFilter = field(default_factory=DeviceFilter)
+
+
+# Unknown keys are refused, or the nodes file of `aliquot plan` would pass for a list of these.
+class AscendNode(_NodeSection, forbid_unknown_fields=True):
+    name: str
+    soft_slicing: bool = field(default=False, name="hami-vnpu-core")
+    soft_core_scaling: float = field(default=1, name="deviceCoreScaling")  # It has no effect on templates.
+    slots: Annotated[int, Meta(ge=0, le=1000)] = field(default=0, name="vDeviceCount")
+    filter_devices: DeviceFilter = field(default_factory=DeviceFilter, name="filterDevices")
+
+
+class AliquotSection(Struct, forbid_unknown_fields=True, rename="camel"):
+    aliases: dict[_Word, str] = {}
+    ascend_runtime_class_name: str = ""
+    keep_templates: list[_Word] = []
+    enforce_rings: bool = True
+    always_slice: bool = False
+    gpu_names: Literal["auto", GpuNames] | None = None
+    gpu_names_by_node: dict[str, Literal["auto", GpuNames]] = {}
+    avoid_failing_runtimes: bool | None = None
+
+
+class ConfigFile(ForeignSection):
+    unused_keys = (
+        "amd",
+        "awsneuron",
+        "biren",
+        "cambricon",
+        "enflame",
+        "hygon",
+        "iluvatar",
+        "iluvatars",
+        "kunlun",
+        "metax",
+        "mthreads",
+        "vastai",
+    )
+
+    nvidia: NvidiaSection | None = None
+    vnpus: VnpusSection | list[ChipEntry] | None = None  # a list up to HAMi 2.8
+    nodeconfig: list[NvidiaNode] = []
+    nodes: list[AscendNode] = []
+    aliquot: AliquotSection = field(default_factory=AliquotSection)
+
+    @classmethod
+    def accepts_any_case(cls, key: str) -> bool:
+        return key in ("nodeconfig", "nodes")
