@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 import yaml
 
-from aliquot.support.decoding import decode_text as decode_text
+from aliquot.support.decoding import decode_text
 from aliquot.support.errors import InputError, choice_advice
 from aliquot.support.keys import KeyCheck, StrayKey, refusal
 from aliquot.support.schema import choices_at, layout_of
