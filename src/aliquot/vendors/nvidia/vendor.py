@@ -9,9 +9,9 @@ from aliquot.model.request import Selector
 from aliquot.support.errors import InputError
 from aliquot.vendors.base import ContainerEdits, DescribedDevice, PolicyRule, Rounded, RuntimeVariable, Vendor, Written
 from aliquot.vendors.fit_rule import FitRule
+from aliquot.vendors.fractions import FractionRule
 from aliquot.vendors.nvidia import runtime
 from aliquot.vendors.nvidia.annotations import KEYS, gpu_selector
-from aliquot.vendors.nvidia.fractions import FractionRule
 from aliquot.vendors.nvidia.kinds import NVIDIA, GpuKind, is_gpu_hidden, offer_gpu
 from aliquot.vendors.nvidia.rounding import round_gpu
 
