@@ -50,6 +50,7 @@ def command(json: bool) -> None:
 
 
 def _job_as_json(job: "Job", readings: list["Reading"]) -> dict[str, Any]:
+    from aliquot.config.config import Config
     from aliquot.drivers.procfs import user_name
     from aliquot.placement.reasons import describe_request
 
@@ -60,7 +61,7 @@ def _job_as_json(job: "Job", readings: list["Reading"]) -> dict[str, Any]:
         "state": "running" if job.slices else "waiting",
         "age_s": max(0, round(time.time() - since)),
         "command": job.command,
-        "request": describe_request(job.request),
+        "request": describe_request(job.request, Config()),
         "devices": [_slice_as_json(piece, reading) for piece, reading in zip(job.slices, readings, strict=True)],
     }
 

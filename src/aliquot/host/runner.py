@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from aliquot.config.config import Config
 from aliquot.drivers.procfs import user_name
 from aliquot.host.child import PASSED_ON, hold_signals
 from aliquot.host.environment import is_in_a_slice, job_environment
@@ -68,7 +69,7 @@ def run_job(command: Sequence[str], ask: Ask, say: Callable[[str], None]) -> int
         job, lock = book.submit(next_turn(book.jobs, os.getuid()), command, request, frozenset(d.id for d in devices))
         obstacle = ticket.try_start(job, book)
     if obstacle is not None:
-        why = f"needs {describe_request(request)}: {obstacle}"
+        why = f"needs {describe_request(request, Config())}: {obstacle}"
         if not ask.wait:
             raise BusyError(f"busy: the job {why}. Leave out --no-wait to queue.")
         say(f"job {job.id} is waiting. It {why}. See aliquot jobs.")
@@ -126,7 +127,8 @@ def _request(ask: Ask, machine: Machine, say: Callable[[str], None]) -> tuple[Re
             if misfit.reason == Reason.CardInsufficientMemory
             else describe_device_failure(misfit)
         )
-        raise InputError(f"this machine can never fit {describe_request(request)}: {why}. See aliquot devices.")
+        wanted = describe_request(request, Config())
+        raise InputError(f"this machine can never fit {wanted}: {why}. See aliquot devices.")
     return request, devices
 
 

@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 
 class Reason(IntEnum):
-    """In the order checked, so that a later one came closer to fitting. HAMi's names, where it has one."""
+    """Why something doesn't fit, under HAMi's name where it has one.
+
+    Reasons are listed in the order that they are checked, so a later one came closer to fitting.
+    """
 
     NodeSelectorMismatch = auto()
     NoSuchDevice = auto()
@@ -35,8 +38,9 @@ class Reason(IntEnum):
 
 
 class DeviceFitFailure(NamedTuple):
-    """Why one device won't do. Of two misfits, the greater came closer."""
+    """Why a request doesn't fit one device, or one node's devices. Of two failures, the greater came closer."""
 
     reason: Reason
-    free: int = 0
-    need: int = 0
+    free: int = 0  # how much there is of what ran out
+    need: int = 0  # how much of it the request takes
+    text: str = ""  # the fit rule's own explanation, where the usual one for this reason won't do

@@ -11,10 +11,7 @@ from aliquot.model.request import Preferences, Request
 from aliquot.model.usage import Usage
 from aliquot.placement.fleet import NodeState
 from aliquot.placement.policy import Policy
-from aliquot.vendors.ascend.rings import can_link
-from aliquot.vendors.ascend.templates import cards_in_other_mode
 from aliquot.vendors.fit_rule import FitRule
-from aliquot.vendors.nvidia.kinds import NVIDIA
 
 Choice = tuple[int, ...]  # positions in the node's devices
 T = TypeVar("T")
@@ -40,17 +37,17 @@ class Chooser:
             for at, device in enumerate(self._devices)
             if device.kind == request.kind
         }
-        if request.kind != NVIDIA and (cards := cards_in_other_mode(self._devices, used, request)):
-            for at, misfit in verdicts.items():
-                if misfit is None and self._devices[at].duo_card in cards:
-                    verdicts[at] = DeviceFitFailure(Reason.CardModeConflict)
+        if rule.neighbours_matter(self._devices):
+            for at, failure in rule.barred_by_neighbours(self._devices, used, request).items():
+                if at in verdicts and verdicts[at] is None:
+                    verdicts[at] = failure
         fitting = [at for at, misfit in verdicts.items() if misfit is None]
         if not fitting:
             return max(
                 (misfit for misfit in verdicts.values() if misfit), default=DeviceFitFailure(Reason.NoSuchDevice)
             )
 
-        size = 1 if request.template else rule.module_size
+        size = rule.module_size(request)
         ranked = self._ranked(fitting, request, used, favoured)
         if request.count == size == 1:
             return self._unlike(((at,) for at in ranked), used)
@@ -62,15 +59,13 @@ class Chooser:
         if (most := max(map(len, pools))) < wanted:
             return DeviceFitFailure(Reason.NumaNotFit, most * size, request.count)
         if rule.ring_size and size == 1:
-            return self._on_rings(pools, request.count, rule.ring_size, used)
+            return rule.check_count(request.count) or self._on_rings(pools, request.count, rule.ring_size, used)
         return self._distinct([pool for pool in pools if len(pool) >= wanted], wanted, used)
 
     def _on_rings(
         self, pools: list[list[Choice]], count: int, ring_size: int, used: Sequence[Usage]
     ) -> Iterator[Choice] | DeviceFitFailure:
         """Chips of one ring if a ring is large enough, or else pairs that have the same place in a server's two."""
-        if not can_link(ring_size, count):
-            return DeviceFitFailure(Reason.HccsCountNotAllowed, ring_size, count)
 
         def index(module: Choice) -> int:
             return self._devices[module[0]].index
@@ -115,7 +110,7 @@ class Chooser:
             device = self._devices[at]
             alike = device.model, device.memory_mib, device.cores, device.slots, device.numa, device.variant, used[at]
             if alike not in by_policy:
-                after = used[at].plus(rule.cost(rule.cut(device, request)))
+                after = rule.add(used[at], rule.cost(rule.cut(device, request)))
                 by_policy[alike] = self._policy.device_key(device, used[at], after, request, self._preferences)
             linked = peers[self._group((at,))] if peers else 0
             return (at not in favoured, linked, *by_policy[alike], idle[self._ring(at)] if idle else 0)
@@ -169,7 +164,7 @@ class Chooser:
 
     def _likeness(self, at: int, used: Usage) -> Hashable:
         device = self._devices[at]
-        size = self._state.rules[device.kind].module_size
+        size = self._state.rules[device.kind].module_size(Request(device.kind))
         module = device.index // size if size > 1 else None
         place = device.numa, device.group, module, self._ring(at), device.duo_card
         return device.memory_mib, device.cores, device.slots, device.variant, place, used

@@ -1,4 +1,4 @@
-"""The nodes, and who holds what on them."""
+"""The nodes, and what is allocated on them."""
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,19 +14,21 @@ from aliquot.placement.quota import Account, Quotas
 from aliquot.podspec.pod import phases
 from aliquot.vendors.fit_rule import FitRule
 
-Rules = Mapping[str, FitRule]
+Rules = Mapping[str, FitRule]  # by kind of device
 
 
 class Node(Struct, frozen=True):
     name: str
     devices: tuple[Device, ...]
-    cordoned: frozenset[str] = frozenset()
+    cordoned: frozenset[str] = frozenset()  # ids of the devices that take no new job
     cpu_milli: int | None = None  # None: someone else keeps count
     host_memory_bytes: int | None = None
     unknown_holders: int = 0  # pods that use its devices with no grant that we can read
 
 
 class Allocation(Struct, frozen=True, gc=False):
+    """All that one job has on its node."""
+
     node: str
     grants: tuple[Grant, ...]
     cpu_milli: int = 0
@@ -35,62 +37,81 @@ class Allocation(Struct, frozen=True, gc=False):
 
 
 def charge(grants: Sequence[Grant], rules: Rules) -> dict[str, Usage]:
-    """Per device, the most that the containers running together ever take, as Kubernetes charges CPU."""
+    """Return what a job takes of each device, by its id.
+
+    As Kubernetes does for CPU, this is the most that the containers which run together ever take.
+    """
     peaks: dict[str, Usage] = {}
     if not grants:
         return peaks
     for phase in phases([(grant.role, grant) for grant in grants]):
         totals: dict[str, Usage] = {}
-        for piece in (piece for grant in phase for piece in grant.slices):
-            totals[piece.id] = totals.get(piece.id, IDLE).plus(rules[piece.kind].cost(piece))
-        for id, total in totals.items():
-            peaks[id] = total.peak(peaks[id]) if id in peaks else total
+        for grant in phase:
+            for piece in grant.slices:
+                rule = rules[piece.kind]
+                total = rule.add(totals.get(piece.id, IDLE), rule.cost(piece))
+                totals[piece.id] = total
+                # A phase's total only grows, so the peak can be kept up as it goes.
+                peaks[piece.id] = rule.peak(total, peaks[piece.id]) if piece.id in peaks else total
     return peaks
 
 
 class NodeState:
-    """A node and what is taken of it. Holdings outlive the devices they name, which may come back."""
+    """A node and what is taken of it. Allocations outlive the devices that they name, which may come back."""
 
-    __slots__ = ("_held", "_used", "cpu_milli", "host_memory_bytes", "node", "rules")
+    __slots__ = ("_allocated", "_used", "cpu_milli", "host_memory_bytes", "node", "rules")
 
     def __init__(self, node: Node, rules: Rules) -> None:
         self.rules = rules
-        self._held: dict[str, Usage] = {}
-        self.cpu_milli = self.host_memory_bytes = 0
+        self._allocated: dict[str, Usage] = {}  # by device id
+        self.cpu_milli = 0
+        self.host_memory_bytes = 0
         self.set_node(node)
 
     def set_node(self, node: Node) -> None:
         self.node = node
-        self._used: list[Usage] | None = None
+        self._used: list[Usage] | None = None  # worked out when it is next asked for
 
-    def add(self, holding: Allocation) -> None:
-        for id, usage in charge(holding.grants, self.rules).items():
-            self._held[id] = self._held[id].plus(usage) if id in self._held else usage
+    def add(self, allocation: Allocation) -> None:
+        for device_id, rule, cost in self._costs(allocation):
+            before = self._allocated.get(device_id)
+            self._allocated[device_id] = rule.add(before, cost) if before else cost
             self._used = None
-        self.cpu_milli += holding.cpu_milli
-        self.host_memory_bytes += holding.host_memory_bytes
+        self.cpu_milli += allocation.cpu_milli
+        self.host_memory_bytes += allocation.host_memory_bytes
 
-    def remove(self, holding: Allocation) -> None:
-        for id, usage in charge(holding.grants, self.rules).items():
-            if (rest := self._held.pop(id).minus(usage)).slots:
-                self._held[id] = rest
+    def remove(self, allocation: Allocation) -> None:
+        for device_id, rule, cost in self._costs(allocation):
+            rest = rule.subtract(self._allocated.pop(device_id), cost)
+            if rest.slots:
+                self._allocated[device_id] = rest
             self._used = None
-        self.cpu_milli -= holding.cpu_milli
-        self.host_memory_bytes -= holding.host_memory_bytes
+        self.cpu_milli -= allocation.cpu_milli
+        self.host_memory_bytes -= allocation.host_memory_bytes
 
-    def without(self, holdings: Iterable[Allocation] = ()) -> "NodeState":
-        """A copy."""
+    def _costs(self, allocation: Allocation) -> list[tuple[str, FitRule, Usage]]:
+        """Return the id of each device in the allocation, the rule that adds up its usage, and what is taken of it."""
+        # The kinds come from the slices, since the node may no longer list their devices.
+        kinds = {piece.id: piece.kind for grant in allocation.grants for piece in grant.slices}
+        costs = charge(allocation.grants, self.rules)
+        return [(device_id, self.rules[kinds[device_id]], cost) for device_id, cost in costs.items()]
+
+    def without(self, allocations: Iterable[Allocation] = ()) -> "NodeState":
+        """Return a copy from which these allocations have gone."""
         twin = copy.copy(self)
-        twin._held = dict(self._held)
-        for holding in holdings:
-            twin.remove(holding)
+        twin._allocated = dict(self._allocated)
+        for allocation in allocations:
+            twin.remove(allocation)
         return twin
 
     @property
     def used(self) -> list[Usage]:
-        """For each device."""
+        """What is taken of each of the node's devices, in their order."""
         if self._used is None:
-            self._used = [self.rules[d.kind].with_reported(d, self._held.get(d.id, IDLE)) for d in self.node.devices]
+            self._used = [
+                self.rules[device.kind].with_reported(device, self._allocated.get(device.id, IDLE))
+                for device in self.node.devices
+            ]
         return self._used
 
     @property
@@ -99,51 +120,58 @@ class NodeState:
 
     @property
     def is_empty(self) -> bool:
+        """Whether the node offers nothing and nothing is taken of it, so that it can be forgotten."""
         node = self.node
-        offers = node.devices or node.cpu_milli is not None
-        return not (offers or node.unknown_holders or self._held or self.cpu_milli or self.host_memory_bytes)
+        if node.devices or node.cpu_milli is not None:
+            return False
+        return not (node.unknown_holders or self._allocated or self.cpu_milli or self.host_memory_bytes)
 
 
 class Fleet:
     def __init__(self, config: Config) -> None:
         self.rules: Rules = {name: config.vendor_of(name).fit_rule(kind) for name, kind in config.kinds.items()}
         self.nodes: dict[str, NodeState] = {}
-        self.allocations: dict[str, Allocation] = {}
+        self.allocations: dict[str, Allocation] = {}  # by owner, such as a pod's UID
         self.quotas = Quotas()
-        self.changed: dict[str, None] = {}  # the nodes that a `Table` has yet to catch up with, in order
+        self.changed: dict[str, None] = {}  # the nodes that a `Table` has yet to catch up with, as an ordered set
 
     def state(self, name: str) -> NodeState:
-        """A node that we know nothing of has no devices."""
+        """Return a node's state. A node that we know nothing of has no devices."""
         return self.nodes.get(name) or NodeState(Node(name, ()), self.rules)
 
     def set_node(self, node: Node) -> None:
         state = self.state(node.name)
         state.set_node(node)
-        self._keep(state)
+        self._store(state)
 
-    def hold(self, owner: str, holding: Allocation) -> None:
-        """Record a holding, in place of any that the owner had. Whether it fits is the caller's business."""
-        if self.allocations.get(owner) != holding:
+    def hold(self, owner: str, allocation: Allocation) -> None:
+        """Record an allocation, in place of any that the owner had. Whether it fits is the caller's business."""
+        if self.allocations.get(owner) != allocation:
             self.release(owner)
-            state = self.state(holding.node)
-            state.add(holding)
-            self._keep(state)
-            if holding.account and holding.grants:
-                self.quotas.charge(holding.account, holding.grants)
-        self.allocations[owner] = holding
+            state = self.state(allocation.node)
+            state.add(allocation)
+            self._store(state)
+            if allocation.account and allocation.grants:
+                self.quotas.charge(allocation.account, allocation.grants)
+        # Even an equal one is replaced, since callers tell their own by identity.
+        self.allocations[owner] = allocation
 
     def release(self, owner: str) -> Allocation | None:
-        if holding := self.allocations.pop(owner, None):
-            state = self.state(holding.node)
-            state.remove(holding)
-            self._keep(state)
-            if holding.account and holding.grants:
-                self.quotas.charge(holding.account, holding.grants, -1)
-        return holding
+        """Remove the owner's allocation, and return it."""
+        allocation = self.allocations.pop(owner, None)
+        if allocation is None:
+            return None
+        state = self.state(allocation.node)
+        state.remove(allocation)
+        self._store(state)
+        if allocation.account and allocation.grants:
+            self.quotas.charge(allocation.account, allocation.grants, sign=-1)
+        return allocation
 
-    def _keep(self, state: NodeState) -> None:
-        self.changed[state.node.name] = None
+    def _store(self, state: NodeState) -> None:
+        name = state.node.name
+        self.changed[name] = None
         if state.is_empty:
-            self.nodes.pop(state.node.name, None)
+            self.nodes.pop(name, None)
         else:
-            self.nodes[state.node.name] = state
+            self.nodes[name] = state

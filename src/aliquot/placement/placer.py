@@ -68,7 +68,7 @@ class Placer:
 
     def place(self, demand: JobRequest, nodes: Collection[str] | None = None) -> Allocation | None:
         """On the node where its devices are best linked, and then by the policy. Ties go to the earlier node."""
-        if demand.quota_remaining and overspent(demand.quota_remaining, least_spending(demand)):
+        if demand.quota_remaining and overspent(demand.quota_remaining, least_spending(demand, self.fleet.rules)):
             return None
         self._table.sync()
         score, cohesion = self._scorer.scores(demand, self.policy)
@@ -103,7 +103,9 @@ class Placer:
 
     def fit_failures(self, demand: JobRequest, nodes: Iterable[str]) -> dict[str, NodeFitFailure]:
         """Why not, for each of these nodes that it doesn't fit."""
-        if demand.quota_remaining and (over := overspent(demand.quota_remaining, least_spending(demand))):
+        if demand.quota_remaining and (
+            over := overspent(demand.quota_remaining, least_spending(demand, self.fleet.rules))
+        ):
             return dict.fromkeys(nodes, over)
         self._table.sync()
         return self._refusals.of(demand, nodes, self.policy)

@@ -1,7 +1,7 @@
 """Caps on the device memory and compute that a namespace's jobs may hold together."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from aliquot.model.grant import Grant
 from aliquot.model.request import JobRequest, Measure, QuotaRemaining, Role
 from aliquot.placement.reasons import NodeFitFailure
 from aliquot.podspec.pod import phases
-from aliquot.vendors.nvidia.kinds import NVIDIA
+from aliquot.vendors.fit_rule import FitRule
 
 Spending = Counter[tuple[str, Measure]]  # by kind of device
 
@@ -101,12 +101,12 @@ def spending(grants: Iterable[Grant]) -> Spending:
     return _peak([(grant.role, [(p.kind, p.memory_mib, p.cores) for p in grant.slices]) for grant in grants])
 
 
-def least_spending(demand: JobRequest) -> Spending:
+def least_spending(demand: JobRequest, rules: Mapping[str, FitRule]) -> Spending:
     """On whatever devices: a size that depends on the device counts as none."""
     sizes = []
     for claim in demand.containers:
         request = claim.request
-        memory_mib = (request.memory_mib or 0) if request.template or request.kind == NVIDIA else 0
+        memory_mib = rules[request.kind].least_memory_mib(request)
         sizes.append((claim.role, [(request.kind, memory_mib * request.count, request.cores * request.count)]))
     return _peak(sizes)
 

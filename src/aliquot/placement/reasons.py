@@ -1,21 +1,23 @@
-"""Why a request doesn't fit, in numbers."""
+"""Why a job doesn't fit a node, and how to say that in words."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from aliquot.config.config import Config
 from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.request import ContainerRequest, QuotaRemaining, Request
-from aliquot.vendors.ascend.rings import explain_counts
-from aliquot.vendors.nvidia.kinds import NVIDIA
+from aliquot.support.text import plural
+from aliquot.vendors.fit_rule import FitRule, describe_by_kind
 
 
 class NodeFitFailure(NamedTuple):
-    """Why one node won't do."""
+    """Why a job doesn't fit one node."""
 
     cause: DeviceFitFailure
-    container: ContainerRequest | None = None
-    beside_others: bool = False  # it would fit, but for the pod's other containers
-    quota: QuotaRemaining | None = None
+    container: ContainerRequest | None = None  # the one that doesn't fit, unless it is the job as a whole
+    rule: FitRule | None = None  # of that container's kind of device, which can put its request in words
+    beside_others: bool = False  # the container would fit, but for the pod's other containers
+    quota: QuotaRemaining | None = None  # the one that the job would exceed
 
 
 _TEXTS = {
@@ -40,62 +42,67 @@ _TEXTS = {
     Reason.CardModeConflict: "the two chips of an Atlas 300I Duo must be both sliced or both whole",
     Reason.NodeInsufficientDevice: "the most that fit on one node is {free}",
     Reason.NumaNotFit: "the most that fit on one NUMA node is {free}",
+    Reason.HccsCountNotAllowed: "rings of {free} devices can't link {need}",
     Reason.HccsRingNotFit: "the most that fit in one HCCS ring is {free}",
     Reason.HccsPairsNotFit: "the most that fit as pairs across two HCCS rings is {free}",
     Reason.ResourceQuotaNotFit: "the pod needs {need}, and {free} are left",
 }
 
 
-def describe_request(request: Request) -> str:
-    if request.kind != NVIDIA:
-        if request.template:
-            return f"a {request.template} slice ({request.memory_mib} MiB) of an {request.kind}"
-        return f"{request.count} whole {request.kind}"
-    memory = f"{request.memory_mib} MiB" if request.memory_mib else f"{request.memory_percent}% of the memory"
-    compute = f" and {request.cores}% compute" if request.cores else ""
-    return (
-        f"1 GPU with {memory}{compute}" if request.count == 1 else f"{request.count} GPUs, each with {memory}{compute}"
-    )
+def describe_request(request: Request, config: Config) -> str:
+    """Return a request in words that can follow "needs"."""
+    if request.kind not in config.kinds:  # A stored request may have been made by another release.
+        return describe_by_kind(request)
+    rule = config.vendor_of(request.kind).fit_rule(config.kinds[request.kind])
+    return rule.describe(request)
 
 
-def describe_device_failure(misfit: DeviceFitFailure) -> str:
-    if misfit.reason == Reason.HccsCountNotAllowed:
-        return explain_counts(ring_size=misfit.free)
-    if misfit.reason == Reason.CardTimeSlicingExhausted and misfit.need == 1:
+def describe_device_failure(failure: DeviceFitFailure) -> str:
+    if failure.text:
+        return failure.text
+    if failure.reason == Reason.CardTimeSlicingExhausted and failure.need == 1:
         return "a device is in use, and it takes one job at a time"
-    return _TEXTS[misfit.reason].format(free=misfit.free, need=misfit.need)
+    return _TEXTS[failure.reason].format(free=failure.free, need=failure.need)
 
 
-def describe(shortfall: NodeFitFailure) -> str:
-    misfit, claim = shortfall.cause, shortfall.container
-    text = describe_device_failure(misfit)
-    if allowance := shortfall.quota:
-        unit = " MiB of memory" if allowance.measure == "memory" else "% of compute"
-        text = (
-            f'ResourceQuota "{allowance.quota}" allows {allowance.limit}{unit} on {allowance.kind} devices'
-            + f": {text}" * bool(allowance.limit)
-        )
-    elif claim:
-        beside = " beside the pod's other containers" if shortfall.beside_others else ""
-        text = f'container "{claim.container}" needs {describe_request(claim.request)}{beside}: {text}'
-    return f"{text} ({misfit.reason.name})"
+def describe_node_failure(failure: NodeFitFailure) -> str:
+    text = describe_device_failure(failure.cause)
+    if failure.quota:
+        allows = _describe_quota(failure.quota)
+        text = f"{allows}: {text}" if failure.quota.limit else allows
+    elif failure.container and failure.rule:
+        needs = failure.rule.describe(failure.container.request)
+        if failure.beside_others:
+            needs += " beside the pod's other containers"
+        text = f'container "{failure.container.container}" needs {needs}: {text}'
+    return f"{text} ({failure.cause.reason.name})"
 
 
-def by_cause(shortfalls: Mapping[str, NodeFitFailure]) -> list[tuple[str, list[str]]]:
-    """One sentence per cause with its nodes, the nearest miss first. Its figures are the best among those nodes."""
-    causes: dict[tuple[Reason, ContainerRequest | None], list[str]] = {}
-    for node, shortfall in shortfalls.items():
-        causes.setdefault((shortfall.cause.reason, shortfall.container), []).append(node)
-    ranked = sorted(causes.items(), key=lambda cause: -cause[0][0])
-    return [(describe(_closest(shortfalls[node] for node in nodes)), nodes) for _, nodes in ranked]
+def _describe_quota(quota: QuotaRemaining) -> str:
+    unit = " MiB of memory" if quota.measure == "memory" else "% of compute"
+    return f'ResourceQuota "{quota.quota}" allows {quota.limit}{unit} on {quota.kind} devices'
 
 
-def summarize(shortfalls: Mapping[str, NodeFitFailure]) -> str:
-    causes = by_cause(shortfalls)
-    telling = [cause for cause in causes if shortfalls[cause[1][0]].cause.reason != Reason.NoSuchDevice]
-    sentences = [f"{len(nodes)} node{'s' * (len(nodes) > 1)}: {text}" for text, nodes in telling or causes]
+def by_cause(failures: Mapping[str, NodeFitFailure]) -> list[tuple[str, list[str]]]:
+    """Return a sentence for each cause of failure, with the nodes that it applies to. The nearest miss is first.
+
+    `failures` is by node. A sentence has the figures of the node that has the most free.
+    """
+    nodes_by_cause: dict[tuple[Reason, ContainerRequest | None], list[str]] = {}
+    for node, failure in failures.items():
+        nodes_by_cause.setdefault((failure.cause.reason, failure.container), []).append(node)
+    groups = sorted(nodes_by_cause.values(), key=lambda nodes: -failures[nodes[0]].cause.reason)
+    causes = []
+    for nodes in groups:
+        closest = max(nodes, key=lambda node: failures[node].cause.free)
+        causes.append((describe_node_failure(failures[closest]), nodes))
+    return causes
+
+
+def summarize(failures: Mapping[str, NodeFitFailure]) -> str:
+    """Return one line on why a job fits none of these nodes."""
+    causes = by_cause(failures)
+    # Nodes that have no device of the right kind are worth a mention only if there are no others.
+    telling = [(text, nodes) for text, nodes in causes if failures[nodes[0]].cause.reason != Reason.NoSuchDevice]
+    sentences = [f"{plural(len(nodes), 'node')}: {text}" for text, nodes in telling or causes]
     return "; ".join(sentences) or "there are no nodes"
-
-
-def _closest(shortfalls: Iterable[NodeFitFailure]) -> NodeFitFailure:
-    return max(shortfalls, key=lambda shortfall: shortfall.cause.free)

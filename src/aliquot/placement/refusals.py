@@ -11,7 +11,6 @@ from aliquot.placement.policy import Policy
 from aliquot.placement.reasons import NodeFitFailure
 from aliquot.placement.search import Effort, fit, node_shortfall
 from aliquot.placement.table import Row, Table
-from aliquot.vendors.nvidia.kinds import NVIDIA
 
 _KEPT_REQUESTS = 8  # A pod that waits is tried again and again, and so are its replicas.
 
@@ -69,6 +68,7 @@ def _without_search(state: NodeState, row: Row, demand: JobRequest, verdicts: _V
         return shortfall
     claim = demand.containers[0]
     request = claim.request
+    rule = state.rules[request.kind]
     fitting, misfits = 0, []
     for id in row.conditions:
         if misfit := verdicts[id]:
@@ -76,14 +76,13 @@ def _without_search(state: NodeState, row: Row, demand: JobRequest, verdicts: _V
         elif (fitting := fitting + 1) == request.count:
             break
     if not fitting:
-        return NodeFitFailure(max(misfits), claim)
-    rule = state.rules[request.kind]
-    if not request.template and rule.module_size > 1:
+        return NodeFitFailure(max(misfits), claim, rule)
+    if rule.module_size(request) > 1:
         return False
-    if request.kind != NVIDIA and any(device.duo_card is not None for device in state.node.devices):
+    if rule.neighbours_matter(state.node.devices):
         return False
     if fitting < request.count:
-        return NodeFitFailure(DeviceFitFailure(Reason.NodeInsufficientDevice, fitting, request.count), claim)
+        return NodeFitFailure(DeviceFitFailure(Reason.NodeInsufficientDevice, fitting, request.count), claim, rule)
     if rule.ring_size and request.count > 1:
         return False
     return not (

@@ -16,6 +16,7 @@ from aliquot.placement.policy import Policy
 from aliquot.placement.prices import Floats, Ints
 from aliquot.placement.table import PLENTY, DeviceState, Table
 from aliquot.placement.waste import MOST_DEVICES, DeviceType, Waste, share_of, size_on
+from aliquot.vendors.fit_rule import SLOTS, Amounts
 
 _NO_FIT = 2**40
 _STEPS = 10**6
@@ -30,7 +31,7 @@ class _OfSort:
     def __init__(self, example: DeviceState) -> None:
         self.example = example
         self.ids: Ints = np.zeros(0, np.int64)
-        self.free: Ints = np.zeros((len(Usage._fields), 0), np.int64)
+        self.free: Ints = np.zeros((len(example.free), 0), np.int64)
         self.now: Floats = np.zeros(0)
 
 
@@ -138,7 +139,7 @@ class Scorer:
                 if len(at):
                     rests = rests.take(at, axis=1)
                     at += first
-                    is_idle = rests[0] == sort.room.slots - size.slots
+                    is_idle = rests[0] == sort.room[SLOTS] - size[SLOTS]
                     rise = self._waste.of_remainders(sort, rests.T) - own.now.take(at)
                     coded = 2 * np.rint(rise / _RESOLUTION) + is_idle
                     rises[own.ids.take(at) - start] = np.where(is_idle, coded, _NO_FIT) if idle_only else coded
@@ -146,9 +147,9 @@ class Scorer:
 
     def catch_up(self) -> None:
         conditions = self._table.conditions
-        by_sort: dict[DeviceType, dict[int, Usage]] = defaultdict(dict)
+        by_sort: dict[DeviceType, dict[int, Amounts]] = defaultdict(dict)
         for id in range(self._sorted, len(conditions)):
-            if (each := conditions[id]) and each.free.slots:  # Nothing fits a device with no slot.
+            if (each := conditions[id]) and each.free[SLOTS]:  # Nothing fits a device with no slot.
                 by_sort[each.sort][id] = each.free
                 if each.sort not in self._sorts:
                     self._sorts[each.sort] = _OfSort(each)

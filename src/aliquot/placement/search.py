@@ -39,7 +39,7 @@ def node_shortfall(state: NodeState, demand: JobRequest) -> NodeFitFailure | Non
     node = state.node
     for claim in demand.containers:
         if claim.request.kind not in map(_KIND, node.devices):
-            return NodeFitFailure(DeviceFitFailure(Reason.NoSuchDevice), claim)
+            return NodeFitFailure(DeviceFitFailure(Reason.NoSuchDevice), claim, state.rules[claim.request.kind])
     if node.unknown_holders:
         return NodeFitFailure(DeviceFitFailure(Reason.NodeHasUnknownHolders))
     if node.cpu_milli is not None and (free := max(0, node.cpu_milli - state.cpu_milli)) < demand.cpu_milli:
@@ -69,7 +69,7 @@ class _Search:
         if len(self._claims) > 1:
             for claim in self._claims:
                 if isinstance(misfit := self._chooser.choices(claim.request, self._state.used), DeviceFitFailure):
-                    return NodeFitFailure(misfit, claim)
+                    return NodeFitFailure(misfit, claim, self._state.rules[claim.request.kind])
         if shortfall := self._place_lasting(0, self._state.used):
             return shortfall
         cohesion = sum(map(self._chooser.cohesion, self._chosen.values())) / len(self._chosen) if self._chosen else 1
@@ -84,7 +84,9 @@ class _Search:
         at = self._lasting[done]
         choices = self._chooser.choices(self._claims[at].request, used)
         if isinstance(choices, DeviceFitFailure):
-            return NodeFitFailure(choices, self._claims[at], beside_others=done > 0)
+            return NodeFitFailure(
+                choices, self._claims[at], self._state.rules[self._claims[at].request.kind], beside_others=done > 0
+            )
         first: NodeFitFailure | None = None
         for choice in choices:
             self._chosen[at] = choice
@@ -108,7 +110,12 @@ class _Search:
             elif claim.role == "init":
                 choices = self._chooser.choices(claim.request, used, held)
                 if isinstance(choices, DeviceFitFailure):
-                    return NodeFitFailure(choices, claim, beside_others=used is not self._state.used)
+                    return NodeFitFailure(
+                        choices,
+                        claim,
+                        self._state.rules[claim.request.kind],
+                        beside_others=used is not self._state.used,
+                    )
                 self._chosen[at] = next(choices)
                 held = held.union(self._chosen[at])
         return None
@@ -123,7 +130,9 @@ class _Search:
         request = self._claims[at].request
         rule, after = self._state.rules[request.kind], list(used)
         for position in self._chosen[at]:
-            after[position] = after[position].plus(rule.cost(rule.cut(self._state.node.devices[position], request)))
+            after[position] = rule.add(
+                after[position], rule.cost(rule.cut(self._state.node.devices[position], request))
+            )
         return after
 
     def _grants(self) -> tuple[Grant, ...]:

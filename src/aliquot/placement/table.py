@@ -3,15 +3,17 @@
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Hashable
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from aliquot.model.device import Device
-from aliquot.model.usage import IDLE, Usage
+from aliquot.model.usage import Usage
 from aliquot.placement.fleet import Fleet, Node, NodeState
 from aliquot.placement.prices import Ints
 from aliquot.placement.waste import MOST_DEVICES, DeviceType, sort_of
+from aliquot.vendors.fit_rule import MEMORY, Amounts
 
 PLENTY = 1e18
 _LEAST_TO_TIDY = 20_000
@@ -24,7 +26,7 @@ class DeviceState(NamedTuple):
     used: Usage
     cordoned: bool
     sort: DeviceType
-    free: Usage
+    free: Amounts
     free_share: float  # of its memory
 
 
@@ -51,6 +53,7 @@ class Table:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._order: dict[str, int] = {}
+        self._numbers = count()
         self.kinds = list(fleet.rules)
         self.generation = 0
         self._start()
@@ -94,15 +97,17 @@ class Table:
 
     def sorts(self) -> dict[DeviceType, tuple[Device, int]]:
         """A device of each, and how many there are."""
-        return {sort: (self._examples[sort], count) for sort, count in self._sorts.items() if count}
+        return {sort: (self._examples[sort], number) for sort, number in self._sorts.items() if number}
 
     def condition_of(self, device: Device, used: Usage) -> int | None:
         """Of a device that isn't cordoned."""
         return self._condition_ids.get((self._makes.get(_make(device, False)), used))
 
     def _update(self, name: str) -> None:
-        member = self._order.setdefault(name, len(self._order)), name
+        member = self._order.setdefault(name, next(self._numbers)), name
         state = self._fleet.nodes.get(name)
+        if state is None:
+            del self._order[name]
         if state is None or name not in self._layouts or self._layouts[name].node is not state.node:
             self._lay_out(name, state.node if state else None)
         if (at := self.row_of.pop(name, None)) is not None and (row := self.rows[at]):
@@ -179,9 +184,13 @@ class Table:
         """Adds one."""
         device, sort = layout.node.devices[at], layout.sorts[at]
         cordoned = device.id in layout.node.cordoned
-        free = self._fleet.rules[device.kind].free(device, used) if device.healthy and not cordoned else IDLE
+        free = (
+            self._fleet.rules[device.kind].free(device, used)
+            if device.healthy and not cordoned
+            else (0,) * len(sort.room)
+        )
         self._condition_ids[layout.makes[at], used] = id = len(self.conditions)
-        self.conditions.append(DeviceState(device, used, cordoned, sort, free, free.memory_mib / sort.room.memory_mib))
+        self.conditions.append(DeviceState(device, used, cordoned, sort, free, free[MEMORY] / sort.room[MEMORY]))
         return id
 
     def _grow(self, rows: int, width: int) -> None:

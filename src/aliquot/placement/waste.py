@@ -27,11 +27,10 @@ from aliquot.model.usage import IDLE, Usage
 from aliquot.placement.fleet import Rules
 from aliquot.placement.mix import Job, Shape
 from aliquot.placement.prices import Floats, Grid, Ints, worth
-from aliquot.vendors.fit_rule import FitRule
+from aliquot.vendors.fit_rule import MEMORY, Amounts, FitRule
 
 _UNUSABLE, _TOO_FEW, _UNFED = 0.1, 0.3, 0.5
 _MOST_PRICED = 8  # sizes of device, the commonest first
-_MEMORY = Usage._fields.index("memory_mib")
 MOST_DEVICES = 64
 
 
@@ -40,7 +39,7 @@ class DeviceType(NamedTuple):
 
     kind: str
     model: str
-    room: Usage
+    room: Amounts
     variant: str | None = None
     whole_only: bool = False
 
@@ -49,11 +48,11 @@ def sort_of(device: Device, rule: FitRule) -> DeviceType:
     return DeviceType(device.kind, device.model, rule.free(device, IDLE), device.variant, device.whole_only)
 
 
-def size_on(device: Device, rule: FitRule, request: Request) -> Usage | None:
+def size_on(device: Device, rule: FitRule, request: Request) -> Amounts | None:
     """What the request takes from a device of this sort, if it can use one."""
     if request.kind != device.kind or rule.check(device, IDLE, request):
         return None
-    return Usage(*map(min, rule.cost(rule.cut(device, request)), rule.free(device, IDLE)))
+    return tuple(map(min, rule.amounts(rule.cost(rule.cut(device, request))), rule.free(device, IDLE)))
 
 
 class _Remainders(NamedTuple):
@@ -71,7 +70,7 @@ class Waste:
         """`devices` has one of each sort, with how many there are."""
         self._rules, self._turnover = rules, turnover
         self._remainders: dict[DeviceType, _Remainders] = {}
-        self._known: dict[tuple[DeviceType, Usage], float] = {}
+        self._known: dict[tuple[DeviceType, Amounts], float] = {}
         self.sorts = frozenset(sort_of(device, rules[device.kind]) for device in devices or ())
         self.too_few: dict[str, Floats] = {}  # by kind, and then by how many are idle
         self.appetite: dict[str, tuple[float, float]] = {}  # by kind: the mean CPU and memory for one device
@@ -83,7 +82,7 @@ class Waste:
                 self._count(kind, own, [job for job in jobs if job.shapes[0].request.kind == kind], alike)
 
     def of_remainders(self, sort: DeviceType, free: Ints) -> Floats:
-        share: Floats = np.maximum(free[:, _MEMORY], 0) / sort.room.memory_mib
+        share: Floats = np.maximum(free[:, MEMORY], 0) / sort.room[MEMORY]
         if (known := self._remainders.get(sort)) is None:
             return share * _UNUSABLE
         at = tuple(known.grid.cells(free).T)
@@ -95,7 +94,8 @@ class Waste:
     def rise(self, device: Device, before: Usage, request: Request) -> float:
         rule = self._rules[device.kind]
         sort, free = sort_of(device, rule), rule.free(device, before)
-        rest = Usage(*map(int.__sub__, free, size_on(device, rule, request) or IDLE))
+        size = size_on(device, rule, request)
+        rest = tuple(map(int.__sub__, free, size)) if size else free
         return round(self._of_remainder(sort, rest) - self._of_remainder(sort, free), 6)
 
     @staticmethod
@@ -103,15 +103,15 @@ class Waste:
         """From the devices that are free, and how many the free CPU and memory would feed."""
         return _UNFED * np.maximum(devices - fed, 0)
 
-    def _of_remainder(self, sort: DeviceType, free: Usage) -> float:
+    def _of_remainder(self, sort: DeviceType, free: Amounts) -> float:
         if (sort, free) not in self._known:
             self._known[sort, free] = float(self.of_remainders(sort, np.array([free]))[0])
         return self._known[sort, free]
 
     def _price(self, shapes: Mapping[Shape, int], devices: Mapping[Device, int]) -> None:
-        priced: dict[Usage, tuple[Grid, Floats]] = {}  # Models of one size share their prices.
+        priced: dict[Amounts, tuple[Grid, Floats]] = {}  # Models of one size share their prices.
         rule = self._rules[next(iter(devices)).kind]
-        rooms: Counter[Usage] = Counter()
+        rooms: Counter[Amounts] = Counter()
         for device, count in devices.items():
             rooms[sort_of(device, rule).room] += count
         common = dict(rooms.most_common(_MOST_PRICED))
@@ -153,7 +153,7 @@ class Waste:
 
 
 def _scarcity(
-    shapes: Mapping[Shape, int], devices: Mapping[Device, int], fits: Mapping[Device, Mapping[Shape, Usage]]
+    shapes: Mapping[Shape, int], devices: Mapping[Device, int], fits: Mapping[Device, Mapping[Shape, Amounts]]
 ) -> dict[Device, float]:
     """In a full cluster, the share of each sort that goes to requests which can't use every sort.
 
@@ -162,7 +162,7 @@ def _scarcity(
     wanted, total = dict.fromkeys(fits, 0.0), 0.0
     for shape, count in shapes.items():
         if usable := [device for device in fits if shape in fits[device] and shape.selector.allows(device.model)]:
-            total += (size := count * shape.request.count * fits[usable[0]][shape].memory_mib / usable[0].memory_mib)
+            total += (size := count * shape.request.count * fits[usable[0]][shape][MEMORY] / usable[0].memory_mib)
             for device in usable if len(usable) < len(fits) else ():
                 wanted[device] += size / sum(devices[each] for each in usable)
     supply = sum(devices[device] for device in fits)

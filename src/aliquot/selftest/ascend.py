@@ -126,7 +126,7 @@ def _placed_on_one_chip(device: Device, chip: Chip, template: Template) -> int:
     request = Request(device.kind, 1, template.memory_mib, cores=chip.percent(template), template=template.name)
     used, count = IDLE, 0
     while rule.check(device, used, request) is None:
-        used = used.plus(rule.cost(rule.cut(device, request)))
+        used = rule.add(used, rule.cost(rule.cut(device, request)))
         count += 1
     return count
 

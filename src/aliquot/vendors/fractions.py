@@ -1,28 +1,25 @@
-"""NVIDIA GPUs: any share of memory and compute, under HAMi's rules."""
+"""Devices that can be shared in any proportions of memory and compute, under HAMi's rules."""
 
 from aliquot.model.device import Device
 from aliquot.model.fit_failure import DeviceFitFailure, Reason
-from aliquot.model.grant import Slice
 from aliquot.model.request import Request
-from aliquot.model.usage import IDLE, Usage
+from aliquot.model.usage import Usage
+from aliquot.vendors.fit_rule import Amounts, FitRule
 
 
-class FractionRule:
-    module_size = 1
-    ring_size: int | None = None
-
-    def cut(self, device: Device, request: Request) -> Slice:
-        return Slice(device.id, device.kind, device.index, request.memory_on(device), request.cores)
-
-    def cost(self, piece: Slice) -> Usage:
-        return Usage(1, piece.memory_mib, piece.cores)
+class FractionRule(FitRule):
+    def __init__(self, noun: str) -> None:
+        """`noun` is what messages call one device, such as GPU."""
+        self._noun = noun
 
     def check(self, device: Device, used: Usage, request: Request) -> DeviceFitFailure | None:
-        free_mib, free_cores = device.memory_mib - used.memory_mib, device.cores - used.cores
         if used.slots >= device.slots:
             return DeviceFitFailure(Reason.CardTimeSlicingExhausted, need=device.slots)
-        if free_mib < (memory_mib := request.memory_on(device)):
+        free_mib = device.memory_mib - used.memory_mib
+        memory_mib = request.memory_on(device)
+        if free_mib < memory_mib:
             return DeviceFitFailure(Reason.CardInsufficientMemory, max(0, free_mib), memory_mib)
+        free_cores = device.cores - used.cores
         if free_cores < request.cores:
             return DeviceFitFailure(Reason.CardInsufficientCore, max(0, free_cores), request.cores)
         if used.slots and request.cores == device.cores == 100:
@@ -31,11 +28,25 @@ class FractionRule:
             return DeviceFitFailure(Reason.CardComputeUnitsExhausted)
         return None
 
-    def free(self, device: Device, used: Usage) -> Usage:
-        # All of the cores are only ever given to a job that has the device to itself.
-        cores = device.cores - max(used.cores, used.slots > 0 and device.cores == 100)
-        free = Usage(device.slots - used.slots, device.memory_mib - used.memory_mib, cores)
-        return free if free.slots > 0 and free.memory_mib >= 0 and cores > 0 else IDLE
+    def free(self, device: Device, used: Usage) -> Amounts:
+        slots = device.slots - used.slots
+        memory_mib = device.memory_mib - used.memory_mib
+        cores = device.cores - used.cores
+        if used.slots and device.cores == 100:
+            cores = min(cores, 99)  # Only a job that is alone may have all 100.
+        # With no cores left, even a job that reserves none is refused.
+        if slots <= 0 or memory_mib < 0 or cores <= 0:
+            return (0, 0, 0)
+        return (slots, memory_mib, cores)
 
-    def with_reported(self, device: Device, held: Usage) -> Usage:
-        return held
+    def least_memory_mib(self, request: Request) -> int:
+        # What a percentage comes to depends on the device.
+        return request.memory_mib or 0
+
+    def describe(self, request: Request) -> str:
+        share = f"{request.memory_mib} MiB" if request.memory_mib else f"{request.memory_percent}% of the memory"
+        if request.cores:
+            share += f" and {request.cores}% compute"
+        if request.count == 1:
+            return f"1 {self._noun} with {share}"
+        return f"{request.count} {self._noun}s, each with {share}"

@@ -7,6 +7,7 @@ from aliquot.model.grant import Grant, Slice
 from aliquot.placement.fleet import Allocation, Fleet, Node
 from aliquot.vendors.ascend.catalog import CHIPS
 from aliquot.vendors.ascend.kinds import chips_in, offer_npu
+from aliquot.vendors.ascend.templates import chip_usage
 from tests.helpers import container, npu, pod
 from tests.planning import chips, config_from, node, plan, where
 
@@ -92,7 +93,8 @@ def test_running_pods_that_hold_the_refused_template_are_charged_only_its_size(c
         grant = Grant("main", "app", (Slice("chip", "Ascend910B2", 0, 8192, 12, "vir03_1c_8g"),))
         fleet.hold(name, Allocation("n", (grant,)))
     [used] = fleet.state("n").used
-    assert (used.memory_mib, used.ai_cores, used.ai_cpus, used.wholes) == (32768, 12, 4, 0)
+    taken = chip_usage(used)
+    assert (used.memory_mib, taken.ai_cores, taken.ai_cpus, taken.wholes) == (32768, 12, 4, 0)
     assert device.slots == 8  # The kubelet keeps the tokens that such pods hold.
 
 

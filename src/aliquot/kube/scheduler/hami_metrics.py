@@ -12,6 +12,7 @@ from aliquot.model.hami_metrics import ZONE, HamiFamily, HamiNames, device_type
 from aliquot.model.usage import Usage
 from aliquot.placement.fleet import charge
 from aliquot.support.quantity import MIB
+from aliquot.vendors.ascend.templates import chip_usage
 from aliquot.vendors.nvidia.kinds import NVIDIA
 
 Figure = tuple[HamiFamily, tuple[object, ...], float]  # a family, its labels' values, and the sample's value
@@ -122,4 +123,4 @@ def _model(device: Device) -> str:
 
 def _cores(used: Usage) -> int:
     """Return the cores granted, in the unit of the device's limit."""
-    return used.ai_cores or used.cores
+    return chip_usage(used).ai_cores or used.cores

@@ -48,7 +48,7 @@ class Nvidia(Vendor[GpuKind]):
         return {NVIDIA: gpu_selector(annotations)}
 
     def fit_rule(self, kind: GpuKind) -> FitRule:
-        return FractionRule()
+        return FractionRule(self.noun)
 
     def knows_model(self, model: str, kinds: Mapping[str, GpuKind]) -> bool:
         return model.lower().startswith("nvidia")

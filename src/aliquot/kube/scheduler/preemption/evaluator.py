@@ -72,7 +72,7 @@ class PreemptionEvaluator:
     async def select_victims(self, preemptor: Preemptor, nodes: Iterable[str]) -> Eviction | None:
         """Return the least harmful eviction on one of these nodes that makes room for the preemptor, if any does."""
         request = self._fleet.quotas.limited(preemptor.request, account_of(preemptor.pod))
-        if overspent(request.quota_remaining, least_spending(request)):
+        if overspent(request.quota_remaining, least_spending(request, self._fleet.rules)):
             return None
         # Nodes where pods are terminating come first, since they may need no eviction.
         emptying = {bound.node for bound in self._bound_pods.values() if bound.terminating}
