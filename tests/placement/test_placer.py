@@ -45,7 +45,7 @@ def random_node(rng, name):
     return Node(name, tuple(devices), frozenset([f"{name}/0"] * (rng.random() < 0.1)), rng.choice((None, 8000)), 64)
 
 
-def random_demand(rng):
+def random_job(rng):
     def request():
         if rng.random() < 0.6:
             memory_mib, cores = rng.choice((None, 500, 3000, 9000, 20000)), rng.choice((0, 0, 1, 50, 99, 100))
@@ -69,29 +69,27 @@ def random_demand(rng):
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize("seed", range(2))
 def test_a_job_is_placed_exactly_when_an_offered_node_has_room(policy, seed, monkeypatch):
-    monkeypatch.setattr(table, "_LEAST_TO_TIDY", 10)
+    monkeypatch.setattr(table, "_LEAST_STATES_TO_COMPACT", 10)
     rng, fleet = random.Random(f"{policy}{seed}"), Fleet(CONFIG)
     placer, names, outcomes = Placer(fleet, POLICIES[policy]), [f"n{n}" for n in range(20)], set()
     for name in names:
         fleet.set_node(random_node(rng, name))
     for step in range(300):
-        demand, offered = random_demand(rng), rng.choice((names, names, rng.sample(names, 5)))
-        placer.learn(str(step), demand)
-        if not demand.containers:
+        job, offered = random_job(rng), rng.choice((names, names, rng.sample(names, 5)))
+        placer.learn(str(step), job)
+        if not job.containers:
             offered = [name for name in offered if name in fleet.nodes and fleet.nodes[name].node.devices]
-        results = {name: fit(fleet.state(name), demand, placer.policy) for name in offered}
-        assert placer.fit_failures(demand, offered) == {
-            n: r for n, r in results.items() if isinstance(r, NodeFitFailure)
-        }
-        if demand.containers:
-            assert placer.fitting(demand, offered) == [n for n, r in results.items() if isinstance(r, Fit)]
+        results = {name: fit(fleet.state(name), job, placer.policy) for name in offered}
+        assert placer.fit_failures(job, offered) == {n: r for n, r in results.items() if isinstance(r, NodeFitFailure)}
+        if job.containers:
+            assert placer.fitting(job, offered) == [n for n, r in results.items() if isinstance(r, Fit)]
         cohesions = [result.cohesion for result in results.values() if isinstance(result, Fit)]
-        holding = placer.place(demand, offered)
-        assert (holding is None) == (not cohesions)
-        outcomes.add(holding is None)
-        if holding:
-            assert results[holding.node] == (holding, max(cohesions))
-            fleet.hold(str(step), holding)
+        allocation = placer.place(job, offered)
+        assert (allocation is None) == (not cohesions)
+        outcomes.add(allocation is None)
+        if allocation:
+            assert results[allocation.node] == (allocation, max(cohesions))
+            fleet.hold(str(step), allocation)
         if rng.random() < 0.3 and fleet.allocations:
             fleet.release(rng.choice(list(fleet.allocations)))
         if rng.random() < 0.02:

@@ -11,7 +11,7 @@ from aliquot.placement.policy import POLICIES
 from aliquot.vendors.nvidia.kinds import offer_gpu
 
 
-def demand(percent):
+def job(percent):
     return JobRequest((ContainerRequest("main", Request("nvidia", 1, percent, cores=0)),))
 
 
@@ -19,7 +19,7 @@ def demand(percent):
 def test_turnover_is_departures_for_each_placement(leaves, expected):
     mix, held, turnover = Mix(), set(), None
     for n in range(1024):
-        mix.learn(str(n), demand(50))
+        mix.learn(str(n), job(50))
         if mix.has_moved:
             turnover = mix.turnover(held)
             mix.take()
@@ -35,9 +35,9 @@ def test_a_poor_remainder_is_accepted_only_where_jobs_leave(jobs_leave, shares_a
     placer = Placer(fleet := Fleet(config), POLICIES["least-waste"])
 
     def offer(id, percent, node):
-        placer.learn(id, demand(percent))
-        fleet.hold(id, holding := placer.place(demand(percent), [node]))
-        return holding.grants[0].slices[0].index
+        placer.learn(id, job(percent))
+        fleet.hold(id, allocation := placer.place(job(percent), [node]))
+        return allocation.grants[0].slices[0].index
 
     for name, count in (("busy", 64), ("spare", 2)):
         fleet.set_node(Node(name, tuple(offer_gpu(config.offer, f"{name}/{n}", "T4", n, 100) for n in range(count))))

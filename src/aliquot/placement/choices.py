@@ -1,4 +1,8 @@
-"""The sets of devices on one node that could serve one request, best first."""
+"""The sets of devices on one node that could serve one request, best first.
+
+A device is known by its position in the node's devices. A module is the devices that can only be taken together, which
+is usually just one. A pool is a list of modules, the best first, and all of a request's modules come from one pool.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -13,10 +17,32 @@ from aliquot.placement.fleet import NodeState
 from aliquot.placement.policy import Policy
 from aliquot.vendors.fit_rule import FitRule
 
-Choice = tuple[int, ...]  # positions in the node's devices
+Choice = tuple[int, ...]  # positions
+Module = tuple[int, ...]  # positions
+Pool = list[Module]
 T = TypeVar("T")
 
-_MAX_COMBINATIONS = 500
+_MOST_COMBINATIONS = 500
+_RINGS_IN_A_SERVER = 2
+
+
+def check_device(
+    rule: FitRule, device: Device, used: Usage, cordoned: bool, request: Request, preferences: Preferences
+) -> DeviceFitFailure | None:
+    """Return why the request can't have this device, whatever its neighbours, or None if it can."""
+    if not device.healthy:
+        return DeviceFitFailure(Reason.CardNotHealth)
+    if cordoned:
+        return DeviceFitFailure(Reason.CardCordoned)
+    selector = preferences.selector(request.kind)
+    if (selector.models or selector.not_models) and not selector.allows(device.model):
+        return DeviceFitFailure(Reason.CardTypeMismatch)
+    if device.id in selector.not_ids or (selector.ids and device.id not in selector.ids):
+        return DeviceFitFailure(Reason.CardUuidMismatch)
+    failure = rule.check(device, used, request)
+    if failure is None and preferences.idle_only and used.slots:
+        return DeviceFitFailure(Reason.ExclusiveDeviceAllocateConflict)
+    return failure
 
 
 class Chooser:
@@ -29,168 +55,210 @@ class Chooser:
     def choices(
         self, request: Request, used: Sequence[Usage], favoured: frozenset[int] = frozenset()
     ) -> Iterator[Choice] | DeviceFitFailure:
-        """At least one choice, or why there is none. Devices at `favoured` positions go first."""
-        selector = self._preferences.selector(request.kind)
-        rule, cordoned = self._state.rules[request.kind], self._state.node.cordoned
-        verdicts = {
-            at: misfit_on(rule, device, used[at], device.id in cordoned, request, self._preferences)
-            for at, device in enumerate(self._devices)
-            if device.kind == request.kind
-        }
-        if rule.neighbours_matter(self._devices):
-            for at, failure in rule.barred_by_neighbours(self._devices, used, request).items():
-                if at in verdicts and verdicts[at] is None:
-                    verdicts[at] = failure
-        fitting = [at for at, misfit in verdicts.items() if misfit is None]
-        if not fitting:
-            return max(
-                (misfit for misfit in verdicts.values() if misfit), default=DeviceFitFailure(Reason.NoSuchDevice)
-            )
-
-        size = rule.module_size(request)
+        """Return at least one choice, or why there is none. Devices at `favoured` positions go first."""
+        rule = self._state.rules[request.kind]
+        fitting = self._fitting(rule, request, used)
+        if isinstance(fitting, DeviceFitFailure):
+            return fitting
         ranked = self._ranked(fitting, request, used, favoured)
-        if request.count == size == 1:
-            return self._unlike(((at,) for at in ranked), used)
-        modules = [tuple(m) for m in _grouped(ranked, lambda at: self._devices[at].index // size) if len(m) == size]
-        wanted = request.count // size
+        module_size = rule.module_size(request)
+        if request.count == 1 and module_size == 1:
+            return self._without_repeats(((position,) for position in ranked), request, used)
+
+        modules = self._whole_modules(ranked, module_size)
+        wanted = request.count // module_size
         if len(modules) < wanted:
-            return DeviceFitFailure(Reason.NodeInsufficientDevice, len(modules) * size, request.count)
-        pools = _grouped(modules, self._numa) if selector.one_numa_node else [modules]
-        if (most := max(map(len, pools))) < wanted:
-            return DeviceFitFailure(Reason.NumaNotFit, most * size, request.count)
-        if rule.ring_size and size == 1:
-            return rule.check_count(request.count) or self._on_rings(pools, request.count, rule.ring_size, used)
-        return self._distinct([pool for pool in pools if len(pool) >= wanted], wanted, used)
-
-    def _on_rings(
-        self, pools: list[list[Choice]], count: int, ring_size: int, used: Sequence[Usage]
-    ) -> Iterator[Choice] | DeviceFitFailure:
-        """Chips of one ring if a ring is large enough, or else pairs that have the same place in a server's two."""
-
-        def index(module: Choice) -> int:
-            return self._devices[module[0]].index
-
-        def ring(module: Choice) -> int:
-            return index(module) // ring_size
-
-        def server(module: Choice) -> int:
-            return ring(module) // 2
-
-        def pairs(pool: list[Choice]) -> list[Choice]:
-            places = _grouped(pool, lambda module: (server(module), index(module) % ring_size))
-            return [place[0] + place[1] for place in places if len(place) == 2]
-
-        if count <= ring_size:
-            reason, size = Reason.HccsRingNotFit, 1
-            pools = [group for pool in pools for group in _grouped(pool, ring)]
-        else:
-            reason, size = Reason.HccsPairsNotFit, 2
-            pools = [group for pool in pools for group in _grouped(pairs(pool), server)]
-        wanted = count // size
-        most = max(map(len, pools), default=0)
-        if most < wanted:
-            return DeviceFitFailure(reason, most * size, count)
-        return self._distinct([pool for pool in pools if len(pool) >= wanted], wanted, used)
+            return DeviceFitFailure(Reason.NodeInsufficientDevice, len(modules) * module_size, request.count)
+        pools = [modules]
+        if self._preferences.selector(request.kind).one_numa_node:
+            pools = _grouped(modules, self._numa_node)
+        largest = max(map(len, pools))
+        if largest < wanted:
+            return DeviceFitFailure(Reason.NumaNotFit, largest * module_size, request.count)
+        if rule.ring_size and module_size == 1:
+            if failure := rule.check_count(request.count):
+                return failure
+            return self._from_rings(pools, rule.ring_size, request, used)
+        return self._from_pools(pools, wanted, request, used)
 
     def cohesion(self, choice: Choice) -> float:
-        """The share of these devices that is in one NVLink set or Ascend network."""
-        return 1 if len(choice) == 1 else max(Counter(self._group((at,)) for at in choice).values()) / len(choice)
+        """Return the largest share of these devices that is in one linked group, such as an NVLink set."""
+        if len(choice) == 1:
+            return 1
+        group_sizes = Counter(self._linked_group((position,)) for position in choice)
+        return max(group_sizes.values()) / len(choice)
+
+    # Single devices
+
+    def _fitting(self, rule: FitRule, request: Request, used: Sequence[Usage]) -> list[int] | DeviceFitFailure:
+        """Return the devices that the request can have, or the nearest miss if there are none."""
+        cordoned = self._state.node.cordoned
+        barred = {}
+        if rule.neighbours_matter(self._devices):
+            barred = rule.barred_by_neighbours(self._devices, used, request)
+        fitting = []
+        failures = []
+        for position, device in enumerate(self._devices):
+            if device.kind != request.kind:
+                continue
+            failure = check_device(rule, device, used[position], device.id in cordoned, request, self._preferences)
+            if failure:
+                failures.append(failure)
+            elif position in barred:
+                failures.append(barred[position])
+            else:
+                fitting.append(position)
+        return fitting or max(failures, default=DeviceFitFailure(Reason.NoSuchDevice))
 
     def _ranked(
         self, fitting: list[int], request: Request, used: Sequence[Usage], favoured: frozenset[int]
     ) -> list[int]:
+        """Return the devices in order of preference."""
+        if len(fitting) == 1:
+            return fitting
         rule = self._state.rules[request.kind]
-        spare_linked = self._preferences.spare_linked and request.count == 1
-        peers = Counter(self._group((at,)) for at in fitting) if spare_linked else None
-        by_policy: dict[Hashable, tuple[float, ...]] = {}
-        # Ties go to the ring with the fewest idle chips, which keeps the other for a job that needs all of it.
-        idle = Counter(self._ring(at) for at in fitting if not used[at].slots) if rule.ring_size else None
+        # A job may ask for the device with the fewest links, which keeps linked ones for jobs that need them.
+        group_sizes = None
+        if self._preferences.spare_linked and request.count == 1:
+            group_sizes = Counter(self._linked_group((position,)) for position in fitting)
+        # Ties go to the ring with the fewest idle devices, which keeps the other for a job that needs all of it.
+        idle_in_ring = None
+        if rule.ring_size:
+            idle_in_ring = Counter(self._ring(position) for position in fitting if not used[position].slots)
+        policy_keys: dict[Hashable, tuple[float, ...]] = {}  # worked out once for devices that are alike
 
-        def key(at: int) -> tuple[float, ...]:
-            device = self._devices[at]
-            alike = device.model, device.memory_mib, device.cores, device.slots, device.numa, device.variant, used[at]
-            if alike not in by_policy:
-                after = rule.add(used[at], rule.cost(rule.cut(device, request)))
-                by_policy[alike] = self._policy.device_key(device, used[at], after, request, self._preferences)
-            linked = peers[self._group((at,))] if peers else 0
-            return (at not in favoured, linked, *by_policy[alike], idle[self._ring(at)] if idle else 0)
+        def sort_key(position: int) -> tuple[float, ...]:
+            device = self._devices[position]
+            before = used[position]
+            alike = (device.model, device.memory_mib, device.cores, device.slots, device.numa, device.variant, before)
+            policy_key = policy_keys.get(alike)
+            if policy_key is None:
+                after = rule.add(before, rule.cost(rule.cut(device, request)))
+                policy_key = self._policy.device_key(device, before, after, request, self._preferences)
+                policy_keys[alike] = policy_key
+            linked = group_sizes[self._linked_group((position,))] if group_sizes else 0
+            idle = idle_in_ring[self._ring(position)] if idle_in_ring else 0
+            return (position not in favoured, linked, *policy_key, idle)
 
-        return sorted(fitting, key=key) if len(fitting) > 1 else fitting
+        return sorted(fitting, key=sort_key)
 
-    def _distinct(self, pools: list[list[Choice]], wanted: int, used: Sequence[Usage]) -> Iterator[Choice]:
-        """The closest-knit sets, then any others."""
-        closest = sorted((self._closest(pool, wanted) for pool in pools), key=lambda c: -self.cohesion(c))
-        others = (sum(modules, ()) for pool in pools for modules in combinations(pool, wanted))
-        return self._unlike(chain(closest, islice(others, _MAX_COMBINATIONS)), used)
+    # Sets of devices
 
-    def _unlike(self, choices: Iterable[Choice], used: Sequence[Usage]) -> Iterator[Choice]:
-        """Leaves out those that only mirror an earlier one."""
+    def _whole_modules(self, positions: list[int], module_size: int) -> Pool:
+        """Return the modules that have all of their devices among these."""
+        groups = _grouped(positions, lambda position: self._devices[position].index // module_size)
+        return [tuple(group) for group in groups if len(group) == module_size]
+
+    def _from_rings(
+        self, pools: list[Pool], ring_size: int, request: Request, used: Sequence[Usage]
+    ) -> Iterator[Choice] | DeviceFitFailure:
+        """Choose within one ring if a ring is large enough, or else pairs with the same place in a server's two."""
+
+        def index(module: Module) -> int:
+            return self._devices[module[0]].index
+
+        def ring(module: Module) -> int:
+            return index(module) // ring_size
+
+        def server(module: Module) -> int:
+            return ring(module) // _RINGS_IN_A_SERVER
+
+        def pairs(pool: Pool) -> Pool:
+            places = _grouped(pool, lambda module: (server(module), index(module) % ring_size))
+            return [_joined(place) for place in places if len(place) == _RINGS_IN_A_SERVER]
+
+        if request.count <= ring_size:
+            reason = Reason.HccsRingNotFit
+            module_size = 1
+            pools = [group for pool in pools for group in _grouped(pool, ring)]
+        else:
+            reason = Reason.HccsPairsNotFit
+            module_size = _RINGS_IN_A_SERVER
+            pools = [group for pool in pools for group in _grouped(pairs(pool), server)]
+        wanted = request.count // module_size
+        largest = max(map(len, pools), default=0)
+        if largest < wanted:
+            return DeviceFitFailure(reason, largest * module_size, request.count)
+        return self._from_pools(pools, wanted, request, used)
+
+    def _from_pools(self, pools: list[Pool], wanted: int, request: Request, used: Sequence[Usage]) -> Iterator[Choice]:
+        """Choose `wanted` modules from one pool: first the best linked set of each pool, and then any others."""
+        pools = [pool for pool in pools if len(pool) >= wanted]
+        best_linked = [self._best_linked(pool, wanted) for pool in pools]
+        best_linked.sort(key=self.cohesion, reverse=True)
+        others = (_joined(modules) for pool in pools for modules in combinations(pool, wanted))
+        return self._without_repeats(chain(best_linked, islice(others, _MOST_COMBINATIONS)), request, used)
+
+    def _best_linked(self, pool: Pool, wanted: int) -> Choice:
+        """Choose from as few linked groups as possible, and from one NUMA node if that takes no more groups."""
+        for key in (self._linked_group_and_numa_node, self._linked_group):
+            if group := _first_large_enough(_grouped(pool, key), wanted):
+                return _joined(group[:wanted])
+        on_one_numa_node = _first_large_enough(_grouped(pool, self._numa_node), wanted) or pool
+        near = self._from_largest_groups(on_one_numa_node, wanted)
+        anywhere = self._from_largest_groups(pool, wanted)
+        return max(near, anywhere, key=self.cohesion)
+
+    def _from_largest_groups(self, pool: Pool, wanted: int) -> Choice:
+        groups = sorted(_grouped(pool, self._linked_group), key=len, reverse=True)
+        return _joined(islice(chain.from_iterable(groups), wanted))
+
+    def _without_repeats(self, choices: Iterator[Choice], request: Request, used: Sequence[Usage]) -> Iterator[Choice]:
+        """Yield the choices, each in order of position, except those that only mirror an earlier one."""
+        first = next(choices)
+        yield tuple(sorted(first))  # Usually nobody asks for another, so nothing is compared until now.
+
+        # The job's other containers may need whole modules, even if this request doesn't.
+        module_size = self._state.rules[request.kind].module_size(Request(request.kind))
 
         def likeness(choice: Choice) -> Hashable:
-            return frozenset(Counter(self._likeness(at, used[at]) for at in choice).items())
+            counts = Counter(self._likeness(position, used[position], module_size) for position in choice)
+            return frozenset(counts.items())
 
-        choices = iter(choices)
-        yield tuple(sorted(first := next(choices)))  # Usually nobody asks for another.
         seen = {likeness(first)}
         for choice in choices:
-            if (alike := likeness(choice)) not in seen:
+            alike = likeness(choice)
+            if alike not in seen:
                 seen.add(alike)
                 yield tuple(sorted(choice))
 
-    def _closest(self, pool: list[Choice], wanted: int) -> Choice:
-        """From one linked group if any is large enough, or else from as few as possible. Likewise for NUMA nodes."""
-        for keys in ((self._group, self._numa), (self._group,)):
-            for group in _grouped(pool, lambda module: tuple(key(module) for key in keys)):  # noqa: B023
-                if len(group) >= wanted:
-                    return sum(group[:wanted], ())
-        near = next((group for group in _grouped(pool, self._numa) if len(group) >= wanted), pool)
-        spans = [
-            sum(islice(chain(*sorted(_grouped(modules, self._group), key=len, reverse=True)), wanted), ())
-            for modules in (near, pool)
-        ]
-        return max(spans, key=self.cohesion)
+    def _likeness(self, position: int, used: Usage, module_size: int) -> Hashable:
+        """Return what two devices have in common if taking either leaves the same room for other containers."""
+        device = self._devices[position]
+        module = device.index // module_size if module_size > 1 else None
+        place = (device.numa, device.group, module, self._ring(position), device.duo_card)
+        return (device.memory_mib, device.cores, device.slots, device.variant, place, used)
 
-    def _group(self, module: Choice) -> Hashable:
+    # Where a device is
+
+    def _linked_group(self, module: Module) -> Hashable:
+        """Return the module's linked group. One with no links is a group by itself."""
         group = self._devices[module[0]].group
         return module if group is None else group
 
-    def _ring(self, at: int) -> int | None:
-        device = self._devices[at]
+    def _numa_node(self, module: Module) -> Hashable:
+        return self._devices[module[0]].numa
+
+    def _linked_group_and_numa_node(self, module: Module) -> Hashable:
+        return (self._linked_group(module), self._numa_node(module))
+
+    def _ring(self, position: int) -> int | None:
+        device = self._devices[position]
         ring_size = self._state.rules[device.kind].ring_size
         return device.index // ring_size if ring_size else None
 
-    def _numa(self, module: Choice) -> Hashable:
-        return self._devices[module[0]].numa
-
-    def _likeness(self, at: int, used: Usage) -> Hashable:
-        device = self._devices[at]
-        size = self._state.rules[device.kind].module_size(Request(device.kind))
-        module = device.index // size if size > 1 else None
-        place = device.numa, device.group, module, self._ring(at), device.duo_card
-        return device.memory_mib, device.cores, device.slots, device.variant, place, used
-
-
-def misfit_on(
-    rule: FitRule, device: Device, used: Usage, cordoned: bool, request: Request, preferences: Preferences
-) -> DeviceFitFailure | None:
-    selector = preferences.selector(request.kind)
-    if not device.healthy:
-        return DeviceFitFailure(Reason.CardNotHealth)
-    if cordoned:
-        return DeviceFitFailure(Reason.CardCordoned)
-    if (selector.models or selector.not_models) and not selector.allows(device.model):
-        return DeviceFitFailure(Reason.CardTypeMismatch)
-    if device.id in selector.not_ids or (selector.ids and device.id not in selector.ids):
-        return DeviceFitFailure(Reason.CardUuidMismatch)
-    misfit = rule.check(device, used, request)
-    if misfit is None and preferences.idle_only and used.slots:
-        return DeviceFitFailure(Reason.ExclusiveDeviceAllocateConflict)
-    return misfit
-
 
 def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    """Groups in the order of their first members."""
+    """Group the items by key, in the order of each group's first member."""
     groups: dict[Hashable, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return list(groups.values())
+
+
+def _first_large_enough(pools: Iterable[Pool], wanted: int) -> Pool | None:
+    return next((pool for pool in pools if len(pool) >= wanted), None)
+
+
+def _joined(modules: Iterable[Module]) -> Choice:
+    return tuple(chain.from_iterable(modules))

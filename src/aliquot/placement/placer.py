@@ -1,4 +1,7 @@
-"""Finds the best node for a job, and learns from the jobs that it is shown."""
+"""Finds the best node for a job, and learns from the jobs that it is shown.
+
+The `Scorer` ranks all rows of the `Table` at once. `search.fit` then tries a node of the best row, which usually fits.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
@@ -8,7 +11,7 @@ from msgspec.structs import replace
 
 from aliquot.model.request import JobRequest
 from aliquot.placement.fleet import Allocation, Fleet
-from aliquot.placement.mix import Job, Mix
+from aliquot.placement.mix import JobShape, Mix
 from aliquot.placement.policy import Policy
 from aliquot.placement.prices import Floats
 from aliquot.placement.quota import least_spending, overspent
@@ -19,8 +22,8 @@ from aliquot.placement.search import Effort, Fit, fit
 from aliquot.placement.table import Table
 from aliquot.placement.waste import Waste
 
-_UNLINKED = 1e4  # A better linked set of devices outweighs any policy.
-_TIE = 1e-9
+_UNLINKED_PENALTY = 1e4  # A better linked set of devices outweighs any policy.
+_TIE = 1e-9  # Figures that are this close are equal.
 
 
 class Placer:
@@ -32,98 +35,137 @@ class Placer:
         self._refusals = Refusals(fleet, self._table)
         self.adopt(Waste(fleet.rules))
 
-    def learn(self, id: str, demand: JobRequest) -> None:
-        """For callers that can wait. A server calls `mix.learn`, and runs `refit`'s work elsewhere."""
-        self.mix.learn(id, demand)
-        if self.mix.has_moved and (work := self.refit()):
-            self.adopt(work())
+    # Learning
+
+    def learn(self, id: str, job: JobRequest) -> None:
+        """Add a job to the mix, and estimate waste again if that is due.
+
+        This can be slow. A server calls `mix.learn` instead, and runs `refit`'s work on another thread.
+        """
+        self.mix.learn(id, job)
+        if not self.mix.has_moved:
+            return
+        if estimate := self.refit():
+            self.adopt(estimate())
 
     def refit(self) -> Callable[[], Waste] | None:
-        """Catches up with the fleet. If a new estimate of waste is due, returns that work for any thread to do."""
+        """Catch up with the fleet. If a new estimate of waste is due, return that work, for any thread to do."""
         generation = self._table.generation
         self._table.sync()
-        self._table.tidy()
+        self._table.compact()
         if self._table.generation != generation:
-            self.adopt(self._waste)
-        sorts = self._table.sorts()
+            self.adopt(self._waste)  # The scorer's marks were for the last generation.
         if self.policy.goal != "waste":
             self.mix.take()
-        elif self.mix.has_moved or not self._waste.sorts.issuperset(sorts):
-            turnover = self.mix.turnover({id for id, holding in self.fleet.allocations.items() if holding.grants})
-            jobs = [job for job in self.mix.take() if self._is_possible(job)]
-            return partial(Waste, self.fleet.rules, jobs, dict(sorts.values()), turnover)
-        return None
+            return None
+        device_types = self._table.device_types()
+        if not self.mix.has_moved and self._waste.device_types.issuperset(device_types):
+            return None
+        running = {owner for owner, allocation in self.fleet.allocations.items() if allocation.grants}
+        turnover = self.mix.turnover(running)
+        # One slip, such as a million GPUs, would skew every mean.
+        jobs = [job for job in self.mix.take() if self._could_ever_fit(job)]
+        return partial(Waste, self.fleet.rules, jobs, dict(device_types.values()), turnover)
 
-    def _is_possible(self, job: Job) -> bool:
-        """One slip, such as a million GPUs, would skew every mean."""
+    def _could_ever_fit(self, job: JobShape) -> bool:
         table = self._table
-        fits_host = job.cpu_milli <= table.most_offered[0] and job.host_memory_bytes <= table.most_offered[1]
-        return fits_host and all(shape.request.count <= table.most_devices for shape in job.shapes)
+        if job.cpu_milli > table.cpu_milli_ceiling or job.host_memory_bytes > table.memory_bytes_ceiling:
+            return False
+        return all(shape.request.count <= table.most_devices for shape in job.shapes)
 
     def adopt(self, waste: Waste) -> None:
-        self._waste, self._scorer = waste, Scorer(self._table, self.fleet.rules, waste)
+        """Place by this estimate from now on."""
+        self._waste = waste
+        self._scorer = Scorer(self._table, self.fleet.rules, waste)
         self._scorer.catch_up()
         if self.policy.goal == "waste":
             self.policy = replace(self.policy, waste=waste)
 
-    def place(self, demand: JobRequest, nodes: Collection[str] | None = None) -> Allocation | None:
-        """On the node where its devices are best linked, and then by the policy. Ties go to the earlier node."""
-        if demand.quota_remaining and overspent(demand.quota_remaining, least_spending(demand, self.fleet.rules)):
+    # Placing
+
+    def place(self, job: JobRequest, nodes: Collection[str] | None = None) -> Allocation | None:
+        """Return what the job would get on the best of these nodes, or of all nodes. Nothing is recorded.
+
+        The best is where its devices are best linked, and then the policy's choice. Ties go to the earlier node.
+        """
+        if self._over_quota(job):
             return None
         self._table.sync()
-        score, cohesion = self._scorer.scores(demand, self.policy)
-        if demand.preferences.node_order:
+        score, cohesion = self._scorer.scores(job, self.policy)
+        if job.preferences.node_order:
             cohesion = np.zeros(len(score))  # The job's own order wins, so the first fit will do.
         elif cohesion is not None:
-            score += _UNLINKED * (1 - cohesion)
+            score += _UNLINKED_PENALTY * (1 - cohesion)
+        # The scorer has just worked out the rises that choosing among a node's devices needs.
+        policy = replace(self.policy, waste=self._scorer) if self.policy.waste else self.policy
+
         best: Fit | None = None
         effort = Effort()
-        policy = replace(self.policy, waste=self._scorer) if self.policy.waste else self.policy
-        for at, names in self._best_first(score, nodes):
-            enough = (1 if cohesion is None else cohesion[at]) - _TIE  # No node of this row is better linked.
-            if best and best.cohesion >= enough:
+        for row_id, names in self._best_rows_first(score, nodes):
+            # No node of this row, or of a later one, is better linked than this.
+            most_cohesion = 1 if cohesion is None else cohesion[row_id]
+            good_enough = most_cohesion - _TIE
+            if best and best.cohesion >= good_enough:
                 break
             for name in names:
-                result = fit(self.fleet.nodes[name], demand, policy, effort)
+                result = fit(self.fleet.nodes[name], job, policy, effort)
                 if isinstance(result, Fit) and (best is None or result.cohesion > best.cohesion):
                     best = result
-                if not demand.preferences.names_devices:
-                    break
-            if best and best.cohesion >= enough:
+                if not job.preferences.names_devices:
+                    break  # A row's nodes differ only in their devices' ids.
+            if best and best.cohesion >= good_enough:
                 break  # Here too, since finding the next row takes a pass over them all.
         return best.allocation if best else None
 
-    def fitting(self, demand: JobRequest, nodes: Iterable[str]) -> list[str]:
-        """Those of these nodes that a demand for devices fits."""
+    def fitting(self, job: JobRequest, nodes: Iterable[str]) -> list[str]:
+        """Return those of these nodes that a job fits. The job must ask for devices."""
         self._table.sync()
-        may_fit, row_of = np.isfinite(self._scorer.scores(demand, self.policy)[0]).tolist(), self._table.row_of
+        scores = self._scorer.scores(job, self.policy)
+        may_fit = np.isfinite(scores.score).tolist()
+        row_of = self._table.row_of
         likely = [name for name in nodes if name in row_of and may_fit[row_of[name]]]
-        shortfalls = self.fit_failures(demand, likely)
-        return [name for name in likely if name not in shortfalls]
+        failures = self.fit_failures(job, likely)
+        return [name for name in likely if name not in failures]
 
-    def fit_failures(self, demand: JobRequest, nodes: Iterable[str]) -> dict[str, NodeFitFailure]:
-        """Why not, for each of these nodes that it doesn't fit."""
-        if demand.quota_remaining and (
-            over := overspent(demand.quota_remaining, least_spending(demand, self.fleet.rules))
-        ):
-            return dict.fromkeys(nodes, over)
+    def fit_failures(self, job: JobRequest, nodes: Iterable[str]) -> dict[str, NodeFitFailure]:
+        """Return why the job doesn't fit, for each of these nodes that it doesn't."""
+        if failure := self._over_quota(job):
+            return dict.fromkeys(nodes, failure)
         self._table.sync()
-        return self._refusals.of(demand, nodes, self.policy)
+        return self._refusals.of(job, nodes, self.policy)
 
-    def _best_first(self, score: Floats, nodes: Collection[str] | None) -> Iterator[tuple[int, Iterable[str]]]:
-        """Rows, each with those of its nodes that are on offer."""
-        table, offered = self._table, None
-        while (least := score.min()) < np.inf:
-            (ties,) = (score <= least + _TIE).nonzero()
-            at = int(ties[table.first.take(ties).argmin()])
-            members = row.members if (row := table.rows[at]) else []
-            # Usually every node is on offer, and making a set of thousands of names would cost more than all the rest.
-            if nodes is not None and offered is None and members[0][1] not in nodes:
-                offered = set(nodes)
-                outside = np.ones(len(score), bool)
-                outside[[table.row_of[name] for name in offered if name in table.row_of]] = False
-                score[outside] = np.inf
+    def _over_quota(self, job: JobRequest) -> NodeFitFailure | None:
+        """Return the failure of a job that exceeds a quota whichever devices it gets."""
+        if not job.quota_remaining:
+            return None
+        return overspent(job.quota_remaining, least_spending(job, self.fleet.rules))
+
+    def _best_rows_first(self, score: Floats, nodes: Collection[str] | None) -> Iterator[tuple[int, Iterable[str]]]:
+        """Yield each row that may fit, with those of its nodes that are on offer. This uses up `score`."""
+        table = self._table
+        # Usually every node is on offer, and making a set of thousands of names would cost more than all the rest. So
+        # rows are only checked against the offer once a node turns out not to be in it.
+        is_narrowed = False
+        while True:
+            least = score.min()
+            if not least < np.inf:
+                return
+            (tied,) = (score <= least + _TIE).nonzero()
+            row_id = int(tied[table.first_arrival.take(tied).argmin()])
+            row = table.rows[row_id]
+            assert row is not None, "a vacant row fits nothing"
+            _, first_node = row.members[0]
+            if nodes is not None and not is_narrowed and first_node not in nodes:
+                nodes = set(nodes)
+                self._rule_out_other_rows(score, nodes)
+                is_narrowed = True
                 continue
-            score[at] = np.inf
-            among = nodes if offered is None else offered
-            yield at, (name for _, name in members if among is None or name in among)
+            score[row_id] = np.inf
+            yield row_id, (name for _, name in row.members if nodes is None or name in nodes)
+
+    def _rule_out_other_rows(self, score: Floats, nodes: Iterable[str]) -> None:
+        row_of = self._table.row_of
+        offered_rows = [row_of[name] for name in nodes if name in row_of]
+        is_other = np.ones(len(score), bool)
+        is_other[offered_rows] = False
+        score[is_other] = np.inf

@@ -10,40 +10,52 @@ from aliquot.model.request import Direction, Preferences, Request
 from aliquot.model.usage import Usage
 from aliquot.support.errors import InputError, suggestion
 
+# Lower keys come first, so binpack negates fullness.
 _SIGN = {"binpack": -1, "spread": 1}
+_EQUAL_WEIGHTS = (1, 1, 1)
 
 
-class Estimate(Protocol):
+class WasteEstimate(Protocol):
     def rise(self, device: Device, before: Usage, request: Request) -> float:
-        """How much more would go to waste with the request on this device."""
+        """Return how much more would go to waste with the request on this device."""
 
 
 class Policy(Struct, frozen=True):
-    """Lower keys come first, and a job's own preferences win. The directions are those of HAMi's scores."""
+    """How to order nodes and devices, where a job's own preferences leave that open. The directions are HAMi's."""
 
     nodes: Direction
     devices: Direction
     goal: Literal["fullness", "leftover", "waste"] = "fullness"  # what a node is scored by
-    waste: Estimate | None = None
+    waste: WasteEstimate | None = None
 
     def node_sign(self, preferences: Preferences) -> int:
+        """Return what to multiply a node's fullness by, so that the lowest comes first."""
         return _SIGN[preferences.node_order or self.nodes]
 
     def device_key(
         self, device: Device, before: Usage, after: Usage, request: Request, preferences: Preferences
     ) -> tuple[float, ...]:
+        """Return a device's sort key: the job's own order, then the rise in waste, and then fullness."""
         score = fullness([device], [after], preferences.weights)
-        own = ((device.numa or 0) if key == "numa" else _SIGN[key] * score for key in preferences.device_order)
-        rise = self.waste.rise(device, before, request) if self.waste and preferences.weights == (1, 1, 1) else 0
-        return (*own, rise, _SIGN[self.devices] * score)
+        own_order: list[float] = []
+        for key in preferences.device_order:
+            if key == "numa":
+                own_order.append(device.numa or 0)
+            else:
+                own_order.append(_SIGN[key] * score)
+        rise = 0.0
+        # A job that sets weights wants to be placed by fullness.
+        if self.waste and preferences.weights == _EQUAL_WEIGHTS:
+            rise = self.waste.rise(device, before, request)
+        return (*own_order, rise, _SIGN[self.devices] * score)
 
 
 POLICIES = {
-    "least-waste": Policy("binpack", "binpack", "waste"),
-    "best-fit": Policy("binpack", "binpack", "leftover"),
-    "binpack": Policy("binpack", "binpack"),
-    "spread": Policy("spread", "spread"),
-    "hami": Policy("binpack", "spread"),
+    "least-waste": Policy(nodes="binpack", devices="binpack", goal="waste"),
+    "best-fit": Policy(nodes="binpack", devices="binpack", goal="leftover"),
+    "binpack": Policy(nodes="binpack", devices="binpack"),
+    "spread": Policy(nodes="spread", devices="spread"),
+    "hami": Policy(nodes="binpack", devices="spread"),
 }
 DEFAULT_POLICY = "least-waste"
 
@@ -56,11 +68,19 @@ def policy_named(name: str | None) -> Policy:
 
 
 def fullness(devices: Sequence[Device], used: Sequence[Usage], weights: tuple[int, int, int] = (1, 1, 1)) -> float:
-    """The weighted sum of the shares of slots, cores and memory in use."""
+    """Return the weighted sum of the shares of slots, cores and memory that are in use."""
     if not devices:
         return 0
-    slots = cores = memory_mib = all_slots = all_cores = all_mib = 0
+    used_slots = used_cores = used_mib = 0
+    all_slots = all_cores = all_mib = 0
     for device, usage in zip(devices, used, strict=True):
-        slots, cores, memory_mib = slots + usage.slots, cores + usage.cores, memory_mib + usage.memory_mib
-        all_slots, all_cores, all_mib = all_slots + device.slots, all_cores + device.cores, all_mib + device.memory_mib
-    return weights[0] * slots / all_slots + weights[1] * cores / all_cores + weights[2] * memory_mib / all_mib
+        used_slots += usage.slots
+        used_cores += usage.cores
+        used_mib += usage.memory_mib
+        all_slots += device.slots
+        all_cores += device.cores
+        all_mib += device.memory_mib
+    slot_weight, core_weight, memory_weight = weights
+    return (
+        slot_weight * used_slots / all_slots + core_weight * used_cores / all_cores + memory_weight * used_mib / all_mib
+    )

@@ -1,4 +1,4 @@
-"""Caps on the device memory and compute that a namespace's jobs may hold together."""
+"""Limits on the device memory and compute that a namespace's jobs may hold together."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,7 +13,8 @@ from aliquot.placement.reasons import NodeFitFailure
 from aliquot.podspec.pod import phases
 from aliquot.vendors.fit_rule import FitRule
 
-Spending = Counter[tuple[str, Measure]]  # by kind of device
+Spending = Counter[tuple[str, Measure]]  # by kind of device, and by measure
+_Size = tuple[str, int, int]  # a kind of device, MiB of its memory, and percent of its compute
 
 
 class Account(NamedTuple):
@@ -32,12 +33,19 @@ class Requirement(NamedTuple):
 
     def is_met(self, pairs: Iterable[tuple[str, str]]) -> bool:
         value = next((value for key, value in pairs if key == self.key), None)
-        found = value in self.values if self.operator in ("In", "NotIn") else value is not None
-        return found == (self.operator in ("In", "Exists"))
+        if self.operator == "In":
+            return value in self.values
+        if self.operator == "NotIn":
+            return value not in self.values
+        if self.operator == "Exists":
+            return value is not None
+        return value is None
 
 
 class QuotaLimit(NamedTuple):
-    quota: str
+    """One line of a ResourceQuota."""
+
+    quota: str  # the ResourceQuota's name
     resource: str  # as the quota spells it
     kind: str
     measure: Measure
@@ -49,21 +57,24 @@ class QuotaLimit(NamedTuple):
 
 
 class Quotas:
+    """Every namespace's limits, and what its jobs hold."""
+
     def __init__(self) -> None:
         self.limits: dict[str, dict[str, tuple[QuotaLimit, ...]]] = {}  # by namespace, and then by quota
-        self._spent: dict[str, dict[Account, Spending]] = {}
+        self._spent: dict[str, dict[Account, Spending]] = {}  # by namespace first
 
-    def set(self, namespace: str, quota: str, caps: tuple[QuotaLimit, ...]) -> bool:
-        """Returns whether anything changed."""
-        own = self.limits.setdefault(namespace, {})
-        before = own.pop(quota, ())
-        if caps:
-            own[quota] = caps
-        elif not own:
+    def set(self, namespace: str, quota: str, limits: tuple[QuotaLimit, ...]) -> bool:
+        """Replace a quota's limits, or remove it if there are none. Return whether anything changed."""
+        quotas = self.limits.setdefault(namespace, {})
+        before = quotas.pop(quota, ())
+        if limits:
+            quotas[quota] = limits
+        elif not quotas:
             del self.limits[namespace]
-        return caps != before
+        return limits != before
 
     def charge(self, account: Account, grants: Iterable[Grant], sign: int = 1) -> None:
+        """Charge a job's grants to the account. A `sign` of -1 refunds them."""
         accounts = self._spent.setdefault(account.namespace, {})
         spent = accounts.setdefault(account, Counter())
         for key, amount in spending(grants).items():
@@ -73,61 +84,70 @@ class Quotas:
             if not accounts:
                 del self._spent[account.namespace]
 
-    def used(self, namespace: str, cap: QuotaLimit) -> int:
+    def used(self, namespace: str, limit: QuotaLimit) -> int:
         accounts = self._spent.get(namespace, {})
-        return sum(spent[cap.kind, cap.measure] for account, spent in accounts.items() if cap.covers(account))
+        return sum(spent[limit.kind, limit.measure] for account, spent in accounts.items() if limit.covers(account))
 
     def every_limit(self) -> Iterator[tuple[str, QuotaLimit, int]]:
-        """With its namespace and its use."""
+        """Yield a namespace, one of its limits and how much of that is used, in order of namespace and quota."""
         for namespace, quotas in sorted(self.limits.items()):
-            for cap in (cap for _, caps in sorted(quotas.items()) for cap in caps):
-                yield namespace, cap, self.used(namespace, cap)
+            for _, limits in sorted(quotas.items()):
+                for limit in limits:
+                    yield namespace, limit, self.used(namespace, limit)
 
-    def limited(self, demand: JobRequest, account: Account) -> JobRequest:
-        """The demand, held to what its account has left."""
+    def limited(self, job: JobRequest, account: Account) -> JobRequest:
+        """Return the job, held to what its account has left."""
         if account.namespace not in self.limits:
-            return demand
-        kinds = {claim.request.kind for claim in demand.containers}
-        allowances = (
-            QuotaRemaining(cap.quota, cap.kind, cap.measure, cap.limit, cap.limit - self.used(account.namespace, cap))
-            for caps in self.limits[account.namespace].values()
-            for cap in caps
-            if cap.kind in kinds and cap.covers(account)
-        )
-        return replace(demand, quota_remaining=tuple(allowances))
+            return job
+        kinds = {container.request.kind for container in job.containers}
+        remaining = []
+        for limits in self.limits[account.namespace].values():
+            for limit in limits:
+                if limit.kind in kinds and limit.covers(account):
+                    left = limit.limit - self.used(account.namespace, limit)
+                    remaining.append(QuotaRemaining(limit.quota, limit.kind, limit.measure, limit.limit, left))
+        return replace(job, quota_remaining=tuple(remaining))
 
 
 def spending(grants: Iterable[Grant]) -> Spending:
-    return _peak([(grant.role, [(p.kind, p.memory_mib, p.cores) for p in grant.slices]) for grant in grants])
+    """Return what one job's grants are charged."""
+    containers = []
+    for grant in grants:
+        sizes = [(piece.kind, piece.memory_mib, piece.cores) for piece in grant.slices]
+        containers.append((grant.role, sizes))
+    return _peak(containers)
 
 
-def least_spending(demand: JobRequest, rules: Mapping[str, FitRule]) -> Spending:
-    """On whatever devices: a size that depends on the device counts as none."""
-    sizes = []
-    for claim in demand.containers:
-        request = claim.request
+def least_spending(job: JobRequest, rules: Mapping[str, FitRule]) -> Spending:
+    """Return what a job is charged whichever devices it gets. A size that depends on the device counts as none."""
+    containers = []
+    for container in job.containers:
+        request = container.request
         memory_mib = rules[request.kind].least_memory_mib(request)
-        sizes.append((claim.role, [(request.kind, memory_mib * request.count, request.cores * request.count)]))
-    return _peak(sizes)
+        size = (request.kind, memory_mib * request.count, request.cores * request.count)
+        containers.append((container.role, [size]))
+    return _peak(containers)
 
 
-def overspent(allowances: Iterable[QuotaRemaining], spent: Spending) -> NodeFitFailure | None:
-    for allowance in allowances:
-        need = spent[allowance.kind, allowance.measure]
+def overspent(quotas: Iterable[QuotaRemaining], spent: Spending) -> NodeFitFailure | None:
+    """Return a failure for the first quota that has too little left, if any has."""
+    for quota in quotas:
+        need = spent[quota.kind, quota.measure]
+        left = max(0, quota.left)
         # A limit of 0 bars even a job with no compute cap, which is charged nothing.
-        if need > max(0, allowance.left) or not allowance.limit:
-            return NodeFitFailure(
-                DeviceFitFailure(Reason.ResourceQuotaNotFit, max(0, allowance.left), need), quota=allowance
-            )
+        if need > left or quota.limit == 0:
+            return NodeFitFailure(DeviceFitFailure(Reason.ResourceQuotaNotFit, left, need), quota=quota)
     return None
 
 
-def _peak(containers: Sequence[tuple[Role, list[tuple[str, int, int]]]]) -> Spending:
+def _peak(containers: Sequence[tuple[Role, list[_Size]]]) -> Spending:
+    """Return the most that the containers which run together ever take."""
     peak: Spending = Counter()
     for phase in phases(containers):
         total: Spending = Counter()
-        for kind, memory_mib, cores in (size for sizes in phase for size in sizes):
-            total[kind, "memory"] += memory_mib
-            total[kind, "cores"] += cores
-        peak |= total
+        for sizes in phase:
+            for kind, memory_mib, cores in sizes:
+                total[kind, "memory"] += memory_mib
+                total[kind, "cores"] += cores
+        peak |= total  # The union of counters has the greater of each count.
     return peak

@@ -19,13 +19,13 @@ from aliquot.support.errors import InputError
 from aliquot.support.quantity import MIB
 from aliquot.vendors.nvidia.kinds import NVIDIA
 
-_NO_SPLIT_COUNT = 10**6
+_UNLIMITED_SLOTS = 10**6  # Any number of a trace's pods may share a GPU.
 _MOST_SHAPES = 1024
 
 
 class Outcome(NamedTuple):
     node: str | None  # None: dropped
-    devices: tuple[int, ...] = ()
+    devices: tuple[int, ...] = ()  # indices
 
 
 class Shares(NamedTuple):
@@ -45,101 +45,160 @@ class Replay(NamedTuple):
 
 
 def at_load(pods: Sequence[TracePod], nodes: Sequence[TraceNode], load: float, seed: int) -> list[TracePod]:
-    """The FGD paper's offers: shuffled, less random pods or with random repeats after them, to just under the load."""
-    chance, offers = random.Random(seed), list(pods)
-    asked, target = sum(pod.total_milli for pod in pods), load * WHOLE * sum(node.gpus for node in nodes)
+    """Return offers that ask for just under `load` times the nodes' GPUs, as the FGD paper makes them.
+
+    The pods are shuffled. Then random ones are dropped, or random repeats are added at the end.
+    """
+    asked = sum(pod.total_milli for pod in pods)
     if not asked:
         raise InputError("no pod asks for a GPU, so no number of them makes a load. Leave it out.")
+    target = load * WHOLE * sum(node.gpus for node in nodes)
+    chance = random.Random(seed)
+    offers = list(pods)
     chance.shuffle(offers)
     if asked >= target:
         while asked > target:
             asked -= offers.pop().total_milli  # After a shuffle the last is a random one.
         return offers
-    while (asked := asked + (pod := chance.choice(pods)).total_milli) <= target:
-        offers.append(pod)
+    while True:
+        repeat = chance.choice(pods)
+        asked += repeat.total_milli
+        if asked > target:
+            return offers
+        offers.append(repeat)
         if len(offers) > MAX_PODS:
             raise InputError(f"{load:g} takes more than {MAX_PODS:,} pods. Lower it, or give fewer nodes.")
-    return offers
 
 
 def replay(
     offers: Sequence[TracePod], nodes: Sequence[TraceNode], policy: Policy, kube_cpu_pods: bool = False
 ) -> Replay:
-    """With `kube_cpu_pods`, those that ask for no GPU go where the default kube-scheduler would put them."""
-    # A selector matches parts of names, and A10 must not match A100.
-    tags = {model: f"<{at}>" for at, model in enumerate(dict.fromkeys(node.model for node in nodes))}
-    fleet, free = Fleet(Config()), _Free(nodes)
+    """Offer each pod in turn.
+
+    With `kube_cpu_pods`, those that ask for no GPU go where the default kube-scheduler would put them.
+    """
+    # A selector matches parts of names, and A10 must not match A100. So each model goes by a tag, such as <0>.
+    models = dict.fromkeys(node.model for node in nodes)
+    tags = {model: f"<{number}>" for number, model in enumerate(models)}
+    fleet = Fleet(Config())
     placer = Placer(fleet, policy)
     for node in nodes:
-        devices = (Device(str(at), NVIDIA, tags[node.model], at, WHOLE, _NO_SPLIT_COUNT) for at in range(node.gpus))
-        fleet.set_node(Node(node.name, tuple(devices), frozenset(), node.cpu_milli, node.memory_mib * MIB))
+        fleet.set_node(_fleet_node(node, tags[node.model]))
+    free = _FreeCapacity(nodes)
+
+    def place(pod: TracePod, job: JobRequest) -> Allocation | None:
+        if pod.gpus or not kube_cpu_pods:
+            return placer.place(job)
+        name = free.kube_choice(pod)
+        if name is None:
+            return None
+        return Allocation(name, (), job.cpu_milli, job.host_memory_bytes)
+
     outcomes = []
     for number, pod in enumerate(offers):
-        demand = _demand(pod, tags)
-        placer.learn(str(number), demand)
-        if kube_cpu_pods and not pod.gpus:
-            name = free.kube_choice(pod)
-            holding = None if name is None else Allocation(name, (), demand.cpu_milli, demand.host_memory_bytes)
-        else:
-            holding = placer.place(demand)
-        if holding:
-            fleet.hold(str(number), holding)
-            indices = tuple(piece.index for grant in holding.grants for piece in grant.slices)
-            free.take(pod, holding.node, indices)
-        outcomes.append(Outcome(holding.node, indices) if holding else Outcome(None))
+        job = _job_request(pod, tags)
+        placer.learn(str(number), job)
+        allocation = place(pod, job)
+        if allocation is None:
+            outcomes.append(Outcome(node=None))
+            continue
+        fleet.hold(str(number), allocation)
+        indices = tuple(piece.index for grant in allocation.grants for piece in grant.slices)
+        free.take(pod, allocation.node, indices)
+        outcomes.append(Outcome(allocation.node, indices))
     return Replay(outcomes, free.shares(offers))
 
 
-def _demand(pod: TracePod, tags: dict[str, str]) -> JobRequest:
-    """A share is of memory alone, since the trace has one figure for a device."""
-    claims = (ContainerRequest("", Request(NVIDIA, pod.gpus, pod.gpu_milli, cores=0)),) if pod.gpus else ()
-    models = tuple(sorted({tags.get(model, "<absent>") for model in pod.models}))
-    preferences = Preferences({NVIDIA: Selector(models)} if models and claims else {})
-    return JobRequest(claims, preferences, pod.cpu_milli, pod.memory_mib * MIB)
+def _fleet_node(node: TraceNode, model: str) -> Node:
+    """Return the node for the placer. A trace has one figure for a GPU, so each thousandth of one is a MiB."""
+    devices = tuple(
+        Device(id=str(index), kind=NVIDIA, model=model, index=index, memory_mib=WHOLE, slots=_UNLIMITED_SLOTS)
+        for index in range(node.gpus)
+    )
+    return Node(node.name, devices, cpu_milli=node.cpu_milli, host_memory_bytes=node.memory_mib * MIB)
 
 
-class _Free:
-    """What is left of each node."""
+def _job_request(pod: TracePod, tags: dict[str, str]) -> JobRequest:
+    """Return what a pod asks for. Its share of a GPU is of memory alone."""
+    containers: tuple[ContainerRequest, ...] = ()
+    selectors = {}
+    if pod.gpus:
+        request = Request(NVIDIA, count=pod.gpus, memory_mib=pod.gpu_milli, cores=0)
+        containers = (ContainerRequest("", request),)
+        if pod.models:
+            allowed = {tags.get(model, "<absent>") for model in pod.models}
+            selectors[NVIDIA] = Selector(models=tuple(sorted(allowed)))
+    return JobRequest(containers, Preferences(selectors), pod.cpu_milli, pod.memory_mib * MIB)
+
+
+class _FreeCapacity:
+    """What is left of each node. Each array's last axis is the nodes."""
 
     def __init__(self, nodes: Sequence[TraceNode]) -> None:
         self._nodes = nodes
-        self._position = {node.name: at for at, node in enumerate(nodes)}
-        self._capacity: Ints = np.array([[node.cpu_milli for node in nodes], [node.memory_mib for node in nodes]])
-        self._host = self._capacity.copy()
-        counts = np.array([node.gpus for node in nodes])
-        self._gpus: Ints = WHOLE * (np.arange(counts.max())[:, None] < counts)  # by device, then by node
-        self._total = int(self._gpus.sum())
+        self._position_of = {node.name: position for position, node in enumerate(nodes)}
+        # These two have a row for CPU, and a row for memory.
+        self._host_capacity: Ints = np.array([[node.cpu_milli for node in nodes], [node.memory_mib for node in nodes]])
+        self._host_free = self._host_capacity.copy()
+        gpu_counts = np.array([node.gpus for node in nodes])
+        has_gpu = np.arange(gpu_counts.max())[:, None] < gpu_counts
+        self._gpu_free: Ints = np.where(has_gpu, WHOLE, 0)  # in thousandths, with a row for each index
+        self._gpu_capacity = int(self._gpu_free.sum())
 
-    def take(self, pod: TracePod, node: str, devices: tuple[int, ...]) -> None:
-        at = self._position[node]
-        self._host[:, at] -= pod.cpu_milli, pod.memory_mib
-        for device in devices:
-            self._gpus[device, at] -= pod.gpu_milli
+    def take(self, pod: TracePod, node: str, indices: tuple[int, ...]) -> None:
+        position = self._position_of[node]
+        self._host_free[:, position] -= (pod.cpu_milli, pod.memory_mib)
+        for index in indices:
+            self._gpu_free[index, position] -= pod.gpu_milli
 
     def kube_choice(self, pod: TracePod) -> str | None:
-        """LeastAllocated plus BalancedAllocation, each a whole number up to 100. Ties go to the earlier node."""
-        rest, capacity = self._host - [[pod.cpu_milli], [pod.memory_mib]], np.maximum(self._capacity, 1)
-        least_allocated = (100 * rest // capacity).sum(axis=0) // 2
-        cpu, memory = rest / capacity
-        balanced = np.floor(100 * (1 - abs(cpu - memory) / 2))
-        score = np.where((rest >= 0).all(axis=0), least_allocated + balanced, -1)
-        return self._nodes[int(score.argmax())].name if score.max() >= 0 else None
+        """Return the node that kube-scheduler would give a pod with no GPU. Ties go to the earlier node.
+
+        Its score is LeastAllocated plus BalancedAllocation, each a whole number up to 100.
+        """
+        left_over = self._host_free - [[pod.cpu_milli], [pod.memory_mib]]
+        capacity = np.maximum(self._host_capacity, 1)
+        least_allocated = (100 * left_over // capacity).sum(axis=0) // 2
+        cpu_share, memory_share = left_over / capacity
+        balanced = np.floor(100 * (1 - abs(cpu_share - memory_share) / 2))
+        fits = (left_over >= 0).all(axis=0)
+        score = np.where(fits, least_allocated + balanced, -1)
+        if score.max() < 0:
+            return None
+        return self._nodes[int(score.argmax())].name
 
     def shares(self, offers: Sequence[TracePod]) -> Shares:
-        """Each GPU pod offered has an equal say in what the free capacity is: idle, or the first thing in its way."""
-        pods = [pod._replace(name="") for pod in offers if pod.gpus]
+        """Return where the GPU capacity went.
+
+        Each GPU pod offered has an equal say in what the free capacity is: idle, or the first thing in its way.
+        """
+        pods = [pod._replace(name="") for pod in offers if pod.gpus]  # With no names, pods of one shape are equal.
         if len(set(pods)) > _MOST_SHAPES:
             pods = random.Random(0).sample(pods, _MOST_SHAPES)
-        free = self._gpus.sum(axis=0)
-        models, model_at = np.unique([node.model for node in self._nodes], return_inverse=True)
-        lost = np.zeros(4)
+        free = self._gpu_free.sum()
+        models, model_of_node = np.unique([node.model for node in self._nodes], return_inverse=True)
+        free_cpu_milli, free_memory_mib = self._host_free
+
+        lost = np.zeros(4)  # to each obstacle, in the order of Shares
         for pod, count in Counter(pods).items():
-            roomy = self._gpus >= pod.gpu_milli
-            allowed = np.array([not pod.models or model in pod.models for model in models])[model_at]
-            left = [free, (self._gpus * roomy).sum(axis=0) * (roomy.sum(axis=0) >= pod.gpus)]
-            for passes in (allowed, self._host[0] >= pod.cpu_milli, self._host[1] >= pod.memory_mib):
-                left.append(left[-1] * passes)
-            lost -= count * np.diff(np.sum(left, axis=1))
+            has_room = self._gpu_free >= pod.gpu_milli
+            usable = np.where(has_room, self._gpu_free, 0).sum(axis=0)
+            is_allowed_model = np.array([not pod.models or model in pod.models for model in models])
+            # The nodes that get past each obstacle.
+            checks = (
+                has_room.sum(axis=0) >= pod.gpus,
+                is_allowed_model[model_of_node],
+                free_cpu_milli >= pod.cpu_milli,
+                free_memory_mib >= pod.memory_mib,
+            )
+            before = free
+            for obstacle, passes in enumerate(checks):
+                usable = np.where(passes, usable, 0)
+                after = usable.sum()
+                lost[obstacle] += count * (before - after)
+                before = after
         lost /= max(1, len(pods))
-        parts = self._total - free.sum(), *lost, max(0, free.sum() - lost.sum())
-        return Shares(*(100 * float(part) / self._total for part in parts))
+
+        allocated = self._gpu_capacity - free
+        idle = max(0, free - lost.sum())
+        return Shares(*(100 * float(part) / self._gpu_capacity for part in (allocated, *lost, idle)))

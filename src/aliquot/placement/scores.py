@@ -1,160 +1,261 @@
-"""Scores every row of the table for a demand at once. Lower is better, and infinite means that it can't fit.
+"""Scores every row of the table for a job at once. Lower is better, and infinite means that the job can't fit.
 
 A finite score promises nothing: `search.fit` has the last word.
+
+Scoring has two steps. First, each request gets a mark in each device state, which says how much waste would rise if
+it went there. Marks are cached, since requests repeat. Then each row takes the lowest marks among its devices, and
+adds the terms of waste that belong to a whole node.
+
+A mark is one integer, so that NumPy can pick the best devices with a plain minimum:
+
+    mark = 2 * (the rise in waste, in millionths of a device) + (1 if the device is idle, or else 0)
 """
 
 from collections import OrderedDict, defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
 from aliquot.model.device import Device
 from aliquot.model.request import JobRequest, Request
 from aliquot.model.usage import Usage
+from aliquot.placement.device_types import DeviceType, in_devices, size_on
 from aliquot.placement.fleet import Rules
 from aliquot.placement.mix import Shape, shape_of
 from aliquot.placement.policy import Policy
 from aliquot.placement.prices import Floats, Ints
-from aliquot.placement.table import PLENTY, DeviceState, Table
-from aliquot.placement.waste import MOST_DEVICES, DeviceType, Waste, share_of, size_on
+from aliquot.placement.table import UNLIMITED, DeviceState, Table
+from aliquot.placement.waste import MOST_DEVICES, HostNeeds, Waste
 from aliquot.vendors.fit_rule import SLOTS, Amounts
 
-_NO_FIT = 2**40
-_STEPS = 10**6
-_RESOLUTION = 1 / _STEPS
+_NO_FIT = 2**40  # the mark where a request doesn't fit
+_STEPS_PER_DEVICE = 10**6  # of a mark's rise
+_STEP = 1 / _STEPS_PER_DEVICE
 _FULLER_FIRST = 1e-4  # for each free device: enough to break ties, and less than any waste that matters
-_KEPT_SHAPES, _KEPT_RISES = 512, 2**22  # The second is 32 MiB.
+_TRACE = 1e-6  # of CPU or memory. Even a host with none free feeds any number of pods that ask for none.
+_MOST_CACHED_SHAPES = 512
+_MOST_CACHED_MARKS = 2**22  # which is 32 MiB
 
 
-class _OfSort:
-    """The conditions of one sort, in order. Each array's last axis is those."""
+class Scores(NamedTuple):
+    """Each array is by row."""
+
+    score: Floats
+    # The most cohesion that a fit could have. None if each container asks for one device, so that it is always 1.
+    cohesion: Floats | None
+
+
+class _Free(NamedTuple):
+    """What is free, by row."""
+
+    cpu_milli: Floats
+    memory_bytes: Floats
+    devices: Floats
+    idle_devices: Ints
+
+
+class _StatesOfType:
+    """The device states of one type that have a slot free, in order of id. Each array's last axis is those states."""
 
     def __init__(self, example: DeviceState) -> None:
-        self.example = example
+        self.device = example.device
         self.ids: Ints = np.zeros(0, np.int64)
-        self.free: Ints = np.zeros((len(example.free), 0), np.int64)
-        self.now: Floats = np.zeros(0)
+        self.free: Ints = np.zeros((len(example.free), 0), np.int64)  # by dimension first
+        self.waste: Floats = np.zeros(0)  # as they are now
+
+    def extend(self, ids: list[int], free: Ints, waste: Floats) -> None:
+        """Add states. `free` has a row for each."""
+        self.ids = np.concatenate([self.ids, ids])
+        self.free = np.concatenate([self.free, free.T], axis=1)
+        self.waste = np.concatenate([self.waste, waste])
 
 
 class Scorer:
-    """For one estimate of waste, and one generation of the table."""
+    """Scores by one estimate of waste, and is good for one generation of the table."""
 
     def __init__(self, table: Table, rules: Rules, waste: Waste) -> None:
-        self._table, self._rules, self._waste = table, rules, waste
-        self._rises: OrderedDict[tuple[Shape, bool], Ints] = OrderedDict()
-        self._latest: dict[Request, Ints] = {}  # the same, for the demand that was scored last
-        self._sorts: dict[DeviceType, _OfSort] = {}
-        self._sorted = 1  # how many conditions those account for
-        self._too_few = np.concatenate([waste.too_few.get(kind, np.zeros(MOST_DEVICES + 1)) for kind in table.kinds])
-        appetites = np.array([waste.appetite.get(kind, (0, 0)) for kind in table.kinds]).T
-        self._per_milli, self._per_byte = 1 / np.maximum(appetites, 1 / PLENTY)
+        self._table = table
+        self._rules = rules
+        self._waste = waste
+        self._states_by_type: dict[DeviceType, _StatesOfType] = {}
+        self._states_seen = 1  # how many of the table's states those account for. Its first is for no device.
+        # Marks by state id. The first cache is by shape and `idle_only`, with the most recently used last.
+        self._cached_marks: OrderedDict[tuple[Shape, bool], Ints] = OrderedDict()
+        self._latest_marks: dict[Request, Ints] = {}  # for the job that was scored last
 
-    def scores(self, demand: JobRequest, policy: Policy) -> tuple[Floats, Floats | None]:
-        """With, if it asks for several devices at once, the most that they can be linked."""
+        # The kinds' arrays are laid end to end, so that one lookup serves rows of every kind.
+        no_waste = np.zeros(MOST_DEVICES + 1)
+        self._too_few = np.concatenate([waste.too_few.get(kind, no_waste) for kind in table.kinds])
+        # How many devices a unit of CPU or memory feeds, by kind id.
+        host_needs = np.array([waste.host_needs.get(kind, HostNeeds()) for kind in table.kinds]).T
+        self._devices_per_milli, self._devices_per_byte = 1 / np.maximum(host_needs, 1 / UNLIMITED)
+
+    # Rows
+
+    def scores(self, job: JobRequest, policy: Policy) -> Scores:
         table = self._table
-        cpu_milli, memory_bytes = table.cpu_milli - demand.cpu_milli, table.memory_bytes - demand.host_memory_bytes
+        # Each of these is by row, as it would be with the job there.
+        cpu_milli = table.free_cpu_milli - job.cpu_milli
+        memory_bytes = table.free_memory_bytes - job.host_memory_bytes
+        free_devices = table.free_devices
+        idle_devices = table.idle_devices
         fits = (cpu_milli >= 0) & (memory_bytes >= 0)
-        rise, idle, devices = np.zeros(len(fits), np.int64), table.idle, table.devices
+        rise_in_steps = np.zeros(len(fits), np.int64)
         cohesions: list[Floats | float] = []
-        self._latest = {}
-        for claim in demand.containers:
-            request = claim.request
-            self._latest[request] = rises = self._rises_for(shape_of(request, demand), demand.preferences.idle_only)
-            chosen, cohesion = self._least(rises.take(table.slots), request)
-            cohesions.append(cohesion)
-            fits &= chosen[-1] < _NO_FIT
-            if claim.role != "init":
-                for each in chosen:
-                    rise += each >> 1
-                    idle = idle - (each & 1)
-                devices = devices - share_of(request, table.device_mib)
 
-        if demand.preferences.node_order or policy.goal == "fullness":
-            score = policy.node_sign(demand.preferences) * table.fullness
+        self._latest_marks = {}
+        for container in job.containers:
+            request = container.request
+            marks_by_state = self._marks_for(shape_of(request, job), job.preferences.idle_only)
+            self._latest_marks[request] = marks_by_state
+            marks = marks_by_state.take(table.state_ids)  # by a device's position, and then by row
+            cohesions.append(self._most_cohesion(marks, request.count))
+            chosen = _lowest(marks, request.count)
+            fits &= chosen[-1] < _NO_FIT
+            if container.role == "init":
+                continue  # It must fit, but what it takes is soon free again.
+            for mark in chosen:
+                rise_in_steps += mark >> 1
+                idle_devices = idle_devices - (mark & 1)
+            free_devices = free_devices - in_devices(request, table.mean_device_mib)
+
+        if job.preferences.node_order or policy.goal == "fullness":
+            score = policy.node_sign(job.preferences) * table.fullness
         elif policy.goal == "leftover":
-            score = np.minimum(cpu_milli / table.most_cpu_milli, 1) + devices / table.most_devices
+            score = np.minimum(cpu_milli / table.most_cpu_milli, 1) + free_devices / table.most_devices
         else:
-            score = _RESOLUTION * rise + _FULLER_FIRST * table.devices
-            kinds = table.kind * (MOST_DEVICES + 1)
-            score += self._too_few.take(kinds + np.maximum(idle, 0)) - self._too_few.take(kinds + table.idle)
-            per_milli, per_byte = self._per_milli.take(table.kind), self._per_byte.take(table.kind)
-            for sign, free, cpu, memory in (
-                (1, devices, cpu_milli, memory_bytes),
-                (-1, table.devices, table.cpu_milli, table.memory_bytes),
-            ):
-                # The tiniest amount feeds any number of pods that ask for none.
-                score += sign * self._waste.of_hosts(
-                    free, np.minimum((cpu + 1e-6) * per_milli, (memory + 1e-6) * per_byte)
-                )
-        is_spread = any(claim.request.count > 1 for claim in demand.containers)
-        return np.where(fits, score, np.inf), np.asarray(sum(cohesions) / len(cohesions)) if is_spread else None
+            score = self._waste_score(rise_in_steps, _Free(cpu_milli, memory_bytes, free_devices, idle_devices))
+        score = np.where(fits, score, np.inf)
+
+        if any(container.request.count > 1 for container in job.containers):
+            return Scores(score, cohesion=np.asarray(sum(cohesions) / len(cohesions)))
+        return Scores(score, cohesion=None)
+
+    def _waste_score(self, rise_in_steps: Ints, after: _Free) -> Floats:
+        """Return each row's rise in waste: that of its chosen devices, plus that of the node as a whole."""
+        table = self._table
+        before = _Free(table.free_cpu_milli, table.free_memory_bytes, table.free_devices, table.idle_devices)
+        score: Floats = _STEP * rise_in_steps + _FULLER_FIRST * before.devices
+
+        start_of_kind = table.kind_ids * (MOST_DEVICES + 1)
+        too_few_after = self._too_few.take(start_of_kind + np.maximum(after.idle_devices, 0))
+        too_few_before = self._too_few.take(start_of_kind + before.idle_devices)
+        score += too_few_after - too_few_before
+
+        devices_per_milli = self._devices_per_milli.take(table.kind_ids)
+        devices_per_byte = self._devices_per_byte.take(table.kind_ids)
+
+        def starved(free: _Free) -> Floats:
+            fed_by_cpu = (free.cpu_milli + _TRACE) * devices_per_milli
+            fed_by_memory = (free.memory_bytes + _TRACE) * devices_per_byte
+            return self._waste.of_hosts(free.devices, np.minimum(fed_by_cpu, fed_by_memory))
+
+        score += starved(after)
+        score -= starved(before)
+        return score
+
+    def _most_cohesion(self, marks: Ints, count: int) -> Floats | float:
+        """Return, by row, the largest share of `count` devices that could come from one linked group."""
+        if count == 1:
+            return 1
+        width, row_count = marks.shape
+        if count > width:
+            return np.ones(row_count)
+        # One byte is enough for a position in a node, and much faster.
+        links = self._table.links.astype(np.int8)
+        every_group = np.arange(width, dtype=np.int8)[:, None, None]
+        fits_in_group = (links == every_group) & (marks < _NO_FIT)  # by group, by position, and then by row
+        most_in_one_group = fits_in_group.sum(axis=1, dtype=np.int8).max(axis=0)
+        cohesion: Floats = np.minimum(most_in_one_group / count, 1)
+        return cohesion
+
+    # Device states
 
     def rise(self, device: Device, before: Usage, request: Request) -> float:
-        """As `Waste.rise`, from what `scores` has just worked out."""
-        id = self._table.condition_of(device, before)
-        if id and request in self._latest and (rise := int(self._latest[request][id])) < _NO_FIT:
-            return (rise >> 1) / _STEPS
+        """Return what `Waste.rise` would, but from the marks of the job that was just scored if they have it."""
+        state_id = self._table.find_state(device, before)
+        if state_id is not None and request in self._latest_marks:
+            mark = int(self._latest_marks[request][state_id])
+            if mark < _NO_FIT:
+                return (mark >> 1) / _STEPS_PER_DEVICE
         return self._waste.rise(device, before, request)
 
-    def _least(self, rises: Ints, request: Request) -> tuple[Ints, Floats | float]:
-        """Each row's best devices for the request."""
-        if request.count == 1:
-            return rises.min(axis=0, keepdims=True), 1
-        if request.count > len(rises):
-            return np.full((1, rises.shape[1]), _NO_FIT), np.ones(rises.shape[1])
-        links, fitting = self._table.links.astype(np.int8), rises < _NO_FIT
-        each_link = np.arange(len(links), dtype=np.int8)[:, None, None]
-        linked = ((links == each_link) & fitting).sum(axis=1, dtype=np.int8).max(axis=0)
-        chosen = np.empty((request.count, rises.shape[1]), np.int64)
-        for at in range(request.count):  # A selection sort, which beats numpy's on so many short columns.
-            chosen[at] = rises[at]
-            for other in rises[at + 1 :]:
-                lesser = np.minimum(chosen[at], other)
-                np.maximum(chosen[at], other, out=other)
-                chosen[at] = lesser
-        return chosen, np.minimum(linked / request.count, 1)
-
-    def _rises_for(self, shape: Shape, idle_only: bool) -> Ints:
-        """By condition: twice the rise in waste, plus 1 if it takes an idle device."""
-        key, count = (shape, idle_only), len(self._table.conditions)
-        known = self._rises.pop(key, None)
-        if known is None:
-            known = np.array([_NO_FIT])
-        if len(known) < count:
-            self.catch_up()
-            known = np.concatenate([known, self._score_conditions(len(known), shape, idle_only)])
-        self._rises[key] = known
-        while len(self._rises) > min(_KEPT_SHAPES, 1 + _KEPT_RISES // count):
-            self._rises.popitem(last=False)
-        return known
-
-    def _score_conditions(self, start: int, shape: Shape, idle_only: bool) -> Ints:
-        rises = np.full(self._sorted - start, _NO_FIT)
-        for sort, own in self._sorts.items():
-            if own.ids[-1] < start or sort.kind != shape.request.kind or not shape.selector.allows(sort.model):
-                continue
-            if size := size_on(own.example.device, self._rules[sort.kind], shape.request):
-                first = own.ids.searchsorted(start)
-                rests = own.free[:, first:] - np.array(size)[:, None]
-                (at,) = (rests.min(axis=0) >= 0).nonzero()
-                if len(at):
-                    rests = rests.take(at, axis=1)
-                    at += first
-                    is_idle = rests[0] == sort.room[SLOTS] - size[SLOTS]
-                    rise = self._waste.of_remainders(sort, rests.T) - own.now.take(at)
-                    coded = 2 * np.rint(rise / _RESOLUTION) + is_idle
-                    rises[own.ids.take(at) - start] = np.where(is_idle, coded, _NO_FIT) if idle_only else coded
-        return rises
-
     def catch_up(self) -> None:
-        conditions = self._table.conditions
-        by_sort: dict[DeviceType, dict[int, Amounts]] = defaultdict(dict)
-        for id in range(self._sorted, len(conditions)):
-            if (each := conditions[id]) and each.free[SLOTS]:  # Nothing fits a device with no slot.
-                by_sort[each.sort][id] = each.free
-                if each.sort not in self._sorts:
-                    self._sorts[each.sort] = _OfSort(each)
-        self._sorted = len(conditions)
-        for sort, new in by_sort.items():
-            own, free = self._sorts[sort], np.array(list(new.values()))
-            own.ids, own.free = np.concatenate([own.ids, list(new)]), np.concatenate([own.free, free.T], axis=1)
-            own.now = np.concatenate([own.now, self._waste.of_remainders(sort, free)])
+        """Take in the device states that the table has gained."""
+        states = self._table.states
+        new_by_type: dict[DeviceType, dict[int, Amounts]] = defaultdict(dict)
+        for state_id in range(self._states_seen, len(states)):
+            state = states[state_id]
+            if state is None or not state.free[SLOTS]:  # Nothing fits a device with no slot.
+                continue
+            new_by_type[state.type][state_id] = state.free
+            if state.type not in self._states_by_type:
+                self._states_by_type[state.type] = _StatesOfType(state)
+        self._states_seen = len(states)
+        for device_type, free_by_id in new_by_type.items():
+            free = np.array(list(free_by_id.values()))
+            waste = self._waste.of_remainders(device_type, free)
+            self._states_by_type[device_type].extend(list(free_by_id), free, waste)
+
+    def _marks_for(self, shape: Shape, idle_only: bool) -> Ints:
+        """Return the shape's mark in every device state, by id."""
+        key = (shape, idle_only)
+        state_count = len(self._table.states)
+        marks = self._cached_marks.pop(key, None)
+        if marks is None:
+            marks = np.array([_NO_FIT])  # for the first state, which is no device
+        if len(marks) < state_count:
+            self.catch_up()
+            marks = np.concatenate([marks, self._new_marks(shape, idle_only, first_id=len(marks))])
+        self._cached_marks[key] = marks
+        most_shapes = min(_MOST_CACHED_SHAPES, 1 + _MOST_CACHED_MARKS // state_count)
+        while len(self._cached_marks) > most_shapes:
+            self._cached_marks.popitem(last=False)
+        return marks
+
+    def _new_marks(self, shape: Shape, idle_only: bool, first_id: int) -> Ints:
+        """Work out the shape's marks in the states from `first_id` on."""
+        marks = np.full(self._states_seen - first_id, _NO_FIT)
+        for device_type, states in self._states_by_type.items():
+            if states.ids[-1] < first_id:
+                continue
+            if device_type.kind != shape.request.kind or not shape.selector.allows(device_type.model):
+                continue
+            size = size_on(states.device, self._rules[device_type.kind], shape.request)
+            if size is None:
+                continue
+            start = states.ids.searchsorted(first_id)
+            left_over = states.free[:, start:] - np.array(size)[:, None]
+            (fitting,) = (left_over.min(axis=0) >= 0).nonzero()
+            if len(fitting) == 0:
+                continue
+            left_over = left_over.take(fitting, axis=1)
+            fitting += start  # They now count from the type's first state.
+            was_idle = left_over[SLOTS] == device_type.capacity[SLOTS] - size[SLOTS]
+            rise = self._waste.of_remainders(device_type, left_over.T) - states.waste.take(fitting)
+            even_marks = 2 * np.rint(rise / _STEP)
+            if_busy = _NO_FIT if idle_only else even_marks
+            marks[states.ids.take(fitting) - first_id] = np.where(was_idle, even_marks + 1, if_busy)
+        return marks
+
+
+def _lowest(marks: Ints, count: int) -> Ints:
+    """Return each row's `count` lowest marks, the lowest first. This reorders `marks`.
+
+    Both arrays have the table's rows as their last axis.
+    """
+    if count == 1:
+        lowest: Ints = marks.min(axis=0, keepdims=True)
+        return lowest
+    width, row_count = marks.shape
+    if count > width:
+        return np.full((1, row_count), _NO_FIT)
+    # A selection sort of all rows at once, which beats NumPy's own sort on so many short columns.
+    lowest = np.empty((count, row_count), np.int64)
+    for rank in range(count):
+        lowest[rank] = marks[rank]
+        for later in marks[rank + 1 :]:
+            lesser = np.minimum(lowest[rank], later)
+            np.maximum(lowest[rank], later, out=later)
+            lowest[rank] = lesser
+    return lowest

@@ -1,176 +1,234 @@
 """How much of the free capacity a mix of requests is expected to leave unused, in devices.
 
-A placement is as good as it raises this little. There are five terms:
+The best placement is the one that raises this least. A device's remainder is what is free of it, and waste is the sum
+of five terms:
 
-- of each device's remainder, the part that even its best filling leaves (see `prices`);
-- each remainder, times the share of requests that can't use it, for its size or its model, less the share of its
-  model's devices that the requests with no other choice are expected to need;
-- a node's idle devices, times the share of requests that need more of them;
-- the free devices that a node's free CPU or memory can't feed;
-- as far as jobs leave, each device's free share times its used share.
+1. Unfillable: the part of each remainder that even its best filling leaves (see `prices`).
+2. Unusable: each remainder, times the share of requests that can't use it, for its size or its model, less the share
+   of its model's devices that the requests with no other choice are expected to need.
+3. Too few: a node's idle devices, times the share of requests that need more of them.
+4. Starved: the free devices that a node's free CPU or memory can't feed.
+5. Partly used: as far as jobs leave, each device's free share times its used share.
 
-The first is what an ideal packing wastes too. The middle two, which are FGD's measure, only choose between placements
-that the prices find equal, so they weigh little. Half of the fourth is made up by pods that need less than the mean.
-The prices take every remainder as final, and would open an idle device to avoid a poor one. Where jobs leave, a poor
-remainder soon grows, but a device is idle again only once all of its jobs have gone. The last term charges for that.
+The first is what an ideal packing wastes too. The second and third, which are the measure of Fragmentation Gradient
+Descent (Weng et al., 2023), only choose between placements that the prices find equal, so they weigh little. Half of
+the fourth is made up by pods that need less than the mean. The prices take every remainder as final, and would open an
+idle device to avoid a poor one. Where jobs leave, a poor remainder soon grows, but a device is idle again only once
+all of its jobs have gone. The last term charges for that.
 """
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from operator import sub
 from typing import NamedTuple
 
 import numpy as np
 
 from aliquot.model.device import Device
 from aliquot.model.request import Request
-from aliquot.model.usage import IDLE, Usage
+from aliquot.model.usage import Usage
+from aliquot.placement.device_types import DeviceType, in_devices, size_on, type_of
 from aliquot.placement.fleet import Rules
-from aliquot.placement.mix import Job, Shape
-from aliquot.placement.prices import Floats, Grid, Ints, worth
+from aliquot.placement.mix import JobShape, Shape
+from aliquot.placement.prices import Floats, Grid, Ints, as_index, worth
 from aliquot.vendors.fit_rule import MEMORY, Amounts, FitRule
 
-_UNUSABLE, _TOO_FEW, _UNFED = 0.1, 0.3, 0.5
-_MOST_PRICED = 8  # sizes of device, the commonest first
-MOST_DEVICES = 64
+MOST_DEVICES = 64  # Larger counts of devices, asked for or idle on one node, are taken as this.
+
+_UNUSABLE_WEIGHT = 0.1
+_TOO_FEW_WEIGHT = 0.3
+_STARVED_WEIGHT = 0.5
+_MOST_PRICED_CAPACITIES = 8  # of each kind, the commonest first
+_MOST_OVERSUBSCRIBED = 2  # Demand for a type of device counts up to this many times its supply.
+
+ShapeCounts = Mapping[Shape, int]  # how often each is in the mix
+DeviceCounts = Mapping[Device, int]  # one device of each type, with how many of that type there are
+Sizes = Mapping[Shape, Amounts]  # on one type of device, of the shapes that fit it
 
 
-class DeviceType(NamedTuple):
-    """Devices of one sort take the same slices."""
+class HostNeeds(NamedTuple):
+    """What the mix asks of the host, on average, for each device that it asks for."""
 
-    kind: str
-    model: str
-    room: Amounts
-    variant: str | None = None
-    whole_only: bool = False
-
-
-def sort_of(device: Device, rule: FitRule) -> DeviceType:
-    return DeviceType(device.kind, device.model, rule.free(device, IDLE), device.variant, device.whole_only)
-
-
-def size_on(device: Device, rule: FitRule, request: Request) -> Amounts | None:
-    """What the request takes from a device of this sort, if it can use one."""
-    if request.kind != device.kind or rule.check(device, IDLE, request):
-        return None
-    return tuple(map(min, rule.amounts(rule.cost(rule.cut(device, request))), rule.free(device, IDLE)))
+    cpu_milli: float = 0
+    memory_bytes: float = 0
 
 
 class _Remainders(NamedTuple):
+    """Figures for every remainder that one type of device can have. The arrays have the grid's shape."""
+
     grid: Grid
     worth: Floats
-    takers: Floats  # the share of requests that fit, plus how scarce its sort is
+    wanted: Floats  # the share of requests that could use it, plus how scarce its type is
 
 
 class Waste:
-    """Never changed once it is made, which takes long enough to be done on another thread."""
+    """An estimate for one mix and one fleet. Making it is slow enough for another thread, and it never changes."""
 
     def __init__(
-        self, rules: Rules, jobs: Sequence[Job] = (), devices: Mapping[Device, int] | None = None, turnover: float = 0
+        self, rules: Rules, jobs: Sequence[JobShape] = (), devices: DeviceCounts | None = None, turnover: float = 0
     ) -> None:
-        """`devices` has one of each sort, with how many there are."""
-        self._rules, self._turnover = rules, turnover
+        devices = devices or {}
+        self._rules = rules
+        self._turnover = turnover
         self._remainders: dict[DeviceType, _Remainders] = {}
-        self._known: dict[tuple[DeviceType, Amounts], float] = {}
-        self.sorts = frozenset(sort_of(device, rules[device.kind]) for device in devices or ())
-        self.too_few: dict[str, Floats] = {}  # by kind, and then by how many are idle
-        self.appetite: dict[str, tuple[float, float]] = {}  # by kind: the mean CPU and memory for one device
-        shapes = Counter(shape for job in jobs for shape in job.shapes)
-        for kind in {shape.request.kind for shape in shapes}:
-            own = {shape: count for shape, count in shapes.items() if shape.request.kind == kind}
-            if alike := {device: count for device, count in (devices or {}).items() if device.kind == kind}:
-                self._price(own, alike)
-                self._count(kind, own, [job for job in jobs if job.shapes[0].request.kind == kind], alike)
+        self._remainder_cache: dict[tuple[DeviceType, Amounts], float] = {}
+        self.device_types = frozenset(type_of(device, rules[device.kind]) for device in devices)
+        self.too_few: dict[str, Floats] = {}  # the third term, by kind and then by how many devices are idle
+        self.host_needs: dict[str, HostNeeds] = {}  # by kind
 
-    def of_remainders(self, sort: DeviceType, free: Ints) -> Floats:
-        share: Floats = np.maximum(free[:, MEMORY], 0) / sort.room[MEMORY]
-        if (known := self._remainders.get(sort)) is None:
-            return share * _UNUSABLE
-        at = tuple(known.grid.cells(free).T)
-        waste: Floats = share - known.worth[at] + _UNUSABLE * share * (1 - known.takers[at])
+        all_shapes = Counter(shape for job in jobs for shape in job.shapes)
+        for kind in {shape.request.kind for shape in all_shapes}:
+            devices_of_kind = {device: count for device, count in devices.items() if device.kind == kind}
+            if not devices_of_kind:
+                continue
+            shapes = {shape: count for shape, count in all_shapes.items() if shape.request.kind == kind}
+            jobs_of_kind = [job for job in jobs if job.shapes[0].request.kind == kind]
+            self._remainders |= _price_remainders(rules[kind], shapes, devices_of_kind)
+            self.too_few[kind] = _too_few(shapes)
+            self.host_needs[kind] = _host_needs(shapes, jobs_of_kind, devices_of_kind)
+
+    def of_remainders(self, device_type: DeviceType, free: Ints) -> Floats:
+        """Return the terms that belong to one device (1, 2 and 5), for each row of free amounts."""
+        free_share: Floats = np.maximum(free[:, MEMORY], 0) / device_type.capacity[MEMORY]
+        remainders = self._remainders.get(device_type)
+        if remainders is None:  # It has no prices, and counts as a type that no request can use.
+            return free_share * _UNUSABLE_WEIGHT
+        index = as_index(remainders.grid.cells(free))
+        unfillable = free_share - remainders.worth[index]
+        unusable = _UNUSABLE_WEIGHT * free_share * (1 - remainders.wanted[index])
+        waste: Floats = unfillable + unusable
         if self._turnover:
-            waste += self._turnover * share * (1 - share)
+            waste += self._turnover * free_share * (1 - free_share)
         return waste
 
-    def rise(self, device: Device, before: Usage, request: Request) -> float:
-        rule = self._rules[device.kind]
-        sort, free = sort_of(device, rule), rule.free(device, before)
-        size = size_on(device, rule, request)
-        rest = tuple(map(int.__sub__, free, size)) if size else free
-        return round(self._of_remainder(sort, rest) - self._of_remainder(sort, free), 6)
-
     @staticmethod
-    def of_hosts(devices: Floats, fed: Floats) -> Floats:
-        """From the devices that are free, and how many the free CPU and memory would feed."""
-        return _UNFED * np.maximum(devices - fed, 0)
+    def of_hosts(free_devices: Floats, fed_devices: Floats) -> Floats:
+        """Return the fourth term for each node. `fed_devices` is how many its free CPU and memory are enough for."""
+        return _STARVED_WEIGHT * np.maximum(free_devices - fed_devices, 0)
 
-    def _of_remainder(self, sort: DeviceType, free: Amounts) -> float:
-        if (sort, free) not in self._known:
-            self._known[sort, free] = float(self.of_remainders(sort, np.array([free]))[0])
-        return self._known[sort, free]
+    def rise(self, device: Device, before: Usage, request: Request) -> float:
+        """Return how much more of this device would go to waste with the request on it."""
+        rule = self._rules[device.kind]
+        size = size_on(device, rule, request)
+        if size is None:
+            return 0
+        device_type = type_of(device, rule)
+        free = rule.free(device, before)
+        left_over = tuple(map(sub, free, size))
+        rise = self._of_remainder(device_type, left_over) - self._of_remainder(device_type, free)
+        return round(rise, 6)  # so that rounding errors break no ties
 
-    def _price(self, shapes: Mapping[Shape, int], devices: Mapping[Device, int]) -> None:
-        priced: dict[Amounts, tuple[Grid, Floats]] = {}  # Models of one size share their prices.
-        rule = self._rules[next(iter(devices)).kind]
-        rooms: Counter[Amounts] = Counter()
-        for device, count in devices.items():
-            rooms[sort_of(device, rule).room] += count
-        common = dict(rooms.most_common(_MOST_PRICED))
-        fits = {
-            device: {shape: size for shape in shapes if (size := size_on(device, rule, shape.request))}
-            for device in devices
-            if sort_of(device, rule).room in common
-        }
-        scarcity = _scarcity(shapes, devices, fits)
-        for device, fitting in fits.items():
-            sort = sort_of(device, rule)
-            if not fitting:
-                continue
-            sizes = np.array(list(fitting.values()))
-            if sort.room not in priced:
-                grid = Grid(np.array(sort.room), sizes)
-                counts = np.array([shapes[shape] * shape.request.count for shape in fitting], float)
-                priced[sort.room] = grid, worth(grid, sizes, counts)
-            grid, worths = priced[sort.room]
-            takers = np.zeros(grid.shape)
-            allowed = [shapes[shape] * shape.selector.allows(device.model) for shape in fitting]
-            np.add.at(takers, tuple(grid.cells(sizes).T), allowed)
-            for axis in range(takers.ndim):
-                takers = takers.cumsum(axis)
-            self._remainders[sort] = _Remainders(grid, worths, takers / sum(shapes.values()) + scarcity[device])
+    def _of_remainder(self, device_type: DeviceType, free: Amounts) -> float:
+        key = (device_type, free)
+        if key not in self._remainder_cache:
+            self._remainder_cache[key] = float(self.of_remainders(device_type, np.array([free]))[0])
+        return self._remainder_cache[key]
 
-    def _count(self, kind: str, shapes: Mapping[Shape, int], jobs: list[Job], devices: Mapping[Device, int]) -> None:
-        wanted = np.bincount(
-            [min(shape.request.count, MOST_DEVICES) for shape in shapes], list(shapes.values()), MOST_DEVICES + 1
-        )
-        self.too_few[kind] = _TOO_FEW * np.arange(MOST_DEVICES + 1) * (1 - wanted.cumsum() / wanted.sum())
-        memory_mib = sum(device.memory_mib * count for device, count in devices.items()) / sum(devices.values())
-        asked = sum(
-            count * float(np.minimum(share_of(shape.request, memory_mib), shape.request.count))
-            for shape, count in shapes.items()
-        )
-        if asked:
-            self.appetite[kind] = sum(j.cpu_milli for j in jobs) / asked, sum(j.host_memory_bytes for j in jobs) / asked
+
+def _price_remainders(rule: FitRule, shapes: ShapeCounts, devices: DeviceCounts) -> dict[DeviceType, _Remainders]:
+    """Work out what the first two terms need, for the types of one kind of device."""
+    sizes_by_device = {device: _sizes_on(device, rule, shapes) for device in _worth_pricing(rule, devices)}
+    scarcity = _scarcity(shapes, devices, sizes_by_device)
+    prices: dict[Amounts, tuple[Grid, Floats]] = {}  # Models of one capacity share their prices.
+    remainders = {}
+    for device, sizes in sizes_by_device.items():
+        if not sizes:
+            continue
+        device_type = type_of(device, rule)
+        size_rows = np.array(list(sizes.values()))
+        if device_type.capacity not in prices:
+            grid = Grid(np.array(device_type.capacity), size_rows)
+            slice_counts = np.array([shapes[shape] * shape.request.count for shape in sizes], float)
+            prices[device_type.capacity] = (grid, worth(grid, size_rows, slice_counts))
+        grid, worths = prices[device_type.capacity]
+        willing = [shapes[shape] if shape.selector.allows(device.model) else 0 for shape in sizes]
+        usable_share = _count_fitting(grid, size_rows, willing) / sum(shapes.values())
+        remainders[device_type] = _Remainders(grid, worths, wanted=usable_share + scarcity[device])
+    return remainders
+
+
+def _worth_pricing(rule: FitRule, devices: DeviceCounts) -> list[Device]:
+    """Return the devices that have one of the commonest capacities, since each capacity takes a linear program."""
+    capacities = {device: type_of(device, rule).capacity for device in devices}
+    counts: Counter[Amounts] = Counter()
+    for device, count in devices.items():
+        counts[capacities[device]] += count
+    commonest = dict(counts.most_common(_MOST_PRICED_CAPACITIES))
+    return [device for device in devices if capacities[device] in commonest]
+
+
+def _sizes_on(device: Device, rule: FitRule, shapes: ShapeCounts) -> Sizes:
+    sizes = {}
+    for shape in shapes:
+        if size := size_on(device, rule, shape.request):
+            sizes[shape] = size
+    return sizes
+
+
+def _count_fitting(grid: Grid, sizes: Ints, counts: Sequence[int]) -> Floats:
+    """Return how many requests fit in each remainder on the grid, given how many there are of each size."""
+    fitting = np.zeros(grid.shape)
+    np.add.at(fitting, as_index(grid.cells(sizes)), counts)
+    # What fits in one remainder fits in all that are larger.
+    for axis in range(fitting.ndim):
+        fitting = fitting.cumsum(axis)
+    return fitting
 
 
 def _scarcity(
-    shapes: Mapping[Shape, int], devices: Mapping[Device, int], fits: Mapping[Device, Mapping[Shape, Amounts]]
+    shapes: ShapeCounts, devices: DeviceCounts, sizes_by_device: Mapping[Device, Sizes]
 ) -> dict[Device, float]:
-    """In a full cluster, the share of each sort that goes to requests which can't use every sort.
+    """Return the share of each type that, in a full cluster, goes to requests which can't use every type.
 
-    It is squared, so that it counts for little until they are close to needing it all.
+    The share is squared, so that it counts for little until those requests are close to needing all of the type.
     """
-    wanted, total = dict.fromkeys(fits, 0.0), 0.0
+    all_asked = 0.0  # in devices
+    asked_of_each = dict.fromkeys(sizes_by_device, 0.0)  # of one device of the type, by requests that are choosy
     for shape, count in shapes.items():
-        if usable := [device for device in fits if shape in fits[device] and shape.selector.allows(device.model)]:
-            total += (size := count * shape.request.count * fits[usable[0]][shape][MEMORY] / usable[0].memory_mib)
-            for device in usable if len(usable) < len(fits) else ():
-                wanted[device] += size / sum(devices[each] for each in usable)
-    supply = sum(devices[device] for device in fits)
-    return {device: min(2, each * supply / total) ** 2 if total else 0 for device, each in wanted.items()}
+        usable = [
+            device
+            for device, sizes in sizes_by_device.items()
+            if shape in sizes and shape.selector.allows(device.model)
+        ]
+        if not usable:
+            continue
+        example = usable[0]
+        asked = count * shape.request.count * sizes_by_device[example][shape][MEMORY] / example.memory_mib
+        all_asked += asked
+        if len(usable) < len(sizes_by_device):
+            usable_count = sum(devices[device] for device in usable)
+            for device in usable:
+                asked_of_each[device] += asked / usable_count
+    if not all_asked:
+        return dict.fromkeys(sizes_by_device, 0.0)
+    # A full cluster holds the mix `supply / all_asked` times over.
+    supply = sum(devices[device] for device in sizes_by_device)
+    return {
+        device: min(_MOST_OVERSUBSCRIBED, asked * supply / all_asked) ** 2 for device, asked in asked_of_each.items()
+    }
 
 
-def share_of(request: Request, memory_mib: float | Floats) -> float | Floats:
-    """How many devices of this size its memory comes to."""
-    return request.count * (
-        request.memory_percent / 100 if request.memory_mib is None else request.memory_mib / memory_mib
+def _too_few(shapes: ShapeCounts) -> Floats:
+    """Return the third term for each number of idle devices on a node, from 0 to MOST_DEVICES."""
+    device_counts = [min(shape.request.count, MOST_DEVICES) for shape in shapes]
+    requests_for = np.bincount(device_counts, weights=list(shapes.values()), minlength=MOST_DEVICES + 1)
+    share_needing_more = 1 - requests_for.cumsum() / requests_for.sum()
+    idle_devices = np.arange(MOST_DEVICES + 1)
+    waste: Floats = _TOO_FEW_WEIGHT * idle_devices * share_needing_more
+    return waste
+
+
+def _host_needs(shapes: ShapeCounts, jobs: Sequence[JobShape], devices: DeviceCounts) -> HostNeeds:
+    mean_device_mib = sum(device.memory_mib * count for device, count in devices.items()) / sum(devices.values())
+
+    def devices_asked_by(request: Request) -> float:
+        # A request for more than the mean device's memory still takes only one device for each slice.
+        return float(np.minimum(in_devices(request, mean_device_mib), request.count))
+
+    devices_asked = sum(count * devices_asked_by(shape.request) for shape, count in shapes.items())
+    if not devices_asked:
+        return HostNeeds()
+    return HostNeeds(
+        cpu_milli=sum(job.cpu_milli for job in jobs) / devices_asked,
+        memory_bytes=sum(job.host_memory_bytes for job in jobs) / devices_asked,
     )
