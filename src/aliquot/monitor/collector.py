@@ -13,7 +13,7 @@ from aliquot.drivers.errors import DriverAbsentError
 from aliquot.drivers.nvidia.dcgm import Engine
 from aliquot.drivers.nvidia.gpu_meter import GpuMeter, count_gpus
 from aliquot.model.readings import EngineReading, Fields, GpuReading, Missing, NpuReading
-from aliquot.monitor.workers import Worker
+from aliquot.drivers.workers import Worker
 from aliquot.support.errors import AliquotError
 
 Problems = dict[str, str | None]  # by source; None where it answered

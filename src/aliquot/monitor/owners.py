@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from aliquot.model.holding import Holding, Owner, OwnerReport, PodDetails
 from aliquot.monitor.collector import Problems
-from aliquot.monitor.workers import Worker
+from aliquot.drivers.workers import Worker
 from aliquot.support.errors import AliquotError
 
 

@@ -6,7 +6,7 @@ from aliquot.model.readings import Fields, GpuReading, InstanceReading, NpuReadi
 from aliquot.monitor.attribution import Shares, Unit, divide, total
 from aliquot.monitor.collector import Readings
 from aliquot.monitor.counters import Counters
-from aliquot.monitor.events import Events
+from aliquot.drivers.nvidia.events import Events
 from aliquot.monitor.owners import Ownership
 from aliquot.monitor.snapshot import DeviceUse, SliceUse, Snapshot
 from aliquot.support.quantity import MIB

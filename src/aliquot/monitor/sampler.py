@@ -12,11 +12,11 @@ from aliquot.monitor import counters as names
 from aliquot.monitor.attribution import divide_npu
 from aliquot.monitor.collector import Collector, Problems, Wanted
 from aliquot.monitor.counters import Counters, CountersSource
-from aliquot.monitor.events import Events
+from aliquot.drivers.nvidia.events import Events
 from aliquot.monitor.owners import Owners, OwnerSource
 from aliquot.monitor.sample import ALWAYS_READ, NpuSample, Sample, sample_gpu
 from aliquot.monitor.selection import Selection
-from aliquot.monitor.workers import Worker
+from aliquot.drivers.workers import Worker
 from aliquot.support.errors import AliquotError
 from aliquot.vendors.nvidia.fields import CLOCK_EVENT_REASONS, XID_ERRORS
 

@@ -1,6 +1,6 @@
 import pytest
 
-from aliquot.kube.owners.device_ids import holding_of
+from aliquot.vendors.nvidia.device_ids import holding_of
 from aliquot.model.holding import Owner
 
 UUID = "0a1b2c3d-1111-2222-3333-444455556666"

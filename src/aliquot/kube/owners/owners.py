@@ -16,7 +16,7 @@ from aliquot.kube.client.api import Api
 from aliquot.kube.client.watch import LIVE_PODS, Mirror
 from aliquot.kube.objects.held import held_grants
 from aliquot.kube.objects.injection import read_grants
-from aliquot.kube.owners.device_ids import holding_of
+from aliquot.vendors.nvidia.device_ids import holding_of
 from aliquot.model.holding import Holding, Owner, OwnerReport, PodDetails
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader

@@ -6,7 +6,7 @@ import re
 from aliquot.model.readings import Fields, InstanceReading, Missing, PartReading
 from aliquot.monitor import counters
 from aliquot.monitor.attribution import Shares
-from aliquot.monitor.events import Window
+from aliquot.drivers.nvidia.events import Window
 from aliquot.monitor.metrics.text import SHARED, Exposition, Family, Naming, labels, owner_labels
 from aliquot.monitor.sample import GpuSample, Sample
 from aliquot.vendors.nvidia.fields import CLOCK_EVENT_REASONS, FB_TOTAL, PROFILING_FIELDS, XID_ERRORS

@@ -53,7 +53,7 @@ class Page:
 
 def _assemble() -> tuple[str, str]:
     """One document, so that it loads under any proxy path, and a policy that allows its script and style alone."""
-    folder = files(__package__) / "page_assets"
+    folder = files(__package__) / "assets"
     html = (folder / "page.html").read_text("utf-8")
     policy = ["default-src 'none'", "connect-src 'self'", "img-src data:", "base-uri 'none'", "form-action 'none'"]
     for tag, name in (("style", "page.css"), ("script", "page.js")):
