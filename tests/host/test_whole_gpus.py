@@ -52,7 +52,7 @@ def test_its_own_gpu_is_not_limited_and_its_use_is_reported(lab, monkeypatch):
     assert job.hear() == expected
     assert used_mib(lab) == [1248]
     monkeypatch.setenv("ALIQUOT_STATE_DIR", lab.env["ALIQUOT_STATE_DIR"])
-    assert [(holding.whole, holding.used_bytes) for holding in RunJobs().claims([]).holdings] == [(True, None)]
+    assert [(holding.whole, holding.used_bytes) for holding in RunJobs().report([]).holdings] == [(True, None)]
 
 
 def test_with_no_other_gpu_nothing_is_preloaded(lab):

@@ -2,10 +2,13 @@ import random
 
 import pytest
 
+from aliquot.drivers.ascend.meter import in_common_form
+from aliquot.drivers.ascend.readings import NpuReading, VnpuReading
 from aliquot.model.holding import Holding, Owner
-from aliquot.model.readings import Missing, NpuReading, Process, VnpuReading
-from aliquot.monitor.attribution import Unit, divide, divide_npu
+from aliquot.model.readings import Missing, Process, Unit
+from aliquot.monitor.attribution import divide
 from aliquot.monitor.owners import Ownership
+from aliquot.monitor.sample import sample_device
 
 GIB = 2**30
 A, B = Owner("team", "a", "main"), Owner("team", "b", "main")
@@ -20,6 +23,10 @@ def owned(holdings, pids=None, unknown=()):
     for holding in holdings:
         by_device.setdefault(holding.device, []).append(holding)
     return Ownership(by_device, pids or {}, unknown)
+
+
+def divide_npu(npu, ownership):
+    return sample_device(in_common_form(npu), ownership).shares
 
 
 def used(shares):
@@ -82,5 +89,5 @@ def test_vnpus_that_cannot_be_told_apart_get_no_figures():
     npu = NpuReading(3, 0, "die", "310P3", "", 8, 21 * GIB, 4 * GIB, {"utilization": 25}, (), vnpus)
     first, second = Holding(A, "die", template="vir02"), Holding(B, "die", template="vir02")
     assert used(divide_npu(npu, owned([first, second]))) == {A: (None, None), B: (None, None)}
-    known = Holding(A, "npu3", template="vir02", vnpu=101)
+    known = Holding(A, "npu3", template="vir02", partition_id=101)
     assert used(divide_npu(npu, owned([known, second]))) == {A: (2 * GIB, 0.125), B: (GIB, 0.125)}

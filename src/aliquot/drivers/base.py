@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from aliquot.config.config import Config
 from aliquot.model.check import Check
@@ -14,6 +14,9 @@ from aliquot.model.grant import Slice
 from aliquot.model.kind import Offer
 from aliquot.model.request import Request
 from aliquot.vendors.base import Vendor
+
+if TYPE_CHECKING:
+    from aliquot.drivers.meter import Meter, MeterSettings
 
 Say = Callable[[str], None]  # tells the user something
 VisibleAs = Literal["auto", "uuid", "index"]  # how a job's environment names its devices
@@ -154,6 +157,12 @@ class Driver(ABC):
 
         `board` is the file in which this machine's limiters record their jobs' work.
         """
+        return None
+
+    # The exporter and `aliquot top`
+
+    def meter(self, settings: "MeterSettings") -> "Meter[Any] | None":
+        """Return a new meter for its devices, or None to leave them out. aliquot.drivers.meter has an example."""
         return None
 
     # `aliquot doctor --node`, which asks only the drivers that are present

@@ -30,11 +30,16 @@ class Worker:
         # Not an executor: Python would wait for its hung threads at exit.
         threading.Thread(target=self._serve, name=name, daemon=True).start()
 
+    def call(self, call: Callable[[], T]) -> T | AliquotError:
+        wait = self.start(call)
+        return wait()
+
     def start(self, call: Callable[[], T]) -> Callable[[], T | AliquotError]:
-        """Returns a function that waits for the outcome. A worker that is still stuck costs no second wait."""
+        """Return a function that waits for the outcome. A worker that is still stuck costs no second wait."""
         if self._latest and not self._latest.done():
             return HungError
-        deadline = time.monotonic() + max(self._patience_s, 0 if self._latest else _FIRST_CALL_S)
+        patience_s = self._patience_s if self._latest else max(self._patience_s, _FIRST_CALL_S)
+        deadline = time.monotonic() + patience_s
         future: Future[T | AliquotError] = Future()
         self._latest = future
         self._calls.put((call, future))

@@ -13,7 +13,7 @@ class RunJobs:
         self._ledger = LedgerReader()
         self._keepers: dict[Owner, int] = {}
 
-    def claims(self, pids: Collection[int]) -> OwnerReport:
+    def report(self, pids: Collection[int]) -> OwnerReport:
         jobs = self._ledger.started()
         if jobs is None:
             return OwnerReport([], {})

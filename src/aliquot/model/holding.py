@@ -18,19 +18,22 @@ class Owner(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     def __str__(self) -> str:
         if self.pod:
             return f"{self.namespace}/{self.pod}/{self.container}"
-        return f"{self.user} {'Slurm ' * self.slurm}job {self.job_id}".strip()
+        noun = "Slurm job" if self.slurm else "job"
+        return f"{self.user} {noun} {self.job_id}".strip()
 
 
 class Holding(Struct, frozen=True):
+    """What one owner was given of one device."""
+
     owner: Owner
-    device: str  # a UUID, nvidia<minor>, gpu<index> or npu<physical id>; then /gi<id> for a MIG instance
+    device: str  # its UUID, or another name that its meter gives it, such as gpu0 or nvidia1/gi7
     whole: bool = False  # nobody else is given any of it
     memory_mib: int | None = None  # the limit
     cores: int | None = None  # the cap, in percent
     used_bytes: int | None = None  # as its limiter counts
     template: str | None = None
-    vnpu: int | None = None
-    replica: str | None = None  # its number, where another plugin offers a GPU several times
+    partition_id: int | None = None  # of the partition that was made from the template
+    replica: str | None = None  # its number, where another plugin offers a device several times
     position: int | None = None  # among its owner's devices
 
 
@@ -41,11 +44,12 @@ class PodDetails(Struct, frozen=True):
 
 
 class OwnerReport(NamedTuple):
+    """One source's answer to who holds what, and whose some processes are."""
+
     holdings: list[Holding]
     pids: dict[int, Owner]  # of the processes asked about, those that are this source's
     details: dict[Owner, PodDetails] = {}
     problems: dict[str, str | None] = {}  # by the name of what was asked; None where it answered
     complete: bool = True  # False if some of its owners' processes may have gone unrecognised
-    leaders: dict[
-        Owner, int
-    ] = {}  # a process of each owner, by which an outer source can tell that it is one of its own
+    # A process of each owner, by which an outer source can tell that the owner runs inside one of its own.
+    leaders: dict[Owner, int] = {}

@@ -1,14 +1,18 @@
-"""What one look at a device gives. NVIDIA's figures are keyed by DCGM's field ids and in its units, from any source."""
+"""The parts of a device's reading that are the same for every vendor."""
 
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
-Value = int | float | str
+Number = TypeVar("Number", int, float)
+
+Problems = dict[str, str | None]  # by source, such as a driver or the kubelet. None where it answered.
 
 
 class Missing(StrEnum):
-    """Why there is no figure."""
+    """Why there is no figure. These are the values of aliquot_field_missing's reason label."""
 
     NOT_SUPPORTED = "not_supported"
     NO_PERMISSION = "no_permission"
@@ -21,77 +25,28 @@ class Missing(StrEnum):
     FAILED = "failed"
 
 
-Fields = dict[int, Value | Missing]
-
-
 class Process(Struct, frozen=True):
     pid: int  # the host's
     memory_bytes: int | None
     busy_ratio: float | None  # of the device's time
 
 
-class InstanceReading(Struct, frozen=True):
-    """A MIG GPU instance."""
+class Unit(NamedTuple):
+    """What has its own list of processes: a device, or a hardware partition of one such as a MIG instance."""
 
-    id: int  # NVML's GPU instance id
-    profile: str  # such as 1g.10gb
-    uuids: tuple[str, ...]  # of the MIG devices in it, one for each compute instance
-    share: float | None  # of the GPU's compute
-    fields: Fields
-    processes: tuple[Process, ...] | None  # None if they can't be listed
-
-
-class GpuReading(Struct, frozen=True):
-    index: int
-    uuid: str
-    name: str
-    pci_bus_id: str
-    minor: int | None
-    fields: Fields
-    processes: tuple[Process, ...] | None = None
-    instances: tuple[InstanceReading, ...] = ()
-    xids: tuple[int, ...] | None = None  # raised since the last reading; None if they can't be watched
-
-
-class PartReading(Struct, frozen=True):
-    """An NVSwitch, one of its links, a CPU or one of its cores. Only DCGM knows of these."""
-
-    labels: tuple[tuple[str, str], ...]  # dcgm-exporter's, in its order, without the host's name
-    fields: Fields
-
-
-class Health(Struct, frozen=True):
-    """The result of one of DCGM's health watches, in dcgm-exporter's words."""
-
-    watch: str
-    error_code: str
-    result: int  # 0 pass, 10 warning, 20 failure
-
-
-class EngineReading(Struct, frozen=True):
-    gpus: tuple[GpuReading, ...]
-    parts: tuple[PartReading, ...] = ()
-    health: dict[str, tuple[Health, ...]] = {}  # by UUID
-
-
-class VnpuReading(Struct, frozen=True):
-    id: int
-    template: str
-    ai_cores: int
-    memory_bytes: int | None  # its size
+    names: Sequence[str]  # all that a source of owners might call it
+    processes: Sequence[Process] | None  # None if they can't be listed
+    total_bytes: int | None
     used_bytes: int | None
-    busy_ratio: float | None  # of its own AI cores
+    busy_ratio: float | None  # of itself
+    share: float | None = 1.0  # of the device's compute
+    profile: str = ""  # of a partition
+    partition_id: int | None = None
+    idles_at_zero: bool = True  # False where the driver's own memory counts as used
 
 
-class NpuReading(Struct, frozen=True):
-    physical_id: int
-    card: int
-    uuid: str
-    name: str  # as npu-exporter's model_name, such as 910B3-Ascend-V1
-    pci_bus_id: str
-    ai_cores: int | None
-    memory_bytes: int | None  # HBM where a chip has it, and DDR otherwise
-    used_bytes: int | None
-    fields: dict[str, int | float | Missing]  # by what follows npu_chip_info_ in npu-exporter's names, in its units
-    processes: tuple[Process, ...] | None = None
-    vnpus: tuple[VnpuReading, ...] | None = ()  # None if the driver won't tell this user
+def total(values: Iterable[Number | None]) -> Number | None:
+    """Return the sum, or None if any part is unknown."""
+    listed = list(values)
+    known = [value for value in listed if value is not None]
+    return sum(known) if len(known) == len(listed) else None

@@ -5,14 +5,14 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from aliquot.model.holding import Holding, Owner, OwnerReport, PodDetails
-from aliquot.monitor.collector import Problems
 from aliquot.drivers.workers import Worker
+from aliquot.model.holding import Holding, Owner, OwnerReport, PodDetails
+from aliquot.model.readings import Problems
 from aliquot.support.errors import AliquotError
 
 
 class OwnerSource(Protocol):
-    def claims(self, pids: Collection[int]) -> OwnerReport: ...
+    def report(self, pids: Collection[int]) -> OwnerReport: ...
 
 
 class Ownership(NamedTuple):
@@ -21,51 +21,75 @@ class Ownership(NamedTuple):
     unknown: Collection[int]  # processes that may be anyone's. The rest are nobody's.
     details: dict[Owner, PodDetails] = {}
 
+    def holders(self) -> set[Owner]:
+        return {holding.owner for holdings in self.holdings.values() for holding in holdings}
+
 
 class Owners:
-    """A process belongs to the first source that claims it, so give the innermost first.
+    """A process belongs to the first source that reports it, so give the innermost first.
 
     But a job inside a pod or a Slurm job that holds devices is part of that, or the same room would be counted twice.
     """
 
     def __init__(self, sources: Mapping[str, OwnerSource], patience_s: float) -> None:
         self._sources = [(source, Worker(name, patience_s)) for name, source in sources.items()]
-        self._before: dict[int, Owner] = {}
-        self._looked_up: set[int] = set()  # leaders that no outer source knows
+        self._last_owners: dict[int, Owner] = {}  # by pid
+        self._outermost: set[int] = set()  # leaders that no outer source knows, so none need be asked again
 
     def ask(self, pids: set[int], problems: Problems) -> Ownership:
-        found = Ownership({}, {}, (), {})
-        complete = True
+        """Add each source's problems to `problems`."""
+        found = Ownership(holdings={}, pids={}, unknown=(), details={})
+        is_complete = True
         leaders: dict[Owner, int] = {}
-        inside: dict[int, Owner] = {}
+        outer_owners: dict[int, Owner] = {}  # by the pid of an inner owner's leader
         for source, worker in self._sources:
-            sought = (pids - found.pids.keys()) | (set(leaders.values()) - self._looked_up)
-            claims = worker.start(partial(source.claims, sought))()
-            if isinstance(claims, AliquotError):
-                problems[worker.name], complete = str(claims), False
+            sought = (pids - found.pids.keys()) | (set(leaders.values()) - self._outermost)
+            report = worker.call(partial(source.report, sought))
+            if isinstance(report, AliquotError):
+                problems[worker.name] = str(report)
+                is_complete = False
                 continue
-            problems |= claims.problems
-            complete &= claims.complete
-            inside |= {pid: claims.pids[pid] for pid in leaders.values() if pid in claims.pids}
-            leaders |= claims.leaders
-            found.pids.update({pid: owner for pid, owner in claims.pids.items() if pid in pids})
-            found.details.update(claims.details)
-            for holding in claims.holdings:
-                found.holdings.setdefault(holding.device, []).append(holding)
-        self._looked_up = set(leaders.values()) - inside.keys() if complete else set()
-        _absorb(found, {owner: inside[pid] for owner, pid in leaders.items() if pid in inside})
-        unclaimed = pids - found.pids.keys()
-        unseen = {pid for pid in unclaimed if not os.path.exists(f"/proc/{pid}")}
-        # One that exited a moment ago is still its owner's, if that has other processes or a holding left.
-        alive = {*found.pids.values(), *(h.owner for held in found.holdings.values() for h in held)} if unseen else ()
-        found.pids.update({pid: self._before[pid] for pid in unseen if self._before.get(pid) in alive})
-        self._before = found.pids
-        return found._replace(unknown=(unseen if complete else unclaimed) - found.pids.keys())
+            problems.update(report.problems)
+            is_complete = is_complete and report.complete
+            outer_owners |= {pid: report.pids[pid] for pid in leaders.values() if pid in report.pids}
+            leaders |= report.leaders
+            _add(found, report, pids)
+
+        self._outermost = set(leaders.values()) - outer_owners.keys() if is_complete else set()
+        _absorb(found, {inner: outer_owners[pid] for inner, pid in leaders.items() if pid in outer_owners})
+
+        ownerless = pids - found.pids.keys()
+        unseen = {pid for pid in ownerless if not os.path.exists(f"/proc/{pid}")}
+        self._recall(found, unseen)
+        self._last_owners = found.pids
+        doubtful = unseen if is_complete else ownerless
+        return found._replace(unknown=doubtful - found.pids.keys())
+
+    def _recall(self, found: Ownership, unseen: set[int]) -> None:
+        """A process that exited a moment ago is still its owner's, if that has other processes or a holding left."""
+        if not unseen:
+            return
+        alive = found.holders().union(found.pids.values())
+        for pid in unseen:
+            owner = self._last_owners.get(pid)
+            if owner is not None and owner in alive:
+                found.pids[pid] = owner
 
 
-def _absorb(found: Ownership, outer: dict[Owner, Owner]) -> None:
-    holders = {holding.owner for held in found.holdings.values() for holding in held} if outer else ()
-    if outer := {inner: owner for inner, owner in outer.items() if owner in holders}:
-        found.pids.update({pid: outer.get(owner, owner) for pid, owner in found.pids.items()})
-        for held in found.holdings.values():
-            held[:] = [holding for holding in held if holding.owner not in outer]
+def _add(found: Ownership, report: OwnerReport, pids: set[int]) -> None:
+    found.pids.update({pid: owner for pid, owner in report.pids.items() if pid in pids})
+    found.details.update(report.details)
+    for holding in report.holdings:
+        found.holdings.setdefault(holding.device, []).append(holding)
+
+
+def _absorb(found: Ownership, outer_by_inner: dict[Owner, Owner]) -> None:
+    """Give each inner owner's processes to the one that it runs inside, if that holds a device."""
+    if not outer_by_inner:
+        return
+    holders = found.holders()
+    absorbed = {inner: outer for inner, outer in outer_by_inner.items() if outer in holders}
+    for pid, owner in found.pids.items():
+        found.pids[pid] = absorbed.get(owner, owner)
+    for device, holdings in found.holdings.items():
+        found.holdings[device] = [holding for holding in holdings if holding.owner not in absorbed]

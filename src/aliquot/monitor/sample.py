@@ -1,30 +1,22 @@
 """One cycle's readings with their owners: what both the metrics and the page are made from."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from aliquot.model.readings import Fields, GpuReading, InstanceReading, NpuReading
-from aliquot.monitor.attribution import Shares, Unit, divide, total
-from aliquot.monitor.collector import Readings
+from aliquot.drivers.meter import DeviceReading
+from aliquot.model.readings import Problems, Unit
+from aliquot.model.shares import Shares
+from aliquot.monitor.attribution import add_up, divide
 from aliquot.monitor.counters import Counters
-from aliquot.drivers.nvidia.events import Events
 from aliquot.monitor.owners import Ownership
-from aliquot.monitor.snapshot import DeviceUse, SliceUse, Snapshot
-from aliquot.support.quantity import MIB
-from aliquot.vendors.nvidia import fields as ids
-
-ALWAYS_READ = frozenset({ids.FB_TOTAL, ids.FB_USED, ids.GPU_UTIL, ids.MEM_COPY_UTIL, ids.GPU_TEMP, ids.POWER_USAGE})
+from aliquot.monitor.snapshot import DeviceUse, Snapshot
 
 
-class GpuSample(NamedTuple):
-    reading: GpuReading
-    whole: Shares  # with those of its instances
-    instances: list[tuple[InstanceReading, Shares]]
-    events: Events
-
-
-class NpuSample(NamedTuple):
-    reading: NpuReading
-    shares: Shares
+class DeviceSample(NamedTuple):
+    reading: DeviceReading
+    shares: Shares  # with those of its partitions
+    partition_shares: Sequence[Shares]  # one for each of the reading's partitions
+    failure: str | None  # why it didn't answer
 
 
 class Sample(NamedTuple):
@@ -32,65 +24,53 @@ class Sample(NamedTuple):
     time: float
     counters: Counters
     profiling_paused: bool
-    readings: Readings
+    devices: list[DeviceSample]
+    extras: list[object]  # as in MeterReport
     ownership: Ownership
-    gpus: list[GpuSample]
-    npus: list[NpuSample]
+    problems: Problems
 
 
-def sample_gpu(gpu: GpuReading, ownership: Ownership, events: Events) -> GpuSample:
-    names = [gpu.uuid, f"gpu{gpu.index}", *([] if gpu.minor is None else [f"nvidia{gpu.minor}"])]
-    if not gpu.instances:
-        unit = Unit(names, gpu.processes, *_memory(gpu.fields), _number(gpu.fields, ids.GPU_UTIL, 0.01))
-        return GpuSample(gpu, divide(unit, ownership), [], events)
-    instances = []
-    for part in gpu.instances:
-        aliases = [*(f"{name}/gi{part.id}" for name in names), *part.uuids]
-        busy = _number(part.fields, ids.GR_ENGINE_ACTIVE)
-        unit = Unit(aliases, part.processes, *_memory(part.fields), busy, part.share, part.profile, part.id)
-        instances.append((part, divide(unit, ownership)))
-    parts = [shares for _, shares in instances]
-    whole = Shares(
-        tuple(use for shares in parts for use in shares.slices),
-        total(shares.unowned_memory_bytes for shares in parts),
-        total(shares.unowned_compute_ratio for shares in parts),
-        min(shares.why_missing for shares in parts),
-        tuple(holding for shares in parts for holding in shares.holdings),
-    )
-    return GpuSample(gpu, whole, instances, events)
+def sample_device(reading: DeviceReading, ownership: Ownership, failure: str | None = None) -> DeviceSample:
+    partition_shares = [divide(partition, ownership) for partition in reading.partitions]
+    shares = add_up(partition_shares) if partition_shares else divide(_as_one_unit(reading), ownership)
+    return DeviceSample(reading, reading.refine(shares, ownership.pids), partition_shares, failure)
 
 
 def snapshot(sample: Sample, hostname: str, interval_s: float) -> Snapshot:
-    devices = []
-    troubles = sample.readings.troubles
-    for gpu, shares, _, events in sample.gpus:
-        total_bytes, used_bytes = _memory(gpu.fields)
-        busy = _number(gpu.fields, ids.GPU_UTIL, 0.01)
-        if gpu.instances:
-            busy = total(_number(i.fields, ids.GR_ENGINE_ACTIVE, i.share) if i.share else None for i in gpu.instances)
-        heat, power = _number(gpu.fields, ids.GPU_TEMP), _number(gpu.fields, ids.POWER_USAGE)
-        trouble = troubles.get(gpu.uuid) or (f"XID {events.last_xid}" if events.recent_xids.counts else "")
-        use = (used_bytes, total_bytes, busy, heat, power)
-        devices.append(DeviceUse(gpu.uuid, f"GPU {gpu.index}", gpu.name, *use, *_shared(shares), trouble))
-    for npu, shares in sample.npus:
-        known = {key: value for key, value in npu.fields.items() if isinstance(value, int | float)}
-        busy = known["utilization"] / 100 if "utilization" in known else None
-        trouble = troubles.get(npu.uuid) or ("unhealthy" if known.get("health_status") == 0 else "")
-        use = (npu.used_bytes, npu.memory_bytes, busy, known.get("temperature"), known.get("power"))
-        devices.append(DeviceUse(npu.uuid, f"NPU {npu.physical_id}", npu.name, *use, *_shared(shares), trouble))
-    problems = {source: problem for source, problem in sample.readings.problems.items() if problem}
-    return Snapshot(hostname, sample.time, interval_s, tuple(devices), problems, sample.profiling_paused)
+    return Snapshot(
+        hostname=hostname,
+        time=sample.time,
+        interval_s=interval_s,
+        devices=tuple(_device_use(device) for device in sample.devices),
+        problems={source: problem for source, problem in sample.problems.items() if problem},
+        profiling_paused=sample.profiling_paused,
+    )
 
 
-def _shared(shares: Shares) -> tuple[tuple[SliceUse, ...], int | None, float | None]:
-    return shares.slices, shares.unowned_memory_bytes, shares.unowned_compute_ratio
+def _as_one_unit(reading: DeviceReading) -> Unit:
+    return Unit(
+        names=[reading.uuid, *reading.aliases],
+        processes=reading.processes,
+        total_bytes=reading.total_bytes,
+        used_bytes=reading.used_bytes,
+        busy_ratio=reading.busy_ratio,
+        idles_at_zero=reading.idles_at_zero,
+    )
 
 
-def _number(fields: Fields, id: int, factor: float = 1) -> float | None:
-    value = fields.get(id)
-    return value * factor if isinstance(value, int | float) else None
-
-
-def _memory(fields: Fields) -> tuple[int | None, int | None]:
-    size, used = (_number(fields, id, MIB) for id in (ids.FB_TOTAL, ids.FB_USED))
-    return None if size is None else int(size), None if used is None else int(used)
+def _device_use(device: DeviceSample) -> DeviceUse:
+    reading = device.reading
+    return DeviceUse(
+        uuid=reading.uuid,
+        name=reading.name,
+        model=reading.model,
+        memory_used_bytes=reading.used_bytes,
+        memory_total_bytes=reading.total_bytes,
+        compute_used_ratio=reading.busy_ratio,
+        temperature_c=reading.temperature_c,
+        power_w=reading.power_w,
+        slices=device.shares.slices,
+        unowned_memory_bytes=device.shares.unowned_memory_bytes,
+        unowned_compute_ratio=device.shares.unowned_compute_ratio,
+        trouble=device.failure or reading.trouble,
+    )

@@ -3,25 +3,27 @@
 import logging
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from aliquot.monitor import counters as names
-from aliquot.monitor.attribution import divide_npu
-from aliquot.monitor.collector import Collector, Problems, Wanted
-from aliquot.monitor.counters import Counters, CountersSource
-from aliquot.drivers.nvidia.events import Events
-from aliquot.monitor.owners import Owners, OwnerSource
-from aliquot.monitor.sample import ALWAYS_READ, NpuSample, Sample, sample_gpu
-from aliquot.monitor.selection import Selection
+from aliquot.config.config import Config
+from aliquot.drivers.meter import DeviceReading, Meter, MeterSettings
+from aliquot.drivers.registry import all_drivers
 from aliquot.drivers.workers import Worker
+from aliquot.model.readings import Problems
+from aliquot.monitor.collector import Collector
+from aliquot.monitor.counters import Counters, CountersSource
+from aliquot.monitor.metrics import wanted_for
+from aliquot.monitor.owners import Owners, OwnerSource
+from aliquot.monitor.sample import Sample, sample_device
+from aliquot.monitor.selection import Selection
 from aliquot.support.errors import AliquotError
-from aliquot.vendors.nvidia.fields import CLOCK_EVENT_REASONS, XID_ERRORS
 
-_NEEDED_FOR = {names.XID_COUNT: XID_ERRORS, names.CLOCK_EVENTS_COUNT: CLOCK_EVENT_REASONS}
 _SECOND_SAMPLE_S = 2  # Rates need two samples, and nobody should wait a long interval for their first ones.
+_PAUSE_CHECK_S = 1
+_LEAST_PATIENCE_S = 2
+_MOST_PATIENCE_S = 10
 _log = logging.getLogger(__name__)
 
 
@@ -35,7 +37,7 @@ class SamplerSettings(NamedTuple):
 
 
 class Sampler:
-    """Without counters it reads only what slices need, and leaves DCGM and the profiling hardware alone."""
+    """Without counters it reads only what slices need, and leaves the profiling hardware alone."""
 
     def __init__(
         self,
@@ -44,30 +46,28 @@ class Sampler:
         sources: Mapping[str, OwnerSource],
         paused: Callable[[], bool],
     ) -> None:
-        patience_s = min(max(settings.interval_s / 2, 2), 10)
-        remote = settings.remote_engine if counters else None
-        self._settings, self._counters, self._paused = settings, counters, paused
-        self._collector = Collector(settings.interval_s, patience_s, remote, counters is not None, settings.boards)
+        patience_s = min(max(settings.interval_s / 2, _LEAST_PATIENCE_S), _MOST_PATIENCE_S)
+        self._interval_s = settings.interval_s
+        self._counters = counters
+        self._is_paused = paused
+        self._collector = Collector(_meters(settings, patience_s, slices_only=counters is None), patience_s)
         self._owners = Owners(sources, patience_s)
         self._reloader = Worker("counters-file", patience_s)
-        self._events: dict[str, Events] = defaultdict(lambda: Events(settings.xid_window_ms, settings.clock_window_ms))
         self._problems: Problems = {}
         self._woken = threading.Event()
         self._stopping = False
         self._taken = 0
 
     def samples(self) -> Iterator[Sample]:
-        pause_s = min(self._settings.interval_s, _SECOND_SAMPLE_S)
+        gap_s = min(self._interval_s, _SECOND_SAMPLE_S)
         try:
             while not self._stopping:
-                due = time.monotonic() + pause_s
+                due = time.monotonic() + gap_s
                 sample = self.sample()
                 yield sample
-                while (left_s := due - time.monotonic()) > 0 and not self._woken.wait(min(left_s, 1)):
-                    if left_s > 1 and self._paused() != sample.profiling_paused:
-                        break
+                self._wait(due, was_paused=sample.profiling_paused)
                 self._woken.clear()
-                pause_s = self._settings.interval_s
+                gap_s = self._interval_s
         finally:
             self._collector.close()
 
@@ -79,48 +79,41 @@ class Sampler:
         self.wake()
 
     def sample(self) -> Sample:
-        (counters, reloading), paused = self._reload(), self._paused()
-        asked = {row.name for row in counters}
-        fields = ALWAYS_READ.union(
-            (row.id for row in counters if row.id), (id for name, id in _NEEDED_FOR.items() if name in asked)
-        )
-        readings = self._collector.read(
-            Wanted(fields, not paused, names.HEALTH_STATUS in asked, names.P2P_STATUS in asked)
-        )
-        readings.problems.update(reloading)
-        now = time.time()
-        chosen = self._settings.gpus
-        gpus = [
-            g for g in readings.gpus if chosen.has_whole(g.index) or any(chosen.has_part(i.id) for i in g.instances)
-        ]
-        if readings.gpus and not gpus and not self._taken:
-            _log.warning("--devices chooses none of this machine's %d GPUs", len(readings.gpus))
-        lists = [
-            *(npu.processes for npu in readings.npus),
-            *(gpu.processes for gpu in gpus),
-            *(instance.processes for gpu in gpus for instance in gpu.instances),
-        ]
-        ownership = self._owners.ask({process.pid for listed in lists for process in listed or ()}, readings.problems)
-        for gpu in gpus:
-            self._events[gpu.uuid].add(gpu, time.monotonic())
-        self._log_changes(readings.problems)
+        counters, counters_problems = self._reload_counters()
+        is_paused = self._is_paused()
+        collected = self._collector.read(wanted_for(counters, profiling=not is_paused))
+        read_at = time.time()
+        problems = collected.problems | counters_problems
+        ownership = self._owners.ask(_pids_on(collected.devices), problems)
+        self._log_changes(problems)
         self._taken += 1
+        devices = [
+            sample_device(reading, ownership, collected.failures.get(reading.uuid)) for reading in collected.devices
+        ]
         return Sample(
-            self._taken,
-            now,
-            counters,
-            paused,
-            readings,
-            ownership,
-            [sample_gpu(gpu, ownership, self._events[gpu.uuid]) for gpu in gpus],
-            [NpuSample(npu, divide_npu(npu, ownership)) for npu in readings.npus],
+            number=self._taken,
+            time=read_at,
+            counters=counters,
+            profiling_paused=is_paused,
+            devices=devices,
+            extras=collected.extras,
+            ownership=ownership,
+            problems=problems,
         )
 
-    def _reload(self) -> tuple[Counters, Problems]:
+    def _wait(self, due: float, was_paused: bool) -> None:
+        """Wait until the next sample is due, the sampler is woken, or profiling is paused or resumed."""
+        while (left_s := due - time.monotonic()) > 0:
+            if self._woken.wait(min(left_s, _PAUSE_CHECK_S)):
+                return
+            if left_s > _PAUSE_CHECK_S and self._is_paused() != was_paused:
+                return
+
+    def _reload_counters(self) -> tuple[Counters, Problems]:
         if self._counters is None:
             return (), {}
         before = self._counters.current
-        outcome = self._reloader.start(self._counters.refresh)()
+        outcome = self._reloader.call(self._counters.refresh)
         if isinstance(outcome, AliquotError):
             return before, {self._reloader.name: f"{outcome} The last good counters stay in use."}
         if outcome != before:
@@ -129,8 +122,32 @@ class Sampler:
 
     def _log_changes(self, problems: Problems) -> None:
         for source, problem in problems.items():
-            if problem and problem != self._problems.get(source):
+            before = self._problems.get(source)
+            if problem and problem != before:
                 _log.warning("%s: %s", source, problem)
-            elif not problem and self._problems.get(source):
+            elif before and not problem:
                 _log.info("%s is working again", source)
         self._problems = problems
+
+
+def _meters(settings: SamplerSettings, patience_s: float, *, slices_only: bool) -> list[Meter[Any]]:
+    meter_settings = MeterSettings(
+        interval_s=settings.interval_s,
+        patience_s=patience_s,
+        slices_only=slices_only,
+        boards=settings.boards,
+        remote_engine=None if slices_only else settings.remote_engine,
+        is_chosen=settings.gpus.has_any_of,
+        xid_window_ms=settings.xid_window_ms,
+        clock_window_ms=settings.clock_window_ms,
+    )
+    meters = [driver.meter(meter_settings) for driver in all_drivers(Config())]
+    return [meter for meter in meters if meter is not None]
+
+
+def _pids_on(devices: Iterable[DeviceReading]) -> set[int]:
+    pids: set[int] = set()
+    for device in devices:
+        for processes in (device.processes, *(partition.processes for partition in device.partitions)):
+            pids.update(process.pid for process in processes or ())
+    return pids

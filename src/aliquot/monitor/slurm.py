@@ -21,7 +21,7 @@ class SlurmJobs:
         self._mapping_dir = mapping_dir
         self._users: dict[str, str] = {}
 
-    def claims(self, pids: Collection[int]) -> OwnerReport:
+    def report(self, pids: Collection[int]) -> OwnerReport:
         jobs = {pid: job for pid in pids if (job := _job_of(pid))}
         problems: dict[str, str | None] = {}
         listed: list[tuple[str, list[str]]] = []

@@ -2,21 +2,9 @@
 
 from msgspec import Struct
 
-from aliquot.model.holding import Owner
+from aliquot.model.shares import SliceUse
 
 SNAPSHOT_VERSION = 1
-
-
-class SliceUse(Struct, frozen=True):
-    """Compute is a share of the whole device, from 0 to 1."""
-
-    owner: Owner
-    memory_used_bytes: int | None
-    memory_limit_bytes: int | None
-    compute_used_ratio: float | None
-    compute_limit_ratio: float | None  # None too where there is no cap
-    part: str = ""  # its MIG profile or vNPU template
-    part_id: int | None = None  # that GPU instance's or vNPU's id
 
 
 class DeviceUse(Struct, frozen=True):

@@ -1,14 +1,18 @@
 """What Aliquot asks of a maker of accelerators. aliquot.drivers.base has the part that talks to its driver."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from aliquot.model.device import Device
 from aliquot.model.grant import Slice
 from aliquot.model.kind import Kind, Offer, Resources
 from aliquot.model.request import Mode, Request, Selector
 from aliquot.vendors.fit_rule import FitRule
+
+if TYPE_CHECKING:
+    from aliquot.model.holding import Holding, Owner
 
 VendorsKind = TypeVar("VendorsKind", bound=Kind)
 
@@ -54,6 +58,14 @@ class DescribedDevice(NamedTuple):
     memory_mib: int | None
     earlier: Sequence[Device]  # this vendor's devices that come before it on its node
     in_virtual_machine: bool = False
+
+
+class FixedSize(NamedTuple):
+    """One of the sizes that a kind's slices come in."""
+
+    template: str
+    memory_mib: int
+    cores: int  # percent of the device
 
 
 class Vendor(ABC, Generic[VendorsKind]):
@@ -167,6 +179,40 @@ class Vendor(ABC, Generic[VendorsKind]):
     def policy_rules(self) -> list[PolicyRule]:
         """Return what holds pods to `check_variable` while the webhook is down."""
         return []
+
+    # Pods under another device plugin, for the exporter
+
+    def is_plugin_resource(self, resource: str) -> bool:
+        """Return whether the kubelet's device IDs under this resource name may be its devices'."""
+        return re.match(self.resource_pattern, resource.lower()) is not None
+
+    def plugin_holding(self, owner: "Owner", device_id: str) -> "Holding | None":
+        """Return what another plugin's device ID stands for, if it has a form that this vendor knows."""
+        return None
+
+    def partition_id(self, device_files: Sequence[str]) -> int | None:
+        """Return the partition that a container with a template holds, going by the names in its /dev."""
+        return None
+
+    # Advice, which knows a device only by the model that its meter reported
+
+    def kind_of_model(self, model: str, kinds: Sequence[VendorsKind]) -> VendorsKind | None:
+        """Return the first of its kinds that a device of this model can be."""
+        for kind in kinds:
+            if self.knows_model(model, {kind.name: kind}):
+                return kind
+        return None
+
+    def fixed_sizes(self, kind: VendorsKind) -> Sequence[FixedSize] | None:
+        """Return the sizes that its slices come in, smallest first, or None if they can have any size."""
+        return None
+
+    def device_of_model(self, kind: VendorsKind, model: str, memory_mib: int | None, offer: Offer) -> Device | None:
+        """Return such a device as a node would offer it, or None if nothing says how large it is."""
+        if memory_mib is None:
+            return None
+        device = DescribedDevice(id="", model=model, memory_mib=memory_mib, earlier=())
+        return self.described(device, {kind.name: kind}, offer, always_slice=True)
 
 
 def for_every_variable(condition: str) -> str:

@@ -1,4 +1,4 @@
-from aliquot.drivers.ascend.npu_meter import NPU_FIELDS
+from aliquot.drivers.ascend.npu_fields import NPU_FIELDS
 from tests.helpers import simulated
 
 MIB = 1 << 20

@@ -1,6 +1,6 @@
 import pytest
 
-from aliquot.vendors.nvidia.device_ids import holding_of
+from aliquot.kube.owners.device_ids import holding_of
 from aliquot.model.holding import Owner
 
 UUID = "0a1b2c3d-1111-2222-3333-444455556666"
@@ -24,4 +24,4 @@ UUID = "0a1b2c3d-1111-2222-3333-444455556666"
 )
 def test_each_plugins_ids_name_their_device_and_tokens_name_none(id, expected):
     holding = holding_of(Owner("team", "pod", "main"), id)
-    assert (holding and (holding.device, holding.whole, holding.replica, holding.vnpu)) == expected
+    assert (holding and (holding.device, holding.whole, holding.replica, holding.partition_id)) == expected

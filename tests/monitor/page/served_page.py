@@ -7,8 +7,9 @@ import threading
 from aiohttp import web
 
 from aliquot.model.holding import Owner
+from aliquot.model.shares import SliceUse
 from aliquot.monitor.page.routes import Page
-from aliquot.monitor.snapshot import DeviceUse, SliceUse, Snapshot
+from aliquot.monitor.snapshot import DeviceUse, Snapshot
 
 GIB = 2**30
 _clock = itertools.count(1_800_000_000)

@@ -1,10 +1,16 @@
 """Ascend's driver, behind the vendor seam."""
 
+from typing import TYPE_CHECKING
+
 from aliquot.drivers.ascend.dcmi import Dcmi
 from aliquot.drivers.ascend.scanner import NpuScanner
 from aliquot.drivers.base import Driver, Scan
 from aliquot.drivers.health import noting_faults
 from aliquot.model.kind import Offer
+
+if TYPE_CHECKING:
+    from aliquot.drivers.ascend.meter import AscendMeter
+    from aliquot.drivers.meter import MeterSettings
 
 
 class AscendDriver(Driver):
@@ -20,3 +26,8 @@ class AscendDriver(Driver):
         if self._scanner is None:
             return Scan(problems=tuple(problems))
         return self._scanner.scan(offer)
+
+    def meter(self, settings: "MeterSettings") -> "AscendMeter":
+        from aliquot.drivers.ascend.meter import AscendMeter
+
+        return AscendMeter()

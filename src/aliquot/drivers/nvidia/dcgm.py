@@ -10,7 +10,8 @@ from aliquot.drivers.nvidia.dcgm_api import MAX_FIELDS, Connection, Entity, Kind
 from aliquot.drivers.nvidia.dcgm_entities import UUID_FIELD, Gpu, Inventory, Labels
 from aliquot.drivers.nvidia.dcgm_health import HealthWatch
 from aliquot.drivers.nvidia.dcgm_watch import Watch
-from aliquot.model.readings import EngineReading, Fields, GpuReading, Health, InstanceReading, Missing, PartReading
+from aliquot.drivers.nvidia.readings import EngineReading, EntityReading, Fields, GpuReading, Health, InstanceReading
+from aliquot.model.readings import Missing
 from aliquot.vendors.nvidia.fields import PROFILING_FIELDS
 
 _XID = 230
@@ -124,7 +125,7 @@ class _Session:
         for key, found in parts.items():
             ids = self._part_fields[key]
             absent |= {} if found else dict.fromkeys(ids, Missing.NOT_SUPPORTED)
-            part_readings += [PartReading(labels, _pick(values[part], ids)) for part, labels in found.items()]
+            part_readings += [EntityReading(labels, _pick(values[part], ids)) for part, labels in found.items()]
         results = self._check_health(health)
         return EngineReading(tuple(self._gpu(gpu, values, absent) for gpu in self._gpus), tuple(part_readings), results)
 

@@ -9,7 +9,8 @@ from enum import IntEnum
 from typing import NamedTuple, TypeVar
 
 from aliquot.drivers.errors import DriverAbsentError, DriverError
-from aliquot.model.readings import Missing, Value
+from aliquot.drivers.nvidia.readings import Value
+from aliquot.model.readings import Missing
 
 T = TypeVar("T")
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from aliquot.drivers.nvidia.dcgm_api import Connection, Entity, Kind, RefusedError
-from aliquot.model.readings import Missing, Value
+from aliquot.drivers.nvidia.readings import Value
+from aliquot.model.readings import Missing
 
 Labels = tuple[tuple[str, str], ...]
 

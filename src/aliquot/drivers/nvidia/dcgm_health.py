@@ -7,7 +7,7 @@ from contextlib import suppress
 from aliquot.drivers.nvidia.dcgm_api import Connection, RefusedError
 from aliquot.drivers.nvidia.dcgm_entities import Gpu
 from aliquot.drivers.nvidia.dcgm_watch import create_group
-from aliquot.model.readings import Health
+from aliquot.drivers.nvidia.readings import Health
 
 _ALL = 0xFFFFFFFF  # As an incident's system, a fault of the whole GPU.
 _BITS = ("PCIE", "NVLINK", "PMU", "MCU", "MEM", "SM", "INFOROM", "THERMAL", "POWER", "DRIVER")

@@ -18,7 +18,8 @@ from aliquot.drivers.nvidia.nvml_gpm import GpmReader, has_gpm
 from aliquot.drivers.nvidia.nvml_processes import ProcessReader
 from aliquot.drivers.nvidia.nvml_queries import MEMORY
 from aliquot.drivers.nvidia.nvml_raw import LASTING, reason
-from aliquot.model.readings import Fields, GpuReading, InstanceReading, Missing
+from aliquot.drivers.nvidia.readings import Fields, GpuReading, InstanceReading
+from aliquot.model.readings import Missing
 from aliquot.vendors.nvidia.fields import PROFILING_FIELDS
 
 _MIG_MODE, _LAST_XID = 67, 230

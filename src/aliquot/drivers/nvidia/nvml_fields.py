@@ -10,7 +10,8 @@ import pynvml
 
 from aliquot.drivers.nvidia.nvml_queries import QUERIES, Query
 from aliquot.drivers.nvidia.nvml_raw import LASTING, function, reason
-from aliquot.model.readings import Fields, Missing
+from aliquot.drivers.nvidia.readings import Fields
+from aliquot.model.readings import Missing
 
 
 def _run(first: int, last: int, first_in_nvml: int) -> dict[int, int]:

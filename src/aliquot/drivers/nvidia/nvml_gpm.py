@@ -10,7 +10,8 @@ from typing import Any
 import pynvml
 
 from aliquot.drivers.nvidia.nvml_raw import LASTING, reason
-from aliquot.model.readings import Fields, Missing
+from aliquot.drivers.nvidia.readings import Fields
+from aliquot.model.readings import Missing
 from aliquot.support.quantity import MIB
 
 # GPM's ids. It gives activity in percent and traffic in MiB/s, and unlike DCGM it numbers receiving first.

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-from aliquot.model.readings import Missing, Value
+from aliquot.drivers.nvidia.readings import Value
+from aliquot.model.readings import Missing
 from aliquot.support.quantity import MIB
 
 _BRANDS = dict(enumerate((

@@ -22,25 +22,32 @@ class Run(NamedTuple):
     namespace: str = ""
     are_devices_named: bool = True
 
+    def first_use(self) -> Use:
+        """Return the use of its first device. It was granted the same of each."""
+        return next(iter(self.devices.values()))
+
 
 def from_history(jobs: Iterable[JobUse]) -> list[Run]:
-    return [
-        Run(
-            f"{job.user}: {job.name}",
-            "task" if job.name.startswith(TASK_PREFIX) else "command",
-            job.began,
-            job.began + max(use.seconds for use in job.devices.values()),
-            job.devices,
-            "failed" if job.status else "succeeded",
-        )
-        for job in jobs
-        if job.devices
-    ]
+    return [_run_of(job) for job in jobs if job.devices]
 
 
 def covered_s(runs: Iterable[Run]) -> float:
-    """The time in which any of them ran."""
-    total = until = 0.0
+    """Return the time in which any of them ran."""
+    total_s = 0.0
+    covered_until = 0.0
     for run in sorted(runs, key=lambda run: run.began):
-        total, until = total + max(0, run.ended - max(run.began, until)), max(until, run.ended)
-    return total
+        if run.ended > covered_until:
+            total_s += max(0, run.ended - max(run.began, covered_until))
+            covered_until = run.ended
+    return total_s
+
+
+def _run_of(job: JobUse) -> Run:
+    return Run(
+        workload=f"{job.user}: {job.name}",
+        dialect="task" if job.name.startswith(TASK_PREFIX) else "command",
+        began=job.began,
+        ended=job.began + max(use.seconds for use in job.devices.values()),
+        devices=job.devices,
+        ending="failed" if job.status else "succeeded",
+    )

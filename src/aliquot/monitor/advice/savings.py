@@ -11,16 +11,15 @@ from msgspec.structs import replace
 from aliquot.config.config import Config
 from aliquot.model.device import Device
 from aliquot.model.request import ContainerRequest, JobRequest, Request
-from aliquot.model.use import Use
+from aliquot.monitor.advice.hardware import Hardware, hardware_of
 from aliquot.monitor.advice.runs import Run, covered_s
-from aliquot.monitor.advice.sizing import Advice, chip_of
+from aliquot.monitor.advice.sizing import Advice
 from aliquot.placement.fleet import Fleet, Node
 from aliquot.placement.placer import Placer
 from aliquot.placement.policy import POLICIES
-from aliquot.vendors.ascend.kinds import chips_in, offer_npu
-from aliquot.vendors.nvidia.kinds import NVIDIA, offer_gpu
 
 HOURS_A_MONTH = 730
+_SHORTEST_RUN_S = 1e-3  # so that one that ended as it began still counts
 
 
 class Pool(Struct):
@@ -41,6 +40,7 @@ class _Job(NamedTuple):
     run: Run
     asked: Request
     suggested: Request
+    ended: float
 
 
 def pools(runs: Sequence[Run], advice: Mapping[str, Advice], config: Config) -> Iterator[Pool]:
@@ -48,107 +48,130 @@ def pools(runs: Sequence[Run], advice: Mapping[str, Advice], config: Config) -> 
     span_s = max((run.ended for run in runs), default=0) - min((run.began for run in runs), default=0)
     by_pool: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in runs:
-        by_pool[run.cluster, _first(run).model].append(run)
-    for (cluster, model), own in sorted(by_pool.items()):
-        if (device := _device(model, [use for run in own for use in run.devices.values()], config)) is None:
+        by_pool[run.cluster, run.first_use().model].append(run)
+    for (cluster, model), its_runs in sorted(by_pool.items()):
+        hardware = hardware_of(model, config)
+        sizes_mib = [use.device_mib for run in its_runs for use in run.devices.values() if use.device_mib]
+        device = hardware.vendor.device_of_model(hardware.kind, model, min(sizes_mib, default=None), config.offer)
+        if device is None:
             continue
-        jobs = [_job(run, advice.get(run.workload), device, config) for run in own]
+        jobs = [_job(run, advice.get(run.workload), device, hardware) for run in its_runs]
         moments = _busiest(jobs, device)
-        as_asked, needed = (
-            max(_pack([getattr(job, which) for job in moment], device, config) for moment in moments)
-            for which in ("asked", "suggested")
+        as_asked = max(_pack([job.asked for job in moment], device, config) for moment in moments)
+        as_suggested = max(_pack([job.suggested for job in moment], device, config) for moment in moments)
+        held = as_asked
+        if its_runs[0].are_devices_named:
+            held = max(_count_devices(moment) for moment in moments)
+        yield Pool(
+            cluster=cluster,
+            model=model,
+            held=held,
+            needed_as_asked=min(held, as_asked),
+            needed=min(held, as_suggested),
+            freed=max(0, held - as_suggested),
+            occupancy=_occupancy(its_runs, available_s=span_s * held),
         )
-        held = (
-            max(len({id for job in moment for id in job.run.devices}) for moment in moments)
-            if own[0].are_devices_named
-            else as_asked
-        )
-        by_device: dict[str, list[Run]] = defaultdict(list)
-        for run in own:
-            for id in run.devices:
-                by_device[id].append(run)
-        occupancy = round(min(1, sum(map(covered_s, by_device.values())) / (span_s * held or 1)), 2)
-        yield Pool(cluster, model, held, min(held, as_asked), min(held, needed), max(0, held - needed), occupancy)
 
 
-def _first(run: Run) -> Use:
-    return next(iter(run.devices.values()))
+def _count_devices(jobs: Sequence[_Job]) -> int:
+    return len({device_id for job in jobs for device_id in job.run.devices})
 
 
-def _device(model: str, uses: Sequence[Use], config: Config) -> Device | None:
-    """None if nothing says how large it is."""
-    if chip := chip_of(model, config):
-        return offer_npu(config.offer, "", model, 0, chip)
-    sizes = [use.device_mib for use in uses if use.device_mib]
-    return offer_gpu(config.offer, "", model, 0, min(sizes)) if sizes else None
+def _occupancy(runs: Sequence[Run], available_s: float) -> float:
+    by_device: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        for device_id in run.devices:
+            by_device[device_id].append(run)
+    held_s = sum(covered_s(its_runs) for its_runs in by_device.values())
+    return round(min(1, held_s / (available_s or 1)), 2)
 
 
-def _job(run: Run, advice: Advice | None, device: Device, config: Config) -> _Job:
-    use, count = _first(run), len(run.devices)
+def _job(run: Run, advice: Advice | None, device: Device, hardware: Hardware) -> _Job:
+    use = run.first_use()
+    asked = _request(run, use.memory_mib, use.cores, device, hardware)
+    suggested = asked
+    if advice and advice.suggested:
+        suggested = _request(run, advice.suggested.memory_mib, advice.suggested.cores, device, hardware)
+    return _Job(run, asked, suggested, ended=max(run.ended, run.began + _SHORTEST_RUN_S))
 
-    def request(memory_mib: int | None, cores: int) -> Request:
-        if device.kind != NVIDIA:
-            template = chips_in(config.kinds)[device.kind].covering(memory_mib or device.memory_mib, cores)
-            if template is None or count > 1:
-                return Request(device.kind, count)
-            return Request(device.kind, 1, template.memory_mib, cores=cores, template=template.name)
+
+def _request(run: Run, memory_mib: int | None, cores: int, device: Device, hardware: Hardware) -> Request:
+    count = len(run.devices)
+    memory_mib = memory_mib or device.memory_mib
+    if hardware.fixed_sizes is not None:
+        size = hardware.covering(memory_mib, cores)
+        if size is None or count > 1:
+            return Request(device.kind, count)
+        return Request(device.kind, count=1, memory_mib=size.memory_mib, cores=cores, template=size.template)
+    if not cores:
         # With no cap it reserves no compute, but what it uses is not there for others, and may be all of it.
-        cores = cores or math.ceil(
-            max(100 if each.mean_cores is None else each.mean_cores for each in run.devices.values())
-        )
-        return Request(NVIDIA, count, min(memory_mib or device.memory_mib, device.memory_mib), cores=min(cores, 100))
-
-    asked = request(use.memory_mib, use.cores)
-    return _Job(run, asked, request(size.memory_mib, size.cores) if advice and (size := advice.suggested) else asked)
+        means = [100 if use.mean_cores is None else use.mean_cores for use in run.devices.values()]
+        cores = math.ceil(max(means))
+    return Request(device.kind, count, memory_mib=min(memory_mib, device.memory_mib), cores=min(cores, 100))
 
 
 def _busiest(jobs: Sequence[_Job], device: Device) -> list[list[_Job]]:
-    """The jobs that ran together when devices, slots, memory or compute were most in demand, before or after."""
-    events = sorted(
-        (time, sign, at)
-        for at, job in enumerate(jobs)
-        for time, sign in ((job.run.began, 1), (max(job.run.ended, job.run.began + 1e-3), -1))
-    )
-    holders: Counter[str] = Counter()
-    totals, peaks = [0] * 10, [(0, 0.0)] * 11
-    for time, sign, at in events:
-        job = jobs[at]
-        sizes = [*_weights(job.asked, device), *_weights(job.suggested, device)]
-        totals = [total + sign * size for total, size in zip(totals, sizes, strict=True)]
-        for id in job.run.devices:
-            holders[id] += sign
-            if not holders[id]:
-                del holders[id]
-        if sign > 0:
-            peaks = [max(peak, (total, time)) for peak, total in zip(peaks, (*totals, len(holders)), strict=True)]
-    times = {time for total, time in peaks if total}
-    return [[job for job in jobs if job.run.began <= time < max(job.run.ended, job.run.began + 1e-3)] for time in times]
+    """Return the jobs that ran together at each time when something was most in demand, as asked or as suggested."""
+    starts = [(job.run.began, 1, number) for number, job in enumerate(jobs)]
+    ends = [(job.ended, -1, number) for number, job in enumerate(jobs)]
+    demands = [_demands(job, device) for job in jobs]
+    holders: Counter[str] = Counter()  # by device
+    totals: Counter[str] = Counter()  # by what is in demand
+    peaks: dict[str, int] = {}
+    peak_times: dict[str, float] = {}
+    for time, change, number in sorted(starts + ends):
+        for name, amount in demands[number].items():
+            totals[name] += change * amount
+        for device_id in jobs[number].run.devices:
+            holders[device_id] += change
+            if not holders[device_id]:
+                del holders[device_id]
+        if change < 0:
+            continue
+        totals["devices"] = len(holders)
+        for name, amount in totals.items():
+            if amount >= peaks.get(name, 1):
+                peaks[name] = amount
+                peak_times[name] = time
+    return [_running_at(time, jobs) for time in set(peak_times.values())]
 
 
-def _weights(request: Request, device: Device) -> list[int]:
-    """Slots, memory, compute, and whether it is too large to go two or three to a device."""
-    share = max(request.memory_on(device) / device.memory_mib, request.cores / 100)
-    return [
-        request.count * each for each in (1, request.memory_on(device), request.cores, share > 1 / 2, share > 1 / 3)
-    ]
+def _running_at(time: float, jobs: Sequence[_Job]) -> list[_Job]:
+    return [job for job in jobs if job.run.began <= time < job.ended]
 
 
-def _pack(requests: list[Request], device: Device, config: Config) -> int:
-    """Best fit, largest first. Devices are added only when a request fits on none so far."""
+def _demands(job: _Job, device: Device) -> dict[str, int]:
+    demands = {}
+    for which, request in (("asked", job.asked), ("suggested", job.suggested)):
+        demands[f"{which} slots"] = request.count
+        demands[f"{which} memory"] = request.count * request.memory_on(device)
+        demands[f"{which} compute"] = request.count * request.cores
+        share = _share(request, device)
+        if share > 1 / 2:
+            demands[f"{which} slices too large to go two to a device"] = request.count
+        if share > 1 / 3:
+            demands[f"{which} slices too large to go three to a device"] = request.count
+    return demands
+
+
+def _share(request: Request, device: Device) -> float:
+    return max(request.memory_on(device) / device.memory_mib, request.cores / 100)
+
+
+def _pack(requests: Sequence[Request], device: Device, config: Config) -> int:
+    """Return how many devices best fit needs, largest first. Some are added only when a request fits on none so far."""
     fleet = Fleet(config)
     placer = Placer(fleet, POLICIES["binpack"])
-    requests.sort(
-        key=lambda each: (each.count, max(each.memory_on(device) / device.memory_mib, each.cores / 100)), reverse=True
-    )
-    count = 0
-    for number, request in enumerate(requests):
-        demand = JobRequest((ContainerRequest("", request),))
-        if (holding := placer.place(demand)) is None:
-            count += request.count
-            fleet.set_node(
-                Node(str(number), tuple(replace(device, id=str(at), index=at) for at in range(request.count)))
-            )
-            holding = placer.place(demand)
-        if holding:
-            fleet.hold(str(number), holding)
-    return count
+    largest_first = sorted(requests, key=lambda request: (request.count, _share(request, device)), reverse=True)
+    device_count = 0
+    for number, request in enumerate(largest_first):
+        job_request = JobRequest((ContainerRequest("", request),))
+        allocation = placer.place(job_request)
+        if allocation is None:
+            added = tuple(replace(device, id=str(index), index=index) for index in range(request.count))
+            fleet.set_node(Node(str(number), added))
+            device_count += request.count
+            allocation = placer.place(job_request)
+        if allocation:
+            fleet.hold(str(number), allocation)
+    return device_count

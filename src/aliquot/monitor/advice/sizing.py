@@ -9,21 +9,27 @@ from msgspec import Struct
 
 from aliquot.config.config import Config
 from aliquot.model.use import Use, quantile
+from aliquot.monitor.advice.hardware import Hardware, hardware_of
 from aliquot.monitor.advice.runs import Run, covered_s
 from aliquot.monitor.advice.spelling import Size, spell
-from aliquot.vendors.ascend.catalog import Chip
-from aliquot.vendors.ascend.kinds import chips_in
 
 Verdict = Literal["resize", "keep", "at-limit", "too-little-data"]
 
+_HOUR_S = 3600
 _AT_LIMIT = 0.95
 _KNOWN = 0.8  # of its time, for a figure to count as measured
-_MEMORY_STEP_MIB, _CORES_STEP = 256, 5
+_MEMORY_STEP_MIB = 256
+_CORES_STEP = 5
 _LEAST_MIB = 512  # a CUDA context
 _LEAST_SAVING = 0.1
 _SELDOM_BUSY = 0.1
-_EXACT_S, _SAMPLED_S = 10, 300  # of runs that succeeded
-_ENDED_RUNS, _ENDED_S = 3, 3600
+
+# Advice needs this long of runs that succeeded, by how their peak is known.
+_EXACT_S = 10
+_SAMPLED_S = 300
+# Where success isn't known, this many runs to the end will do, if they took this long together.
+_ENDED_RUNS = 3
+_ENDED_S = 3600
 
 
 class Rules(NamedTuple):
@@ -50,61 +56,75 @@ class Advice(Struct):
     notes: list[str] = []
 
 
-def chip_of(model: str, config: Config) -> Chip | None:
-    named = [chip for chip in chips_in(config.kinds).values() if "Ascend" in model and chip.name in model]
-    # The 910C's name is the start of every other 910's.
-    return max(named, key=lambda chip: (not chip.name.startswith("Ascend"), len(chip.name)), default=None)
-
-
 def share(use: Use) -> float:
-    return min(1, max(use.cores / 100, (use.memory_mib or 0) / (use.device_mib or math.inf)))
+    """Return how much of its device a grant took: its share of the memory or of the compute, whichever is more."""
+    memory_share = (use.memory_mib or 0) / use.device_mib if use.device_mib else 0.0
+    return min(1, max(use.cores / 100, memory_share))
 
 
 def size_up(runs: Sequence[Run], rules: Rules) -> Advice:
     """The request is that of the latest run. The use is that of them all."""
     latest = max(runs, key=lambda run: (run.began, run.ended))
-    uses, now = _uses(runs), next(iter(latest.devices.values()))
-    chip = chip_of(now.model, rules.config)
-    advice = _measured(runs, latest, chip)
+    current = latest.first_use()
+    uses = _uses(runs)
+    hardware = hardware_of(current.model, rules.config)
+    advice = _measured(runs, latest, hardware)
+
     # What it used while it was short of memory says only that it needs more than that.
-    short = [run for run in runs if any(map(_was_short, run.devices.values()))]
-    since = max((run.began for run in short), default=-math.inf)
-    floor_mib = max((use.memory_mib or 0 for use in _uses(short)), default=0)
-    if why := _at_limit(advice, uses):
-        advice.verdict, advice.notes = "at-limit", [why]
-    elif why := _too_little([run for run in runs if run.began > since], rules):
-        advice.verdict, advice.notes = "too-little-data", [why]
-    elif not (now.memory_mib or now.device_mib):
-        advice.verdict, advice.notes = "too-little-data", ["nothing says how much memory it could have had."]
-    elif suggested := _smaller(advice, uses, now, chip, rules, floor_mib):
-        advice.verdict, advice.suggested = "resize", suggested
-        advice.request = spell(suggested, latest.dialect, chip, rules.config)
+    short_runs = [run for run in runs if any(_was_short(use) for use in run.devices.values())]
+    last_short = max((run.began for run in short_runs), default=-math.inf)
+    later_runs = [run for run in runs if run.began > last_short]
+    too_small_mib = max((use.memory_mib or 0 for use in _uses(short_runs)), default=0)
+
+    if why := _why_at_limit(advice, uses):
+        return _declined(advice, "at-limit", why)
+    if why := _why_too_little(later_runs, rules):
+        return _declined(advice, "too-little-data", why)
+    if not (current.memory_mib or current.device_mib):
+        return _declined(advice, "too-little-data", "nothing says how much memory it could have had.")
+
+    needed_mib = math.ceil(max(advice.peak_memory_mib or 0, too_small_mib + 1) * (1 + rules.headroom))
+    cores = _needed_cores(advice, uses, rules, takes_any_cap=hardware.fixed_sizes is None)
+    if hardware.fixed_sizes is None:
+        advice.suggested = _smaller_fraction(advice.asked, needed_mib, cores, current.device_mib)
+    else:
+        advice.suggested = _smaller_template(advice.asked, needed_mib, cores, hardware)
+    if advice.suggested:
+        advice.verdict = "resize"
+        advice.request = spell(advice.suggested, latest.dialect, hardware.kind)
         if latest.ending in ("succeeded", "failed") and not any(use.is_peak_exact for use in uses):
             advice.notes.append("its peak is from samples, as it had no limiter, so a brief spike may be missing.")
     return advice
 
 
-def _measured(runs: Sequence[Run], latest: Run, chip: Chip | None) -> Advice:
-    """The figures, with no verdict yet."""
-    uses, now = _uses(runs), next(iter(latest.devices.values()))
-    template = next((each.name for each in (chip.templates if chip else ()) if each.memory_mib == now.memory_mib), None)
-    typical: Counter[int] = Counter()
+def _declined(advice: Advice, verdict: Verdict, why: str) -> Advice:
+    advice.verdict = verdict
+    advice.notes = [why]
+    return advice
+
+
+def _measured(runs: Sequence[Run], latest: Run, hardware: Hardware) -> Advice:
+    """Return the figures, with no verdict yet."""
+    uses = _uses(runs)
+    current = latest.first_use()
+    seconds_by_typical_mib: Counter[int] = Counter()
     for use in uses:
         if use.typical_memory_mib is not None:
-            typical[use.typical_memory_mib] += math.ceil(use.memory_known_s)
-    idle_hours = mean_cores = None
+            seconds_by_typical_mib[use.typical_memory_mib] += math.ceil(use.memory_known_s)
+    idle_hours = None
+    mean_cores = None
     if compute_s := sum(use.compute_known_s for use in uses):
-        idle_hours = round(sum(use.idle_s * share(use) for use in uses) / 3600, 2)
+        idle_hours = round(sum(use.idle_s * share(use) for use in uses) / _HOUR_S, 2)
         mean_cores = round(sum((use.mean_cores or 0) * use.compute_known_s for use in uses) / compute_s, 1)
     return Advice(
         workload=latest.workload,
-        model=now.model,
+        model=current.model,
         runs=len(runs),
-        device_hours=round(sum(use.seconds * share(use) for use in uses) / 3600, 2),
+        device_hours=round(sum(use.seconds * share(use) for use in uses) / _HOUR_S, 2),
         idle_device_hours=idle_hours,
-        asked=Size(len(latest.devices), now.memory_mib, now.cores, template),
+        asked=Size(len(latest.devices), current.memory_mib, current.cores, hardware.template_with(current.memory_mib)),
         peak_memory_mib=max((use.peak_memory_mib for use in uses if use.peak_memory_mib is not None), default=None),
-        typical_memory_mib=quantile(typical, 0.5),
+        typical_memory_mib=quantile(seconds_by_typical_mib, 0.5),
         peak_cores=max((use.peak_cores for use in uses if use.peak_cores is not None), default=None),
         typical_cores=mean_cores,
     )
@@ -115,79 +135,95 @@ def _uses(runs: Sequence[Run]) -> list[Use]:
 
 
 def _was_short(use: Use) -> bool:
-    return use.refused or (use.peak_memory_mib or 0) >= _AT_LIMIT * (use.memory_mib or math.inf)
+    return use.refused or _is_at_limit(use.peak_memory_mib, use.memory_mib)
 
 
-def _at_limit(advice: Advice, uses: Sequence[Use]) -> str:
-    """Runs under a smaller grant than today's say nothing of today's."""
+def _is_at_limit(used: int | None, limit: int | None) -> bool:
+    if not used or not limit:
+        return False
+    return used >= _AT_LIMIT * limit
+
+
+def _why_at_limit(advice: Advice, uses: Sequence[Use]) -> str | None:
     limit_mib = advice.asked.memory_mib
+    # Runs under a smaller grant than today's say nothing of today's.
     if any(use.refused and (use.memory_mib or 0) >= (limit_mib or 0) for use in uses):
         return "an allocation was refused at its memory limit, so it may need more."
-    if limit_mib and (advice.peak_memory_mib or 0) >= _AT_LIMIT * limit_mib:
+    if _is_at_limit(advice.peak_memory_mib, limit_mib):
         return "it reached its memory limit. It may need more, or take all there is, as vLLM, JAX and TensorFlow do."
-    return ""
+    return None
 
 
-def _too_little(runs: Sequence[Run], rules: Rules) -> str:
+def _why_too_little(runs: Sequence[Run], rules: Rules) -> str | None:
     uses = _uses(runs)
-    known_s, held_s = sum(use.memory_known_s for use in uses), sum(use.seconds for use in uses)
+    known_s = sum(use.memory_known_s for use in uses)
+    held_s = sum(use.seconds for use in uses)
     if known_s < _KNOWN * held_s or all(use.peak_memory_mib is None for use in uses):
         return f"its memory was measured for only {known_s / (held_s or 1):.0%} of its time."
+
     if any(run.ending in ("succeeded", "failed") for run in runs):
         least_s = _EXACT_S if any(use.is_peak_exact for use in uses) else _SAMPLED_S
         succeeded_s = sum(run.ended - run.began for run in runs if run.ending == "succeeded")
-        return f"advice needs {least_s} s of runs that succeeded." if succeeded_s < least_s else ""
+        return f"advice needs {least_s} s of runs that succeeded." if succeeded_s < least_s else None
+
     seen_s = covered_s(runs)
     # Replicas that were stopped together are not runs to the end.
     endings = {run.ended for run in runs if run.ending == "ended"}
-    if seen_s >= 3600 * rules.least_hours or (len(endings) >= _ENDED_RUNS and seen_s >= _ENDED_S):
-        return ""
-    return f"it was seen for {seen_s / 3600:.1f} h. Advice needs {rules.least_hours:g} h, or {_ENDED_RUNS} whole runs."
-
-
-def _smaller(
-    advice: Advice, uses: Sequence[Use], now: Use, chip: Chip | None, rules: Rules, floor_mib: int
-) -> Size | None:
-    asked = advice.asked
-    needed_mib = math.ceil(max(advice.peak_memory_mib or 0, floor_mib + 1) * (1 + rules.headroom))
-    cores = _cores(advice, uses, rules, can_lift=chip is None)
-    if chip:
-        template = chip.covering(needed_mib, cores) if asked.devices == 1 else None
-        if template is None or template.memory_mib >= (asked.memory_mib or math.inf):
-            return None
-        return Size(1, template.memory_mib, chip.percent(template), template.name)
-
-    most_mib = asked.memory_mib or now.device_mib or math.inf
-    memory_mib = int(min(most_mib, max(_LEAST_MIB, _round_up(needed_mib, _MEMORY_STEP_MIB))))
-    # With all of either, it has the GPU to itself anyway.
-    if cores == 100 or memory_mib > (1 - _LEAST_SAVING) * (now.device_mib or math.inf):
+    has_whole_runs = len(endings) >= _ENDED_RUNS and seen_s >= _ENDED_S
+    if has_whole_runs or seen_s >= _HOUR_S * rules.least_hours:
         return None
-    if memory_mib > (1 - _LEAST_SAVING) * most_mib and cores >= (1 - _LEAST_SAVING) * asked.cores:
+    hours = seen_s / _HOUR_S
+    return f"it was seen for {hours:.1f} h. Advice needs {rules.least_hours:g} h, or {_ENDED_RUNS} whole runs."
+
+
+def _smaller_template(asked: Size, needed_mib: int, cores: int, hardware: Hardware) -> Size | None:
+    size = hardware.covering(needed_mib, cores)
+    if size is None or asked.devices != 1:
+        return None
+    if asked.memory_mib and size.memory_mib >= asked.memory_mib:
+        return None
+    return Size(devices=1, memory_mib=size.memory_mib, cores=size.cores, template=size.template)
+
+
+def _smaller_fraction(asked: Size, needed_mib: int, cores: int, device_mib: int | None) -> Size | None:
+    most_mib = asked.memory_mib or device_mib or math.inf
+    rounded_mib = max(_LEAST_MIB, _round_up(needed_mib, _MEMORY_STEP_MIB))
+    memory_mib = int(min(most_mib, rounded_mib))
+    # With all of either, it has the device to itself anyway.
+    if cores == 100 or memory_mib > (1 - _LEAST_SAVING) * (device_mib or math.inf):
+        return None
+    saves_memory = memory_mib <= (1 - _LEAST_SAVING) * most_mib
+    saves_compute = cores < (1 - _LEAST_SAVING) * asked.cores
+    if not (saves_memory or saves_compute):
         return None
     return Size(asked.devices, memory_mib, cores)
 
 
-def _cores(advice: Advice, uses: Sequence[Use], rules: Rules, can_lift: bool) -> int:
-    cap, known_s = advice.asked.cores, sum(use.compute_known_s for use in uses)
+def _needed_cores(advice: Advice, uses: Sequence[Use], rules: Rules, takes_any_cap: bool) -> int:
+    """Return the cap that would do, or 0 for none, and add the reason to the advice's notes."""
+    cap = advice.asked.cores
+    known_s = sum(use.compute_known_s for use in uses)
     if known_s < _KNOWN * sum(use.seconds for use in uses):
         advice.notes.append("its compute is unknown, so that is left as it is.")
         return cap
-    busy = max(use.busy_cores or 0 for use in uses)
+    busy_cores = max(use.busy_cores or 0 for use in uses)
     busy_share = max(0, 1 - sum(use.idle_s for use in uses) / known_s)
-    if not busy:
+    if not busy_cores:
         advice.notes.append("it did no work at all. Does it need a device?")
-    if can_lift and busy_share < _SELDOM_BUSY:
-        if busy and cap:
+    if takes_any_cap and busy_share < _SELDOM_BUSY:
+        if busy_cores and cap:
             advice.notes.append(
                 f"it works {busy_share:.1%} of the time. With no cap it reserves no compute, and can still burst."
             )
         return 0
-    if cap and busy >= _AT_LIMIT * cap:
+    if _is_at_limit(busy_cores, cap):
         advice.notes.append("it uses all of its compute.")
         return cap
-    wanted = math.ceil(busy * (1 + rules.headroom))
-    return min(cap, _round_up(wanted, _CORES_STEP) if can_lift else wanted)
+    wanted = math.ceil(busy_cores * (1 + rules.headroom))
+    if takes_any_cap:
+        wanted = _round_up(wanted, _CORES_STEP)
+    return min(cap, wanted)
 
 
 def _round_up(amount: int, step: int) -> int:
-    return -(-amount // step) * step
+    return math.ceil(amount / step) * step

@@ -2,11 +2,9 @@
 
 from msgspec import Struct
 
-from aliquot.config.config import Config
+from aliquot.model.kind import Kind
 from aliquot.monitor.advice.runs import Dialect
 from aliquot.podspec.pod_requests import spell_figure
-from aliquot.vendors.ascend.catalog import Chip
-from aliquot.vendors.nvidia.kinds import NVIDIA
 
 
 class Size(Struct, frozen=True):
@@ -18,17 +16,25 @@ class Size(Struct, frozen=True):
     template: str | None = None
 
 
-def spell(size: Size, dialect: Dialect, chip: Chip | None, config: Config) -> str:
+def spell(size: Size, dialect: Dialect, kind: Kind) -> str:
     if dialect == "pod":
-        kind = config.kinds[chip.word if chip else NVIDIA]
-        names = kind.resources.by_role()
-        # A template follows from its memory.
-        figures = {"count": size.devices, "memory": size.memory_mib or 0} | ({} if chip else {"cores": size.cores})
-        limits = ", ".join(f"{names[role]}: {spell_figure(kind, role, value)}" for role, value in figures.items())
-        return f"limits: {{{limits}}}"
-    sizes = {"gpus": size.devices * (size.devices > 1), "memory": size.memory_mib, "cores": size.cores}
+        return _limits(size, kind)
+    count = size.devices if size.devices > 1 else None  # One is the default.
     if dialect == "command":
-        return " ".join(f"--{name} {value}" for name, value in sizes.items() if value)
+        flags = {"--gpus": count, "--memory": size.memory_mib, "--cores": size.cores}
+        return " ".join(f"{flag} {value}" for flag, value in flags.items() if value)
     if dialect == "task":
-        return ", ".join(f"{'gpu_' * (name != 'gpus')}{name}={value}" for name, value in sizes.items() if value)
-    return f"{size.memory_mib} MiB" + f" and {size.cores}%" * bool(size.cores) + " of each GPU"
+        arguments = {"gpus": count, "gpu_memory": size.memory_mib, "gpu_cores": size.cores}
+        return ", ".join(f"{name}={value}" for name, value in arguments.items() if value)
+    if size.cores:
+        return f"{size.memory_mib} MiB and {size.cores}% of each GPU"
+    return f"{size.memory_mib} MiB of each GPU"
+
+
+def _limits(size: Size, kind: Kind) -> str:
+    figures = {"count": size.devices, "memory": size.memory_mib or 0}
+    if size.template is None:  # A template follows from its memory.
+        figures["cores"] = size.cores
+    names = kind.resources.by_role()
+    limits = ", ".join(f"{names[role]}: {spell_figure(kind, role, value)}" for role, value in figures.items())
+    return f"limits: {{{limits}}}"

@@ -1,12 +1,17 @@
 """npu-exporter's families."""
 
-from aliquot.drivers.ascend.npu_meter import NPU_FIELD_LABELS, NPU_FIELDS
+from aliquot.drivers.ascend.meter import MeteredNpu
+from aliquot.drivers.ascend.npu_fields import NPU_FIELD_LABELS, NPU_FIELDS
+from aliquot.drivers.ascend.readings import NpuReading
 from aliquot.model.holding import Owner
-from aliquot.model.readings import Missing, NpuReading
-from aliquot.monitor.attribution import Shares
-from aliquot.monitor.metrics.text import SHARED, Exposition, Family, Naming, labels, owner_labels
+from aliquot.model.readings import Missing
+from aliquot.model.shares import Shares
+from aliquot.monitor.metrics.text import SHARED, Exposition, Family, Naming, label, labels, owner_labels
+from aliquot.monitor.owners import Ownership
 from aliquot.monitor.sample import Sample
 from aliquot.support.quantity import MIB
+
+_KIB = 1024
 
 _CHIPS = Family("machine_npu_nums", "Ascend chips in this machine.")
 _CARDS = Family("machine_card_nums", "Ascend cards in this machine.")
@@ -22,60 +27,96 @@ _VNPU_SIZE = Family("vnpu_pod_total_memory", "KiB of memory that a vNPU has.")
 
 
 def write_npus(out: Exposition, sample: Sample, naming: Naming) -> None:
-    host = labels([("Hostname", naming.hostname)])
-    if sample.npus:
-        out.add(_CHIPS, host, len(sample.npus))
-        out.add(_CARDS, host, len({npu.card for npu, _ in sample.npus}))
-    for npu, shares in sample.npus:
-        unnamed = labels((("id", npu.physical_id), ("pcie_bus_info", npu.pci_bus_id), ("vdie_id", npu.uuid))) + host
-        chip = unnamed + labels([("model_name", npu.name)])
-        owners = [holding.owner for holding in shares.holdings]
-        owned = _owned(owners[0] if len(owners) == 1 else Owner(container=SHARED if owners else ""))
-        out.add(_NAME, unnamed + labels([("name", npu.name)]) + owned, 1)
-        for key, value in npu.fields.items():
-            name = f"npu_chip_info_{key}"
-            if isinstance(value, Missing):
-                out.missing(naming.device_labels(npu), name, value)
-            else:
-                out.add(Family(name, NPU_FIELDS[key]), chip + owned + labels(NPU_FIELD_LABELS.get(key, ())), value)
-        for process in npu.processes or ():
-            owner = sample.ownership.pids.get(process.pid, Owner())
-            which = labels((("container_id", _container_id(sample, owner)), ("process_id", process.pid)))
-            out.add(_PROCESS, chip + _owned(owner) + which, _per(process.memory_bytes, MIB))
-        for owner in filter(lambda owner: owner.pod, owners):
-            joined = f"{owner.namespace}_{owner.pod}_{owner.container}"
-            which = labels((("containerID", _container_id(sample, owner)), ("containerName", joined)))
-            out.add(_CONTAINER, chip + _owned(owner) + which, 1)
-        if len(owners) == 1 and owners[0].pod and not shares.holdings[0].template:
-            busy = npu.fields.get("utilization")
-            out.add(_HELD_BUSY, chip + owned, None if isinstance(busy, Missing) else busy)
-            out.add(_HELD_USED, chip + owned, _per(npu.used_bytes, MIB))
-            out.add(_HELD_SIZE, chip + owned, _per(npu.memory_bytes, MIB))
+    chips = [(device.reading, device.shares) for device in sample.devices if isinstance(device.reading, MeteredNpu)]
+    if not chips:
+        return
+    host = label("Hostname", naming.hostname)
+    out.add(_CHIPS, host, len(chips))
+    out.add(_CARDS, host, len({reading.npu.card for reading, _ in chips}))
+    for reading, shares in chips:
+        npu = reading.npu
+        identity = labels({"id": npu.physical_id, "pcie_bus_info": npu.pci_bus_id, "vdie_id": npu.uuid}) + host
+        chip_labels = identity + label("model_name", npu.name)
+        holder_labels = _owner_labels(_holder(shares))
+        device_labels = naming.device_labels(reading)
+        out.add(_NAME, identity + label("name", npu.name) + holder_labels, 1)
+        _write_fields(out, npu, chip_labels + holder_labels, device_labels)
+        _write_processes(out, npu, chip_labels, sample.ownership)
+        _write_containers(out, npu, shares, chip_labels, sample.ownership)
         if npu.vnpus is None:
-            out.missing(naming.device_labels(npu), _VNPU_SIZE.name, Missing.NO_PERMISSION)
+            out.missing(device_labels, _VNPU_SIZE.name, Missing.NO_PERMISSION)
         _write_vnpus(out, npu, shares, host)
+
+
+def _holder(shares: Shares) -> Owner:
+    """Return whom the chip's own series name."""
+    if len(shares.holdings) > 1:
+        return Owner(container=SHARED)
+    return shares.holdings[0].owner if shares.holdings else Owner()
+
+
+def _write_fields(out: Exposition, npu: NpuReading, label_text: str, device_labels: str) -> None:
+    for field, value in npu.fields.items():
+        name = f"npu_chip_info_{field}"
+        if isinstance(value, Missing):
+            out.missing(device_labels, name, value)
+        else:
+            out.add(Family(name, NPU_FIELDS[field]), label_text + labels(NPU_FIELD_LABELS.get(field, {})), value)
+
+
+def _write_processes(out: Exposition, npu: NpuReading, chip_labels: str, ownership: Ownership) -> None:
+    for process in npu.processes or ():
+        owner = ownership.pids.get(process.pid, Owner())
+        process_labels = labels({"container_id": _container_id(ownership, owner), "process_id": process.pid})
+        out.add(_PROCESS, chip_labels + _owner_labels(owner) + process_labels, _in_units(process.memory_bytes, MIB))
+
+
+def _write_containers(out: Exposition, npu: NpuReading, shares: Shares, chip_labels: str, ownership: Ownership) -> None:
+    for holding in shares.holdings:
+        owner = holding.owner
+        if not owner.pod:
+            continue
+        label_text = chip_labels + _owner_labels(owner)
+        full_name = f"{owner.namespace}_{owner.pod}_{owner.container}"
+        container_labels = labels({"containerID": _container_id(ownership, owner), "containerName": full_name})
+        out.add(_CONTAINER, label_text + container_labels, 1)
+        if len(shares.holdings) == 1 and not holding.template:
+            out.add(_HELD_BUSY, label_text, npu.number("utilization"))
+            out.add(_HELD_USED, label_text, _in_units(npu.used_bytes, MIB))
+            out.add(_HELD_SIZE, label_text, _in_units(npu.memory_bytes, MIB))
 
 
 def _write_vnpus(out: Exposition, npu: NpuReading, shares: Shares, host: str) -> None:
     owners = {use.part_id: use.owner for use in shares.slices}
     for vnpu in npu.vnpus or ():
-        if vnpu.id in owners and vnpu.used_bytes is not None:
-            named = {"aicore_count": f"{vnpu.ai_cores:.2f}", "id": npu.physical_id, "is_virtual": "true"}
-            labelled = labels((*named.items(), ("model_name", npu.name), ("v_dev_id", vnpu.id)))
-            labelled += host + _owned(owners[vnpu.id])
-            out.add(_VNPU_BUSY, labelled, None if vnpu.busy_ratio is None else round(100 * vnpu.busy_ratio))
-            out.add(_VNPU_USED, labelled, _per(vnpu.used_bytes, 1024))
-            out.add(_VNPU_SIZE, labelled, _per(vnpu.memory_bytes, 1024))
+        if vnpu.id not in owners or vnpu.used_bytes is None:
+            continue
+        identity = {
+            "aicore_count": f"{vnpu.ai_cores:.2f}",
+            "id": npu.physical_id,
+            "is_virtual": "true",
+            "model_name": npu.name,
+            "v_dev_id": vnpu.id,
+        }
+        label_text = labels(identity) + host + _owner_labels(owners[vnpu.id])
+        if vnpu.busy_ratio is not None:
+            out.add(_VNPU_BUSY, label_text, round(100 * vnpu.busy_ratio))
+        out.add(_VNPU_USED, label_text, _in_units(vnpu.used_bytes, _KIB))
+        out.add(_VNPU_SIZE, label_text, _in_units(vnpu.memory_bytes, _KIB))
 
 
-def _owned(owner: Owner) -> str:
-    pod = {"container_name": owner.container, "namespace": owner.namespace, "pod_name": owner.pod}
-    return labels((pod if owner.pod else pod | owner_labels(owner)).items())
+def _owner_labels(owner: Owner) -> str:
+    """npu-exporter has a pod's three labels on every series, even where they are empty."""
+    values = {"container_name": owner.container, "namespace": owner.namespace, "pod_name": owner.pod}
+    if not owner.pod:
+        values |= owner_labels(owner)
+    return labels(values)
 
 
-def _container_id(sample: Sample, owner: Owner) -> str:
-    return details.container_id if (details := sample.ownership.details.get(owner)) else ""
+def _container_id(ownership: Ownership, owner: Owner) -> str:
+    details = ownership.details.get(owner)
+    return details.container_id if details else ""
 
 
-def _per(size_bytes: int | None, unit: int) -> int | None:
-    return None if size_bytes is None else size_bytes // unit
+def _in_units(size_bytes: int | None, unit_bytes: int) -> int | None:
+    return None if size_bytes is None else size_bytes // unit_bytes

@@ -1,142 +1,189 @@
-"""dcgm-exporter's families."""
+"""dcgm-exporter's families, and Aliquot's counters of XIDs."""
 
 import math
 import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from aliquot.model.readings import Fields, InstanceReading, Missing, PartReading
-from aliquot.monitor import counters
-from aliquot.monitor.attribution import Shares
+from aliquot.drivers.meter import Wanted
+from aliquot.drivers.nvidia.dcgm_supplement import DCGM
 from aliquot.drivers.nvidia.events import Window
-from aliquot.monitor.metrics.text import SHARED, Exposition, Family, Naming, labels, owner_labels
-from aliquot.monitor.sample import GpuSample, Sample
-from aliquot.vendors.nvidia.fields import CLOCK_EVENT_REASONS, FB_TOTAL, PROFILING_FIELDS, XID_ERRORS
-from aliquot.vendors.nvidia.xids import XID_NAMES
+from aliquot.drivers.nvidia.meter import MeteredGpu
+from aliquot.drivers.nvidia.readings import EntityReading, Fields
+from aliquot.model.readings import Missing
+from aliquot.monitor.counters import CLOCK_EVENTS_COUNT, HEALTH_STATUS, P2P_STATUS, XID_COUNT, Counters
+from aliquot.monitor.metrics.nvidia_labels import entity_labels, gpu_labels
+from aliquot.monitor.metrics.text import Exposition, Family, Naming, label, labels
+from aliquot.monitor.sample import DeviceSample, Sample
+from aliquot.vendors.nvidia.fields import CLOCK_EVENT_REASONS, MEMORY_FIELDS, PROFILING_FIELDS, XID_ERRORS
+from aliquot.vendors.nvidia.xids import PROGRAM_XIDS, XID_NAMES
 
-_OLD_NAMES = {"UUID": "uuid", "pod": "pod_name", "namespace": "pod_namespace", "container": "container_name"}
-_PER_INSTANCE = {*range(FB_TOTAL, FB_TOTAL + 5), *PROFILING_FIELDS}
-_P2P_STATES = (
-    *("OK", "ChipsetNotSupported", "GPUNotSupported", "TopologyNotSupported"),
-    *("DisabledByRegKey", "NotSupported", "Unknown"),
-)
-# A pod's own label must not repeat one of these: Prometheus would refuse the whole scrape.
-_TAKEN = {
-    *_OLD_NAMES,
-    *_OLD_NAMES.values(),
-    *("gpu", "pci_bus_id", "device", "modelName", "GPU_I_PROFILE", "GPU_I_ID", "Hostname", "pod_uid", "vgpu"),
-    *("err_code", "err_msg", "xid", "clock_event", "window_size_in_ms", "health_watch", "health_error_code"),
-    *("peer_gpu", "link_status", "user", "job_id", "hpc_job"),
+_XIDS = Family("aliquot_xid_errors_total", "XIDs since the exporter started, by their likely cause.", "counter")
+_XIDS_BY_CODE = Family("aliquot_xid_errors_by_code_total", "XIDs since the exporter started, by code.", "counter")
+
+_COMPUTED_FROM = {XID_COUNT: XID_ERRORS, CLOCK_EVENTS_COUNT: CLOCK_EVENT_REASONS}
+_PER_INSTANCE = {*MEMORY_FIELDS, *PROFILING_FIELDS}
+_P2P_STATES = {
+    0: "OK",
+    1: "ChipsetNotSupported",
+    2: "GPUNotSupported",
+    3: "TopologyNotSupported",
+    4: "DisabledByRegKey",
+    5: "NotSupported",
 }
+_TRAILING_NUMBER = re.compile(r"\d+$")
+
+
+class _Metric(NamedTuple):
+    """A row of the counters file."""
+
+    field: int | None  # None for what the exporter computes
+    family: Family
+
+
+def wanted_for(counters: Counters, *, profiling: bool) -> Wanted:
+    """Return what must be read in order to write the families that a counters file names."""
+    names = {row.name for row in counters}
+    fields = {row.id for row in counters if row.id}
+    fields.update(field for name, field in _COMPUTED_FROM.items() if name in names)
+    return Wanted(frozenset(fields), profiling, health=HEALTH_STATUS in names, links=P2P_STATUS in names)
+
+
+def gpus_in(sample: Sample) -> Iterator[tuple[MeteredGpu, DeviceSample]]:
+    for device in sample.devices:
+        if isinstance(device.reading, MeteredGpu):
+            yield device.reading, device
 
 
 def write_gpus(out: Exposition, sample: Sample, naming: Naming) -> None:
-    rows = [(row, Family(row.name, row.help, row.type)) for row in sample.counters]
-    on_parts = {id for part in sample.readings.engine.parts for id in part.fields}
-    for gpu in sample.gpus:
-        device = naming.device_labels(gpu.reading)
-        # A MIG GPU's power, heat and errors appear once, and not for each instance, unless there is no row for them.
-        has_own_row = naming.gpus.has_whole(gpu.reading.index)
-        per_gpu = [pair for pair in rows if pair[0].id not in _PER_INSTANCE]
-        per_instance = [pair for pair in rows if pair[0].id in _PER_INSTANCE]
-        parts = [(i, shares, per_instance if has_own_row else rows) for i, shares in gpu.instances]
-        whole = (None, gpu.whole, per_gpu if gpu.instances and naming.gpus.flexible else rows)
-        for instance, shares, its_rows in (whole, *parts):
-            if not (naming.gpus.has_part(instance.id) if instance else has_own_row):
+    writer = _Writer(out, sample, naming)
+    for reading, device in gpus_in(sample):
+        writer.write_gpu(reading, device)
+    writer.write_entities()
+
+
+def write_xid_totals(out: Exposition, sample: Sample, naming: Naming) -> None:
+    for reading, _ in gpus_in(sample):
+        device_labels = naming.device_labels(reading)
+        if not reading.events.watched:
+            out.missing(device_labels, _XIDS.name, Missing.NOT_SUPPORTED)
+            continue
+        xids = reading.events.xids
+        # These start at 0, since increase() can't see the first event of a series that begins with it.
+        by_programs = sum(count for code, count in xids.items() if code in PROGRAM_XIDS)
+        out.add(_XIDS, f'{device_labels},cause="device"', xids.total() - by_programs)
+        out.add(_XIDS, f'{device_labels},cause="program"', by_programs)
+        for code, count in xids.items():
+            out.add(_XIDS_BY_CODE, f'{device_labels},xid="{code}"', count)
+
+
+class _Writer:
+    """Writes the counters file's families for one sample."""
+
+    def __init__(self, out: Exposition, sample: Sample, naming: Naming) -> None:
+        self._out = out
+        self._sample = sample
+        self._naming = naming
+        self._metrics = [_Metric(row.id, Family(row.name, row.help, row.type)) for row in sample.counters]
+        self._entities = [extra for extra in sample.extras if isinstance(extra, EntityReading)]
+        self._entity_fields = {field for entity in self._entities for field in entity.fields}
+
+    def write_gpu(self, reading: MeteredGpu, device: DeviceSample) -> None:
+        gpu = reading.gpu
+        chosen = self._naming.gpus
+        # A MIG GPU's power, heat and errors appear once, and not for each instance, unless only instances are chosen.
+        instance_metrics = self._metrics
+        if chosen.has_whole(gpu.index):
+            gpu_metrics = self._metrics
+            if gpu.instances:
+                instance_metrics = [metric for metric in self._metrics if metric.field in _PER_INSTANCE]
+            if gpu.instances and chosen.flexible:
+                gpu_metrics = [metric for metric in self._metrics if metric.field not in _PER_INSTANCE]
+            label_text = gpu_labels(self._sample, self._naming, reading, None, device.shares)
+            self._write_metrics(gpu_metrics, reading, gpu.fields, label_text)
+        for instance, shares in zip(gpu.instances, device.partition_shares, strict=True):
+            if chosen.has_part(instance.id):
+                label_text = gpu_labels(self._sample, self._naming, reading, instance, shares)
+                self._write_metrics(instance_metrics, reading, gpu.fields | instance.fields, label_text)
+
+    def write_entities(self) -> None:
+        for entity in self._entities:
+            if not _is_chosen(entity, self._naming):
                 continue
-            fields = gpu.reading.fields | instance.fields if instance else gpu.reading.fields
-            labelled = _labels(sample, naming, gpu, instance, shares)
-            for row, family in its_rows:
-                if row.id is None:
-                    if reason := _write_computed(out, family, labelled, sample, gpu):
-                        out.missing(device, row.name, reason)
-                    continue
-                value = fields.get(row.id, Missing.NOT_SUPPORTED)
-                if row.type != "label" and isinstance(value, int | float) and math.isfinite(value):
-                    out.add(family, labelled + _xid_labels(int(value)) if row.id == XID_ERRORS else labelled, value)
-                elif (row.type != "label" or isinstance(value, Missing)) and row.id not in on_parts:
-                    out.missing(device, row.name, value if isinstance(value, Missing) else Missing.NOT_SUPPORTED)
-    for part in filter(lambda part: _is_chosen(part, naming), sample.readings.engine.parts):
-        labelled = labels((*part.labels, ("Hostname", naming.hostname), *_label_fields(sample, part.fields).items()))
-        for row, family in rows:
-            if row.id and row.type != "label" and isinstance(figure := part.fields.get(row.id), int | float):
-                out.add(family, labelled, figure)
+            label_text = entity_labels(self._sample.counters, self._naming, entity)
+            for field, family in self._metrics:
+                value = entity.fields.get(field) if field else None
+                if family.type != "label" and isinstance(value, int | float):
+                    self._out.add(family, label_text, value)
 
+    def _write_metrics(self, metrics: Sequence[_Metric], reading: MeteredGpu, fields: Fields, label_text: str) -> None:
+        device_labels = self._naming.device_labels(reading)
+        for field, family in metrics:
+            if field is None:
+                why_missing = self._write_computed(family, reading, label_text)
+            else:
+                why_missing = self._write_field(family, field, fields, label_text)
+            # A switch's or a CPU's field is not missing from a GPU.
+            if why_missing and field not in self._entity_fields:
+                self._out.missing(device_labels, family.name, why_missing)
 
-def _is_chosen(part: PartReading, naming: Naming) -> bool:
-    numbers = {name: int(digits[0]) for name, text in part.labels if (digits := re.search(r"\d+$", text))}
-    chosen = naming.cpus if "cpu" in numbers else naming.switches
-    if (minor := numbers.get("nvlink", numbers.get("cpucore"))) is not None:
-        return chosen.has_part(minor)
-    return chosen.has_whole(numbers.get("nvswitch", numbers.get("cpu", 0)))
-
-
-def _label_fields(sample: Sample, fields: Fields) -> dict[str, object]:
-    values = ((row.name, fields.get(row.id or 0)) for row in sample.counters if row.type == "label")
-    return {name: value for name, value in values if value is not None and not isinstance(value, Missing)}
-
-
-def _labels(sample: Sample, naming: Naming, gpu: GpuSample, instance: InstanceReading | None, shares: Shares) -> str:
-    reading = gpu.reading
-    identity = {
-        "gpu": reading.index,
-        "UUID": reading.uuid,
-        "pci_bus_id": reading.pci_bus_id,
-        "device": f"nvidia{reading.index}",
-        "modelName": naming.model(reading),
-        "GPU_I_PROFILE": instance and instance.profile,
-        "GPU_I_ID": instance and instance.id,
-        "Hostname": naming.hostname,
-    }
-    extra = _label_fields(sample, reading.fields)
-    owners = {holding.owner for holding in shares.holdings}
-    owned: dict[str, str | None] = {"container": SHARED} if owners else {}
-    if len(owners) == 1:
-        holding = shares.holdings[0]
-        owned = {**owner_labels(holding.owner), "vgpu": holding.replica if naming.replicas else None}
-        if details := sample.ownership.details.get(holding.owner):
-            owned["pod_uid"] = details.uid if naming.pod_uid else None
-            extra = _pod_labels(details.labels, naming) | extra
-    pairs = [*identity.items(), *sorted(extra.items()), *sorted(owned.items())]
-    return labels([(_OLD_NAMES.get(name, name), value) for name, value in pairs] if naming.old_namespace else pairs)
-
-
-def _pod_labels(own: dict[str, str], naming: Naming) -> dict[str, object]:
-    allowed = {key: value for key, value in own.items() if any(rule.search(key) for rule in naming.pod_labels)}
-    named = {re.sub(r"[^A-Za-z0-9_]|^(?=\d)", "_", key): value for key, value in sorted(allowed.items())}
-    return {name: value for name, value in named.items() if name not in _TAKEN and not name.startswith("__")}
-
-
-def _xid_labels(code: int) -> str:
-    return labels((("err_code", code), ("err_msg", XID_NAMES.get(code, "Unknown Error"))))
-
-
-def _write_computed(out: Exposition, family: Family, labelled: str, sample: Sample, gpu: GpuSample) -> Missing | None:
-    uuid = gpu.reading.uuid
-    if family.name == counters.XID_COUNT:
-        if not gpu.events.watched:
+    def _write_field(self, family: Family, field: int, fields: Fields, label_text: str) -> Missing | None:
+        """Write the field's series, or return why there is none."""
+        value = fields.get(field, Missing.NOT_SUPPORTED)
+        if isinstance(value, str):  # as each Missing is. Tested first because it is quick.
+            if isinstance(value, Missing):
+                return value
+            return None if family.type == "label" else Missing.NOT_SUPPORTED
+        if family.type == "label":
+            return None
+        if not math.isfinite(value):
             return Missing.NOT_SUPPORTED
-        _write_window(out, family, labelled, "xid", gpu.events.recent_xids)
-    elif family.name == counters.CLOCK_EVENTS_COUNT:
-        if isinstance(reasons := gpu.reading.fields.get(CLOCK_EVENT_REASONS), Missing):
-            return reasons
-        _write_window(out, family, labelled, "clock_event", gpu.events.clock_events)
-    elif family.name == counters.HEALTH_STATUS:
-        if uuid not in sample.readings.engine.health:
-            return Missing.DCGM_DOWN if sample.readings.problems.get("dcgm") else Missing.NEEDS_DCGM
-        for health in sample.readings.engine.health[uuid]:
-            extra = labels((("health_error_code", health.error_code), ("health_watch", health.watch)))
-            out.add(family, labelled + extra, health.result)
-    elif peers := sample.readings.p2p.get(uuid):
-        for peer, state in peers.items():
-            extra = labels((("link_status", _P2P_STATES[min(state, len(_P2P_STATES) - 1)]), ("peer_gpu", peer)))
-            out.add(family, labelled + extra, state)
-    else:
-        return Missing.NOT_SUPPORTED
-    return None
+        if field == XID_ERRORS:
+            code = int(value)
+            label_text += labels({"err_code": code, "err_msg": XID_NAMES.get(code, "Unknown Error")})
+        self._out.add(family, label_text, value)
+        return None
+
+    def _write_computed(self, family: Family, reading: MeteredGpu, label_text: str) -> Missing | None:
+        """Write the series of a DCGM_EXP_ family, or return why there are none."""
+        if family.name == XID_COUNT:
+            if not reading.events.watched:
+                return Missing.NOT_SUPPORTED
+            self._write_window(family, label_text, "xid", reading.events.recent_xids)
+        elif family.name == CLOCK_EVENTS_COUNT:
+            reasons = reading.gpu.fields.get(CLOCK_EVENT_REASONS)
+            if isinstance(reasons, Missing):
+                return reasons
+            self._write_window(family, label_text, "clock_event", reading.events.clock_events)
+        elif family.name == HEALTH_STATUS:
+            if reading.health is None:
+                return Missing.DCGM_DOWN if self._sample.problems.get(DCGM) else Missing.NEEDS_DCGM
+            for health in reading.health:
+                watch_labels = labels({"health_error_code": health.error_code, "health_watch": health.watch})
+                self._out.add(family, label_text + watch_labels, health.result)
+        elif family.name == P2P_STATUS:
+            if not reading.p2p_status:
+                return Missing.NOT_SUPPORTED
+            for peer, state in reading.p2p_status.items():
+                link_labels = labels({"link_status": _P2P_STATES.get(state, "Unknown"), "peer_gpu": peer})
+                self._out.add(family, label_text + link_labels, state)
+        return None
+
+    def _write_window(self, family: Family, label_text: str, event_label: str, window: Window) -> None:
+        label_text += label("window_size_in_ms", window.size_ms)
+        for event, count in window.counts.items():
+            self._out.add(family, label_text + label(event_label, event), count)
+        if not window.counts:
+            self._out.add(family, label_text, 0)
 
 
-def _write_window(out: Exposition, family: Family, labelled: str, label: str, window: Window) -> None:
-    labelled += labels([("window_size_in_ms", window.size_ms)])
-    for event, count in window.counts.items():
-        out.add(family, labelled + labels([(label, event)]), count)
-    if not window.counts:
-        out.add(family, labelled, 0)
+def _is_chosen(entity: EntityReading, naming: Naming) -> bool:
+    numbers = {}
+    for name, text in entity.labels:
+        if digits := _TRAILING_NUMBER.search(text):
+            numbers[name] = int(digits[0])
+    chosen = naming.cpus if "cpu" in numbers else naming.switches
+    link_or_core = numbers.get("nvlink", numbers.get("cpucore"))
+    if link_or_core is not None:
+        return chosen.has_part(link_or_core)
+    return chosen.has_whole(numbers.get("nvswitch", numbers.get("cpu", 0)))

@@ -4,20 +4,21 @@ prometheus-client would rename DCGM's counters to end in _total, and builds its 
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from aliquot.drivers.meter import DeviceReading
 from aliquot.model.hami_metrics import HamiNames
 from aliquot.model.holding import Owner
-from aliquot.model.readings import GpuReading, Missing, NpuReading
+from aliquot.model.readings import Missing
 from aliquot.monitor.selection import Selection
 
-SHARED = "(shared)"
-
-Pairs = Iterable[tuple[str, object]]
+SHARED = "(shared)"  # in place of a container's name, on a device that has several owners
 
 
 class Naming(NamedTuple):
+    """The flags that decide which series there are, and what their labels are called."""
+
     hostname: str | None
     old_namespace: bool = False
     dashes_in_model: bool = False
@@ -29,17 +30,21 @@ class Naming(NamedTuple):
     switches: Selection = Selection()
     cpus: Selection = Selection()
 
-    def model(self, gpu: GpuReading) -> str:
-        return "-".join(gpu.name.split()) if self.dashes_in_model else gpu.name
+    def model(self, device: DeviceReading) -> str:
+        if self.dashes_in_model and device.may_dash_model:
+            return "-".join(device.model.split())
+        return device.model
 
-    def device_labels(self, device: GpuReading | NpuReading) -> str:
-        """For our own families, which no flag renames."""
-        if isinstance(device, GpuReading):
-            index, node, model = device.index, f"nvidia{device.index}", self.model(device)
-        else:
-            index, node, model = None, f"davinci{device.physical_id}", device.name
-        return labels(
-            (("gpu", index), ("UUID", device.uuid), ("device", node), ("modelName", model), ("Hostname", self.hostname))
+    def device_labels(self, device: DeviceReading) -> str:
+        """Return a device's labels for our own families, which no flag renames."""
+        index = label(device.index_label, device.index) if device.index_label else ""
+        return index + labels(
+            {
+                "UUID": device.uuid,
+                "device": device.device_file,
+                "modelName": self.model(device),
+                "Hostname": self.hostname,
+            }
         )
 
 
@@ -48,47 +53,62 @@ class Family(NamedTuple):
     help: str
     type: str = "gauge"
 
+    def heading(self) -> str:
+        text = self.help.replace("\\", "\\\\").replace("\n", "\\n")
+        return f"# HELP {self.name} {text}\n# TYPE {self.name} {self.type}\n"
+
 
 _MISSING = Family("aliquot_field_missing", "1 for a field that this device gives no figure for, with the reason.")
 
 
-def labels(pairs: Pairs) -> str:
-    """Each label with a comma before it, so that such texts can be joined. None leaves a label out."""
-    return "".join([f',{name}="{_escape(str(value))}"' for name, value in pairs if value is not None])
+def label(name: str, value: object) -> str:
+    """Return a label with a comma before it, so that such texts can be joined. None leaves the label out."""
+    if value is None:
+        return ""
+    escaped = str(value).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    return f',{name}="{escaped}"'
 
 
-def _escape(text: str) -> str:
-    return text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+def labels(values: Mapping[str, object]) -> str:
+    return "".join([label(name, value) for name, value in values.items()])
 
 
 def owner_labels(owner: Owner) -> dict[str, str]:
     if owner.pod:
         return {"container": owner.container, "namespace": owner.namespace, "pod": owner.pod}
-    found = {"hpc_job": owner.job_id * owner.slurm, "job_id": owner.job_id, "user": owner.user}
-    return {name: value for name, value in found.items() if value}
+    job = {"hpc_job": owner.job_id if owner.slurm else "", "job_id": owner.job_id, "user": owner.user}
+    return {name: value for name, value in job.items() if value}
 
 
 class Exposition:
+    """The text of one scrape. Series may be added in any order."""
+
     def __init__(self) -> None:
-        self._lines: dict[str, list[str]] = {}
+        self._lines: dict[str, list[str]] = {}  # by family
         self._missing: set[str] = set()
 
-    def add(self, family: Family, labelled: str, value: float | None) -> None:
-        """An unknown value gives no sample, and a family without samples is left out."""
+    def add(self, family: Family, label_text: str, value: float | None) -> None:
+        """An unknown value gives no series, and a family without series is left out."""
         if value is None:
             return
-        if (lines := self._lines.get(family.name)) is None:
-            text = family.help.replace("\\", "\\\\").replace("\n", "\\n")
-            lines = self._lines[family.name] = [f"# HELP {family.name} {text}\n# TYPE {family.name} {family.type}\n"]
+        lines = self._lines.get(family.name)
+        if lines is None:
+            lines = [family.heading()]
+            self._lines[family.name] = lines
         number = f"{value:f}" if isinstance(value, float) else int(value)
-        lines.append(f"{family.name}{{{labelled[1:]}}} {number}\n" if labelled else f"{family.name} {number}\n")
+        if label_text:
+            lines.append(f"{family.name}{{{label_text[1:]}}} {number}\n")  # without the first comma
+        else:
+            lines.append(f"{family.name} {number}\n")
 
     def missing(self, device_labels: str, field: str, reason: Missing) -> None:
-        """Once for a device, however many of its instances or slices lack the field."""
-        labelled = f'{device_labels},field="{field}",reason="{reason}"'
-        if labelled not in self._missing:
-            self._missing.add(labelled)
-            self.add(_MISSING, labelled, 1)
+        """Say why a field has no series: once for a device, however many of its partitions or slices lack it."""
+        label_text = f'{device_labels},field="{field}",reason="{reason}"'
+        if label_text not in self._missing:
+            self._missing.add(label_text)
+            self.add(_MISSING, label_text, 1)
 
     def encode(self) -> bytes:
-        return "".join([line for lines in self._lines.values() for line in lines]).encode(errors="replace")
+        text = "".join([line for lines in self._lines.values() for line in lines])
+        # Prometheus refuses a whole scrape that isn't UTF-8, and a user's or host's name need not be.
+        return text.encode(errors="replace")

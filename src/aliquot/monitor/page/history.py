@@ -3,7 +3,8 @@
 from msgspec import Struct
 
 from aliquot.model.holding import Owner
-from aliquot.monitor.snapshot import DeviceUse, SliceUse, Snapshot
+from aliquot.model.shares import SliceUse
+from aliquot.monitor.snapshot import DeviceUse, Snapshot
 
 POINTS = 120
 FULL = 200  # the byte for 100%; those above it show an overrun

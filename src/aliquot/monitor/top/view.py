@@ -7,8 +7,9 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
+from aliquot.model.shares import SliceUse
 from aliquot.monitor.page.history import FULL, UNKNOWN, DeviceHistory, Recent, Series
-from aliquot.monitor.snapshot import DeviceUse, SliceUse
+from aliquot.monitor.snapshot import DeviceUse
 
 NEAR_LIMIT = 0.9
 _LEVELS = "_▁▂▃▄▅▆▇"  # A full block would run into the row above.

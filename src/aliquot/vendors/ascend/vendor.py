@@ -1,6 +1,7 @@
 """Huawei's Ascend, behind the vendor seam."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from aliquot.model.device import Device
 from aliquot.model.grant import Slice
@@ -10,7 +11,7 @@ from aliquot.support.errors import InputError
 from aliquot.vendors.ascend.annotations import CHIP_IDS, NPU_MODE, chip_selectors
 from aliquot.vendors.ascend.catalog import ALIASES, CHIPS
 from aliquot.vendors.ascend.described import chip_named, described_npu
-from aliquot.vendors.ascend.kinds import ASCEND, ChipKind, chip_resources
+from aliquot.vendors.ascend.kinds import ASCEND, ChipKind, chip_resources, offer_npu
 from aliquot.vendors.ascend.rings import can_link, explain_counts
 from aliquot.vendors.ascend.rounding import round_npu
 from aliquot.vendors.ascend.runtime import ASCEND_DEVICES, ASCEND_TEMPLATE, RUNTIME_OPTIONS, RUNTIME_SOCKETS
@@ -18,6 +19,7 @@ from aliquot.vendors.ascend.templates import TemplateRule
 from aliquot.vendors.base import (
     ContainerEdits,
     DescribedDevice,
+    FixedSize,
     PolicyRule,
     Rounded,
     RuntimeVariable,
@@ -26,6 +28,9 @@ from aliquot.vendors.base import (
     for_every_variable,
 )
 from aliquot.vendors.fit_rule import FitRule
+
+if TYPE_CHECKING:
+    from aliquot.model.holding import Holding, Owner
 
 
 class Ascend(Vendor[ChipKind]):
@@ -120,6 +125,34 @@ class Ascend(Vendor[ChipKind]):
                 f"{RUNTIME_SOCKETS} may not be set, and {RUNTIME_OPTIONS} may only be NODRV",
             )
         ]
+
+    def is_plugin_resource(self, resource: str) -> bool:
+        return resource.startswith("huawei.com/")
+
+    def plugin_holding(self, owner: "Owner", device_id: str) -> "Holding | None":
+        from aliquot.vendors.ascend.device_ids import npu_holding
+
+        return npu_holding(owner, device_id)
+
+    def partition_id(self, device_files: Sequence[str]) -> int | None:
+        from aliquot.vendors.ascend.device_ids import only_vnpu
+
+        return only_vnpu(device_files)
+
+    def kind_of_model(self, model: str, kinds: Sequence[ChipKind]) -> ChipKind | None:
+        if "Ascend" not in model:
+            return None
+        named = [kind for kind in kinds if kind.chip.name in model]
+        # The 910C's name, Ascend910, is the start of every other 910's model. So any other name comes first.
+        others = [kind for kind in named if not kind.chip.name.startswith("Ascend")]
+        return max(others or named, key=lambda kind: len(kind.chip.name), default=None)
+
+    def fixed_sizes(self, kind: ChipKind) -> list[FixedSize]:
+        chip = kind.chip
+        return [FixedSize(template.name, template.memory_mib, chip.percent(template)) for template in chip.templates]
+
+    def device_of_model(self, kind: ChipKind, model: str, memory_mib: int | None, offer: Offer) -> Device:
+        return offer_npu(offer, id="", model=model, index=0, chip=kind.chip)
 
 
 def _with_domain_corrected(resource: str) -> str:

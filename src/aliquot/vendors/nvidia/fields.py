@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+MEMORY_FIELDS = range(250, 255)  # DCGM_FI_DEV_FB_*
 PROFILING_FIELDS = range(1001, 1100)
 
+MIG_MODE = 67
 CLOCK_EVENT_REASONS = 112
 GPU_TEMP = 150
 POWER_USAGE = 155

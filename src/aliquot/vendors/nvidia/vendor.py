@@ -1,6 +1,7 @@
 """NVIDIA, behind the vendor seam."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from aliquot.model.device import Device
 from aliquot.model.grant import Slice
@@ -14,6 +15,9 @@ from aliquot.vendors.nvidia import runtime
 from aliquot.vendors.nvidia.annotations import KEYS, gpu_selector
 from aliquot.vendors.nvidia.kinds import NVIDIA, GpuKind, is_gpu_hidden, offer_gpu
 from aliquot.vendors.nvidia.rounding import round_gpu
+
+if TYPE_CHECKING:
+    from aliquot.model.holding import Holding, Owner
 
 
 class Nvidia(Vendor[GpuKind]):
@@ -86,6 +90,14 @@ class Nvidia(Vendor[GpuKind]):
                 f"CUDA_VERSION asks for every GPU unless {devices} is set. Set that to void",
             )
         ]
+
+    def is_plugin_resource(self, resource: str) -> bool:
+        return resource.startswith("nvidia.com/")  # Its plugin can rename a GPU's resource.
+
+    def plugin_holding(self, owner: "Owner", device_id: str) -> "Holding | None":
+        from aliquot.vendors.nvidia.device_ids import gpu_holding
+
+        return gpu_holding(owner, device_id)
 
 
 def _sets(variable: str) -> str:
