@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter, defaultdict, deque
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -25,48 +24,52 @@ from aliquot.vendors.nvidia.kinds import offer_gpu
 READER = PodReader(Config())
 READY = PodStatus("Running", conditions=(Condition("Ready", "True"),))
 
-# (memory, compute, AI cores, AI CPUs, slots), written out again from the vendors' tables.
+# Written out again from the vendors' tables.
 CAPACITY = {
-    "nvidia": (16000, 100, 0, 0, 10),
-    "Ascend910B2": (65536, 100, 24, 6, 8),
-    "Ascend310P": (21527, 100, 8, 7, 7),
-    "Ascend910C": (65536, 100, 20, 7, 4),
+    "nvidia": Counter(memory_mib=16000, compute=100, slots=10),
+    "Ascend910B2": Counter(memory_mib=65536, compute=100, ai_cores=24, ai_cpus=6, slots=8),
+    "Ascend310P": Counter(memory_mib=21527, compute=100, ai_cores=8, ai_cpus=7, slots=7),
+    "Ascend910C": Counter(memory_mib=65536, compute=100, ai_cores=20, ai_cpus=7, slots=4),
 }
 TEMPLATES = {
-    "vir01": (1, 1),
-    "vir02": (2, 2),
-    "vir04": (4, 4),
-    "vir03_1c_8g": (3, 1),
-    "vir06_1c_16g": (6, 1),
-    "vir12_3c_32g": (12, 3),
-    "vir05_1c_16g": (5, 1),
-    "vir10_3c_32g": (10, 3),
+    "vir01": Counter(ai_cores=1, ai_cpus=1),
+    "vir02": Counter(ai_cores=2, ai_cpus=2),
+    "vir04": Counter(ai_cores=4, ai_cpus=4),
+    "vir03_1c_8g": Counter(ai_cores=3, ai_cpus=1),
+    "vir06_1c_16g": Counter(ai_cores=6, ai_cpus=1),
+    "vir12_3c_32g": Counter(ai_cores=12, ai_cpus=3),
+    "vir05_1c_16g": Counter(ai_cores=5, ai_cpus=1),
+    "vir10_3c_32g": Counter(ai_cores=10, ai_cpus=3),
 }
 
 
 def node_object(name, kind, count=2, **fields):
+    """A node whose devices are NAME/0, NAME/1 and so on, each with these fields changed."""
     config = READER.config
-    chip, ids = chips_in(config.kinds).get(kind), [f"{name}/{index}" for index in range(count)]
-    devices = [
-        offer_npu(config.offer, id, kind, n, chip) if chip else offer_gpu(config.offer, id, "GPU", n, 16000)
-        for n, id in enumerate(ids)
-    ]
-    annotations = {INVENTORY_ANNOTATION: encode_inventory(tuple(replace(device, **fields) for device in devices))}
-    allocatable = {config.kinds[kind].resources.count: "10"}
-    return convert(
-        {"metadata": {"name": name, "annotations": annotations}, "status": {"allocatable": allocatable}}, NodeObject
-    )
+    chip = chips_in(config.kinds).get(kind)
+    devices = []
+    for index in range(count):
+        if chip:
+            device = offer_npu(config.offer, f"{name}/{index}", kind, index, chip)
+        else:
+            device = offer_gpu(config.offer, f"{name}/{index}", "GPU", index, 16000)
+        devices.append(replace(device, **fields))
+    metadata = {"name": name, "annotations": {INVENTORY_ANNOTATION: encode_inventory(tuple(devices))}}
+    status = {"allocatable": {config.kinds[kind].resources.count: "10"}}
+    return convert({"metadata": metadata, "status": status}, NodeObject)
 
 
 class World:
     def __init__(self, *nodes, policy="hami"):
         self.nodes = {node.metadata.name: node for node in nodes}
         self.policy = POLICIES[policy]
-        self.pods, self.quotas = {}, {}
+        self.pods = {}  # as the API server has them, by UID, which is also the name
+        self.quotas = {}
         self.now = 0
         self.restart()
 
     def restart(self):
+        """Start a new scheduler, which knows only what the API server lists."""
         self.cache = SchedulerCache(READER, self.policy)
         self.cycle = SchedulingCycle(self.cache)
         for node in self.nodes.values():
@@ -83,7 +86,7 @@ class World:
         self.cache.quota_changed(self.quotas[name])
 
     def relist(self):
-        self.events = deque()
+        self.events = deque()  # what the watch has yet to deliver: a changed pod, or a deleted pod's UID
         for pod in self.pods.values():
             self.cache.pod_changed(pod)
         self.cache.pods_listed(set(self.pods), self.tick())
@@ -102,7 +105,10 @@ class World:
         self.events.append(uid)
 
     def deliver(self, count=None):
-        for _ in range(len(self.events) if count is None else min(count, len(self.events))):
+        """Have the watch deliver at most `count` events, or all of them."""
+        if count is None or count > len(self.events):
+            count = len(self.events)
+        for _ in range(count):
             event = self.events.popleft()
             if isinstance(event, Pod):
                 self.cache.pod_changed(event)
@@ -113,30 +119,39 @@ class World:
         return self.cycle.filter(pod, list(self.nodes), self.tick())
 
     def apply_binding(self, uid, allocation):
+        """Have a Binding reach the API server. Return whether it was accepted."""
         pod = self.pods.get(uid)
         if pod is None or pod.spec.node_name:
             return False
         metadata = replace(pod.metadata, annotations=grant_annotations(allocation.grants, Config()))
-        self._store(replace(pod, metadata=metadata, spec=replace(pod.spec, node_name=allocation.node), status=READY))
+        spec = replace(pod.spec, node_name=allocation.node)
+        self._store(replace(pod, metadata=metadata, spec=spec, status=READY))
         return True
 
     def bind(self, pod, nodes):
-        """To the first of the nodes, if there is one and it still has room."""
-        with suppress(InputError):
-            allocation = nodes and self.cycle.begin_bind(pod, nodes[0], self.tick())
-            return bool(allocation) and self.apply_binding(pod.metadata.uid, allocation)
-        return False
+        """Bind to the first of the nodes, if there is one and it still has room. Return whether that happened."""
+        if not nodes:
+            return False
+        try:
+            allocation = self.cycle.begin_bind(pod, nodes[0], self.tick())
+        except InputError:
+            return False
+        return allocation is not None and self.apply_binding(pod.metadata.uid, allocation)
 
-    def edit(self, uid, **metadata):
-        self._store(replace(self.pods[uid], metadata=replace(self.pods[uid].metadata, **metadata)))
+    def edit(self, uid, **changes):
+        """Change a pod's metadata."""
+        pod = self.pods[uid]
+        self._store(replace(pod, metadata=replace(pod.metadata, **changes)))
 
     def schedule(self, manifest):
-        """Returns the node, or the reason why there is none."""
+        """Create, filter and bind a pod. Return its node, or the reason why there is none."""
         pod = self.create(manifest)
         result = self.filter(pod)
         self.bind(pod, result.nodes)
         self.deliver()
-        return result.nodes[0] if result.nodes else next(iter(result.refused.values()))
+        if result.nodes:
+            return result.nodes[0]
+        return next(iter(result.refused.values()))
 
     def _store(self, pod):
         self.pods[pod.metadata.uid] = pod
@@ -145,34 +160,61 @@ class World:
 
     def audit(self):
         """Whichever phase each bound pod is in, no device is overcommitted or both whole and shared."""
-        peaks, kinds, wholes, holders = defaultdict(Counter), {}, set(), defaultdict(set)
+        used = defaultdict(Counter)  # Each of these is by device.
+        holders = defaultdict(set)
+        kinds = {}
+        held_whole = set()
         for uid, pod in self.pods.items():
-            sidecars = [c for c in pod.spec.init_containers if c.restart_policy]
-            moments = [[*sidecars, *pod.spec.containers]]
-            moments += [
-                [*(s for s in pod.spec.init_containers[:n] if s.restart_policy), c]
-                for n, c in enumerate(pod.spec.init_containers)
-            ]
-            peak = defaultdict(Counter)
-            for moment in moments:
-                used = defaultdict(Counter)
-                for container in moment:
-                    for piece in json.loads(
-                        pod.metadata.annotations.get(f"grant.aliquot.io/{container.name}", "{}")
-                    ).get("devices", ()):
-                        cores, cpus = TEMPLATES[piece["template"]] if "template" in piece else (0, 0)
-                        used[piece["id"]].update(dict(enumerate((piece["memory_mib"], piece["cores"], cores, cpus, 1))))
-                        kinds[piece["id"]] = piece["kind"]
-                        holders[piece["id"]].add(uid)
-                        if piece["cores"] == 100:
-                            wholes.add(piece["id"])
-                for id, amounts in list(used.items()):
-                    if kinds[id] == "Ascend910C" and amounts[1] == 100 and not amounts[2]:
-                        node, index = id.split("/")
-                        assert used[f"{node}/{int(index) ^ 1}"][1] == 100, f"{id} is whole without its pair"
-                    peak[id] |= amounts
-            for id, amounts in peak.items():
-                peaks[id] += amounts
-        for id, amounts in peaks.items():
-            assert all(amounts[n] <= most for n, most in enumerate(CAPACITY[kinds[id]])), (id, amounts)
-            assert id not in wholes or len(holders[id]) == 1, id
+            peaks = defaultdict(Counter)
+            for containers in _phases(pod):
+                pieces = [piece for container in containers for piece in _granted(pod, container)]
+                _check_pairs(pieces)
+                in_phase = defaultdict(Counter)
+                for piece in pieces:
+                    device = piece["id"]
+                    in_phase[device] += _cost(piece)
+                    holders[device].add(uid)
+                    kinds[device] = piece["kind"]
+                    if piece["cores"] == 100:
+                        held_whole.add(device)
+                for device, amounts in in_phase.items():
+                    peaks[device] |= amounts
+            for device, amounts in peaks.items():
+                used[device] += amounts
+        for device, amounts in used.items():
+            assert amounts <= CAPACITY[kinds[device]], (device, amounts)
+        for device in held_whole:
+            assert len(holders[device]) == 1, f"{device} is both whole and shared"
+
+
+def _phases(pod):
+    """The sets of containers that run together: each init container with the sidecars before it, and then the rest."""
+    sidecars = []
+    for container in pod.spec.init_containers:
+        yield [*sidecars, container]
+        if container.restart_policy:
+            sidecars.append(container)
+    yield [*sidecars, *pod.spec.containers]
+
+
+def _granted(pod, container):
+    grant = pod.metadata.annotations.get(f"grant.aliquot.io/{container.name}")
+    return json.loads(grant)["devices"] if grant else []
+
+
+def _cost(piece):
+    cost = Counter(memory_mib=piece["memory_mib"], compute=piece["cores"], slots=1)
+    if "template" in piece:
+        cost += TEMPLATES[piece["template"]]
+    return cost
+
+
+def _check_pairs(pieces):
+    """A 910C's chips come in pairs, 0 with 1 and so on, and a job that has one whole must have both."""
+    whole = set()
+    for piece in pieces:
+        if piece["kind"] == "Ascend910C" and piece["cores"] == 100 and "template" not in piece:
+            whole.add(piece["id"])
+    for device in whole:
+        node, index = device.split("/")
+        assert f"{node}/{int(index) ^ 1}" in whole, f"{device} is whole without its pair"

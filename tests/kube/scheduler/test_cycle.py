@@ -15,6 +15,18 @@ from tests.helpers import container, gpu, npu, pod, sidecar
 from tests.kube.world import CAPACITY, World, node_object
 
 SOFT = [{"whenUnsatisfiable": "ScheduleAnyway"}]
+ACTION_WEIGHTS = {
+    "create": 10,
+    "filter": 25,
+    "bind": 25,
+    "land": 3,
+    "settle": 3,
+    "delete": 7,
+    "watch": 10,
+    "wait": 1,
+    "relist": 0.5,
+    "restart": 0.5,
+}
 
 
 def random_pod(rng, name):
@@ -22,12 +34,16 @@ def random_pod(rng, name):
 
     def limits():
         if kind == "gpu":
-            return gpu(
-                rng.choice((1, 1, 2)), mem=rng.choice((500, 500, 3000, 9000)), cores=rng.choice((0, 0, 10, 40, 100))
-            )
-        return npu(kind) if rng.random() < 0.1 else npu(kind, memory=rng.choice((1, 1, 1, 6000, 12000, 20000)))
+            count = rng.choice((1, 1, 2))
+            return gpu(count, mem=rng.choice((500, 500, 3000, 9000)), cores=rng.choice((0, 0, 10, 40, 100)))
+        if rng.random() < 0.1:
+            return npu(kind)
+        return npu(kind, memory=rng.choice((1, 1, 1, 6000, 12000, 20000)))
 
-    init = [rng.choice((container, sidecar))(f"init-{n}", limits()) for n in range(rng.choice((0, 0, 0, 1, 2)))]
+    init = []
+    for number in range(rng.choice((0, 0, 0, 1, 2))):
+        make = rng.choice((container, sidecar))
+        init.append(make(f"init-{number}", limits()))
     return pod(limits(), name, initContainers=init, topologySpreadConstraints=SOFT if rng.random() < 0.3 else [])
 
 
@@ -35,7 +51,9 @@ def random_pod(rng, name):
 def test_nothing_is_overcommitted_or_leaked(seed):
     rng = random.Random(seed)
     world = World(*(node_object(kind.lower(), kind) for kind in CAPACITY), policy=rng.choice(("hami", "least-waste")))
-    filtered, in_flight, doubtful = {}, {}, set()  # what kube-scheduler holds; binds on their way; binds with no answer
+    filtered = {}  # what kube-scheduler has yet to bind: a pod and its node
+    in_flight = {}  # the binds on their way to the API server
+    doubtful = set()  # the binds that got no answer
     seen = Counter()
 
     def settle(uid):
@@ -44,10 +62,7 @@ def test_nothing_is_overcommitted_or_leaked(seed):
             world.cycle.bind_failed(uid)
 
     for step in range(1200):
-        action = rng.choices(
-            ("create", "filter", "bind", "land", "settle", "delete", "watch", "wait", "relist", "restart"),
-            (10, 25, 25, 3, 3, 7, 10, 1, 0.5, 0.5),
-        )[0]
+        (action,) = rng.choices(list(ACTION_WEIGHTS), ACTION_WEIGHTS.values())
         unbound = [p for p in world.pods.values() if not p.spec.node_name]
         if action == "create":
             world.create(random_pod(rng, f"pod-{step}"))
@@ -57,7 +72,8 @@ def test_nothing_is_overcommitted_or_leaked(seed):
                 filtered[chosen.metadata.uid] = (chosen, rng.choice(nodes))
             seen["fits" if nodes else "waits"] += 1
         elif action == "bind" and filtered:
-            chosen, node = filtered.pop(uid := rng.choice(list(filtered)))
+            uid = rng.choice(list(filtered))
+            chosen, node = filtered.pop(uid)
             try:
                 allocation = world.cycle.begin_bind(chosen, node, world.tick())
             except InputError:
@@ -70,9 +86,11 @@ def test_nothing_is_overcommitted_or_leaked(seed):
                 world.cycle.bind_failed(uid)
             seen[fate] += 1
         elif action == "land" and in_flight:
-            seen["landed late"] += world.apply_binding(*in_flight.popitem())
+            if world.apply_binding(*in_flight.popitem()):
+                seen["landed late"] += 1
         elif action == "settle" and doubtful:
-            doubtful.remove(uid := rng.choice(sorted(doubtful)))
+            uid = rng.choice(sorted(doubtful))
+            doubtful.remove(uid)
             settle(uid)
         elif action == "delete" and world.pods:
             world.delete(rng.choice(list(world.pods)))
@@ -181,8 +199,10 @@ def test_a_pod_whose_devices_are_unknown_closes_its_node_until_it_ends(annotatio
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_310p_can_make_every_slice_in_whatever_order_they_start(seed):
-    rng, world = random.Random(seed), World(node_object("n", "Ascend310P", 1))
-    bound, groups = {}, [[], [], [], []]  # pod to AI cores; the pods in each of the chip's groups
+    rng = random.Random(seed)
+    world = World(node_object("n", "Ascend310P", 1))
+    bound = {}  # each pod's AI cores
+    groups = [[], [], [], []]  # the started pods in each of the chip's groups of two cores
     for step in range(600):
         waiting = [name for name in bound if not any(name in group for group in groups)]
         if rng.random() < 0.5:
@@ -192,12 +212,14 @@ def test_a_310p_can_make_every_slice_in_whatever_order_they_start(seed):
         elif waiting and rng.random() < 0.7:
             name = rng.choice(waiting)
             shareable = [group for group in groups if [bound[name], *map(bound.get, group)] == [1, 1]]
-            usable, needed = shareable or [group for group in groups if not group], (bound[name] + 1) // 2
+            usable = shareable or [group for group in groups if not group]
+            needed = (bound[name] + 1) // 2
             assert len(usable) >= needed
             for group in rng.sample(usable, needed):
                 group.append(name)
         elif bound:
-            del bound[name := rng.choice(list(bound))]
+            name = rng.choice(list(bound))
+            del bound[name]
             groups = [[other for other in group if other != name] for group in groups]
             world.delete(name)
             world.deliver()

@@ -86,22 +86,29 @@ def test_raising_it_or_ending_a_pod_wakes_as_many_as_now_fit():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_pods_filtered_together_never_pass_it_and_nothing_stays_charged(seed):
-    rng, world = random.Random(seed), World(node_object("n", "nvidia", 4), node_object("m", "nvidia", 4))
+    rng = random.Random(seed)
+    world = World(node_object("n", "nvidia", 4), node_object("m", "nvidia", 4))
     world.set_quota("q", {MEMORY: 30000})
-    soft, sizes = [{"whenUnsatisfiable": "ScheduleAnyway"}], {}
+    soft = [{"whenUnsatisfiable": "ScheduleAnyway"}]
+    sizes = {}
     for step in range(30):
         burst = []
         for name in (f"{step}-{n}" for n in range(4)):
-            count, mib = rng.choice((1, 2)), rng.choice((1000, 3000, 7000))
+            count = rng.choice((1, 2))
+            mib = rng.choice((1000, 3000, 7000))
             sizes[name] = count * mib
             burst.append(world.create(pod(gpu(count, mem=mib), name, topologySpreadConstraints=rng.choice((soft, [])))))
-        for each, nodes in [(each, world.filter(each).nodes) for each in burst]:
-            world.bind(each, nodes)
+        results = [world.filter(each) for each in burst]
+        for each, result in zip(burst, results, strict=True):
+            world.bind(each, result.nodes)
         bound = [name for name, each in world.pods.items() if each.spec.node_name]
         assert used(world) == [sum(map(sizes.get, bound))]
         assert used(world)[0] <= 30000
         world.delete(rng.choice(bound))
-        world.restart() if rng.random() < 0.1 else world.deliver()
+        if rng.random() < 0.1:
+            world.restart()
+        else:
+            world.deliver()
     for name in list(world.pods):
         world.delete(name)
     world.deliver()

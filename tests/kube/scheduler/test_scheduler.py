@@ -18,7 +18,10 @@ class Outage:
     """Refuses 30 changes."""
 
     def __init__(self, pod, status, readable):
-        self.pod, self.status, self.readable, self.refusals = pod, status, readable, 30
+        self.pod = pod
+        self.status = status
+        self.readable = readable
+        self.refusals = 30
 
     async def patch(self, *_):
         if self.refusals:
@@ -55,7 +58,8 @@ def test_voiding_a_bind_outlasts_an_outage_but_not_a_bar_on_one_pod(monkeypatch,
 def test_a_pod_that_came_and_went_during_a_list_gives_its_slice_back():
     world = World(node_object("n", "nvidia"))
     began = world.tick()
-    world.bind(brief := world.create(pod(gpu())), ["n"])
+    brief = world.create(pod(gpu()))
+    world.bind(brief, ["n"])
     world.cache.pods_listed(set(), began)
     assert world.cache.fleet.allocations
     (late,) = world.cache.unconfirmed(world.tick(CONFIRM_S + 1))
@@ -68,8 +72,10 @@ class Namesake:
     """An API server on which another pod has taken the name. It applies every patch that names no other UID."""
 
     def __init__(self, pod, refusal):
-        self.pod, self.refusal = pod, refusal
-        self.applied, self.refused = [], []
+        self.pod = pod
+        self.refusal = refusal
+        self.applied = []
+        self.refused = []
 
     async def patch(self, path, body, shape):
         if body["metadata"].get("uid", self.pod.metadata.uid) != self.pod.metadata.uid:

@@ -38,7 +38,7 @@ class Installed(NamedTuple):
 class Snapshot(NamedTuple):
     nodes: list[NodeObject]
     pods: list[Pod]
-    fleet: Fleet  # Its holdings are by pod UID, and count every pod's CPU and memory.
+    fleet: Fleet  # Its allocations are by pod UID, and count every pod's CPU and memory.
 
 
 async def list_all(api: Api, path: str, shape: type[T], selector: str = "") -> list[T]:

@@ -1,6 +1,7 @@
 import asyncio
 import random
-from itertools import combinations
+from itertools import combinations, product
+from typing import NamedTuple
 
 import pytest
 from msgspec.structs import replace
@@ -29,7 +30,8 @@ def next_nomination(world, wait_s):
 def carry_out(world):
     """Records the next nomination and has its victims start to leave. Returns their names."""
     preemption = world.cache.preemption
-    if (nomination := next_nomination(world, GATHER_S)) is None:
+    nomination = next_nomination(world, GATHER_S)
+    if nomination is None:
         return None
     victims = preemption.to_evict(nomination)
     world.edit(nomination.pod.metadata.uid, annotations={"aliquot.io/claim": nomination.annotation()})
@@ -41,49 +43,73 @@ def carry_out(world):
 
 
 def set_budget(world, allowed, name="budget"):
-    spec, status = {"selector": {"matchLabels": {"app": "kept"}}}, {"disruptionsAllowed": allowed}
+    spec = {"selector": {"matchLabels": {"app": "kept"}}}
+    status = {"disruptionsAllowed": allowed}
     budget = {"metadata": {"namespace": "", "name": name}, "spec": spec, "status": status}
     world.cache.preemption.budgets.changed(convert(budget, BudgetObject))
 
 
+class Running(NamedTuple):
+    device: str
+    memory_mib: int
+    cores: int
+    priority: int
+    has_budget: bool
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_no_fewer_victims_would_do(seed):
-    rng, world = random.Random(seed), World(node_object("a", "nvidia"), node_object("b", "nvidia"))
-    devices, held = ["a/0", "a/1", "b/0", "b/1"], {}
-    for device in devices:
-        for name in (f"{device}-{n}" for n in range(4)):
-            held[name] = (
-                device,
-                rng.randint(2500, 4000),
-                rng.randint(5, 25),
-                rng.choice((0, 0, 1, 9)),
-                rng.random() < 0.3,
-            )
-            _, mib, cores, priority, kept = held[name]
-            fill(
-                world,
-                name,
-                gpu(mem=mib, cores=cores),
-                device,
-                priority=priority,
-                labels={"app": "kept"} if kept else {},
-            )
-    set_budget(world, allowed := rng.choice((0, 1, 2)))
-    count, mib, cores = rng.choice((1, 1, 2)), rng.randint(6500, 13000), rng.choice((0, 40, 70))
+    rng = random.Random(seed)
+    world = World(node_object("a", "nvidia"), node_object("b", "nvidia"))
+    running = {}
+    for device, number in product(("a/0", "a/1", "b/0", "b/1"), range(4)):
+        name = f"{device}-{number}"
+        job = Running(
+            device,
+            memory_mib=rng.randint(2500, 4000),
+            cores=rng.randint(5, 25),
+            priority=rng.choice((0, 0, 1, 9)),
+            has_budget=rng.random() < 0.3,
+        )
+        running[name] = job
+        labels = {"app": "kept"} if job.has_budget else {}
+        fill(world, name, gpu(mem=job.memory_mib, cores=job.cores), device, priority=job.priority, labels=labels)
+    allowed = rng.choice((0, 1, 2))
+    set_budget(world, allowed)
+    count = rng.choice((1, 1, 2))
+    memory_mib = rng.randint(6500, 13000)
+    cores = rng.choice((0, 40, 70))
+
+    def has_room(device, gone):
+        rest = [job for name, job in running.items() if job.device == device and name not in gone]
+        free_mib = 16000 - sum(job.memory_mib for job in rest)
+        free_cores = 100 - sum(job.cores for job in rest)
+        return memory_mib <= free_mib and cores <= free_cores
 
     def will_do(gone):
-        def has_room(device):
-            rest = [each for name, each in held.items() if each[0] == device and name not in gone]
-            return sum(each[1] for each in rest) + mib <= 16000 and sum(each[2] for each in rest) + cores <= 100
+        if any(running[name].priority >= 5 for name in gone):
+            return False
+        if len([name for name in gone if running[name].has_budget]) > allowed:
+            return False
+        for node in "ab":
+            with_room = [index for index in (0, 1) if has_room(f"{node}/{index}", gone)]
+            if len(with_room) >= count:
+                return True
+        return False
 
-        allowed_to = all(held[name][3] < 5 for name in gone) and sum(held[name][4] for name in gone) <= allowed
-        return allowed_to and any(has_room(f"{node}/0") + has_room(f"{node}/1") >= count for node in "ab")
+    def fewest_by_brute_force():
+        for size, node in product(range(9), "ab"):
+            on_node = [name for name in running if name.startswith(node)]
+            if any(will_do(gone) for gone in combinations(on_node, size)):
+                return size
+        return None
 
-    subsets = (gone for node in "ab" for n in range(9) for gone in combinations([k for k in held if k[0] == node], n))
-    least = min(map(len, filter(will_do, subsets)), default=None)
-    victims = preempt_for(world, pod(gpu(count, mem=mib, cores=cores), "urgent", priority=5))
-    assert (victims and len(victims)) == least
-    assert victims is None or will_do(victims)
+    victims = preempt_for(world, pod(gpu(count, mem=memory_mib, cores=cores), "urgent", priority=5))
+    if victims is None:
+        assert fewest_by_brute_force() is None
+    else:
+        assert len(victims) == fewest_by_brute_force()
+        assert will_do(victims)
 
 
 @pytest.fixture
