@@ -12,7 +12,7 @@ from aliquot.vendors.registry import all_vendors, vendor_named
 SCHEDULER_NAME = "aliquot-scheduler"
 WEBHOOK_PATH = "/mutate"
 WAKE_ANNOTATION = "aliquot.io/woken"
-CLAIM_ANNOTATION = "aliquot.io/claim"
+NOMINATION_ANNOTATION = "aliquot.io/claim"
 
 # The container's name is the whole of an annotation's name part, where both allow 63 characters.
 GRANT_PREFIX = "grant.aliquot.io/"

@@ -27,7 +27,7 @@ from msgspec.structs import replace
 
 from aliquot.kube.objects.hand_off import HandOffTable, read_hand_offs
 from aliquot.kube.objects.held import held_grants
-from aliquot.kube.objects.injection import CLAIM_ANNOTATION
+from aliquot.kube.objects.injection import NOMINATION_ANNOTATION
 from aliquot.kube.objects.nodes import NodeObject, read_node
 from aliquot.kube.objects.quotas import QuotaObject, account_of, read_limits
 from aliquot.kube.scheduler.bound_pods import BoundPods
@@ -133,7 +133,7 @@ class SchedulerCache:
             self.remove_pod(pod.metadata.uid)
         elif pod.spec.node_name:
             self.add_pod(pod)
-        elif self._is_syncing and CLAIM_ANNOTATION in pod.metadata.annotations:
+        elif self._is_syncing and NOMINATION_ANNOTATION in pod.metadata.annotations:
             self._nominated_earlier[pod.metadata.uid] = pod
 
     def add_pod(self, pod: Pod) -> None:

@@ -103,7 +103,7 @@ class Scheduler:
         for pod in self.cache.preemption.to_wake(now):
             self._tasks.create_task(self._activator.activate(pod))
         for pod in self.cache.preemption.to_start_over():
-            self._tasks.create_task(self._activator.activate(pod, erase=[injection.CLAIM_ANNOTATION]))
+            self._tasks.create_task(self._activator.activate(pod, erase=[injection.NOMINATION_ANNOTATION]))
         for pod in self.cache.unconfirmed(now):
             self._tasks.create_task(self._remove_if_gone(pod))
 

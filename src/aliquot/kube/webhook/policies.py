@@ -37,7 +37,7 @@ def _grant_policy(namespace: str) -> list[Json]:
         )
 
     def nomination(side: str) -> str:
-        key = injection.CLAIM_ANNOTATION
+        key = injection.NOMINATION_ANNOTATION
         return f"('{key}' in variables.{side} ? variables.{side}['{key}'] : '')"
 
     scheduler = f"system:serviceaccount:{namespace}:aliquot-scheduler"
@@ -74,7 +74,7 @@ def _grant_policy(namespace: str) -> list[Json]:
             {
                 "expression": f"request.userInfo.username == '{scheduler}' || "
                 f"{nomination('after')} == {nomination('before')}",
-                "message": f"only Aliquot's scheduler sets the annotation {injection.CLAIM_ANNOTATION}",
+                "message": f"only Aliquot's scheduler sets the annotation {injection.NOMINATION_ANNOTATION}",
             },
             {
                 # One that a pod had before this policy may stay, so that the pod can still be updated and deleted.

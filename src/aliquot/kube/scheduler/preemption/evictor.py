@@ -8,7 +8,7 @@ from http import HTTPStatus
 
 from aliquot.kube.client.api import Api, ApiError, pod_path
 from aliquot.kube.client.lease import WRITE_TIMEOUT_S
-from aliquot.kube.objects.injection import CLAIM_ANNOTATION
+from aliquot.kube.objects.injection import NOMINATION_ANNOTATION
 from aliquot.kube.scheduler.bound_pods import BoundPod
 from aliquot.kube.scheduler.events import Events
 from aliquot.kube.scheduler.metrics import Metrics
@@ -83,7 +83,7 @@ class Evictor:
         """Write the nomination on its pod. Return False, having dropped it, if that is refused or of no use."""
         pod = nomination.pod.metadata
         await self._confirm_leading()
-        patch = {"metadata": {"uid": pod.uid, "annotations": {CLAIM_ANNOTATION: nomination.annotation()}}}
+        patch = {"metadata": {"uid": pod.uid, "annotations": {NOMINATION_ANNOTATION: nomination.annotation()}}}
         try:
             current = await self._api.patch(pod_path(pod.namespace, pod.name), patch, Pod)
         except ApiError as error:

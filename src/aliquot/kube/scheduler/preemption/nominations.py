@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from aliquot.kube.objects.injection import CLAIM_ANNOTATION
+from aliquot.kube.objects.injection import NOMINATION_ANNOTATION
 from aliquot.placement.fleet import Allocation, Fleet
 from aliquot.podspec.pod import Pod
 
@@ -45,7 +45,7 @@ class Nomination:
 def read_nomination(pod: Pod) -> NominationRecord | None:
     """Return the pod's recorded nomination, if any. A pod with one that can't be read waits like any other."""
     try:
-        record = msgspec.json.decode(pod.metadata.annotations[CLAIM_ANNOTATION], type=NominationRecord)
+        record = msgspec.json.decode(pod.metadata.annotations[NOMINATION_ANNOTATION], type=NominationRecord)
     except (KeyError, msgspec.DecodeError, RecursionError):
         return None
     return record if record.version == NOMINATION_VERSION else None
