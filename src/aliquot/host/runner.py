@@ -22,7 +22,7 @@ from aliquot.host.machine import NPU_VARIABLE, Machine
 from aliquot.host.meter import Meter
 from aliquot.host.queue import decide, machine_state, next_turn, slices_for
 from aliquot.host.state import open_to_all
-from aliquot.host.visible import VisibleAs, gpu_variables
+from aliquot.drivers.nvidia.visible import VisibleAs, gpu_variables
 from aliquot.model.device import Device
 from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.grant import CorePolicy, Slice

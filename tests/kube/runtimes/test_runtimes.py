@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from aliquot.kube.runtimes.host_files import HostFiles
+from aliquot.drivers.host_files import HostFiles
 from aliquot.kube.runtimes.inspection import Inspection
 
 UUIDS = ("GPU-a", "GPU-b")

@@ -12,7 +12,7 @@ from aliquot.kube.client.api import Api
 from aliquot.kube.client.watch import Mirror
 from aliquot.kube.objects.hand_off import HandOff, HandOffs
 from aliquot.kube.objects.nodes import RUNTIME_CLASSES, NodeObject, RuntimeClass
-from aliquot.kube.runtimes.host_files import HostFiles
+from aliquot.drivers.host_files import HostFiles
 from aliquot.kube.runtimes.inspection import Inspection
 from aliquot.vendors.nvidia.kinds import NVIDIA
 

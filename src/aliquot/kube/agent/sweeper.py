@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from aliquot.drivers.ascend.dcmi import Dcmi, Npu, Vnpu
 from aliquot.drivers.errors import DriverError
-from aliquot.kube.agent.vnpus import Audit, audit
+from aliquot.kube.agent.partitions import Audit, audit
 from aliquot.model.device import Device
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from aliquot.config.config import GpuNames
 from aliquot.kube.objects.hand_off import HAND_OFFS_VERSION, NO_CLASS, HandOff, HandOffs
-from aliquot.kube.runtimes.engines import Engine, find_engine
-from aliquot.kube.runtimes.host_files import HostFiles
-from aliquot.kube.runtimes.toolkit import PACKAGED_CONFIG, RUNTIME, Toolkit
+from aliquot.drivers.engines import Engine, find_engine
+from aliquot.drivers.host_files import HostFiles
+from aliquot.drivers.nvidia.container_toolkit import PACKAGED_CONFIG, RUNTIME, Toolkit
 from aliquot.support.errors import InputError
 
 _OPERATOR_DIR = "/usr/local/nvidia/toolkit"

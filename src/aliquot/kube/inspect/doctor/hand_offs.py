@@ -9,7 +9,7 @@ from aliquot.config.config import Config, GpuNames
 from aliquot.kube.inspect.doctor import some
 from aliquot.kube.inspect.live import Snapshot
 from aliquot.kube.objects.hand_off import HandOff, read_hand_offs
-from aliquot.kube.runtimes.host_files import HostFiles
+from aliquot.drivers.host_files import HostFiles
 from aliquot.kube.runtimes.inspection import Inspection
 from aliquot.model.check import Check
 from aliquot.vendors.nvidia.kinds import NVIDIA

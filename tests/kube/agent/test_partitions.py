@@ -2,7 +2,7 @@ import pytest
 
 from aliquot.config.config import Config
 from aliquot.drivers.ascend.dcmi import ChipAddress, Npu, Vnpu
-from aliquot.kube.agent.vnpus import audit
+from aliquot.kube.agent.partitions import audit
 from aliquot.kube.objects.injection import grant_annotations
 from aliquot.model.grant import Grant, Slice
 from aliquot.podspec.pod import Pod

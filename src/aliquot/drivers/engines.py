@@ -8,7 +8,7 @@ import grpc
 from msgspec import Struct, field
 
 from aliquot.kube.client import kubelet
-from aliquot.kube.runtimes.host_files import HostFiles
+from aliquot.drivers.host_files import HostFiles
 from aliquot.support.documents import convert, load_documents
 from aliquot.support.errors import InputError, located
 

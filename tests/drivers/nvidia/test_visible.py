@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from aliquot.host.visible import is_vllm
+from aliquot.drivers.nvidia.visible import is_vllm
 from tests.host.vllm_start import EXPECTED
 from tests.lab import python
 

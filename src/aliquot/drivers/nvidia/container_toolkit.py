@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from aliquot.config.config import GpuNames
 from aliquot.kube.objects.hand_off import HandOff
 from aliquot.kube.objects.injection import cdi_domains
-from aliquot.kube.runtimes.host_files import HostFiles
+from aliquot.drivers.host_files import HostFiles
 from aliquot.support.documents import convert, load_documents
 from aliquot.support.errors import InputError, located
 from aliquot.vendors.nvidia.runtime import AUTOMATIC_KIND
