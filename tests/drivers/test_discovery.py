@@ -43,7 +43,8 @@ def test_a_smaller_chip_offers_only_what_it_has(tmp_path):
 
 HEALTH = """
 import json
-from aliquot.drivers.discovery import Discovery, XID_QUIET_S
+from aliquot.drivers.discovery import Discovery
+from aliquot.drivers.nvidia.scanner import XID_QUIET_S
 from aliquot.config.config import Config
 from aliquot.sim import Machine
 machine, now = Machine.current(), 0

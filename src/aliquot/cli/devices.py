@@ -1,11 +1,37 @@
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from aliquot.cli.inputs import config_option, json_option, load_config
 from aliquot.cli.text import console, print_json, printable, table
+
+if TYPE_CHECKING:
+    from aliquot.config.config import Config
+    from aliquot.drivers.base import Scan
+    from aliquot.model.device import Device
+
+_JSON_FIELDS = (
+    "id",
+    "kind",
+    "model",
+    "index",
+    "memory_mib",
+    "cores",
+    "slots",
+    "ai_cores",
+    "ai_cpus",
+    "numa",
+    "group",
+    "healthy",
+    "notes",
+    "variant",
+    "whole_only",
+    "duo_card",
+)
 
 
 @click.command()
@@ -21,38 +47,60 @@ def command(config: tuple[Path, ...], json: bool) -> None:
     from aliquot.drivers.discovery import Discovery
 
     settings = load_config(config)
-    scan = Discovery(settings, settings.offer_on(os.environ.get("NODE_NAME") or os.uname().nodename)).scan()
-    known = {uuid: npu.vnpus for uuid, npu in scan.npus.items() if npu.vnpus is not None}
-    vnpus = {uuid: [vnpu.template for vnpu in found] for uuid, found in known.items()}
+    node = os.environ.get("NODE_NAME") or os.uname().nodename
+    discovery = Discovery(settings, settings.offer_on(node))
+    scan = discovery.scan()
     if json:
-        shown = ("id", "kind", "model", "index", "memory_mib", "cores", "slots", "ai_cores", "ai_cpus", "numa", "group")
-        devices = [
-            {name: getattr(device, name) for name in (*shown, "healthy", "notes", "variant", "whole_only", "duo_card")}
-            | {"resource": settings.kinds[device.kind].resources.count, "vnpus": vnpus.get(device.id)}
-            for device in scan.devices
-        ]
+        devices = [_as_json(device, scan, settings) for device in scan.devices]
         print_json({"devices": devices, "problems": scan.problems})
         return
 
-    rows = table("INDEX", "MODEL", "MEMORY", "SLOTS", "NUMA", "GROUP", "HEALTH", "UUID")
-    notes = []
+    if scan.devices:
+        _print_table(scan.devices)
+    else:
+        wanted = " or ".join(driver.vendor.title for driver in discovery.drivers)
+        print(f"No {wanted} found. To try without one: aliquot sim -- aliquot devices")
     for device in scan.devices:
+        notes = list(device.notes)
+        partitioner = discovery.driver_of(device).partitioner
+        templates = _partition_templates(device, scan)
+        if partitioner and templates:
+            notes.append(f"{partitioner.noun}s: {', '.join(templates)}")
+        for note in notes:
+            print(printable(f"{device.model}, index {device.index}: {note}"))
+    for problem in scan.problems:
+        print(f"aliquot: {printable(problem)}", file=sys.stderr)
+
+
+def _partition_templates(device: "Device", scan: "Scan") -> list[str] | None:
+    """Return the template of each of the device's partitions, or None if those are unknown."""
+    if device.id not in scan.partitions:
+        return None
+    return [partition.template for partition in scan.partitions[device.id]]
+
+
+def _as_json(device: "Device", scan: "Scan", config: "Config") -> dict[str, object]:
+    entry = {name: getattr(device, name) for name in _JSON_FIELDS}
+    entry["resource"] = config.kinds[device.kind].resources.count
+    entry["vnpus"] = _partition_templates(device, scan)
+    return entry
+
+
+def _print_table(devices: Sequence["Device"]) -> None:
+    rows = table("INDEX", "MODEL", "MEMORY", "SLOTS", "NUMA", "GROUP", "HEALTH", "UUID")
+    for device in devices:
         rows.add_row(
             str(device.index),
             printable(device.model),
             f"{device.memory_mib} MiB",
             str(device.slots),
-            *("-" if number is None else str(number) for number in (device.numa, device.group)),
+            _or_dash(device.numa),
+            _or_dash(device.group),
             "ok" if device.healthy else "unhealthy",
             printable(device.id),
         )
-        slices = [f"vNPUs: {', '.join(vnpus[device.id])}"] if vnpus.get(device.id) else []
-        notes += [f"{device.model}, index {device.index}: {note}" for note in (*device.notes, *slices)]
-    if scan.devices:
-        console().print(rows)
-    else:
-        print("No NVIDIA GPU or Ascend chip found. To try without one: aliquot sim -- aliquot devices")
-    for note in notes:
-        print(printable(note))
-    for problem in scan.problems:
-        print(f"aliquot: {printable(problem)}", file=sys.stderr)
+    console().print(rows)
+
+
+def _or_dash(number: int | None) -> str:
+    return "-" if number is None else str(number)

@@ -56,13 +56,14 @@ def command(
     Example:
       aliquot run --memory 8Gi --cores 30 -- python train.py
     """
-    from aliquot.host.runner import Ask, run_job
+    from aliquot.host.request import RunOptions
+    from aliquot.host.runner import run_job
 
     if cores == 0 and memory_mib is None:
         raise InputError("--cores 0 means no cap, and gives no share of memory. Add --memory.")
     if gpus and npus:
         raise InputError("a job takes GPUs or Ascend chips. Give --gpus or --npus.")
-    ask = Ask(
+    options = RunOptions(
         gpus=gpus,
         npus=npus,
         memory_mib=memory_mib,
@@ -73,7 +74,7 @@ def command(
         record=record,
         visible_as=visible_as,
     )
-    sys.exit(run_job(program, ask, _say))
+    sys.exit(run_job(program, options, _say))
 
 
 def _say(text: str) -> None:

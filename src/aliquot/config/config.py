@@ -1,15 +1,14 @@
 """How devices are named, sized and shared. `hami_config` reads this from a file."""
 
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct, field
 
 from aliquot.model.grant import CorePolicy
+from aliquot.model.hand_off import GpuNames
 from aliquot.model.kind import Kind, Offer
 from aliquot.vendors.base import Vendor
 from aliquot.vendors.registry import all_vendors, vendor_named
-
-GpuNames = Literal["uuid", "cdi"]  # how NVIDIA_VISIBLE_DEVICES names a GPU: GPU-a, or runtime.nvidia.com/gpu=GPU-a
 
 
 def _built_in_kinds() -> dict[str, Kind]:

@@ -8,14 +8,19 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from aliquot.config.config import Config
+from aliquot.drivers.runtime_inspector import RuntimeInspector
 from aliquot.model.check import Check
 from aliquot.model.device import Device
 from aliquot.model.grant import Slice
+from aliquot.model.hand_off import GpuNames
 from aliquot.model.kind import Offer
 from aliquot.model.request import Request
+from aliquot.support.errors import AliquotError
 from aliquot.vendors.base import Vendor
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # `aliquot run` has no use for these, and must start quickly.
+    from aliquot.drivers.engines import Engine
+    from aliquot.drivers.host_files import HostFiles
     from aliquot.drivers.meter import Meter, MeterSettings
 
 Say = Callable[[str], None]  # tells the user something
@@ -61,6 +66,8 @@ class Partitioner(ABC):
     """Makes and removes the partitions that a Scan lists. Its methods raise DriverError if the driver refuses."""
 
     noun: str  # for one partition, such as vNPU
+    device_noun = "device"  # for what it is cut from
+    template_variable: str | None = None  # with which a container asks the vendor's runtime for a partition
 
     @abstractmethod
     def create(self, piece: Slice) -> Partition:
@@ -82,7 +89,7 @@ class Partitioner(ABC):
 class Driver(ABC):
     """Only `scan` has to be written. Making a driver must not touch the hardware, since most machines lack it."""
 
-    partitioner: Partitioner | None = None
+    partitioner: Partitioner | None = None  # needed if its scans list partitions
 
     def __init__(self, vendor: Vendor[Any], config: Config, clock: Callable[[], float] = time.monotonic) -> None:
         self.vendor = vendor
@@ -158,6 +165,14 @@ class Driver(ABC):
         `board` is the file in which this machine's limiters record their jobs' work.
         """
         return None
+
+    # Containers
+
+    def runtime_inspector(
+        self, host: "HostFiles", engine: "Engine", device_ids: Collection[str], names: GpuNames | None
+    ) -> RuntimeInspector:
+        """A vendor that sets `reports_hand_offs` must write this. `names` overrides how devices are named."""
+        raise AliquotError(f"the vendor {self.vendor.name} reports hand-offs, so its driver needs a runtime_inspector.")
 
     # The exporter and `aliquot top`
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from aliquot.support.documents import load_toml
+from aliquot.support.documents import convert, load_documents, load_toml
 from aliquot.support.errors import InputError, located
 
 _MAX_LINKS = 40  # as in Linux
@@ -18,8 +18,9 @@ class HostFiles:
         self.root = root
 
     def resolve(self, path: str) -> PurePosixPath:
-        """Follows links within the root: the kernel would take /var/run -> /run to the pod's own /run."""
-        resolved, links = PurePosixPath("/"), 0
+        """Follow links within the root: the kernel would take /var/run -> /run to the pod's own /run."""
+        resolved = PurePosixPath("/")
+        links = 0
         remaining = list(PurePosixPath(path).parts)
         while remaining:
             part = remaining.pop(0)
@@ -27,31 +28,32 @@ class HostFiles:
             target = _link_target(self.root / str(step).lstrip("/"))
             if target and links < _MAX_LINKS:
                 links += 1
-                remaining[:0] = target.parts
+                remaining = [*target.parts, *remaining]
             else:
                 resolved = step
         return resolved
 
     def local(self, path: str) -> Path:
-        """Where this process finds it."""
+        """Return where this process finds the node's file."""
         return self.root / str(self.resolve(path)).lstrip("/")
 
     def exists(self, path: str) -> bool:
         return os.path.exists(self.local(path))
 
     def changed_at(self, path: str) -> float:
-        """The file's modification time. Raises InputError if it has gone."""
+        """Return the file's modification time. Raise InputError if it has gone."""
         try:
             return self.local(path).stat().st_mtime
         except OSError as error:
             raise InputError(f"{path} can't be read: {error.strerror}") from None
 
     def glob(self, pattern: str) -> list[str]:
-        """The files that match, in name order."""
+        """Return the files that match, in name order."""
         folder = PurePosixPath(pattern).parent
         while "*" in str(folder):
             folder = folder.parent
-        base, rest = self.local(str(folder)), str(PurePosixPath(pattern).relative_to(folder))
+        base = self.local(str(folder))
+        rest = str(PurePosixPath(pattern).relative_to(folder))
         try:
             paths = sorted(str(folder / found.relative_to(base)) for found in base.glob(rest))
         except (OSError, ValueError) as error:
@@ -59,12 +61,15 @@ class HostFiles:
         return [path for path in paths if os.path.isfile(self.local(path))]
 
     def program(self, name: str) -> str | None:
-        """A program's real path, if it is at that path or in one of the usual folders."""
+        """Return a program's real path, if it is at that path or in one of the usual folders."""
         candidates = [name] if "/" in name else [f"{folder}/{name}" for folder in _PROGRAM_DIRS]
-        return next((str(self.resolve(path)) for path in candidates if self.exists(path)), None)
+        for path in candidates:
+            if self.exists(path):
+                return str(self.resolve(path))
+        return None
 
     def read(self, path: str) -> bytes | None:
-        """None if there is no such file. Raises InputError if there may be one."""
+        """Return a file's content, or None if there is no such file. Raise InputError if it can't be read."""
         try:
             return self.local(path).read_bytes()
         except (FileNotFoundError, NotADirectoryError):
@@ -76,6 +81,19 @@ class HostFiles:
         data = self.read(path)
         with located(path):
             return load_toml(data or b"")
+
+    def json(self, path: str) -> dict[str, Any]:
+        data = self.read(path)
+        with located(path):
+            return parse_json_object(data or b"")
+
+
+def parse_json_object(text: bytes | str) -> dict[str, Any]:
+    """An empty text counts as an empty object."""
+    documents = load_documents(text) or [{}]
+    if len(documents) > 1:
+        raise InputError("more than one document. Check its brackets.")
+    return convert(documents[0], dict[str, Any])
 
 
 def _link_target(path: Path) -> Path | None:

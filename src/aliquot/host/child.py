@@ -1,5 +1,6 @@
 """Runs another program in the foreground, passing signals on to it."""
 
+import errno
 import os
 import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,17 +12,25 @@ PASSED_ON = frozenset(
     signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "XCPU", "PWR")
 )
 
-_SENT_BY_KERNEL = 0x80
+_SENT_BY_KERNEL = 0x80  # SI_KERNEL
+# A shell's exit statuses.
+_NOT_EXECUTABLE = 126
+_NOT_FOUND = 127
 
 
 class CommandError(AliquotError):
     def __init__(self, program: str, number: int) -> None:
         super().__init__(f"{program}: {os.strerror(number)}. Check the command after --.")
-        self.exit_status = 127 if isinstance(OSError(number, ""), FileNotFoundError) else 126
+        self.exit_status = _NOT_FOUND if number == errno.ENOENT else _NOT_EXECUTABLE
+
+
+def status_for_signal(number: int) -> int:
+    """Return the exit status that a shell gives a program which that signal ended."""
+    return 128 + number
 
 
 def hold_signals() -> set[int]:
-    """From now on signals wait to be asked for. Returns the mask that a child should get."""
+    """Block signals, so that they wait to be asked for. Return the mask that a child should get."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     return set(signal.pthread_sigmask(signal.SIG_BLOCK, {*PASSED_ON, signal.SIGCHLD}))
 
@@ -29,21 +38,25 @@ def hold_signals() -> set[int]:
 def spawn(command: Sequence[str], environment: Mapping[str, str], mask: Iterable[int]) -> int:
     ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
     if not command[0]:
-        raise FileNotFoundError(2, "")
+        raise FileNotFoundError(errno.ENOENT, "")
     return os.posix_spawnp(command[0], list(command), environment, setsigmask=mask, setsigdef=ignored_by_python)
 
 
 def reap(pid: int) -> int | None:
-    """Collects every child that has ended. Returns the given one's wait status if it was among them."""
+    """Collect every child that has ended. Return the given one's wait status if it was among them."""
     found = None
     with suppress(ChildProcessError):
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            found = ended[1] if ended[0] == pid else found
+        while True:
+            ended_pid, status = os.waitpid(-1, os.WNOHANG)
+            if not ended_pid:
+                break
+            if ended_pid == pid:
+                found = status
     return found
 
 
 def attend(pid: int, wait_status: Callable[[], int | None]) -> int:
-    """Returns the process's exit status, or 128+N if signal N ended it. `wait_status` is asked after each SIGCHLD."""
+    """Pass signals on until the process ends, and return its exit status. `wait_status` is asked after each signal."""
     while (status := wait_status()) is None:
         received = signal.sigwaitinfo({*PASSED_ON, signal.SIGCHLD})
         # What the terminal sends, such as Ctrl-C, has reached the child already.
@@ -52,7 +65,7 @@ def attend(pid: int, wait_status: Callable[[], int | None]) -> int:
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, received.si_signo)
     code = os.waitstatus_to_exitcode(status)
-    return code if code >= 0 else 128 - code
+    return code if code >= 0 else status_for_signal(-code)
 
 
 def run_child(command: Sequence[str], environment: Mapping[str, str]) -> int:

@@ -18,14 +18,17 @@ from aliquot.host.child import CommandError, attend, reap, spawn
 from aliquot.host.processes import KEEPER_NAME
 from aliquot.support.errors import AliquotError
 
-_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+_FIRST_UNUSUAL_DESCRIPTOR = 100  # Scripts don't redirect numbers this high.
+# The keeper sends the wrapper two of these: the command's pid or a negative errno, and then its wait status.
 _NUMBER = struct.Struct("i")
 
 
 def run_kept(
-    command: Sequence[str], environment: Mapping[str, str], mask: Iterable[int], lock: int, started: Callable[[], None]
+    command: Sequence[str], environment: Mapping[str, str], mask: Iterable[int], lock: int, on_start: Callable[[], None]
 ) -> int:
-    """Takes over the descriptor `lock`. Returns the command's exit status, though its children may live on."""
+    """Take over the descriptor `lock`. Return the command's exit status, though its children may live on."""
     prctl = ctypes.CDLL(None).prctl
     prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # If the keeper is killed, the command becomes our child.
     reports, reporter = os.pipe()
@@ -46,11 +49,12 @@ def run_kept(
     if pid < 0:
         raise CommandError(command[0], -pid)
     os.set_blocking(reports, False)
-    started()
+    on_start()
 
     def wait_status() -> int | None:
         with suppress(BlockingIOError):
-            if (status := _receive(reports)) is not None:
+            status = _receive(reports)
+            if status is not None:
                 return status
             # The keeper is dead. It left the command to us, unless it took the command's status with it.
             try:
@@ -64,7 +68,10 @@ def run_kept(
 
 def _receive(reports: int) -> int | None:
     data = os.read(reports, _NUMBER.size)
-    return int(_NUMBER.unpack(data)[0]) if data else None
+    if not data:
+        return None
+    (number,) = _NUMBER.unpack(data)
+    return int(number)
 
 
 def _keep(
@@ -77,8 +84,8 @@ def _keep(
                 os.kill(wrapper, signal.SIGCHLD)
 
     os.write(lock, str(os.getpid()).encode())
-    # The command holds the lock too, in case the keeper is killed, on a number that scripts don't redirect.
-    inherited = fcntl.fcntl(lock, fcntl.F_DUPFD, 100)
+    # The command holds the lock too, in case the keeper is killed.
+    inherited = fcntl.fcntl(lock, fcntl.F_DUPFD, _FIRST_UNUSUAL_DESCRIPTOR)
     os.close(lock)
     try:
         pid = spawn(command, environment, mask)
@@ -88,20 +95,39 @@ def _keep(
         os._exit(0)
     os.setsid()
     os.chdir("/")
-    for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - {inherited, reporter}:
-        with suppress(OSError):
-            os.close(descriptor)
+    _close_all_but({inherited, reporter})
     report(pid)
 
-    while (ended := os.wait())[0] != pid:
-        pass
-    try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    except ChildProcessError:
+    status = _wait_for(pid)
+    if not _has_living_children():
         os.close(inherited)  # Before the wrapper returns, so that whatever runs next finds the slice free.
-    report(ended[1])
+    report(status)
     with suppress(ChildProcessError):
         while True:
             os.wait()
     os._exit(0)
+
+
+def _close_all_but(kept: set[int]) -> None:
+    for name in os.listdir("/proc/self/fd"):
+        if int(name) not in kept:
+            with suppress(OSError):
+                os.close(int(name))
+
+
+def _wait_for(pid: int) -> int:
+    """Collect children until that one ends, and return its wait status."""
+    while True:
+        ended_pid, status = os.wait()
+        if ended_pid == pid:
+            return status
+
+
+def _has_living_children() -> bool:
+    while True:
+        try:
+            ended_pid, _ = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return False
+        if not ended_pid:
+            return True

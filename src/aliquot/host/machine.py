@@ -1,16 +1,13 @@
 """This machine's devices as `aliquot run` sees them: which a job may use, and what other programs hold."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
 
 from msgspec.structs import replace
 
 from aliquot.config.config import Config
+from aliquot.drivers.base import Driver, MemoryUse
 from aliquot.drivers.discovery import Discovery
-from aliquot.drivers.errors import DriverError
-from aliquot.drivers.nvidia.gpu_shares import GpuShares
-from aliquot.drivers.nvidia.nvml import GpuUse
 from aliquot.host.ledger import Job, Ledger
 from aliquot.host.processes import ProcessTree
 from aliquot.host.queue import machine_state
@@ -22,95 +19,97 @@ from aliquot.placement.fleet import NodeState
 from aliquot.support.errors import InputError
 from aliquot.support.native import BOARD_FILE
 from aliquot.support.quantity import MIB
-from aliquot.vendors.ascend.kinds import chips_in
-from aliquot.vendors.nvidia.kinds import NVIDIA
-
-GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
-NPU_VARIABLE = "ASCEND_RT_VISIBLE_DEVICES"
 
 _OFFER = Offer(gpu_slots=100)  # Memory runs out first.
 
 
 class Machine:
     def __init__(self) -> None:
-        self.chips = chips_in(Config().kinds)
-        self._discovery = Discovery(Config(), _OFFER)
-        self._shares: dict[str, GpuShares] = {}
-        self.rescan()
+        self.config = Config()
+        self._discovery = Discovery(self.config, _OFFER)
+        self.drivers = self._discovery.drivers
+        self.scan = self._discovery.scan()
 
     def rescan(self) -> None:
         self.scan = self._discovery.scan()
 
-    def gpu_count(self) -> int:
-        """With those that NVML counts and can't describe."""
-        with suppress(DriverError):
-            if self._discovery.nvml:
-                return self._discovery.nvml.count()
-        return sum(device.kind == NVIDIA for device in self.scan.devices)
+    def driver_of(self, device: Device | Slice) -> Driver:
+        return self._discovery.driver_of(device)
 
-    def number(self, device: Device | Slice) -> int:
-        """What its vendor's runtime calls it."""
-        return self.scan.npus[device.id].logic_id if device.id in self.scan.npus else device.index
+    def drivers_for(self, noun: str | None) -> list[Driver]:
+        """Return the drivers whose vendor calls a device that, such as GPU. None means all of them."""
+        return [driver for driver in self.drivers if noun in (None, driver.vendor.noun)]
 
-    def allowed(self, gpus: bool, environment: Mapping[str, str]) -> list[Device]:
-        """The GPUs or NPUs that a preset variable leaves. Like CUDA, stop at the first name that means none."""
-        devices = [device for device in self.scan.devices if (device.kind == NVIDIA) == gpus]
-        variable = GPU_VARIABLE if gpus else NPU_VARIABLE
-        if variable not in environment or not devices:
-            return devices
-        allowed = []
-        for name in map(str.strip, environment[variable].split(",")):
-            named = [
-                d for d in devices if name == str(self.number(d)) or (name.startswith("GPU-") and d.id.startswith(name))
-            ]
-            if len(named) != 1:
-                break
-            allowed += named
-        if not allowed:
-            raise InputError(f"{variable}={environment[variable]!r} leaves no device. Correct it, or unset it.")
-        return allowed
+    def allowed(self, noun: str | None, environment: Mapping[str, str]) -> list[Device]:
+        """Return the devices that a job may use, of the first vendor that has any with that noun."""
+        for driver in self.drivers_for(noun):
+            if devices := driver.own_devices(self.scan):
+                return _left_by_variable(devices, driver, environment)
+        return []
 
-    def use(self, device: Device | Slice) -> GpuUse | None:
-        try:
-            return self._discovery.nvml.use(device.id) if self._discovery.nvml and device.kind == NVIDIA else None
-        except DriverError:
-            return None
+    def memory_use(self, device: Device | Slice) -> MemoryUse | None:
+        for driver in self.drivers:
+            if driver.owns(device):
+                return driver.memory_use(device.id)
+        return None  # Another release may have put a kind in the ledger that this one lacks.
 
-    def busy_percent(self, device: Slice, pids: Collection[int]) -> dict[int, float] | None:
-        """Of those processes, since the last call or over the last second."""
-        nvml = self._discovery.nvml
-        if nvml is None or device.kind != NVIDIA:
-            return None
-        shares = self._shares.setdefault(device.id, GpuShares(device.id, [ledger_path() / BOARD_FILE]))
-        try:
-            ratios = shares.read(pids, partial(nvml.samples, device.id))
-        except DriverError:
-            return None
-        return None if ratios is None else {pid: 100 * ratio for pid, ratio in ratios.items()}
+    def busy_percent(self, piece: Slice, pids: Collection[int]) -> dict[int, float] | None:
+        """Return each process's share of the device's time, since the last call or over the last second."""
+        return self.driver_of(piece).busy_percent(piece.id, pids, ledger_path() / BOARD_FILE)
 
     def without_jobs(self, jobs: Sequence[Job], ledger: Ledger) -> NodeState:
-        """The devices, less what programs started some other way hold."""
-        devices, taken = [], []
+        """Return the devices with no job on them, less what programs that were started some other way hold."""
+        devices = []
+        taken = []
         for device in self.scan.devices:
-            use = self.use(device)
-            strangers_mib = -(-_strangers_bytes(device, use, jobs, ledger) // MIB) if use and use.compute_bytes else 0
-            vnpus = self.scan.npus[device.id].vnpus if device.id in self.scan.npus else None
-            for vnpu in vnpus or ():
-                taken.append(Slice(device.id, device.kind, device.index, device.memory_mib, 0, vnpu.template))
-            if strangers_mib:
-                taken.append(Slice(device.id, device.kind, device.index, strangers_mib, 0))
+            for partition in self.scan.partitions.get(device.id, ()):
+                taken.append(_slice_of(device, device.memory_mib, partition.template))
+            use = self.memory_use(device)
+            if use is None:
+                devices.append(device)
+                continue
+            if foreign_bytes := _held_outside_jobs(device, use, jobs, ledger):
+                taken.append(_slice_of(device, math.ceil(foreign_bytes / MIB)))
             # A desktop never lets go, so the GPU is that much smaller rather than in use.
-            devices.append(
-                replace(device, memory_mib=max(1, device.memory_mib - (use.graphics_bytes // MIB if use else 0)))
-            )
+            left_mib = device.memory_mib - use.graphics_bytes // MIB
+            devices.append(replace(device, memory_mib=max(1, left_mib)))
         return machine_state(tuple(devices), taken)
 
 
-def _strangers_bytes(device: Device, use: GpuUse, jobs: Sequence[Job], ledger: Ledger) -> int:
-    """By process id, or by what the limiters have counted. Inside a container, where ids don't match, that is less."""
-    here = [(ledger.folder(job.id), at) for job in jobs for at, piece in enumerate(job.slices) if piece.id == device.id]
+def _left_by_variable(devices: list[Device], driver: Driver, environment: Mapping[str, str]) -> list[Device]:
+    """Return the devices that the driver's variable names. Like CUDA, stop at the first name that means none."""
+    variable = driver.visible_variable
+    if variable not in environment:
+        return devices
+    allowed = []
+    for name in environment[variable].split(","):
+        matches = [device for device in devices if driver.is_named(device, name.strip())]
+        if len(matches) != 1:
+            break
+        allowed += matches
+    if not allowed:
+        raise InputError(f"{variable}={environment[variable]!r} leaves no device. Correct it, or unset it.")
+    return allowed
+
+
+def _slice_of(device: Device, memory_mib: int, template: str | None = None) -> Slice:
+    return Slice(id=device.id, kind=device.kind, index=device.index, memory_mib=memory_mib, cores=0, template=template)
+
+
+def _held_outside_jobs(device: Device, use: MemoryUse, jobs: Sequence[Job], ledger: Ledger) -> int:
+    """Return the bytes that belong to no job."""
+    if not use.compute_bytes:
+        return 0
     tree = ProcessTree()
-    ours = {pid for folder, _ in here for pid in tree.of_job(folder)}
-    counted = sum(folder.counters().used_bytes[at] for folder, at in here)
-    by_id = sum(size for pid, size in use.compute_bytes.items() if pid not in ours)
-    return max(0, min(by_id, sum(use.compute_bytes.values()) - counted))
+    job_pids: set[int] = set()
+    counted_by_limiters = 0
+    for job in jobs:
+        for position, piece in enumerate(job.slices):
+            if piece.id == device.id:
+                folder = ledger.folder(job.id)
+                job_pids |= tree.of_job(folder)
+                counted_by_limiters += folder.counters().used_bytes[position]
+    by_pid = sum(size for pid, size in use.compute_bytes.items() if pid not in job_pids)
+    # Inside a container the driver's process ids are not ours, and then this is the lesser figure.
+    by_difference = sum(use.compute_bytes.values()) - counted_by_limiters
+    return max(0, min(by_pid, by_difference))

@@ -18,61 +18,79 @@ _POLICY = POLICIES["binpack"]  # which keeps whole devices free for those who ne
 
 def next_turn(jobs: Sequence[Job], uid: int) -> int:
     """Users take turns. A job's turn never changes, so a stream of later jobs can't keep it waiting."""
-    waiting = [job.turn for job in jobs if job.started_at is None]
-    current = min(waiting) if waiting else max((job.turn for job in jobs), default=0)
-    return max([current, *(job.turn + 1 for job in jobs if job.uid == uid)])
+    waiting_turns = [job.turn for job in jobs if job.started_at is None]
+    current_turn = min(waiting_turns) if waiting_turns else max((job.turn for job in jobs), default=0)
+    after_own_jobs = [job.turn + 1 for job in jobs if job.uid == uid]
+    return max([current_turn, *after_own_jobs])
+
+
+def waiting_ahead_of(job: Job, jobs: Sequence[Job]) -> list[Job]:
+    return [other for other in jobs if other.started_at is None and _place_in_queue(other) < _place_in_queue(job)]
 
 
 def machine_state(devices: tuple[Device, ...], taken: Sequence[Slice] = ()) -> NodeState:
     state = NodeState(Node("", devices), Fleet(Config()).rules)
-    state.add(_holding(taken))
+    state.add(_as_allocation(taken))
     return state
 
 
 def slices_for(state: NodeState, request: Request, candidates: frozenset[str]) -> tuple[Slice, ...] | DeviceFitFailure:
-    demand = JobRequest(
-        (ContainerRequest("", request),), Preferences({request.kind: Selector(ids=candidates or frozenset({""}))})
-    )
-    result = fit(state, demand, _POLICY)
+    """Fit the request on the devices that have those ids."""
+    # An empty selector allows every device, so no candidates is said with an id that no device has.
+    selector = Selector(ids=candidates or frozenset({""}))
+    container = ContainerRequest(container="", request=request)
+    job_request = JobRequest(containers=(container,), preferences=Preferences(selectors={request.kind: selector}))
+    result = fit(state, job_request, _POLICY)
     return result.allocation.grants[0].slices if isinstance(result, Fit) else result.cause
 
 
 def decide(job: Job, jobs: Sequence[Job], without_jobs: NodeState) -> tuple[Slice, ...] | str:
-    """The job's slices, or why it has to wait.
+    """Return the job's slices, or why it has to wait.
 
-    An earlier job that doesn't fit yet earmarks the devices it will run on. Later jobs may pass it, but not on those.
+    An earlier job that doesn't fit yet reserves the devices that it needs. Later jobs can start first, but only on
+    other devices.
     """
-    state = without_jobs.without()
-    state.add(_holding([piece for other in jobs for piece in other.slices]))
-    earmarked: set[str] = set()
-    ahead = [other for other in jobs if other.started_at is None and (other.turn, other.id) < (job.turn, job.id)]
-    as_it_is = slices_for(state, job.request, job.candidates)
-    if isinstance(as_it_is, DeviceFitFailure):
-        return describe_device_failure(as_it_is)
-    for other in sorted(ahead, key=lambda other: (other.turn, other.id)):
-        result = slices_for(state, other.request, other.candidates - earmarked)
+    state = without_jobs.without()  # a copy
+    state.add(_as_allocation([piece for other in jobs for piece in other.slices]))
+    ignoring_the_queue = slices_for(state, job.request, job.candidates)
+    if isinstance(ignoring_the_queue, DeviceFitFailure):
+        return describe_device_failure(ignoring_the_queue)
+
+    reserved: set[str] = set()
+    ahead = waiting_ahead_of(job, jobs)
+    for other in sorted(ahead, key=_place_in_queue):
+        open_to_other = other.candidates - reserved
+        result = slices_for(state, other.request, open_to_other)
         if isinstance(result, DeviceFitFailure):
-            earmarked |= _earmark(other, other.candidates - earmarked, state, without_jobs)
+            reserved |= _devices_to_reserve(other, open_to_other, state, without_jobs)
         else:
-            state.add(_holding(result))
-    result = slices_for(state, job.request, job.candidates - earmarked)
-    if isinstance(result, DeviceFitFailure):
-        return f"{len(ahead)} job{' is' if len(ahead) == 1 else 's are'} ahead of it in the queue"
-    return result
+            state.add(_as_allocation(result))
+
+    result = slices_for(state, job.request, job.candidates - reserved)
+    if not isinstance(result, DeviceFitFailure):
+        return result
+    if len(ahead) == 1:
+        return "1 job is ahead of it in the queue"
+    return f"{len(ahead)} jobs are ahead of it in the queue"
 
 
-def _earmark(job: Job, allowed: frozenset[str], state: NodeState, without_jobs: NodeState) -> frozenset[str]:
-    """The least used devices that will do once their jobs end. None if other programs are what blocks it."""
-    by_use = sorted(
-        zip(state.used, state.node.devices, strict=True), key=lambda pair: (pair[0].slots, pair[0].memory_mib)
-    )
-    ids = [device.id for _, device in by_use if device.id in allowed]
-    for count in range(1, len(ids) + 1):
-        result = slices_for(without_jobs, job.request, frozenset(ids[:count]))
+def _place_in_queue(job: Job) -> tuple[int, int]:
+    return job.turn, job.id
+
+
+def _devices_to_reserve(job: Job, allowed: frozenset[str], state: NodeState, without_jobs: NodeState) -> frozenset[str]:
+    """Return the least used devices that will do once their jobs end. There are none if other programs block it."""
+    load = {}
+    for device, used in zip(state.node.devices, state.used, strict=True):
+        if device.id in allowed:
+            load[device.id] = (used.slots, used.memory_mib)
+    least_used_first = sorted(load, key=lambda id: load[id])
+    for count in range(1, len(least_used_first) + 1):
+        result = slices_for(without_jobs, job.request, frozenset(least_used_first[:count]))
         if not isinstance(result, DeviceFitFailure):
             return frozenset(piece.id for piece in result)
     return frozenset()
 
 
-def _holding(slices: Sequence[Slice]) -> Allocation:
-    return Allocation("", (Grant("", "app", tuple(slices)),))
+def _as_allocation(slices: Sequence[Slice]) -> Allocation:
+    return Allocation("", (Grant(container="", role="app", slices=tuple(slices)),))

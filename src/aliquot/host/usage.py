@@ -1,9 +1,10 @@
 """What running jobs use of their slices."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from aliquot.drivers import procfs
+from aliquot.drivers.base import MemoryUse
 from aliquot.host.ledger import Job, Ledger
 from aliquot.host.machine import Machine
 from aliquot.host.processes import ProcessTree, keeper_above
@@ -11,7 +12,7 @@ from aliquot.support.quantity import MIB
 
 
 class Reading(NamedTuple):
-    """None where it can't be known."""
+    """One slice's use. A figure is None where it can't be known."""
 
     memory_mib: int | None
     peak_memory_mib: int | None
@@ -21,38 +22,50 @@ class Reading(NamedTuple):
 def measure(job: Job, ledger: Ledger, machine: Machine, tree: ProcessTree | None = None) -> list[Reading]:
     """Without a tree, which is slow to make, the job's processes are those that its limiter knows."""
     folder = ledger.folder(job.id)
-    counters, limited = folder.counters(), folder.counters_file.exists()
-    pids = tree.of_job(folder) if tree else counters.pids
-    uses = []
-    for at, piece in enumerate(job.slices):
-        use = machine.use(piece)
-        listed = use.compute_bytes if use else {}
-        busy = machine.busy_percent(piece, listed) if use else None
-        memory: int | None
-        if limited:
-            ours, memory = {pid for pid in listed if pid in pids}, counters.used_bytes[at]
+    counters = folder.counters()
+    is_limited = folder.counters_file.exists()
+    job_pids = tree.of_job(folder) if tree else counters.pids
+    readings = []
+    for position, piece in enumerate(job.slices):
+        use = machine.memory_use(piece)
+        listed_pids = use.compute_bytes.keys() if use else set()
+        busy = machine.busy_percent(piece, listed_pids) if use else None
+        used_bytes: int | None
+        if is_limited:
+            own_pids = {pid for pid in listed_pids if pid in job_pids}
+            used_bytes = counters.used_bytes[position]
+            peak_mib = counters.peak_bytes[position] // MIB
         else:
-            ours, unexplained = _on_a_whole_device(listed, folder.keeper_pid())
-            memory = sum(listed[pid] for pid in ours) if use and (ours or not unexplained) else None
-        known = busy is not None and (ours or memory == 0)
-        uses.append(
-            Reading(
-                None if memory is None else memory // MIB,
-                counters.peak_bytes[at] // MIB if limited else None,
-                round(sum(busy.get(pid, 0) for pid in ours)) if busy is not None and known else None,
-            )
-        )
-    return uses
+            own_pids, unexplained_pids = _on_a_whole_device(listed_pids, folder.keeper_pid())
+            used_bytes = _held_by(own_pids, unexplained_pids, use)
+            peak_mib = None
+
+        cores = None
+        # A job that holds memory through processes that we can't find may be busy through them too.
+        if busy is not None and (own_pids or used_bytes == 0):
+            cores = round(sum(busy.get(pid, 0) for pid in own_pids))
+        memory_mib = None if used_bytes is None else used_bytes // MIB
+        readings.append(Reading(memory_mib=memory_mib, peak_memory_mib=peak_mib, cores=cores))
+    return readings
 
 
-def _on_a_whole_device(listed: Iterable[int], keeper: int | None) -> tuple[set[int], set[int]]:
-    """The job's processes, and those of no job. The latter may be its own, started for it by a container's daemon."""
-    ours, unexplained = set(), set()
-    for pid in listed:
-        above = keeper_above(pid)
-        # Inside a container NVML's ids are the host's, and name no process here. The device is the job's, so they are.
-        if procfs.parent(pid) is None or (above is not None and above == keeper):
-            ours.add(pid)
-        elif above is None:
+def _held_by(own_pids: Collection[int], unexplained_pids: Collection[int], use: MemoryUse | None) -> int | None:
+    if use is None or (unexplained_pids and not own_pids):
+        return None
+    return sum(use.compute_bytes[pid] for pid in own_pids)
+
+
+def _on_a_whole_device(pids: Iterable[int], keeper: int | None) -> tuple[set[int], set[int]]:
+    """Return the job's processes, and those of no job. A container's daemon may have started the latter for it."""
+    own = set()
+    unexplained = set()
+    for pid in pids:
+        its_keeper = keeper_above(pid)
+        if procfs.parent(pid) is None:
+            # Inside a container the driver's ids name no process. The device is the job's, so they are too.
+            own.add(pid)
+        elif its_keeper is None:
             unexplained.add(pid)
-    return ours, unexplained
+        elif its_keeper == keeper:
+            own.add(pid)
+    return own, unexplained

@@ -5,7 +5,10 @@ from contextlib import ExitStack
 
 from aliquot.config.config import Config
 from aliquot.drivers.ascend.dcmi import Dcmi, Npu, Vnpu
-from aliquot.drivers.discovery import WHOLE_ONLY, Discovery, Scan
+from aliquot.drivers.ascend.driver import AscendDriver
+from aliquot.drivers.ascend.scanner import WHOLE_ONLY, npus_in
+from aliquot.drivers.base import Scan
+from aliquot.drivers.discovery import Discovery
 from aliquot.drivers.errors import DriverError
 from aliquot.model.device import Device
 from aliquot.model.request import Request
@@ -27,7 +30,7 @@ _LEAST_PART_OF_MEMORY = 0.85
 
 class Ascend:
     def __init__(self, discovery: Discovery, scan: Scan, config: Config) -> None:
-        self._dcmi, self._scan, self._config = discovery.dcmi, scan, config
+        self._dcmi, self._scan, self._config = discovery.driver(AscendDriver).dcmi, scan, config
         self._devices = [device for device in scan.devices if device.kind != NVIDIA]
         self._problems = [problem for problem in scan.problems if not problem.startswith(("GPU", "NVIDIA"))]
         self._trials: dict[str, list[rows.Vnpus]] = {}  # by the chip's id
@@ -50,7 +53,7 @@ class Ascend:
             if listed != len({device.index for device in self._devices}):
                 faults.append(f"the driver lists {plural(listed, 'chip')}, but some share an id")
         for device in self._devices:
-            faults += _size_faults(self._scan.npus[device.id], self._chip(device))
+            faults += _size_faults(npus_in(self._scan)[device.id], self._chip(device))
         if faults:
             return Verdict("fail", "; ".join(dict.fromkeys(faults)))
         counts = Counter(device.kind for device in self._devices)
@@ -70,7 +73,7 @@ class Ascend:
         return combined(verdicts) if verdicts else Verdict("skip", "no chip was found")
 
     def record(self, hold: Hold, recorder: Recorder) -> None:
-        for npu in self._scan.npus.values():
+        for npu in npus_in(self._scan).values():
             sizes = (npu.memory_mib, npu.ai_cores, npu.ai_cpus)
             recorder.save(rows.Chip(npu.physical_id, npu.name, npu.variant, npu.version, *sizes, npu.health))
         for device in hold.devices.values():
@@ -89,14 +92,14 @@ class Ascend:
                 return f"the {device.kind} is {note}"
         if not self._chip(device).templates:
             return f"the {device.kind} has no templates"
-        if self._scan.npus[device.id].vnpus is None:
+        if npus_in(self._scan)[device.id].vnpus is None:
             return f"only root may make vNPUs on the {device.kind}"
         return None
 
     def _try_templates(self, device: Device, hold: Hold) -> list[rows.Vnpus]:
         assert self._dcmi is not None
         if device.id not in self._trials:
-            chip, npu = self._chip(device), self._scan.npus[device.id]
+            chip, npu = self._chip(device), npus_in(self._scan)[device.id]
             trials = []
             for template in chip.templates:
                 hold.keep()

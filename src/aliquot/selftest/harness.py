@@ -11,7 +11,6 @@ from typing import NamedTuple
 from aliquot.drivers.errors import DriverError
 from aliquot.drivers.nvidia.gpu_meter import GpuMeter
 from aliquot.drivers.nvidia.nvml import Nvml
-from aliquot.host.machine import GPU_VARIABLE
 from aliquot.host.state import STATE_VARIABLE, ledger_path
 from aliquot.model.device import Device
 from aliquot.selftest.host_memory import free_host_mib
@@ -21,6 +20,7 @@ from aliquot.selftest.progress import percent_of_gpu
 from aliquot.selftest.results import CannotLookError, DisturbedError
 from aliquot.support.native import BOARD_FILE
 from aliquot.vendors.nvidia.fields import FB_USED
+from aliquot.vendors.nvidia.runtime import GPU_VARIABLE
 
 _CALIBRATION_AMOUNT = 10**7
 _WORKER_HOST_MIB = 250  # a CUDA process with the driver's compiler loaded, and `aliquot run` around it

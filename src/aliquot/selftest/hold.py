@@ -8,9 +8,11 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from aliquot.drivers import procfs
-from aliquot.drivers.discovery import EXCLUSIVE, Scan
+from aliquot.drivers.ascend.scanner import npus_in
+from aliquot.drivers.base import Scan
+from aliquot.drivers.nvidia.scanner import EXCLUSIVE
 from aliquot.host.ledger import Ledger, Transaction
-from aliquot.host.machine import GPU_VARIABLE, Machine
+from aliquot.host.machine import Machine
 from aliquot.host.queue import next_turn
 from aliquot.model.device import Device
 from aliquot.model.grant import Slice
@@ -19,6 +21,7 @@ from aliquot.selftest.idle import gpu_use, npu_use
 from aliquot.support.errors import InputError
 from aliquot.support.native import GRANT_FILE, LIMITER, POD_LIMITER_DIR
 from aliquot.vendors.nvidia.kinds import NVIDIA
+from aliquot.vendors.nvidia.runtime import GPU_VARIABLE
 
 if TYPE_CHECKING:
     from aliquot.selftest.node import ClusterNode
@@ -90,7 +93,7 @@ def _nothing_to_keep() -> None:
 def _cards(devices: list[Device], scan: Scan) -> list[Card]:
     cards: dict[object, Card] = {}
     for device in devices:
-        npu = scan.npus.get(device.id)
+        npu = npus_in(scan).get(device.id)
         cards.setdefault(npu.address.card if npu else device.id, []).append(device)
     return list(cards.values())
 
@@ -98,16 +101,16 @@ def _cards(devices: list[Device], scan: Scan) -> list[Card]:
 def _left_out_by_variables() -> dict[str, str]:
     machine = Machine()
     reasons = {}
-    for gpus in (True, False):
+    for noun in ("GPU", "NPU"):
         try:
-            allowed = machine.allowed(gpus, os.environ)
+            allowed = machine.allowed(noun, os.environ)
         except InputError:
             allowed = []
-        for device in machine.allowed(gpus, {}):
+        for device in machine.allowed(noun, {}):
             if device not in allowed:
                 reasons[device.id] = "the visible-devices variable leaves it out"
     if "SLURM_JOB_ID" in os.environ and (GPU_VARIABLE not in os.environ or "SLURM_SHARDS_ON_NODE" in os.environ):
-        reasons |= {gpu.id: "Slurm has not given all of it to this job" for gpu in machine.allowed(True, {})}
+        reasons |= {gpu.id: "Slurm has not given all of it to this job" for gpu in machine.allowed("GPU", {})}
     return reasons
 
 
@@ -122,7 +125,7 @@ def _why_not(card: Card, reasons: dict[str, str], scan: Scan) -> str | None:
         elif device.kind == NVIDIA:
             reason = gpu_use(device)
         else:
-            reason = npu_use(scan.npus[device.id])
+            reason = npu_use(npus_in(scan)[device.id])
         if reason is not None:
             return f"{device_name(device)}: {reason}"
     return None

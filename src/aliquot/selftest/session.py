@@ -11,8 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from aliquot.config.config import Config
+from aliquot.drivers.ascend.driver import AscendDriver
+from aliquot.drivers.ascend.scanner import npus_in
 from aliquot.drivers.discovery import Discovery
 from aliquot.drivers.errors import DriverError
+from aliquot.drivers.nvidia.driver import NvidiaDriver
 from aliquot.host.state import why_unfit_for_a_ledger
 from aliquot.model.device import Device
 from aliquot.model.kind import Offer
@@ -90,7 +93,7 @@ def run_selftest(settings: Settings, report: Callable[[Check], None], say: Calla
                 say(f"testing {device_name(device)}: {device.model}, driver {recorded.driver}")
             session = _Session(settings, hold, recorder, report, say)
             session.run(ascend)
-    simulated = header.simulated or any("simulated" in npu.version for npu in scan.npus.values())
+    simulated = header.simulated or any("simulated" in npu.version for npu in npus_in(scan).values())
     return Outcome(simulated, session.checks, session.disturbance)
 
 
@@ -111,13 +114,15 @@ def _header(settings: Settings, discovery: Discovery, devices: list[Device]) -> 
 
 
 def _recorded(device: Device, discovery: Discovery) -> rows.RecordedDevice:
+    nvml = discovery.driver(NvidiaDriver).nvml
+    dcmi = discovery.driver(AscendDriver).dcmi
     driver, architecture = "unknown", None
     try:
-        if device.kind == NVIDIA and discovery.nvml:
-            driver, _ = discovery.nvml.versions()
-            architecture = discovery.nvml.architecture(device.index)
-        elif discovery.dcmi:
-            driver = discovery.dcmi.driver_version()
+        if device.kind == NVIDIA and nvml:
+            driver, _ = nvml.versions()
+            architecture = nvml.architecture(device.index)
+        elif dcmi:
+            driver = dcmi.driver_version()
     except DriverError as error:
         driver += f" ({error})"
     return rows.RecordedDevice(device.kind, device.model, device.memory_mib, driver, architecture)

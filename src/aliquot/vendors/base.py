@@ -77,6 +77,11 @@ class Vendor(ABC, Generic[VendorsKind]):
     modes: tuple[Mode, ...]  # that its slices can have
     needs_limiter = False  # True if its slices are enforced by our preloaded library
 
+    @property
+    def brand(self) -> str:
+        """Its name in a sentence, such as NVIDIA."""
+        return self.name
+
     # Resource names
 
     # Matches the start of each lower-case resource name that means one of its devices, even one that we can't serve.
@@ -102,6 +107,10 @@ class Vendor(ABC, Generic[VendorsKind]):
     def why_unserved(self, resource: str) -> str | None:
         """Explain a lower-case resource name that asks for something that Aliquot lacks."""
         return None
+
+    def is_in_hardware_domain(self, resource: str) -> bool:
+        """Return whether the resource is under a domain in which its own plugin renames the same devices."""
+        return False
 
     # Rounding
 
@@ -179,6 +188,17 @@ class Vendor(ABC, Generic[VendorsKind]):
     def policy_rules(self) -> list[PolicyRule]:
         """Return what holds pods to `check_variable` while the webhook is down."""
         return []
+
+    # Nodes, as `aliquot doctor` sees them
+
+    node_labels: tuple[tuple[str, str], ...] = ()  # any of which sends our agent to a node. The first is advised.
+    node_sign_pattern: str | None = None  # matches the labels and resources that other software gives its nodes
+    missing_runtime_class_hint = ""
+
+    @property
+    def plugin_pattern(self) -> str:
+        """Matches part of the pod's name, or the image, of its own device plugin."""
+        return rf"{self.name}[\w-]*device-?plugin"
 
     # Pods under another device plugin, for the exporter
 

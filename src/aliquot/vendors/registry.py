@@ -25,3 +25,9 @@ def vendor_named(name: str) -> Vendor[Any]:
     if name not in _VENDORS:
         raise InputError(f"there is no vendor called {name[:40]!r}. Choose from {', '.join(_VENDORS)}.")
     return _VENDORS[name]
+
+
+def cdi_domains() -> list[str]:
+    """Return the domains of the annotations through which a pod could ask a container runtime for devices."""
+    of_vendors = [domain for vendor in all_vendors() for domain in vendor.cdi_domains]
+    return ["cdi.k8s.io", *of_vendors]

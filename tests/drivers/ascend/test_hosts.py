@@ -23,7 +23,11 @@ async def no_pods(): return []
 sweeper = Sweeper(PodReader(Config()), no_pods)
 def sweep():
     scan = discovery.scan()
-    return [asyncio.run(sweeper.sweep(discovery.dcmi, d, scan.npus[d.id], [])) for d in scan.devices]
+    def swept(device):
+        if device.id not in scan.partitions: return device
+        partitioner = discovery.driver_of(device).partitioner
+        return asyncio.run(sweeper.sweep(partitioner, device, scan.partitions[device.id], []))
+    return [swept(device) for device in scan.devices]
 def readings(): return [NpuMeter(address).read() for address in npu_addresses()]
 def tell(*values): print(msgspec.json.encode(values).decode())
 """
@@ -126,7 +130,7 @@ OF_950 = {
 def test_every_chip_is_offered_and_metered(models):
     script = """
 scan = discovery.scan()
-for npu in scan.npus.values():
+for npu in scan.details.values():
     machine.use_npu(npu.physical_id, 7, 4096, 80)
 tell(scan.devices, readings(), scan.problems)
 """

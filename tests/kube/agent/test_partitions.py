@@ -1,22 +1,24 @@
 import pytest
 
 from aliquot.config.config import Config
-from aliquot.drivers.ascend.dcmi import ChipAddress, Npu, Vnpu
+from aliquot.drivers.ascend.dcmi import Vnpu
+from aliquot.drivers.ascend.partitioner import VnpuPartitioner
+from aliquot.drivers.ascend.scanner import as_partition
 from aliquot.kube.agent.partitions import audit
 from aliquot.kube.objects.injection import grant_annotations
+from aliquot.model.device import Device
 from aliquot.model.grant import Grant, Slice
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.documents import convert
 from tests.helpers import npu, pod
 
-
-def chip(*vnpus):
-    return Npu(ChipAddress(0, 0), 0, "chip", "310P3", "V1", 21527, 8, 7, 0, vnpus, 0)
+CHIP = Device("chip", "Ascend310P", "310P3", index=0, memory_mib=21527, slots=7)
+PARTITIONER = VnpuPartitioner(dcmi=None, npus={})
 
 
 def vnpu(id, template="vir02", in_use=False, group=0):
-    return Vnpu(id, template, in_use, group, int(template[-1]))
+    return as_partition(Vnpu(id, template, in_use, group, int(template[-1])))
 
 
 def holder(template="vir02", state="running", phase="Running", on="chip"):
@@ -52,11 +54,11 @@ def hamis(on="chip"):
     ],
 )
 def test_only_what_no_pod_could_own_is_leaked(vnpus, pods, leaked, surplus):
-    result = audit(chip(*vnpus), pods, PodReader(Config()))
+    result = audit(CHIP, vnpus, pods, PodReader(Config()), PARTITIONER)
     assert ([v.id for v in result.leaked], result.surplus.total()) == (leaked, surplus)
 
 
 @pytest.mark.parametrize(("groups", "scattered"), [((0, 0, 1), 0), ((0, 1), 2), ((0, 1, 3), 3)])
 def test_scattered_groups_are_reported_only_when_they_waste_one(groups, scattered):
     vnpus = [vnpu(100 + n, "vir01", group=group) for n, group in enumerate(groups)]
-    assert audit(chip(*vnpus), [], PodReader(Config())).scattered_groups == scattered
+    assert PARTITIONER.scattered_groups(vnpus) == scattered

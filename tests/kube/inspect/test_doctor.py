@@ -7,14 +7,17 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
+from aliquot.drivers.ascend.checks import OLDEST_DRIVER as OLDEST_ASCEND
+from aliquot.drivers.nvidia.checks import OLDEST_DRIVER as OLDEST_NVIDIA
+from aliquot.drivers.versions import check_driver_version
+from aliquot.kube.inspect.doctor.chosen_nodes import check_nodes
 from aliquot.kube.inspect.doctor.cluster import (
     _check_policy,
     _check_runtime_classes,
     _check_webhook,
-    check_nodes,
     check_version,
 )
-from aliquot.kube.inspect.doctor.node import OLDEST_ASCEND, OLDEST_NVIDIA, check_driver, check_runtime
+from aliquot.kube.inspect.doctor.hand_offs import check_this_node
 from aliquot.kube.inspect.live import Snapshot
 from aliquot.kube.objects.nodes import NodeObject
 from aliquot.kube.webhook.policies import policies
@@ -22,7 +25,7 @@ from aliquot.podspec.pod import Pod
 from aliquot.support.documents import convert
 from tests.exporter import free_port
 from tests.helpers import gpu, pod
-from tests.kube.runtimes.test_runtimes import PACKAGED, RUNNING_DOCKER, write
+from tests.kube.runtimes.test_runtimes import PACKAGED, RUNNING_DOCKER, nvidia_driver, write
 from tests.kube.world import READER, World, node_object
 
 CONTAINERD = """
@@ -66,8 +69,10 @@ def test_a_sound_node_passes_and_each_fault_has_its_fix(new_lab, tmp_path):
 
 def test_versions():
     ascend = ["23.0.rc3", "24.0.0", "24.1.RC1", "24.1.rc2.b030", "24.1.0.3", "25.0.rc1"]
-    assert [check_driver("Ascend", version, OLDEST_ASCEND).status for version in ascend] == ["failed"] * 2 + ["ok"] * 4
-    assert [check_driver("NVIDIA", version, OLDEST_NVIDIA).status for version in ("440.33.01", "450.80")] == [
+    assert [check_driver_version("Ascend", version, OLDEST_ASCEND).status for version in ascend] == ["failed"] * 2 + [
+        "ok"
+    ] * 4
+    assert [check_driver_version("NVIDIA", version, OLDEST_NVIDIA).status for version in ("440.33.01", "450.80")] == [
         "failed",
         "ok",
     ]
@@ -83,8 +88,9 @@ def test_versions():
     ],
 )
 def test_the_container_runtime(tmp_path, old, new, has_class, status):
-    assert check_runtime("NVIDIA", tmp_path, has_class).status == "skipped"
-    assert check_runtime("NVIDIA", host(tmp_path, CONTAINERD.replace(old, new)), has_class).status == status
+    driver = nvidia_driver("nvidia" if has_class else None)
+    assert check_this_node(tmp_path, driver, (), None).status == "skipped"
+    assert check_this_node(host(tmp_path, CONTAINERD.replace(old, new)), driver, (), None).status == status
 
 
 @pytest.mark.parametrize(

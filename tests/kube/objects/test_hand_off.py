@@ -11,16 +11,26 @@ from aliquot.kube.agent.runtime_watcher import RuntimeWatcher
 from aliquot.kube.client.api import ApiError
 from aliquot.kube.inspect.doctor.hand_offs import check_reports
 from aliquot.kube.inspect.live import Snapshot
-from aliquot.kube.objects.hand_off import HandOff, HandOffs
+from aliquot.kube.objects.hand_off import HandOffs
 from aliquot.kube.objects.injection import grant_annotations
 from aliquot.kube.scheduler.cache import SchedulerCache
 from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.model.device import INVENTORY_ANNOTATION, decode_inventory, encode_inventory
+from aliquot.model.hand_off import HandOff
 from aliquot.placement.policy import POLICIES
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import InputError
+from aliquot.vendors.nvidia.kinds import offer_gpu
 from tests.helpers import gpu, npu, pod
-from tests.kube.runtimes.test_runtimes import CRIO_HANDLER, CRIO_SOCKET, OPERATORS, RUNNING_CRIO, UUIDS, write
+from tests.kube.runtimes.test_runtimes import (
+    CRIO_HANDLER,
+    CRIO_SOCKET,
+    OPERATORS,
+    RUNNING_CRIO,
+    UUIDS,
+    nvidia_driver,
+    write,
+)
 from tests.kube.world import READER, World, node_object
 
 NO_GPU = HandOff("failed", "runc is not NVIDIA's", "Set a class.", closed=True)
@@ -133,11 +143,13 @@ def test_an_agent_with_an_older_role_reports_and_holds_to_that_while_the_engine_
     write(tmp_path, OPERATORS | RUNNING_CRIO | CRIO_HANDLER)
     watcher = RuntimeWatcher(OlderRole(), Config(avoids_failing_runtimes=avoids), "a", tmp_path)
 
+    gpus = [offer_gpu(Config().offer, uuid, "A100", index, 1024) for index, uuid in enumerate(UUIDS)]
+
     async def look_twice():
         loop = asyncio.get_running_loop()  # It ends the watch, as the agent's task group does.
-        first = await watcher.look(loop, None, UUIDS)
+        first = await watcher.report(loop, None, nvidia_driver(), gpus)
         (tmp_path / CRIO_SOCKET[1:]).unlink()
-        return first, await watcher.look(loop, None, UUIDS)
+        return first, await watcher.report(loop, None, nvidia_driver(), gpus)
 
     first, second = asyncio.run(look_twice())
     assert (first.of("nvidia").names, first.of(None).status, first.of(None).closed) == ("cdi", "failed", avoids)

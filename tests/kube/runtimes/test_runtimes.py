@@ -7,8 +7,12 @@ import time
 
 import pytest
 
+from aliquot.config.config import Config
 from aliquot.drivers.host_files import HostFiles
+from aliquot.drivers.nvidia.driver import NvidiaDriver
 from aliquot.kube.runtimes.inspection import Inspection
+from aliquot.vendors.nvidia.kinds import GpuKind
+from aliquot.vendors.registry import vendor_named
 
 UUIDS = ("GPU-a", "GPU-b")
 RUNTIME = "/usr/bin/nvidia-container-runtime"
@@ -67,9 +71,14 @@ def write(root, files):
         socket.touch()  # Its engine starts once the files are in place.
 
 
+def nvidia_driver(runtime_class=None):
+    config = Config(kinds={"nvidia": GpuKind(runtime_class=runtime_class)}, aliases={})
+    return NvidiaDriver(vendor_named("nvidia"), config)
+
+
 def inspect(root, files, names=None, handlers=None, engine=None):
     write(root, files)
-    return asyncio.run(Inspection(HostFiles(root), UUIDS, names).run(handlers, engine))
+    return asyncio.run(Inspection(HostFiles(root), nvidia_driver(), UUIDS, names).run(handlers, engine))
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from aliquot.config.config import GpuNames
 from aliquot.model.device import Natural, Positive
+from aliquot.model.hand_off import GpuNames
 from aliquot.support.schema import ForeignSection
 
 _Scaling = Annotated[float, Meta(gt=0, le=100)]

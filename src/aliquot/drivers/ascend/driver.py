@@ -1,12 +1,22 @@
 """Ascend's driver, behind the vendor seam."""
 
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from aliquot.drivers.ascend.dcmi import Dcmi
-from aliquot.drivers.ascend.scanner import NpuScanner
-from aliquot.drivers.base import Driver, Scan
+from aliquot.drivers.ascend.dcmi import Dcmi, Npu
+from aliquot.drivers.ascend.partitioner import VnpuPartitioner
+from aliquot.drivers.ascend.scanner import NpuScanner, npus_in
+from aliquot.drivers.base import Driver, Launch, Say, Scan
 from aliquot.drivers.health import noting_faults
+from aliquot.model.check import Check
+from aliquot.model.device import Device
+from aliquot.model.grant import Slice
 from aliquot.model.kind import Offer
+from aliquot.model.request import Request
+from aliquot.vendors.ascend.kinds import chips_in
+from aliquot.vendors.ascend.runtime import NPU_VARIABLE
 
 if TYPE_CHECKING:
     from aliquot.drivers.ascend.meter import AscendMeter
@@ -14,8 +24,12 @@ if TYPE_CHECKING:
 
 
 class AscendDriver(Driver):
+    visible_variable = NPU_VARIABLE
+    status_command = "npu-smi info"
+
     dcmi: Dcmi | None = None  # until a scan finds the driver
     _scanner: NpuScanner | None = None
+    _npus: Mapping[str, Npu] = MappingProxyType({})  # of the last scan, by UUID
 
     def scan(self, offer: Offer) -> Scan:
         problems: list[str] = []
@@ -23,9 +37,56 @@ class AscendDriver(Driver):
             with noting_faults("Ascend driver", problems):
                 self.dcmi = Dcmi()
                 self._scanner = NpuScanner(self.dcmi, self.config)
-        if self._scanner is None:
+        if self.dcmi is None or self._scanner is None:
             return Scan(problems=tuple(problems))
-        return self._scanner.scan(offer)
+        scan = self._scanner.scan(offer)
+        self._npus = npus_in(scan)
+        self.partitioner = VnpuPartitioner(self.dcmi, self._npus)
+        return scan
+
+    def is_present(self, scan: Scan) -> bool:
+        return self.dcmi is not None
+
+    def number(self, device: Device | Slice) -> int:
+        # CANN goes by logic ids.
+        npu = self._npus.get(device.id)
+        return npu.logic_id if npu else device.index
+
+    def is_named(self, device: Device, name: str) -> bool:
+        return name == str(self.number(device))
+
+    def job_request(self, device: Device, count: int, memory_mib: int | None, cores: int | None, say: Say) -> Request:
+        if memory_mib or cores:
+            say("Ascend chips are given whole here, since a vNPU needs a container.")
+        chip = chips_in(self.config.kinds)[device.kind]
+        if chip.paired and count % 2:
+            count += 1
+            say(f"whole {device.kind} chips come in pairs, so the job gets {count}.")
+        return Request(device.kind, count, memory_mib=memory_mib)
+
+    def job_environment(self, slices: Sequence[Slice], scan: Scan, launch: Launch) -> dict[str, str]:
+        if not self._npus:
+            return {}
+        numbers = sorted(self.number(piece) for piece in slices)
+        return {NPU_VARIABLE: ",".join(str(number) for number in numbers)}
+
+    def sharing_checks(self, scan: Scan) -> Iterable[Check]:
+        from aliquot.drivers.ascend.checks import check_slicing
+
+        return check_slicing(scan, self.config)
+
+    def checks(self, remote_engine: str | None) -> Iterable[Check]:
+        from aliquot.drivers.ascend.checks import check_version, check_vnpu_mode
+
+        if self.dcmi is None:
+            return []
+        return [check_version(self.dcmi), check_vnpu_mode(self.dcmi)]
+
+    def runtime_checks(self, host_root: Path) -> Iterable[Check]:
+        from aliquot.drivers.ascend.checks import check_runtime
+
+        kinds = self.config.kinds_of(self.vendor.name).values()
+        return [check_runtime(host_root, has_runtime_class=any(kind.runtime_class for kind in kinds))]
 
     def meter(self, settings: "MeterSettings") -> "AscendMeter":
         from aliquot.drivers.ascend.meter import AscendMeter

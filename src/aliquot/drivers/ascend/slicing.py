@@ -8,7 +8,8 @@ from aliquot.drivers.ascend.dcmi import Dcmi, Npu
 from aliquot.drivers.errors import DriverError
 from aliquot.vendors.ascend.catalog import Chip
 
-_CONTAINER_MODE, _SMP_MODE = 0, 1
+CONTAINER_MODE = 0  # the vNPU mode that isn't for virtual machines
+_SMP_MODE = 1  # a work mode
 _FIRST_RELEASE_FOR_910C = 26
 
 
@@ -19,15 +20,16 @@ class Slicing:
         self._dcmi = dcmi
 
     def obstacle(self, npu: Npu, chip: Chip) -> str | None:
+        """Return why the chip can't be sliced here, if it can't."""
         # An ordinary user may never create a vNPU, so a refusal then says nothing about the host.
         is_ordinary_user = npu.vnpus is None
         if not (chip.slices_in_a_vm or is_ordinary_user or self._may_create):
             return "the driver slices no 910 in a virtual machine, nor for an unprivileged container"
         if self._is_smp(npu):
             return "the server's chips work in SMP mode, and slicing needs AMP mode, which the BMC sets"
-        if npu.name == "Ascend910" and self._release() < _FIRST_RELEASE_FOR_910C:
+        if npu.name == "Ascend910" and self._is_older_than(_FIRST_RELEASE_FOR_910C):
             return f"slicing a 910C needs driver {_FIRST_RELEASE_FOR_910C}.0 or newer"
-        if self._vnpu_mode() != _CONTAINER_MODE:
+        if self._vnpu_mode() != CONTAINER_MODE:
             return "the driver's vNPU mode is set for virtual machines, and not for containers"
         return None
 
@@ -44,15 +46,15 @@ class Slicing:
             return False
         return "910" in npu.name and mode.value == _SMP_MODE
 
-    def _release(self) -> float:
+    def _is_older_than(self, release: int) -> bool:
         try:
-            number = re.match(r"\d+", self._dcmi.driver_version())
+            major = re.match(r"\d+", self._dcmi.driver_version())
         except DriverError:
-            number = None
-        return int(number[0]) if number else float("inf")
+            return False
+        return major is not None and int(major[0]) < release
 
     def _vnpu_mode(self) -> int:
         try:
             return self._dcmi.number("dcmi_get_vdevice_mode")
         except DriverError:
-            return _CONTAINER_MODE
+            return CONTAINER_MODE

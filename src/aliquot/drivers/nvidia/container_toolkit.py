@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from aliquot.config.config import GpuNames
-from aliquot.kube.objects.hand_off import HandOff
-from aliquot.kube.objects.injection import cdi_domains
 from aliquot.drivers.host_files import HostFiles
+from aliquot.model.hand_off import GpuNames, HandOff
 from aliquot.support.documents import convert, load_documents
 from aliquot.support.errors import InputError, located
 from aliquot.vendors.nvidia.runtime import AUTOMATIC_KIND
+from aliquot.vendors.registry import cdi_domains
 
 RUNTIME = "nvidia-container-runtime"
 PACKAGED_CONFIG = f"/etc/{RUNTIME}/config.toml"
@@ -70,11 +70,12 @@ class _Build(NamedTuple):
     has_automatic_kind: bool | None = None  # None: unknown
 
 
-class Toolkit:
-    """Raises InputError if its settings can't be read."""
+class ContainerToolkit:
+    """The toolkit behind one program. Making one raises InputError if its settings can't be read."""
 
-    def __init__(self, host: HostFiles, program: str, is_hook: bool = False) -> None:
-        self._host, self._program = host, program
+    def __init__(self, host: HostFiles, program: str, *, is_hook: bool = False) -> None:
+        self._host = host
+        self._program = program
         # The GPU Operator installs scripts, which point the programs beside them at settings of their own.
         operators_config = f"{posixpath.dirname(program)}/.config/{RUNTIME}/config.toml"
         self._is_operators = host.exists(operators_config)
@@ -82,7 +83,9 @@ class Toolkit:
         document = host.toml(self._config)
         with located(self._config):
             self._settings = convert(document, _Settings)
-        self._build = _read_build(host.local(f"{program}.real" if host.exists(f"{program}.real") else program))
+        behind_script = f"{program}.real"
+        binary = behind_script if host.exists(behind_script) else program
+        self._build = _read_build(host.local(binary))
         self._mode = self._settings.runtime.mode
         if is_hook or program.endswith(".legacy"):
             self._mode = "legacy"
@@ -90,21 +93,35 @@ class Toolkit:
             self._mode = "cdi"
 
     def hand_off(self, uuids: Collection[str], names: GpuNames | None) -> HandOff:
-        """With the given names, or else with bare UUIDs unless only CDI's names would work."""
+        """Judge the given way of naming GPUs. With none given, take UUIDs unless only CDI's names would work."""
         if names is None:
-            bare, qualified = self.hand_off(uuids, "uuid"), self.hand_off(uuids, "cdi")
-            return qualified if bare.status == "failed" and qualified.status != "failed" else bare
-        trouble = self._refusal() or (self._with_cdi_names() if names == "cdi" else self._with_uuids(uuids))
-        found = trouble or self._missing_driver() or self._other_way_in() or HandOff("ok", self._summary(names))
-        return HandOff(found.status, found.detail, found.fix, names)
+            by_uuid = self.hand_off(uuids, "uuid")
+            if by_uuid.status != "failed":
+                return by_uuid
+            by_cdi_name = self.hand_off(uuids, "cdi")
+            return by_uuid if by_cdi_name.status == "failed" else by_cdi_name
+        trouble = self._trouble(uuids, names)
+        if trouble:
+            return replace(trouble, names=names)
+        return HandOff("ok", self._summary(names), names=names)
+
+    def _trouble(self, uuids: Collection[str], names: GpuNames) -> HandOff | None:
+        """Return the gravest thing that is wrong, if anything is."""
+        if refusal := self._refusal():
+            return refusal
+        naming_trouble = self._trouble_with_cdi_names() if names == "cdi" else self._trouble_with_uuids(uuids)
+        return naming_trouble or self._missing_driver() or self._other_way_in()
 
     def _summary(self, names: GpuNames) -> str:
-        owner = "the GPU Operator's toolkit" if self._is_operators else "the toolkit"
-        version = " {}.{}".format(*self._build.version) if self._build.version else ""
-        return f"{owner}{version} in mode {self._mode} takes {'CDI names' if names == 'cdi' else 'UUIDs'}"
+        subject = "the GPU Operator's toolkit" if self._is_operators else "the toolkit"
+        if self._build.version:
+            major, minor = self._build.version
+            subject += f" {major}.{minor}"
+        spelling = "CDI names" if names == "cdi" else "UUIDs"
+        return f"{subject} in mode {self._mode} takes {spelling}"
 
     def _refusal(self) -> HandOff | None:
-        """What fails under either spelling."""
+        """Return what fails however GPUs are named."""
         if not self._settings.accepts_variable:
             fix = f"Set {_ACCEPT_VARIABLE} = true there."
             if self._is_operators:
@@ -118,19 +135,19 @@ class Toolkit:
             return HandOff("warning" if self._mode == "csv" else "failed", detail, fix)
         return None
 
-    def _with_uuids(self, uuids: Collection[str]) -> HandOff | None:
+    def _trouble_with_uuids(self, uuids: Collection[str]) -> HandOff | None:
         cdi = self._settings.runtime.modes.cdi
         if self._mode == "cdi" and cdi.default_kind == AUTOMATIC_KIND:
-            return self._with_cdi_names()
-        if self._mode == "cdi" and not self._listed(cdi).issuperset(uuids):
+            return self._trouble_with_cdi_names()
+        if self._mode == "cdi" and not self._devices_in_specs(cdi).issuperset(uuids):
             detail = f"in mode cdi a UUID means a device of {cdi.default_kind[:100]}, and no spec lists the GPUs so"
             return HandOff("failed", detail, "Use toolkit 1.15 or newer, and leave aliquot.gpuNames at auto.")
         version = self._build.version
         if self._mode == "legacy" or (self._mode == "auto" and version and version < _FIRST_WITHOUT_CLI):
-            return self._with_cli()
+            return self._trouble_with_cli()
         return None
 
-    def _with_cli(self) -> HandOff | None:
+    def _trouble_with_cli(self) -> HandOff | None:
         if self._settings.cli.no_cgroups:
             detail = "with no-cgroups a container gets its GPU's device file, but usually no right to open it"
             return HandOff("warning", detail, f"Set no-cgroups = false in {self._config}.")
@@ -139,7 +156,7 @@ class Toolkit:
             return HandOff("warning", detail, "Install the package nvidia-container-toolkit, and not only its base.")
         return None
 
-    def _with_cdi_names(self) -> HandOff | None:
+    def _trouble_with_cdi_names(self) -> HandOff | None:
         if self._mode == "legacy":
             return HandOff("failed", "mode legacy takes no CDI names", "Set aliquot.gpuNames to auto.")
         if self._build.has_automatic_kind is None:
@@ -150,7 +167,7 @@ class Toolkit:
         return None
 
     def _missing_driver(self) -> HandOff | None:
-        """As when a driver that ran in a container has been replaced by one on the node."""
+        """Warn if the driver isn't where the toolkit looks, as after one in a container gave way to the node's."""
         root = self._settings.cli.root.rstrip("/")
         if not root or any(self._host.glob(f"{root}/{folder}/libcuda.so.*") for folder in _LIBRARY_DIRS):
             return None
@@ -158,7 +175,7 @@ class Toolkit:
         return HandOff("warning", detail, f"Correct nvidia-container-cli.root in {self._config}.")
 
     def _other_way_in(self) -> HandOff | None:
-        """Settings under which a pod can ask for GPUs in a way that admission doesn't know."""
+        """Warn of settings under which a pod can ask for GPUs in a way that admission doesn't know."""
         if variable := self._settings.swarm_resource:
             detail = f"a pod or an image that sets {variable[:100]} chooses its own GPUs"
             return HandOff("warning", detail, f"Remove swarm-resource from {self._config}.")
@@ -168,11 +185,12 @@ class Toolkit:
                 return HandOff("warning", detail, f"Remove that from annotation-prefixes in {self._config}.")
         return None
 
-    def _listed(self, cdi: _Cdi) -> set[str]:
-        """The devices of the default kind in the specs on disk."""
+    def _devices_in_specs(self, cdi: _Cdi) -> set[str]:
+        """Return the devices of the default kind in the CDI specs on disk."""
         patterns = [f"{folder}/*.{suffix}" for folder in cdi.spec_dirs for suffix in ("json", "yaml")]
+        paths = [path for pattern in patterns for path in self._host.glob(pattern)]
         names: set[str] = set()
-        for path in (path for pattern in patterns for path in self._host.glob(pattern)):
+        for path in paths:
             spec = _parse_spec(self._host.read(path) or b"")
             if spec and spec.kind == cdi.default_kind:
                 names.update(device.name for device in spec.devices)
@@ -181,9 +199,10 @@ class Toolkit:
 
 @functools.lru_cache(maxsize=16)
 def _parse_spec(data: bytes) -> _Spec | None:
-    """None for a malformed one, which NVIDIA's runtime passes over too."""
+    """Return None for a malformed spec, which NVIDIA's runtime passes over too."""
     try:
-        return next((convert(document, _Spec) for document in load_documents(data)), None)
+        documents = load_documents(data)
+        return convert(documents[0], _Spec) if documents else None
     except InputError:
         return None
 
@@ -198,10 +217,10 @@ def _read_build(program: Path) -> _Build:
 
 @functools.lru_cache(maxsize=16)
 def _scan_program(program: Path, size: int, changed_ns: int) -> _Build:
-    """It is read and not run, as it may need the node's libraries. The other arguments are the cache's key."""
+    """The program is read and not run, as it may need the node's libraries. Its size and time key the cache."""
     data = program.read_bytes()
     if match := _VERSION.search(data):
         version = int(match[1]), int(match[2])
-        return _Build(version, version >= _FIRST_WITH_AUTOMATIC_KIND)
+        return _Build(version=version, has_automatic_kind=version >= _FIRST_WITH_AUTOMATIC_KIND)
     # Some distributions' builds leave the flags out.
     return _Build(has_automatic_kind=True) if b"runtime.nvidia.com" in data else _Build()

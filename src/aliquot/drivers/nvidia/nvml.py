@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import pynvml
 
+from aliquot.drivers.base import MemoryUse
 from aliquot.drivers.errors import DriverAbsentError, DriverError
 from aliquot.drivers.nvidia.gpu_shares import Sample
 from aliquot.support.quantity import MIB
@@ -24,11 +25,6 @@ class Gpu(NamedTuple):
     needs_reset: bool
     exclusive: bool = False  # its compute mode lets one process use it at a time
     prohibited: bool = False  # or none
-
-
-class GpuUse(NamedTuple):
-    compute_bytes: dict[int, int]  # by the host's process id
-    graphics_bytes: int
 
 
 def driver_error(subject: str, error: pynvml.NVMLError) -> DriverError:
@@ -93,13 +89,13 @@ class Nvml:
             prohibited=mode == pynvml.NVML_COMPUTEMODE_PROHIBITED,
         )
 
-    def use(self, uuid: str) -> GpuUse:
+    def use(self, uuid: str) -> MemoryUse:
         handle = _call("nvmlDeviceGetHandleByUUID", uuid)
         compute, graphics = (
             {process.pid: process.usedGpuMemory or 0 for process in _optional(function, handle) or ()}
             for function in ("nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetGraphicsRunningProcesses")
         )
-        return GpuUse(compute, sum(size for pid, size in graphics.items() if pid not in compute))
+        return MemoryUse(compute, sum(size for pid, size in graphics.items() if pid not in compute))
 
     def samples(self, uuid: str, since_us: int) -> list[Sample]:
         """The utilisation of the processes that have been busy, by the host's ids."""

@@ -4,16 +4,14 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal
 
-from aliquot.host.machine import GPU_VARIABLE
+from aliquot.drivers.base import Launch
 from aliquot.model.grant import Slice
 from aliquot.support.errors import AliquotError
-
-VisibleAs = Literal["auto", "uuid", "index"]
+from aliquot.vendors.nvidia.runtime import GPU_VARIABLE
 
 _BY_BUS = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 _VLLM_COMMANDS = frozenset({"serve", "bench", "run-batch"})
@@ -37,20 +35,19 @@ class _NoCudaError(Exception):
     pass
 
 
-def gpu_variables(
-    gpus: Sequence[Slice], visible_as: VisibleAs, command: Sequence[str], gpu_count: int, say: Callable[[str], None]
-) -> dict[str, str]:
-    wants_indices = visible_as == "index" or (visible_as == "auto" and is_vllm(command))
+def gpu_variables(gpus: Sequence[Slice], gpu_count: int, launch: Launch) -> dict[str, str]:
+    """Return the variables that show a job these GPUs, of the machine's `gpu_count`, and no others."""
+    wants_indices = launch.visible_as == "index" or (launch.visible_as == "auto" and is_vllm(launch.command))
     if not gpus or not wants_indices:
         return {GPU_VARIABLE: ",".join(gpu.id for gpu in gpus)}
     nvml_indices = [gpu.index for gpu in gpus]
     try:
         indices = _cuda_indices(gpus, gpu_count)
     except _NoCudaError:
-        say("CUDA did not answer, so the job gets NVML's indices for its GPUs, unchecked.")
+        launch.say("CUDA did not answer, so the job gets NVML's indices for its GPUs, unchecked.")
         indices = nvml_indices
     if indices != nvml_indices:
-        say(
+        launch.say(
             f"the job's GPUs are {_joined(indices)} to CUDA and {_joined(nvml_indices)} to NVML. "
             "It gets CUDA's indices, so a program that gives them to NVML, as vLLM does, reads about other GPUs."
         )
@@ -58,7 +55,7 @@ def gpu_variables(
 
 
 def is_vllm(command: Sequence[str]) -> bool:
-    """Also behind a wrapper such as env, uv run or sh -c."""
+    """Return whether the command starts vLLM, even behind a wrapper such as env, uv run or sh -c."""
     words = " ".join(command).split()
     for word, following in pairwise(words):
         if os.path.basename(word) == "vllm" and following in _VLLM_COMMANDS:
@@ -91,7 +88,10 @@ def _cuda_indices(gpus: Sequence[Slice], gpu_count: int) -> list[int]:
     if _seen_by_cuda(indices) == [gpu.id for gpu in gpus]:
         return indices
     # One at a time, since a GPU in MIG mode can hide the others in a list.
-    by_uuid = {uuid: index for index in range(gpu_count) for uuid in _seen_by_cuda([index])}
+    by_uuid = {}
+    for index in range(gpu_count):
+        for uuid in _seen_by_cuda([index]):
+            by_uuid[uuid] = index
     for gpu in gpus:
         if gpu.id not in by_uuid:
             raise AliquotError(f"CUDA has no index for GPU {gpu.index} ({gpu.id}). Use --visible-as uuid.")
@@ -99,6 +99,7 @@ def _cuda_indices(gpus: Sequence[Slice], gpu_count: int) -> list[int]:
 
 
 def _seen_by_cuda(indices: Sequence[int]) -> list[str]:
+    """Return the UUIDs of the GPUs that CUDA takes these indices to mean."""
     environment = {**os.environ, GPU_VARIABLE: _joined(indices), **_BY_BUS}
     try:
         answer = subprocess.run(

@@ -47,7 +47,7 @@ class Local(Executor):
         from aliquot.host.machine import Machine
 
         with suppress(AliquotError):
-            return bool(Machine().allowed(True, os.environ))
+            return bool(Machine().allowed("GPU", os.environ))
         return False
 
     def grant(self, name: str, resources: Resources) -> Resources:

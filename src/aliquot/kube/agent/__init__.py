@@ -1,1 +1,1 @@
-"""The node agent: discovery, health, the device plugin and vNPU clean-up."""
+"""The node agent: discovery, health, the device plugin and the removal of leaked partitions."""

@@ -14,7 +14,9 @@ from urllib.parse import quote
 import grpc
 
 from aliquot.config.config import Config
-from aliquot.drivers.discovery import Discovery, Scan, unhealthy
+from aliquot.drivers.base import Scan
+from aliquot.drivers.discovery import Discovery
+from aliquot.drivers.health import unhealthy
 from aliquot.kube.agent.inherited import withhold_doubtful
 from aliquot.kube.agent.limiter import install_limiter
 from aliquot.kube.agent.plugin import Plugin, socket_path
@@ -32,11 +34,13 @@ from aliquot.model.device import INVENTORY_ANNOTATION, Device, encode_inventory
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import AliquotError, InputError
-from aliquot.vendors.nvidia.kinds import NVIDIA
+from aliquot.vendors.registry import all_vendors
 
 T = TypeVar("T")
 
 _DRIVER_TIMEOUT_S = 30
+_RIVAL_ATTEMPTS = 4
+_RIVAL_RETRY_S = 0.5
 _log = logging.getLogger(__name__)
 
 
@@ -65,8 +69,8 @@ class Agent:
         self._nodes = Mirror(NodeObject, lambda node: node.metadata.name)
         self._plugins: dict[str, Plugin] = {}
         self._scanning: asyncio.Future[Scan] | None = None
-        self._scan = Scan((), {}, ())
-        self._said: set[str] = set()
+        self._scan = Scan()
+        self._logged_problems: set[str] = set()
 
     async def run(self) -> None:
         await self._check_start()
@@ -77,12 +81,11 @@ class Agent:
             await self._nodes.synced.wait()
             while True:
                 await self._rescan()
-                self._report()
+                self._log_problems()
                 try:
                     await self._lift_lapsed_hold()
                     # Before the plugins: a node must not look ready under an inventory from before a restart.
-                    devices = withhold_doubtful(await self._sweep(), self._pods.objects.values(), self._reader)
-                    await self._publish(encode_inventory(devices, await self._hand_offs(tasks)))
+                    await self._publish(await self._inventory(tasks))
                     self._advertise(tasks)
                 except ApiError as error:
                     _log.warning("%s", error)
@@ -100,9 +103,10 @@ class Agent:
         if any(is_listening(socket_path(folder, kind)) for kind in self._config.kinds.values()):
             raise AliquotError("another Aliquot agent is running on this node. Stop it first.")
         await self._rescan()
-        self._report()
+        self._log_problems()
         if not self._scan.devices:
-            raise AliquotError("no NVIDIA GPU or Ascend chip to offer. Check the driver with aliquot devices.")
+            wanted = " or ".join(vendor.title for vendor in all_vendors())
+            raise AliquotError(f"no {wanted} to offer. Check the driver with aliquot devices.")
         node = await self._api.get(self._node_path, NodeObject)
         if not await self._refuse_rivals():
             raise AliquotError(
@@ -115,94 +119,123 @@ class Agent:
             _log.info("took the node over from HAMi. Restart HAMi's scheduler, which remembers it.")
 
     async def _yield_to_hami(self) -> None:
-        """Its plugin advertises the same IDs as ours, so the kubelet's list doesn't show that it is back."""
-        node = self._nodes.objects.get(self._settings.node)
-        if node and registrations(node.metadata.annotations, self._config):
+        """Stop if HAMi's plugin is back. It advertises the same IDs as ours, so the kubelet's list doesn't show it."""
+        if registrations(self._annotations(), self._config):
             await self._publish(None)
             raise AliquotError("HAMi's device plugin has registered this node. Remove it or this agent from the node.")
 
     async def _refuse_rivals(self) -> bool:
-        """Raises if another plugin offers our devices. False if the kubelet didn't say."""
+        """Raise if another plugin offers our devices. Return whether the kubelet answered."""
         ours = {plugin.kind.resources.count: plugin.tokens for plugin in self._plugins.values()}
         # The kubelet takes a moment to notice that a plugin, such as our own last run, has gone.
-        for _ in range(4):
+        for _ in range(_RIVAL_ATTEMPTS):
             try:
                 allocatable = await kubelet.allocatable_devices(self._settings.pod_resources)
             except grpc.RpcError:
                 return False
-            if (resource := rival_resource(allocatable, ours, self._scan.devices, self._config)) is None:
+            resource = rival_resource(allocatable, ours, self._scan.devices, self._config)
+            if resource is None:
                 return True
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(_RIVAL_RETRY_S)
         await self._publish(None)
         raise AliquotError(f"another device plugin offers this node's devices as {resource}. Remove it from the node.")
 
     async def _rescan(self) -> None:
-        self._scanning = self._scanning or _in_background(self._discovery.scan)
-        if (await asyncio.wait([self._scanning], timeout=_DRIVER_TIMEOUT_S))[0]:
-            self._scan, self._scanning = self._scanning.result(), None
+        # A scan that hung is awaited again, so that there is never more than one.
+        if self._scanning is None:
+            self._scanning = _in_background(self._discovery.scan)
+        await asyncio.wait([self._scanning], timeout=_DRIVER_TIMEOUT_S)
+        if self._scanning.done():
+            self._scan = self._scanning.result()
+            self._scanning = None
         else:
-            devices = tuple(unhealthy(device, "the driver has stopped answering") for device in self._scan.devices)
-            self._scan = Scan(devices, {}, ("the driver has stopped answering",))
+            problem = "the driver has stopped answering"
+            devices = tuple(unhealthy(device, problem) for device in self._scan.devices)
+            self._scan = Scan(devices=devices, problems=(problem,))
 
-    def _report(self) -> None:
-        notes = (f"{device.model} {device.id}: {note}" for device in self._scan.devices for note in device.notes)
-        current = {*self._scan.problems, *notes}
-        for line in sorted(current - self._said):
+    def _log_problems(self) -> None:
+        current = set(self._scan.problems)
+        for device in self._scan.devices:
+            current.update(f"{device.model} {device.id}: {note}" for note in device.notes)
+        for line in sorted(current - self._logged_problems):
             _log.warning("%s", line)
-        for line in sorted(self._said - current):
+        for line in sorted(self._logged_problems - current):
             _log.info("no longer: %s", line)
-        self._said = current
+        self._logged_problems = current
+
+    def _node(self) -> NodeObject | None:
+        return self._nodes.objects.get(self._settings.node)
 
     def _annotations(self) -> dict[str, str]:
-        node = self._nodes.objects.get(self._settings.node)
+        node = self._node()
         return node.metadata.annotations if node else {}
 
     async def _lift_lapsed_hold(self) -> None:
-        """That of a selftest which was killed."""
+        """Lift the hold on devices that a selftest left behind when it was killed."""
         lifting = partial(lifting_if_lapsed, now=time.time())
         if lifting(self._annotations()):
             await change_annotations(self._api, self._settings.node, lifting)
             _log.info("lifted a selftest's hold on devices, which had lapsed")
 
+    async def _inventory(self, tasks: asyncio.TaskGroup) -> str:
+        swept = await self._sweep()
+        devices = withhold_doubtful(swept, self._pods.objects.values(), self._reader)
+        return encode_inventory(devices, await self._hand_offs(tasks))
+
     async def _sweep(self) -> tuple[Device, ...]:
-        dcmi, npus = self._discovery.dcmi, self._scan.npus
-        held = held_devices(self._annotations())  # A selftest's vNPUs belong to no pod, and are not leaked.
-        return tuple(
-            [
-                await self._sweeper.sweep(dcmi, device, npus[device.id], self._pods.objects.values())
-                if dcmi and device.id in npus and device.id not in held
-                else device
-                for device in self._scan.devices
-            ]
-        )
+        held = held_devices(self._annotations())  # A selftest's partitions belong to no pod, and are not leaked.
+        devices = []
+        for device in self._scan.devices:
+            partitioner = self._discovery.driver_of(device).partitioner
+            partitions = self._scan.partitions.get(device.id)
+            if partitioner is None or partitions is None or device.id in held:
+                devices.append(device)
+            else:
+                devices.append(await self._sweeper.sweep(partitioner, device, partitions, self._pods.objects.values()))
+        return tuple(devices)
 
     async def _hand_offs(self, tasks: asyncio.TaskGroup) -> HandOffs | None:
-        uuids = [device.id for device in self._scan.devices if device.kind == NVIDIA]
-        if not uuids:
-            return None
-        return await self._runtimes.look(tasks, self._nodes.objects.get(self._settings.node), uuids)
+        """The inventory has room for one report, which the first vendor that makes one gets."""
+        for driver in self._discovery.drivers:
+            devices = driver.own_devices(self._scan)
+            if devices and driver.vendor.reports_hand_offs:
+                return await self._runtimes.report(tasks, self._node(), driver, devices)
+        return None
 
     async def _list_pods(self) -> list[Pod]:
-        return [pod async for _, page in pages(self._api, "/api/v1/pods", self._pod_selector, Pod) for pod in page]
+        pods: list[Pod] = []
+        async for _, page in pages(self._api, "/api/v1/pods", self._pod_selector, Pod):
+            pods += page
+        return pods
 
     async def _publish(self, inventory: str | None) -> None:
-        node = self._nodes.objects.get(self._settings.node)
+        """Put the inventory on the node, unless it is there already. None withdraws it."""
+        node = self._node()
         if node is None or node.metadata.annotations.get(INVENTORY_ANNOTATION) != inventory:
             patch = {"metadata": {"annotations": {INVENTORY_ANNOTATION: inventory}}}
             self._nodes.objects[self._settings.node] = await self._api.patch(self._node_path, patch, NodeObject)
             _log.info("published the inventory" if inventory else "withdrew the inventory")
 
     def _advertise(self, tasks: asyncio.TaskGroup) -> None:
-        for name in dict.fromkeys(device.kind for device in self._scan.devices):
-            if name not in self._plugins:
-                mounts = install_limiter(self._settings.limiter, self._settings.host_dir) if name == NVIDIA else []
-                self._plugins[name] = Plugin(self._config.kinds[name], self._settings.plugin_dir, mounts)
-                tasks.create_task(self._plugins[name].run())
-            self._plugins[name].advertise(device for device in self._scan.devices if device.kind == name)
+        devices_by_kind: dict[str, list[Device]] = {}
+        for device in self._scan.devices:
+            devices_by_kind.setdefault(device.kind, []).append(device)
+        for kind, devices in devices_by_kind.items():
+            if kind not in self._plugins:
+                self._start_plugin(kind, tasks)
+            self._plugins[kind].advertise(devices)
+
+    def _start_plugin(self, kind: str, tasks: asyncio.TaskGroup) -> None:
+        mounts = []
+        if self._config.vendor_of(kind).needs_limiter:
+            mounts = install_limiter(self._settings.limiter, self._settings.host_dir)
+        plugin = Plugin(self._config.kinds[kind], self._settings.plugin_dir, mounts)
+        self._plugins[kind] = plugin
+        tasks.create_task(plugin.run())
 
 
 def _in_background(work: Callable[[], T]) -> asyncio.Future[T]:
-    """On a daemon thread, since a driver call that hangs would keep an executor from ever shutting down."""
+    """Run the work on a daemon thread, since a driver call that hangs would keep an executor from shutting down."""
     future: Future[T] = Future()
 
     def run() -> None:

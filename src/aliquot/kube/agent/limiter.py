@@ -16,7 +16,10 @@ class Mount(NamedTuple):
 
 
 def install_limiter(library: Path, host_dir: Path) -> list[Mount]:
-    """The loader reads /etc/ld.so.preload whatever the environment is, so an emptied one changes nothing."""
+    """Copy the limiter to the node, and return what each container has to mount.
+
+    The loader reads /etc/ld.so.preload whatever the environment is, so a program can't escape by emptying that.
+    """
     board = host_dir / BOARD_DIR / "v1"
     try:
         board.parent.mkdir(parents=True, exist_ok=True)
@@ -30,9 +33,9 @@ def install_limiter(library: Path, host_dir: Path) -> list[Mount]:
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}. Check --limiter and --host-dir.") from None
     mounts = [
-        Mount(str(POD_LIMITER_DIR / LIMITER), str(host_dir / LIMITER), True),
-        Mount("/etc/ld.so.preload", str(host_dir / "ld.so.preload"), True),
-        Mount(str(POD_LIMITER_DIR / BOARD_DIR / board.name), str(board), False),
+        Mount(str(POD_LIMITER_DIR / LIMITER), str(host_dir / LIMITER), read_only=True),
+        Mount("/etc/ld.so.preload", str(host_dir / "ld.so.preload"), read_only=True),
+        Mount(str(POD_LIMITER_DIR / BOARD_DIR / board.name), str(board), read_only=False),
     ]
     share_with_containers(host_dir, [Path(mount.host_path) for mount in mounts])
     return mounts

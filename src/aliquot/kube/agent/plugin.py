@@ -28,6 +28,7 @@ _log = logging.getLogger(__name__)
 
 
 def tokens(devices: Iterable[Device]) -> list[str]:
+    """Return the IDs that the kubelet is offered: one for each container that the devices can take."""
     return [f"{device.id}-{slot}" for device in devices for slot in range(device.slots)]
 
 
@@ -44,11 +45,12 @@ class Plugin:
         self._kubelet = folder / "kubelet.sock"
         self._changed = asyncio.Event()
         self._listeners = 0
-        self._dropped = asyncio.Event()  # A listener has gone.
+        self._listener_left = asyncio.Event()
         self._complaint: str | None = None
 
     def advertise(self, devices: Iterable[Device]) -> None:
-        if (wanted := tokens(devices)) != self.tokens:
+        wanted = tokens(devices)
+        if wanted != self.tokens:
             self.tokens = wanted
             self._changed.set()
             self._changed = asyncio.Event()
@@ -67,7 +69,7 @@ class Plugin:
                 await asyncio.shield(server.stop(0))
 
     async def _stay_registered(self) -> None:
-        """Returns when our socket has gone, which is how a starting kubelet asks its plugins to register again.
+        """Return when our socket has gone, which is how a starting kubelet asks its plugins to register again.
 
         A starting kubelet soon admits its pods again, and fails each that has a stopped container with our resource,
         such as a finished init container, unless we have registered by then. So it is awaited closely.
@@ -84,10 +86,11 @@ class Plugin:
                 next_attempt = time.monotonic() + _CHECK_S
             elif is_due:
                 self._complain("nothing listens there")
-            self._dropped.clear()
+            self._listener_left.clear()
+            pause_s = _CHECK_S if self._listeners else _SEARCH_S
             with suppress(TimeoutError):
-                async with asyncio.timeout(_CHECK_S if self._listeners else _SEARCH_S):
-                    await self._dropped.wait()
+                async with asyncio.timeout(pause_s):
+                    await self._listener_left.wait()
 
     async def _register(self) -> None:
         request = MESSAGES["RegisterRequest"](
@@ -131,10 +134,10 @@ class Plugin:
                 await changed.wait()
         finally:
             self._listeners -= 1
-            self._dropped.set()
+            self._listener_left.set()
 
     async def _allocate(self, request: Any, context: Any) -> Any:
-        """The same for everyone: the limiter, and no device. The pod's own variable overrides this one."""
+        """Give every container the same mounts, and no device. The pod's own variable overrides the one set here."""
         try:
             count = len(MESSAGES["AllocateRequest"].FromString(request or b"").containers)
         except DecodeError:

@@ -7,7 +7,6 @@ from pathlib import Path
 from aliquot.config.config import Config
 from aliquot.model.device import Device
 from aliquot.podspec.resource_names import ResourceNames
-from aliquot.vendors.nvidia.kinds import NVIDIA
 
 
 def is_listening(path: Path) -> bool:
@@ -18,14 +17,18 @@ def is_listening(path: Path) -> bool:
 def rival_resource(
     allocatable: Mapping[str, set[str]], ours: Mapping[str, Sequence[str]], devices: Sequence[Device], config: Config
 ) -> str | None:
-    """A resource under which someone else offers our devices. `ours` is what we have advertised ourselves."""
-    names = ResourceNames(config)
-    wanted = {config.kinds[device.kind].resources.count for device in devices}
-    has_npus = any(device.kind != NVIDIA for device in devices)
+    """Return a resource under which someone else offers our devices. `ours` is what we have advertised ourselves."""
     for resource, ids in allocatable.items():
-        foreign = ids.difference(ours.get(resource, ()))
-        # Huawei's own plugin offers the same chips under other resource names, and with IDs of its own.
-        same_chips = has_npus and resource.startswith("huawei.com/") and names.is_ours(resource)
-        if foreign and (resource in wanted or same_chips or any(d.id in id for d in devices for id in foreign)):
+        foreign_ids = ids.difference(ours.get(resource, ()))
+        if foreign_ids and any(_is_offered_as(device, resource, foreign_ids, config) for device in devices):
             return resource
     return None
+
+
+def _is_offered_as(device: Device, resource: str, ids: set[str], config: Config) -> bool:
+    if resource == config.kinds[device.kind].resources.count:
+        return True
+    if any(device.id in id for id in ids):
+        return True
+    # A vendor's own plugin may offer the same devices under other resource names, and with IDs of its own.
+    return config.vendor_of(device.kind).is_in_hardware_domain(resource) and ResourceNames(config).is_ours(resource)

@@ -1,20 +1,22 @@
-"""Follows how this node's container runtime takes GPUs, for the inventory."""
+"""Follows how this node's container runtime takes devices, for the inventory."""
 
 import asyncio
 import logging
-from collections.abc import Collection
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from aliquot.config.config import Config
+from aliquot.drivers.base import Driver
+from aliquot.drivers.host_files import HostFiles
 from aliquot.kube.client.api import Api
 from aliquot.kube.client.watch import Mirror
-from aliquot.kube.objects.hand_off import HandOff, HandOffs
+from aliquot.kube.objects.hand_off import HandOffs
 from aliquot.kube.objects.nodes import RUNTIME_CLASSES, NodeObject, RuntimeClass
-from aliquot.drivers.host_files import HostFiles
 from aliquot.kube.runtimes.inspection import Inspection
-from aliquot.vendors.nvidia.kinds import NVIDIA
+from aliquot.model.device import Device
+from aliquot.model.hand_off import HandOff
 
 _log = logging.getLogger(__name__)
 
@@ -25,14 +27,17 @@ class RuntimeWatcher:
         self._config = config
         self._names = config.gpu_names_on(node)
         self._host = HostFiles(host_root)
-        self._classes = Mirror(RuntimeClass, lambda each: each.metadata.name)
+        self._classes = Mirror(RuntimeClass, lambda runtime_class: runtime_class.metadata.name)
         self._is_watching = False
         self._confirmed: HandOffs | None = None  # the last report that came from the running engine
-        self._said: HandOff | None = None
+        self._logged: HandOff | None = None
 
-    async def look(self, tasks: asyncio.TaskGroup, node: NodeObject | None, uuids: Collection[str]) -> HandOffs:
+    async def report(
+        self, tasks: asyncio.TaskGroup, node: NodeObject | None, driver: Driver, devices: Sequence[Device]
+    ) -> HandOffs:
+        """Return the hand-offs of one driver's devices, of which there must be some."""
         handlers = await self._handlers(tasks)
-        inspection = Inspection(self._host, uuids, self._names)
+        inspection = Inspection(self._host, driver, [device.id for device in devices], self._names)
         report = await inspection.run(handlers, node.engine if node else None)
         if inspection.engine and inspection.engine.is_running:
             self._confirmed = report
@@ -40,13 +45,13 @@ class RuntimeWatcher:
             # While the engine restarts, as the GPU Operator makes it do, a node that was closed must not open.
             report = self._confirmed
         if not self._config.avoids_failing_runtimes:
-            opened = {name: replace(hand_off, closed=False) for name, hand_off in report.by_class.items()}
-            report = replace(report, by_class=opened, other=replace(report.other, closed=False))
-        self._say(report.of(self._config.kinds[NVIDIA].runtime_class))
+            report = _with_none_closed(report)
+        runtime_class = self._config.kinds[devices[0].kind].runtime_class
+        self._log_if_changed(driver.vendor.brand, report.of(runtime_class))
         return report
 
     async def _handlers(self, tasks: asyncio.TaskGroup) -> dict[str, str] | None:
-        """By RuntimeClass. None while they can't be listed, as under the role of an older release."""
+        """Return each RuntimeClass's handler, or None while they can't be listed, as under an older release's role."""
         if not self._is_watching:
             self._is_watching = True
             tasks.create_task(self._classes.run(self._api, RUNTIME_CLASSES))
@@ -54,10 +59,15 @@ class RuntimeWatcher:
                 await asyncio.sleep(0.05)
         if not self._classes.synced.is_set():
             return None
-        return {name: each.handler for name, each in self._classes.objects.items()}
+        return {name: runtime_class.handler for name, runtime_class in self._classes.objects.items()}
 
-    def _say(self, hand_off: HandOff) -> None:
-        if hand_off != self._said:
+    def _log_if_changed(self, brand: str, hand_off: HandOff) -> None:
+        if hand_off != self._logged:
             level = logging.INFO if hand_off.status == "ok" else logging.WARNING
-            _log.log(level, "NVIDIA's runtime: %s", f"{hand_off.detail}. {hand_off.fix}".strip())
-        self._said = hand_off
+            _log.log(level, "%s's runtime: %s", brand, f"{hand_off.detail}. {hand_off.fix}".strip())
+        self._logged = hand_off
+
+
+def _with_none_closed(report: HandOffs) -> HandOffs:
+    by_class = {name: replace(hand_off, closed=False) for name, hand_off in report.by_class.items()}
+    return replace(report, by_class=by_class, other=replace(report.other, closed=False))

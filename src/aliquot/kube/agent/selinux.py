@@ -13,7 +13,7 @@ _FOR_CONTAINERS = b"object_r:container_file_t:s0"
 
 
 def share_with_containers(folder: Path, files: Iterable[Path] = ()) -> None:
-    """Does nothing on a node without SELinux. Raises InputError if containers would be refused a file."""
+    """Label the folder and the files, on a node with SELinux. Raise InputError if containers would be refused one."""
     if _label_of(folder) is None:
         return
     for path in (folder, *files):
@@ -22,14 +22,15 @@ def share_with_containers(folder: Path, files: Iterable[Path] = ()) -> None:
 
 
 def _label_of(path: Path) -> bytes | None:
-    """Without its first part, the user, which has no bearing on access."""
+    """Return the file's label without its first part, the user, which has no bearing on access."""
     try:
         label = os.getxattr(path, _ATTRIBUTE)
     except OSError as error:
         if error.errno in (errno.ENODATA, errno.EOPNOTSUPP):
             return None
         raise _refusal(path, error) from None
-    return label.rstrip(b"\0").partition(b":")[2]
+    _user, _, rest = label.rstrip(b"\0").partition(b":")
+    return rest
 
 
 def _relabel(path: Path) -> None:

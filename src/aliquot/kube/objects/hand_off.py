@@ -1,33 +1,17 @@
 """How each node's container runtime takes a pod's GPUs, as its agent reports that in the inventory. No I/O."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from aliquot.config.config import Config, GpuNames
+from aliquot.config.config import Config
 from aliquot.model.device import INVENTORY_ANNOTATION
+from aliquot.model.hand_off import HandOff
 from aliquot.model.request import JobRequest
 
 HAND_OFFS_VERSION = 1
 NO_CLASS = ""
-
-_Text = Annotated[str, Meta(max_length=2000)]
-
-
-class HandOff(Struct, frozen=True, omit_defaults=True):
-    """What becomes of a GPU pod under one of a node's runtimes."""
-
-    status: Literal["ok", "warning", "failed", "skipped"]  # as `aliquot doctor` shows it
-    detail: _Text
-    fix: _Text = ""
-    names: GpuNames = "uuid"
-    closed: bool = False  # It is certain to fail, so no such pod is placed on the node.
-
-    @property
-    def reason(self) -> str:
-        return f"the pod would get no GPU: {self.detail}. {self.fix}".removesuffix(".")
 
 
 class HandOffs(Struct, frozen=True):

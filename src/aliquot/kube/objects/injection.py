@@ -1,13 +1,14 @@
 """How a grant reaches its container: through pod annotations that the container's spec refers to."""
 
-from aliquot.config.config import Config, GpuNames
+from aliquot.config.config import Config
 from aliquot.model.grant import Grant, Slice, decode_slices, encode_slices
+from aliquot.model.hand_off import GpuNames
 from aliquot.model.request import JobRequest
 from aliquot.podspec.pod import Container, Pod
 from aliquot.support.errors import located
 from aliquot.support.native import COUNTERS_FILE, GRANT_FILE, POD_LIMITER_DIR
 from aliquot.vendors.base import RuntimeVariable
-from aliquot.vendors.registry import all_vendors, vendor_named
+from aliquot.vendors.registry import all_vendors, cdi_domains, vendor_named
 
 SCHEDULER_NAME = "aliquot-scheduler"
 WEBHOOK_PATH = "/mutate"
@@ -32,12 +33,6 @@ def forbidden_variables() -> list[str]:
 
 def forbidden_folders() -> list[str]:
     return [folder for vendor in all_vendors() for folder in vendor.forbidden_folders]
-
-
-def cdi_domains() -> list[str]:
-    """Return the domains of the annotations through which a pod could ask a container runtime for devices."""
-    of_vendors = [domain for vendor in all_vendors() for domain in vendor.cdi_domains]
-    return ["cdi.k8s.io", *of_vendors]
 
 
 def is_grant_key(key: str) -> bool:

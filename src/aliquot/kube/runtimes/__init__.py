@@ -1,1 +1,1 @@
-"""Finds out how a node runs containers, and whether a GPU pod would get its GPUs there."""
+"""Finds out how a node runs containers, and whether a pod would get its devices there."""

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from aliquot.config.config import GpuNames
 from aliquot.kube.objects.injection import is_injected
 from aliquot.kube.objects.quotas import account_of
 from aliquot.kube.scheduler.cache import AssumedPod, SchedulerCache
 from aliquot.kube.scheduler.preemption.nominations import Nomination, read_nomination
 from aliquot.kube.scheduler.unschedulable import WaitingPod
+from aliquot.model.hand_off import GpuNames
 from aliquot.model.request import JobRequest
 from aliquot.placement.fleet import Allocation
 from aliquot.placement.reasons import NodeFitFailure, by_cause, summarize

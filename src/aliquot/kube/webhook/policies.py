@@ -7,7 +7,7 @@ from aliquot.kube.hami.pods import LEAVE_LABEL, RECORD_KEYS
 from aliquot.kube.objects import injection
 from aliquot.kube.webhook.admission import OPT_OUT_LABEL
 from aliquot.vendors.base import PolicyRule, for_every_variable
-from aliquot.vendors.registry import all_vendors
+from aliquot.vendors.registry import all_vendors, cdi_domains
 
 Json = dict[str, Any]
 
@@ -78,7 +78,7 @@ def _grant_policy(namespace: str) -> list[Json]:
             },
             {
                 # One that a pod had before this policy may stay, so that the pod can still be updated and deleted.
-                "expression": f"variables.after.all(key, !(key.split('/')[0] in {injection.cdi_domains()}) || "
+                "expression": f"variables.after.all(key, !(key.split('/')[0] in {cdi_domains()}) || "
                 "(key in variables.before && variables.before[key] == variables.after[key])) || variables.exempt",
                 "message": cdi_refusal(),
             },
@@ -88,7 +88,7 @@ def _grant_policy(namespace: str) -> list[Json]:
 
 
 def cdi_refusal() -> str:
-    domains = " and ".join(injection.cdi_domains())
+    domains = " and ".join(cdi_domains())
     return f"annotations under {domains} may not be set. Devices follow from resource limits"
 
 

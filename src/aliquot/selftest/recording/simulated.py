@@ -9,7 +9,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from aliquot.host.machine import GPU_VARIABLE, NPU_VARIABLE
 from aliquot.selftest.names import PARTS
 from aliquot.selftest.processes import ALIQUOT, Child
 from aliquot.selftest.recording.file import Recording, parse_recording
@@ -19,7 +18,9 @@ from aliquot.selftest.session import Settings, run_selftest
 from aliquot.sim import Machine
 from aliquot.sim.models import MODELS, GpuModel
 from aliquot.support.errors import AliquotError, InputError
+from aliquot.vendors.ascend.runtime import NPU_VARIABLE
 from aliquot.vendors.nvidia.kinds import NVIDIA
+from aliquot.vendors.nvidia.runtime import GPU_VARIABLE
 
 _MOST_DURATION_S = 60  # The simulator is steadier than hardware.
 _TIMEOUT_S = 600

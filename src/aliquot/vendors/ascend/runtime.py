@@ -6,3 +6,5 @@ ASCEND_TEMPLATE = "ASCEND_VNPU_SPECS"
 # With these it hands out more than a grant.
 RUNTIME_OPTIONS = "ASCEND_RUNTIME_OPTIONS"
 RUNTIME_SOCKETS = "MOUNT_BY_RUNTIME_FOR_DP"
+
+NPU_VARIABLE = "ASCEND_RT_VISIBLE_DEVICES"  # CANN reads this one, in each program.

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 class Ascend(Vendor[ChipKind]):
     name = ASCEND
+    brand = "Ascend"
     noun = "NPU"
     title = "Ascend chip"
     modes = ("template", "fraction")  # Its only fraction is a whole chip.
@@ -48,6 +49,8 @@ class Ascend(Vendor[ChipKind]):
     # containerd keeps both this value and the pod's. Huawei's runtime takes the devices from the last, but its hook
     # mounts the driver's libraries only if the first is not empty.
     no_device_value = "void"
+    node_labels = (("accelerator", "huawei-Ascend"), ("ascend", "on"))
+    node_sign_pattern = r"huawei\.com/Ascend.*|.*/pci-1200_19e5\.present"
 
     def kinds(self) -> list[ChipKind]:
         return [ChipKind(name=chip.word, resources=chip_resources(chip.word), chip=chip) for chip in CHIPS]
@@ -68,6 +71,9 @@ class Ascend(Vendor[ChipKind]):
         if any(other.startswith("huawei.com/ascend310p-") for other in others):
             return "huawei.com/ascend310p"
         return resource
+
+    def is_in_hardware_domain(self, resource: str) -> bool:
+        return resource.startswith("huawei.com/")
 
     def round(self, kind: ChipKind, written: Mapping[str, Written], warnings: list[str]) -> Rounded:
         return round_npu(kind, written, warnings)

@@ -1,6 +1,7 @@
-"""What the NVIDIA Container Toolkit reads from a container."""
+"""What the NVIDIA Container Toolkit reads from a container, and CUDA from a program's environment."""
 
 NVIDIA_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 # The toolkit makes a CDI spec for devices of this kind on the spot, so it needs none on disk.
 AUTOMATIC_KIND = "runtime.nvidia.com/gpu"

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 class Nvidia(Vendor[GpuKind]):
     name = NVIDIA
+    brand = "NVIDIA"
     noun = "GPU"
     title = "NVIDIA GPU"
     modes = ("fraction",)
@@ -34,6 +35,10 @@ class Nvidia(Vendor[GpuKind]):
     forbidden_variables = runtime.SWARM_VARIABLES
     forbidden_folders = (runtime.DEVICE_LIST_FOLDER,)
     cdi_domains = (runtime.CDI_DOMAIN,)
+    node_labels = (("gpu", "on"),)
+    node_sign_pattern = r"nvidia\.com/gpu.*|.*/pci-(030.?_)?10de\.present"
+    plugin_pattern = r"nvidia[\w-]*device-?plugin|nvidia/k8s-device-plugin"
+    missing_runtime_class_hint = "The GPU Operator deletes its own when cdi.nriPluginEnabled is set."
 
     def kinds(self) -> list[GpuKind]:
         return [GpuKind()]
