@@ -56,6 +56,7 @@ def test_a_nodes_keys_are_read_in_any_case():
         ([{"vnpus": [CHIP | {"aiCpu": 1}]}], "vnpus[0]: unknown key aiCpu. Did you mean aiCPU?"),
         ([{"nodeconfig": [{"name": "g", "migStrategy": "mixed"}]}], "MIG and MPS are not supported"),
         ([{"nodeconfig": [{"name": "g", "Name": "h"}]}], "unknown key Name"),
+        ([{"nodeconfig": [{"name": " g", "devicesplitcount": 2}]}], "no node can be called ' g'"),
         ([{"items": [{"nvidia": {}}, {"Vnpus": []}]}], "unknown key Vnpus. Did you mean vnpus?"),
         (
             [{"kind": "ConfigMap", "data": {"config.json": "{}", "device-config.yml": "nvidia: {defaultCores: 5}"}}],

@@ -21,6 +21,7 @@ LOADED = {"kind": "Pod", "spec": {"containers": [{"name": "main", "limits": {"gp
         CLEAN.replace("\n", "\n\n \n").encode(),
         CLEAN.replace("  ", "\t").encode(),
         CLEAN.replace("  ", "\xa0\xa0").encode(),
+        CLEAN.replace(": ", ":\xa0").encode(),
         f"# caf\xe9\n{CLEAN}".encode("cp1252"),
         f"---\n---\n{CLEAN}status:\n---\n# nothing\n".encode(),
         json.dumps(LOADED, indent="\t").encode("utf-8-sig"),

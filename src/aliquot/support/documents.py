@@ -25,6 +25,7 @@ _INDENT = re.compile(r"^[ \t\xa0]+", re.MULTILINE)
 _NOT_SPACE = re.compile(r"\S")
 # A key or a table's name with more parts than MAX_DEPTH. tomllib would take quadratic time over it.
 _TOO_MANY_DOTS = rf"(?m)^[ \t\[]*+(?:[^.=#\n]*+\.){{{MAX_DEPTH}}}[^=\n]*+(?:=|(?<=\])$)"
+_KEY_AND_SEPARATOR = r"(?m)^[ \t\xa0-]*+[\w./-]++[ \xa0]*+[:=][ \xa0]*+"
 _QUOTES = "'\""
 _PLAIN_WORDS = {
     "`": "",
@@ -64,7 +65,7 @@ def load_documents(data: bytes | str) -> list[Any]:
     text = data if isinstance(data, str) else without_file_marks(decode_text(data))
     documents = _load_json(text)
     if documents is None:
-        documents = _load_indented_yaml(text)
+        documents = _load_indented_yaml(_with_plain_spaces_at_keys(text))
     return [_without_nulls(document) for document in documents if document is not None]
 
 
@@ -74,7 +75,7 @@ def load_toml(data: bytes) -> dict[str, Any]:
     if len(data) > MAX_TOML_BYTES:
         raise InputError(f"larger than {MAX_TOML_BYTES // 2**20} MiB. Check that this is the file you meant.")
     text = with_unix_newlines(without_file_marks(decode_text(data)))
-    text = _reindent(text, tab_width=None)
+    text = _with_plain_spaces_at_keys(_reindent(text, tab_width=None))
     if re.search(_TOO_MANY_DOTS, text):
         raise InputError(_TOO_DEEP)
     try:
@@ -171,6 +172,13 @@ def _load_indented_yaml(text: str) -> list[Any]:
         line = next(number for number, row in enumerate(text.splitlines(), 1) if re.match(r"[ \xa0]*\t", row))
         raise InputError(f"line {line}: the meaning depends on how wide a tab is. Indent with spaces.")
     return readings[0]
+
+
+def _with_plain_spaces_at_keys(text: str) -> str:
+    """Replace the no-break spaces between keys and their values, which pasting from a web page leaves."""
+    if "\xa0" not in text:
+        return text
+    return re.sub(_KEY_AND_SEPARATOR, lambda match: match[0].replace("\xa0", " "), text)
 
 
 def _reindent(text: str, tab_width: int | None) -> str:

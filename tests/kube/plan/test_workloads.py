@@ -76,3 +76,8 @@ def test_a_slip_in_any_key_is_refused():
         mapping[wrong] = mapping.pop(key)
         with pytest.raises(InputError, match=f"unknown key {wrong}\\."):
             list(read_workloads([document]))
+
+
+def test_a_misspelt_kind_is_named():
+    with pytest.raises(InputError, match="Did you mean Deployment"):
+        list(read_workloads([DEPLOYMENT | {"kind": "deployment"}]))

@@ -46,6 +46,7 @@ class PartReader:
                 file, strays = read_settings(document, ConfigFile, fold_case=self._fold_case)
             self.parts.append(Part(place, file))
             self.warnings += [f"{place}: {stray}" for stray in strays]
+            self.warnings += [f"{place}: {remark}" for remark in _impossible_node_names(file)]
 
     def _find(self, document: Any, passed_over: list[str]) -> Iterator[tuple[str, Any]]:
         """Yield each configuration in a document, after its key in a ConfigMap if it has one."""
@@ -76,6 +77,13 @@ def _in_config_map(data: dict[Any, Any], passed_over: list[str]) -> Iterator[tup
     for key, text in data.items():
         if key not in _CONFIG_MAP_KEYS and (key in _SECTIONS or _STARTS_A_SECTION.search(str(text))):
             passed_over.append(f"data: unknown key {key!s:.80}. Put the settings under {one_of(_CONFIG_MAP_KEYS)}.")
+
+
+def _impossible_node_names(file: ConfigFile) -> Iterator[str]:
+    names = [node.name for node in file.nodeconfig] + [node.name for node in file.nodes]
+    for name in names:
+        if not re.fullmatch(r"\S+", name):
+            yield f"no node can be called {name[:80]!r}, so its settings are not used. Write its name, with no spaces."
 
 
 def _has_section(document: dict[Any, Any]) -> bool:

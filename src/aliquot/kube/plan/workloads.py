@@ -9,7 +9,7 @@ from aliquot.kube.plan.kubernetes_keys import kubernetes_layout
 from aliquot.model.device import Natural
 from aliquot.podspec.pod import ApiObject, Metadata, Pod
 from aliquot.support.documents import convert
-from aliquot.support.errors import InputError, located
+from aliquot.support.errors import InputError, closest, located
 from aliquot.support.keys import MAX_STRAYS, KeyCheck, StrayKey, refusal
 
 MAX_PODS = 100_000
@@ -92,9 +92,12 @@ class _Object(NamedTuple):
     def is_list(self) -> bool:
         return self.kind.endswith("List") and "spec" not in self.content
 
+    def is_custom(self) -> bool:
+        """Whether its API group has a domain. Other projects reuse Kubernetes' kinds there, as Volcano does Job."""
+        return "." in str(self.content.get("apiVersion", ""))
+
     def is_controller(self) -> bool:
-        # Other projects use these kinds' names too, in API groups that have a domain, such as batch.volcano.sh.
-        return self.kind in _CONTROLLERS and "." not in str(self.content.get("apiVersion", ""))
+        return self.kind in _CONTROLLERS and not self.is_custom()
 
     def stray_keys(self) -> list[StrayKey]:
         if self.is_list():
@@ -172,9 +175,11 @@ def _workload(found: _Object) -> Workload | None:
             )
         metadata = replace(pod.metadata, namespace=found.namespace)
         return Workload(found.kind, found.name, replace(pod, metadata=metadata), replicas)
-    if not found.is_list() and _holds_containers(found.content):
-        return Workload(found.kind, found.name, pod=None)
-    return None
+    if found.is_list() or not _holds_containers(found.content):
+        return None
+    if not found.is_custom() and (meant := closest(found.kind, ["Pod", *_CONTROLLERS], likeness=0.85)):
+        raise InputError(f"Kubernetes has no such kind. Did you mean {meant}?")
+    return Workload(found.kind, found.name, pod=None)
 
 
 def _holds_containers(value: Any) -> bool:

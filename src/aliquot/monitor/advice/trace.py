@@ -51,7 +51,7 @@ def _run(row: dict[str, str]) -> Run | None:
     succeeded = row["status"].strip() in ("completed", "cached")
     devices = dict.fromkeys(map(str, range(count)), use)
     return Run(
-        row["task"],
+        row["task"].strip(),
         "task",
         began,
         began + seconds,
@@ -78,7 +78,7 @@ def _use(row: dict[str, str], seconds: float) -> Use:
         memory_mib = device_mib and device_mib * cores // 100
     return Use(
         seconds,
-        row.get("gpu_model", ""),
+        row.get("gpu_model", "").strip(),
         device_mib,
         memory_mib,
         cores or 0,
