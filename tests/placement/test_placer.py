@@ -42,7 +42,8 @@ def random_node(rng, name):
         )
         device = replace(device, duo_card=n // 2 if is_duo else None)
         devices.append(replace(device, healthy=rng.random() < 0.95, group=linked and n // linked, numa=n % 2))
-    return Node(name, tuple(devices), frozenset([f"{name}/0"] * (rng.random() < 0.1)), rng.choice((None, 8000)), 64)
+    cordoned = frozenset([f"{name}/0"] if rng.random() < 0.1 else [])
+    return Node(name, tuple(devices), cordoned, cpu_milli=rng.choice((None, 8000)), host_memory_bytes=64)
 
 
 def random_job(rng):

@@ -187,7 +187,9 @@ def test_a_bad_file_is_refused(monkeypatch, parse, text, message):
 )
 def test_a_bad_option_is_refused(tmp_path, monkeypatch, options, message):
     monkeypatch.chdir(tmp_path)
-    (pods := tmp_path / "pods.csv").write_text(text := PODS + "a,1,1,0,0,\n")
+    pods = tmp_path / "pods.csv"
+    text = PODS + "a,1,1,0,0,\n"
+    pods.write_text(text)
     with pytest.raises(InputError, match=message):
         run(pods, *EXAMPLE[1:], *options)
     assert pods.read_text() == text

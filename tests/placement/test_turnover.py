@@ -32,11 +32,13 @@ def test_turnover_is_departures_for_each_placement(leaves, expected):
 @pytest.mark.parametrize(("jobs_leave", "shares_a_device"), [(False, False), (True, True)])
 def test_a_poor_remainder_is_accepted_only_where_jobs_leave(jobs_leave, shares_a_device):
     config = Config()
-    placer = Placer(fleet := Fleet(config), POLICIES["least-waste"])
+    fleet = Fleet(config)
+    placer = Placer(fleet, POLICIES["least-waste"])
 
     def offer(id, percent, node):
         placer.learn(id, job(percent))
-        fleet.hold(id, allocation := placer.place(job(percent), [node]))
+        allocation = placer.place(job(percent), [node])
+        fleet.hold(id, allocation)
         return allocation.grants[0].slices[0].index
 
     for name, count in (("busy", 64), ("spare", 2)):

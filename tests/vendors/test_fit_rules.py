@@ -55,7 +55,8 @@ def test_ai_cores_bind_when_memory_does_not():
 
 def test_a_pending_pod_hears_the_most_that_any_node_has_free():
     pods = [pod(gpu(mem=m)) for m in (20000, 15000, 24000)]
-    assert "2 nodes" in (reason := plan(pods, node(a10(), count=2))[2]["reason"])
+    reason = plan(pods, node(a10(), count=2))[2]["reason"]
+    assert "2 nodes" in reason
     assert "the most free is 9576 MiB" in reason
 
 

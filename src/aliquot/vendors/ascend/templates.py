@@ -1,7 +1,6 @@
 """Ascend chips: whole, or cut into the hardware's templates."""
 
 from collections.abc import Sequence
-from operator import add, sub
 from typing import NamedTuple
 
 from aliquot.model.device import Device
@@ -129,16 +128,31 @@ class TemplateRule(FitRule):
     def add(self, used: Usage, cost: Usage) -> Usage:
         taken = chip_usage(used)
         joining = chip_usage(cost)
-        total = ChipUsage._make(map(add, taken, joining))
-        if total.halves:
-            total = total._replace(half_groups=_half_groups_after(taken, joining))
+        total = ChipUsage(
+            taken.ai_cores + joining.ai_cores,
+            taken.ai_cpus + joining.ai_cpus,
+            taken.groups + joining.groups,
+            taken.halves + joining.halves,
+            _half_groups_after(taken, joining),
+            taken.wholes + joining.wholes,
+            taken.vnpus + joining.vnpus,
+        )
         return Usage(used.slots + cost.slots, used.memory_mib + cost.memory_mib, used.cores + cost.cores, total)
 
     def subtract(self, used: Usage, cost: Usage) -> Usage:
         taken = chip_usage(used)
-        rest = ChipUsage._make(map(sub, taken, chip_usage(cost)))
-        if taken.halves:
-            rest = rest._replace(half_groups=min(taken.half_groups, rest.halves))
+        leaving = chip_usage(cost)
+        halves = taken.halves - leaving.halves
+        half_groups = min(taken.half_groups, halves)
+        rest = ChipUsage(
+            taken.ai_cores - leaving.ai_cores,
+            taken.ai_cpus - leaving.ai_cpus,
+            taken.groups - leaving.groups,
+            halves,
+            half_groups,
+            taken.wholes - leaving.wholes,
+            taken.vnpus - leaving.vnpus,
+        )
         return Usage(used.slots - cost.slots, used.memory_mib - cost.memory_mib, used.cores - cost.cores, rest)
 
     def peak(self, first: Usage, second: Usage) -> Usage:
