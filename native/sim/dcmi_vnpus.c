@@ -26,8 +26,7 @@ static unsigned reported_group(const struct sim_npu *npu, unsigned group)
     return is_grouped(npu) ? group : DCMI_NO_GROUP;
 }
 
-/* The driver asks this before it looks at any argument. Its machines have one family, so with no card any 910 counts.
- */
+/* The driver asks this before it reads any argument. Its machines have one family, so with no card any 910 counts. */
 static int may_change_vnpus(int card)
 {
     if (!machine)
