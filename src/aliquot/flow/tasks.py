@@ -13,7 +13,6 @@ from typing import Any, Literal, NoReturn, Protocol, overload
 
 from aliquot.support.decoding import decode_text
 from aliquot.support.errors import AliquotError, InputError, located
-from aliquot.support.text import with_unix_newlines
 
 Names = str | Sequence[str]
 
@@ -199,11 +198,12 @@ def _script_text(name: str, script: str | Path) -> str:
     if isinstance(script, str):
         return textwrap.dedent(script).strip("\n")
     path = _beside_caller(script, depth=3)
-    try:
-        with located(f"task {name}: {path}"):
-            return with_unix_newlines(decode_text(path.read_bytes())).strip("\n")
-    except OSError as error:
-        raise InputError(f"task {name}: {path}: {error.strerror}. Check the path.") from None
+    with located(f"task {name}: {path}"):
+        try:
+            text = decode_text(path.read_bytes())
+        except OSError as error:
+            raise InputError(f"{error.strerror}. Check the path.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n").strip("\n")
 
 
 class Workflow:

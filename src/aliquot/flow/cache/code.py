@@ -4,11 +4,7 @@ It follows names through each module's top-level statements, so comments, layout
 """
 
 import ast
-import hashlib
-import importlib.util
-import symtable
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -16,200 +12,140 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from aliquot.flow.cache.sources import Module, Sources
-from aliquot.flow.cache.values import fingerprint
-from aliquot.flow.tasks import Task, TaskOptions, task
+from aliquot.flow.cache.outline import EVERY_NAME, DottedName, Outline, dotted_names, globals_used, is_import
+from aliquot.flow.cache.sources import Sources
+from aliquot.flow.cache.values import digest_of, fingerprint
+from aliquot.flow.tasks import Task
 
-Chain = tuple[str, ...]  # such as helpers.solve
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_IMPORTS = (ast.Import, ast.ImportFrom)
+_MOST_PARTS = 40  # Modules that import from each other can make a dotted name grow without end.
 
 
 class Code:
+    """Digests functions. `digest` keeps its first answer for each, and `current_digest` looks again."""
+
     def __init__(self, sources: Sources, file_digest: Callable[[Path], str]) -> None:
-        self.sources, self.file_digest = sources, file_digest
+        self._sources = sources
+        self.file_digest = file_digest
         self.digest = cache(self.current_digest)
         self.outline = cache(self._outline)
 
     def current_digest(self, module: str, name: str) -> str:
-        walk = _Walk(self)
-        walk.pending.append((*module.split("."), name.partition(".")[0]))
-        while walk.pending:
-            walk.follow(walk.pending.pop())
-        return hashlib.sha256(repr((module, name, sorted(walk.facts))).encode()).hexdigest()
+        facts = _Walk(self).facts_from(_top_level_name(module, name))
+        return digest_of((module, name, sorted(facts)))
 
-    def _outline(self, name: str) -> "_Outline | None":
-        module = self.sources.own(name)
-        return module and _Outline(name, module)
-
-
-class _Outline:
-    """A module's top-level statements, under each name that they bind or may change. "" has those that all need."""
-
-    def __init__(self, name: str, module: Module) -> None:
-        self.package = name if module.is_package else name.rpartition(".")[0]
-        self.statements: dict[str, list[ast.stmt]] = defaultdict(list)
-        try:
-            body = ast.parse(module.text).body
-        except (SyntaxError, ValueError):
-            body = [ast.Expr(ast.Call(ast.Name("exec", ast.Load()), [ast.Constant(module.text)], []))]
-        for statement in body:
-            if isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'":
-                continue
-            if isinstance(statement, ast.FunctionDef):  # Resources are not part of what a task computes.
-                statement.decorator_list = [d for d in statement.decorator_list if not _makes_task(name, d)]
-            affected = set(_affected(statement))
-            # A call into a library, such as np.random.seed(1), reaches code that uses it under any name.
-            if isinstance(statement, ast.Expr) and any(
-                isinstance(s, _IMPORTS) for n in affected for s in self.statements.get(n, ())
-            ):
-                affected.add("")
-            for bound in affected:
-                self.statements[bound].append(statement)
-            for node in ast.walk(statement):
-                if isinstance(node, _DEFINITIONS) and ast.get_docstring(node) is not None:
-                    del node.body[0]
-                    node.body = node.body or [ast.Pass()]
-
-    def imports(self, statement: ast.stmt) -> Iterator[tuple[str, Chain]]:
-        """Each name that it imports, and what that stands for."""
-        for node in ast.walk(statement):
-            if isinstance(node, ast.Import):
-                for alias in node.names:
-                    parts = tuple(alias.name.split("."))
-                    yield alias.asname or parts[0], parts if alias.asname else parts[:1]
-            elif isinstance(node, ast.ImportFrom):
-                with suppress(ImportError):
-                    base = importlib.util.resolve_name("." * node.level + (node.module or ""), self.package).split(".")
-                    for alias in node.names:
-                        yield alias.asname or alias.name, tuple(base) if alias.name == "*" else (*base, alias.name)
+    def _outline(self, name: str) -> Outline | None:
+        """Return None for a module that is not the user's own."""
+        module = self._sources.own(name)
+        return Outline(name, module) if module else None
 
 
 class _Walk:
+    """Collects a line of text, a fact, for each statement, import and value that a name can reach.
+
+    Task hashes are made of these lines, so a change in their form makes every cached task run again.
+    """
+
     def __init__(self, code: Code) -> None:
         self._code = code
         self._seen: set[object] = set()
-        self.pending: list[Chain] = []
-        self.facts: set[str] = set()
+        self._pending: list[DottedName] = []  # Each starts with a module's full name.
+        self._facts: set[str] = set()
 
-    def _is_new(self, key: object) -> bool:
-        count = len(self._seen)
+    def facts_from(self, start: DottedName) -> set[str]:
+        self._pending.append(start)
+        while self._pending:
+            self._follow(self._pending.pop())
+        return self._facts
+
+    def _first_visit(self, key: object) -> bool:
+        if key in self._seen:
+            return False
         self._seen.add(key)
-        return len(self._seen) > count
+        return True
 
-    def follow(self, chain: Chain) -> None:
-        """From a module's full name down to something in it."""
-        for cut in range(1, len(chain) + 1) if len(chain) < 40 and self._is_new(chain) else ():
-            if outline := self._code.outline(module := ".".join(chain[:cut])):
-                # A module that is passed around whole may be asked for anything.
-                for wanted in [chain[cut:]] if chain[cut:] else [(name,) for name in outline.statements]:
-                    self._name(module, outline, wanted)
-                self._name(module, outline, ("",))
-
-    def _name(self, module: str, outline: _Outline, chain: Chain) -> None:
-        if not self._is_new((module, chain)):
+    def _follow(self, dotted: DottedName) -> None:
+        """Visit the rest of a name in each of the user's modules that it starts with."""
+        if len(dotted) >= _MOST_PARTS or not self._first_visit(dotted):
             return
-        name, statements = chain[0], outline.statements.get(chain[0], [])
+        for length in range(1, len(dotted) + 1):
+            module = ".".join(dotted[:length])
+            outline = self._code.outline(module)
+            if outline is None:
+                continue
+            if rest := dotted[length:]:
+                self._visit_name(module, outline, rest)
+            else:  # A module that is passed around whole may be asked for anything.
+                for name in list(outline.statements):
+                    self._visit_name(module, outline, (name,))
+            self._visit_name(module, outline, (EVERY_NAME,))
+
+    def _visit_name(self, module: str, outline: Outline, dotted: DottedName) -> None:
+        if not self._first_visit((module, dotted)):
+            return
+        name = dotted[0]
+        statements = outline.statements.get(name, [])
         for number, statement in enumerate(statements):
-            if not isinstance(statement, _IMPORTS) and self._is_new((module, name, number)):
-                self.facts.add(f"{module}.{name} {number} {ast.unparse(statement)}")
-                self._statement(module, outline, statement)
-        for statement in [*statements, *outline.statements.get("*", [])] if name else ():
+            if not is_import(statement) and self._first_visit((module, name, number)):
+                self._facts.add(f"{module}.{name} {number} {ast.unparse(statement)}")
+                self._visit_statement(module, outline, statement)
+        if name == EVERY_NAME:
+            return
+        for statement in [*statements, *outline.statements.get("*", [])]:
             for alias, target in outline.imports(statement):
                 if alias == name:
-                    self.facts.add(f"{module}.{name} is {target}")
-                if alias in (name, "*"):
-                    self.pending.append((*target, *chain[alias == name :]))
-        if name and statements and not any(isinstance(s, _IMPORTS) for s in statements):
-            self._value(module, name)
+                    self._facts.add(f"{module}.{name} is {target}")
+                    self._pending.append((*target, *dotted[1:]))
+                elif alias == "*":
+                    self._pending.append((*target, *dotted))
+        if statements and not outline.is_imported(name):
+            self._visit_value(module, name)
 
-    def _statement(self, module: str, outline: _Outline, statement: ast.stmt) -> None:
-        chains, imports = set(_chains(statement)), list(outline.imports(statement))
-        outer = set(_outer_names(symtable.symtable(ast.unparse(statement), module, "exec")))
-        for chain in chains:
-            if chain[0] in outer:
-                self._name(module, outline, chain)
-            self.pending += [(*target, *chain[1:]) for alias, target in imports if alias == chain[0]]
+    def _visit_statement(self, module: str, outline: Outline, statement: ast.stmt) -> None:
+        own_imports = list(outline.imports(statement))  # such as those inside a function
+        global_names = globals_used(statement, module)
+        for dotted in set(dotted_names(statement)):
+            if dotted[0] in global_names:
+                self._visit_name(module, outline, dotted)
+            for alias, target in own_imports:
+                if alias == dotted[0]:
+                    self._pending.append((*target, *dotted[1:]))
 
-    def _value(self, module: str, name: str) -> None:
-        """What was computed on import may have come from a file or from the environment."""
+    def _visit_value(self, module: str, name: str) -> None:
+        """Note what the name holds, since what was computed on import may have come from a file or the environment."""
+        if not self._first_visit(("value", module, name)):
+            return
+        module_globals = vars(sys.modules.get(module, object))
+        if name not in module_globals:
+            return
+        for suffix, value in _computed_parts(module_globals[name]):
+            with suppress(Exception):  # A lock or an open file has only its statements.
+                digest = fingerprint(value, self._code_stand_in, self._path_stand_in)
+                self._facts.add(f"{module}.{name}{suffix} = {digest}")
 
-        def note(owner: str, qualified: str) -> str:
-            self.pending.append((*owner.split("."), qualified.partition(".")[0]))
-            return f"{owner}.{qualified}"
+    def _code_stand_in(self, module: str, qualified_name: str) -> str:
+        self._pending.append(_top_level_name(module, qualified_name))
+        return f"{module}.{qualified_name}"
 
-        def path(value: Path) -> str:
-            return f"{value} {self._code.file_digest(value) if value.is_file() else ''}"
+    def _path_stand_in(self, path: Path) -> str:
+        digest = self._code.file_digest(path) if path.is_file() else ""
+        return f"{path} {digest}"
 
-        if self._is_new(("value", module, name)) and name in (loaded := vars(sys.modules.get(module, object))):
-            for part, value in _computed_parts(loaded[name]):
-                with suppress(Exception):  # A lock or an open file has only its statements.
-                    self.facts.add(f"{module}.{name}{part} = {fingerprint(value, note, path)}")
+
+def _top_level_name(module: str, qualified_name: str) -> DottedName:
+    """Return the full name of the top-level definition that holds a function or a class."""
+    return (*module.split("."), qualified_name.partition(".")[0])
 
 
 def _computed_parts(value: Any) -> Iterator[tuple[str, Any]]:
-    value = value.body if isinstance(value, Task) else value
+    """Yield the parts of a value that its source doesn't settle, each with a suffix for its name."""
+    if isinstance(value, Task):
+        value = value.body
     if isinstance(value, FunctionType):
-        yield from (("()", value.__defaults__), ("(*)", value.__kwdefaults__))
+        yield "()", value.__defaults__
+        yield "(*)", value.__kwdefaults__
     elif isinstance(value, type):
-        yield from ((f".{name}", item) for name, item in vars(value).items() if not name.startswith("__"))
+        for name, attribute in vars(value).items():
+            if not name.startswith("__"):
+                yield f".{name}", attribute
     else:
         yield "", value
-
-
-def _chain(node: ast.AST, *, through_items: bool = False) -> Chain:
-    if isinstance(node, ast.Attribute):
-        return (*inner, node.attr) if (inner := _chain(node.value, through_items=through_items)) else ()
-    if isinstance(node, ast.Subscript) and through_items:
-        return _chain(node.value, through_items=True)
-    return (node.id,) if isinstance(node, ast.Name) else ()
-
-
-def _chains(node: ast.AST) -> Iterator[Chain]:
-    pending = [node]
-    while pending:
-        if chain := _chain(node := pending.pop()):
-            yield chain
-        else:
-            pending += ast.iter_child_nodes(node)
-
-
-def _outer_names(table: symtable.SymbolTable) -> Iterator[str]:
-    yield from (
-        s.get_name()
-        for s in table.get_symbols()
-        if s.is_referenced() and (s.is_global() or table.get_type() == "class")
-    )
-    for child in table.get_children():
-        yield from _outer_names(child)
-
-
-def _affected(node: ast.AST) -> Iterator[str]:
-    match node:
-        case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
-            yield name
-            for decorator in node.decorator_list:  # as in @solve.register
-                chain = _chain(getattr(decorator, "func", decorator))
-                if len(chain) > 1 and chain[-1] == "register":
-                    yield chain[0]
-        case ast.alias(name, renamed):
-            yield renamed or name.partition(".")[0]
-        case ast.Name(ctx=ast.Store() | ast.Del()) | ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()):
-            yield from _chain(node, through_items=True)[:1]
-        case ast.Expr(ast.Call(ast.Name(name))):
-            if name != "print":
-                yield ""
-        case ast.Expr(ast.Call(function)):
-            yield from _chain(function, through_items=True)[:1]
-        case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp() | ast.Lambda():
-            pass
-        case _:
-            for child in ast.iter_child_nodes(node):
-                yield from _affected(child)
-
-
-def _makes_task(module: str, decorator: ast.expr) -> bool:
-    found: Any = sys.modules.get(module)
-    for name in _chain(decorator.func if isinstance(decorator, ast.Call) else decorator):
-        found = getattr(found, name, None)
-    return found is task or isinstance(found, TaskOptions)

@@ -18,10 +18,8 @@ if TYPE_CHECKING:
     from importlib.abc import Loader  # Importing it takes longer than all the rest.
 
 SOURCES_VERSION = 1
-_LIBRARIES = (
-    *(sysconfig.get_path(name) + "/" for name in ("stdlib", "platstdlib")),
-    os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/",
-)
+_ALIQUOT_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+_LIBRARIES = (sysconfig.get_path("stdlib") + "/", sysconfig.get_path("platstdlib") + "/", _ALIQUOT_FOLDER + "/")
 
 
 class Module(NamedTuple):
@@ -32,21 +30,24 @@ class Module(NamedTuple):
     def is_package(self) -> bool:
         return self.path.endswith("/__init__.py")
 
+    @property
+    def submodule_folders(self) -> list[str] | None:
+        return [os.path.dirname(self.path)] if self.is_package else None
+
 
 class Sources:
-    """A finder and a loader."""
+    """An import finder and loader that reads each of the user's modules once, and keeps its text."""
 
     def __init__(self) -> None:
         self.modules: dict[str, Module] = {}
         self.files_read: set[str] = set()  # by those modules, as they were imported
-        self._importing = 0
-        self._others: dict[
-            str, Sequence[str] | None
-        ] = {}  # libraries, and packages with no code: where their parts are
+        self._importing = 0  # how many of them are being imported now
+        # Libraries, and packages with no code: the folders that hold their parts.
+        self._others: dict[str, Sequence[str] | None] = {}
 
     @classmethod
     def restore(cls, path: str) -> tuple["Sources", str]:
-        """With the driver's module path. Returns its folder too."""
+        """Read what `dump` gave, and extend sys.path as the driver's was. Return the driver's folder too."""
         with open(path) as file:
             saved = json.load(file)
         sources = cls()
@@ -55,32 +56,31 @@ class Sources:
         return sources, saved["cwd"]
 
     def dump(self) -> bytes:
-        path = [os.path.abspath(entry) for entry in sys.path if _is_own(os.path.abspath(entry) + "/")]
-        return json.dumps(
-            {"version": SOURCES_VERSION, "cwd": os.getcwd(), "path": path, "modules": self.modules}
-        ).encode()
+        folders = [os.path.abspath(entry) for entry in sys.path]
+        saved = {
+            "version": SOURCES_VERSION,
+            "cwd": os.getcwd(),
+            "path": [folder for folder in folders if _is_own(folder + "/")],
+            "modules": self.modules,
+        }
+        return json.dumps(saved).encode()
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
 
     def note_files_read(self) -> None:
-        def hear(event: str, details: tuple[Any, ...]) -> None:
-            if (
-                self._importing
-                and event == "open"
-                and isinstance(details[0], str)
-                and not details[2] & (os.O_WRONLY | os.O_RDWR)
-            ):
-                path = os.path.abspath(details[0])
-                if (
-                    _is_own(path)
-                    and not path.endswith((".py", ".pyc"))
-                    and not path.startswith(("/proc/", "/sys/", "/etc/", "/usr/"))
-                    and "/." not in path
-                ):
+        """From now on, add to `files_read` the data files that the user's modules read as they are imported."""
+
+        def audit(event: str, arguments: tuple[Any, ...]) -> None:
+            if not self._importing or event != "open":
+                return
+            file, _mode, flags = arguments
+            if isinstance(file, str) and not flags & (os.O_WRONLY | os.O_RDWR):
+                path = os.path.abspath(file)
+                if _is_data_file(path):
                     self.files_read.add(path)
 
-        sys.addaudithook(hear)
+        sys.addaudithook(audit)
 
     def add(self, name: str, path: str) -> None:
         with open(path, "rb") as file:
@@ -90,22 +90,22 @@ class Sources:
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         if name not in self.modules:
-            specs = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
-            spec = next(filter(None, specs), None)
-            if not (
-                spec
-                and spec.origin
-                and spec.origin.endswith(".py")
-                and _is_own(spec.origin)
-                and os.path.isfile(spec.origin)
-            ):
+            spec = self._ask_other_finders(name, path)
+            if spec is None or spec.origin is None or not _is_own_source(spec.origin):
                 return spec
             self.add(name, spec.origin)
         module = self.modules[name]
-        inside = [os.path.dirname(module.path)] if module.is_package else None
         return importlib.util.spec_from_file_location(
-            name, module.path, loader=cast("Loader", self), submodule_search_locations=inside
+            name, module.path, loader=cast("Loader", self), submodule_search_locations=module.submodule_folders
         )
+
+    def _ask_other_finders(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+        for finder in sys.meta_path:
+            if finder is self:
+                continue
+            if spec := finder.find_spec(name, path):
+                return spec
+        return None
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -123,25 +123,45 @@ class Sources:
         return self.modules[name].text
 
     def own(self, name: str) -> Module | None:
-        """Finds it without importing it, since a task may import what a login node can't."""
+        """Return the user's module of this name. It is not imported: a task may import what a login node cannot."""
         if name not in self.modules and name not in self._others:
-            parent = name.rpartition(".")[0]
-            inside = self._inside(parent) if parent else None
-            try:
-                spec = self.find_spec(name, inside) if inside or not parent else None
-                locations = spec and spec.origin is None and list(spec.submodule_search_locations or ())
-            except (ImportError, OSError, SyntaxError, ValueError, KeyError):
-                locations = None
-            self._others[name] = locations or None
+            self._others[name] = self._search(name)
         return self.modules.get(name)
 
-    def _inside(self, package: str) -> Sequence[str] | None:
+    def _search(self, name: str) -> Sequence[str] | None:
+        """Add the module if it is the user's. If it is a package with no code, return its folders."""
+        folders = None
+        if parent := name.rpartition(".")[0]:
+            folders = self._folders_of(parent)
+            if not folders:
+                return None
+        try:
+            spec = self.find_spec(name, folders)
+            if spec and spec.origin is None:
+                return list(spec.submodule_search_locations or ()) or None
+        except (ImportError, OSError, SyntaxError, ValueError, KeyError):
+            pass
+        return None
+
+    def _folders_of(self, package: str) -> Sequence[str] | None:
         if module := self.own(package):
-            return [os.path.dirname(module.path)] if module.is_package else None
+            return module.submodule_folders
         return self._others[package]
 
 
 def _is_own(path: str) -> bool:
-    return not path.startswith(_LIBRARIES) and not any(
-        part in path for part in ("/site-packages/", "/dist-packages/", ".zip/")
-    )
+    """Return whether the path is the user's, and not Python's, Aliquot's or an installed package's."""
+    if path.startswith(_LIBRARIES):
+        return False
+    return not any(part in path for part in ("/site-packages/", "/dist-packages/", ".zip/"))
+
+
+def _is_own_source(path: str) -> bool:
+    return path.endswith(".py") and _is_own(path) and os.path.isfile(path)
+
+
+def _is_data_file(path: str) -> bool:
+    is_code = path.endswith((".py", ".pyc"))
+    is_systems = path.startswith(("/proc/", "/sys/", "/etc/", "/usr/"))
+    is_hidden = "/." in path
+    return _is_own(path) and not (is_code or is_systems or is_hidden)

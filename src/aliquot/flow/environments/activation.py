@@ -18,17 +18,20 @@ def _path(environments: Sequence[Environment]) -> str:
 
 
 def script(environments: Sequence[Environment]) -> str:
+    """Return a shell script that activates the environments when it is sourced."""
     lines = ["# Written by aliquot env prepare. Source it."]
     lines += [f"export {name}={quote(value)}" for name, value in _variables(environments).items()]
     lines.append(f'export PATH={quote(_path(environments))}"${{PATH:+:$PATH}}"')
     lines.append("# So that aliquot env clean sees this job. Only bash can pick a free descriptor.")
     for entry in filter(store.is_ready, list(store.held)):
-        hold = f'{{ exec {{aliquot_hold}}<{quote(str(store.beside(entry, "lock")))} && flock -sn "$aliquot_hold"; }}'
+        lock = quote(str(store.beside(entry, "lock")))
+        hold = f'{{ exec {{aliquot_hold}}<{lock} && flock -sn "$aliquot_hold"; }}'
         lines.append(f'[ -z "${{BASH_VERSION-}}" ] || eval {quote(hold)} 2>/dev/null || true')
     return "\n".join(lines) + "\n"
 
 
 def become(command: Sequence[str], environments: Sequence[Environment]) -> None:
+    """Replace this process with the command, inside the environments and holding their locks."""
     for descriptor in store.held.values():
         os.set_inheritable(descriptor, True)
     path = os.pathsep.join([_path(environments), os.environ.get("PATH", os.defpath)])

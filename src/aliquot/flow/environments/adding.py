@@ -17,6 +17,7 @@ from aliquot.support.errors import InputError
 
 @contextmanager
 def _restoring(paths: Iterable[Path]) -> Iterator[None]:
+    """Put these files back as they were if the block fails."""
     before = {path: path.read_bytes() if path.exists() else None for path in paths}
     try:
         yield
@@ -30,10 +31,11 @@ def _restoring(paths: Iterable[Path]) -> Iterator[None]:
 
 
 def _with_paths(packages: Sequence[str]) -> list[str]:
-    """Paths are the user's, from the current folder."""
+    """Make absolute the words that are paths, which the user gives from the current folder."""
     words = []
     for word in packages:
-        if word.startswith((".", "/")) or ("/" in word and ":" not in word and "@" not in word):
+        is_url = ":" in word or "@" in word
+        if word.startswith((".", "/")) or ("/" in word and not is_url):
             if not Path(word).exists():
                 raise InputError(f"{word} is not there. Check the path.")
             word = str(Path(word).resolve())
@@ -44,10 +46,13 @@ def _with_paths(packages: Sequence[str]) -> list[str]:
 def add_python(project: Path, packages: Sequence[str], say: Say) -> None:
     if any(re.match(r"(?i)\s*aliquot(?![\w./-])", word) for word in packages):
         raise InputError('every environment has Aliquot already. For GPUs, put cuda = "12.9" in [tool.aliquot].')
-    path, settings = project / "pyproject.toml", settings_of(project)
+    path = project / "pyproject.toml"
+    settings = settings_of(project)
     root = store_of(project, settings)
     # A relative path stays relative, so that the project can be moved with its packages.
-    words = [f"./{os.path.relpath(word, project)}" if word[:1] == "/" else word for word in _with_paths(packages)]
+    words = []
+    for word in _with_paths(packages):
+        words.append(f"./{os.path.relpath(word, project)}" if word.startswith("/") else word)
     with store.explained(root), _restoring([path, project / LOCK]):
         if "project" not in read_toml(path):
             with path.open("a") as file:
@@ -59,8 +64,10 @@ def add_python(project: Path, packages: Sequence[str], say: Say) -> None:
 
 
 def add_julia(folder: Path, project: Path, packages: Sequence[str], say: Say) -> None:
-    settings, words = settings_of(project), _with_paths(packages)
-    root, program = store_of(project, settings), julia.find_julia(project, settings)
+    settings = settings_of(project)
+    words = _with_paths(packages)
+    root = store_of(project, settings)
+    program = julia.find_julia(project, settings)
     present = read_project(folder, program.version).files if project_file(folder).exists() else []
     with store.explained(root), _restoring([folder / "Project.toml", folder / "Manifest.toml", *present]):
         folder.mkdir(parents=True, exist_ok=True)

@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 from aliquot.flow.environments import store
 
+_OUR_NAME = re.compile(r"(?P<entry>[0-9a-f]{32})(\.(lock|making|at-[0-9a-f]{8}))?")
+_DAY_S = 24 * 60 * 60
+
 
 class Entry(NamedTuple):
     kind: str
@@ -25,19 +28,21 @@ class Entry(NamedTuple):
 def survey(root: Path) -> Iterator[Entry]:
     for path in _paths(root):
         with ExitStack() as stack:
-            running = not _claim(path, stack)
+            running = not _lock_exclusively(path, stack)
         yield _describe(path, running)
 
 
 def clean(root: Path, keep_days: float, dry_run: bool) -> Iterator[Entry]:
-    """Yields what it removes."""
+    """Remove the entries that nothing needs, and yield each."""
     for found in survey(root):
         if not _unwanted(found, keep_days):
             continue
         path = Path(found.path)
         with ExitStack() as stack:
             # Someone may have come for it while it was measured.
-            if not _unwanted(found._replace(running=not _claim(path, stack), projects=_projects(path)), keep_days):
+            running = not _lock_exclusively(path, stack)
+            now = found._replace(running=running, projects=_projects(path))
+            if not _unwanted(now, keep_days):
                 continue
             if not dry_run:
                 for part in (path, *path.parent.glob(f"{path.name}.at-*")):
@@ -49,18 +54,25 @@ def clean(root: Path, keep_days: float, dry_run: bool) -> Iterator[Entry]:
 
 
 def _unwanted(entry: Entry, keep_days: float) -> bool:
-    return not entry.running and (not entry.ready or (not entry.projects and entry.idle_days >= keep_days))
+    if entry.running:
+        return False
+    if not entry.ready:  # Whoever was making it has died.
+        return True
+    return not entry.projects and entry.idle_days >= keep_days
 
 
 def _paths(root: Path) -> list[Path]:
-    """Only names of our own making, since the user may have chosen a folder that holds other things."""
-    ours = re.compile(r"([0-9a-f]{32})(\.(lock|making|at-[0-9a-f]{8}))?")
-    found = (path for kind in store.KINDS for path in (root / kind).glob("*"))
-    return sorted({path.with_name(match[1]) for path in found if (match := ours.fullmatch(path.name))})
+    """Return the entries' paths. Only our own names count, since the user's folder may hold other things."""
+    entries = set()
+    for kind in store.KINDS:
+        for path in (root / kind).glob("*"):
+            if match := _OUR_NAME.fullmatch(path.name):
+                entries.add(path.with_name(match["entry"]))
+    return sorted(entries)
 
 
-def _claim(path: Path, stack: ExitStack) -> bool:
-    """False if anything holds it, or if there is no telling."""
+def _lock_exclusively(path: Path, stack: ExitStack) -> bool:
+    """Lock the entry until `stack` closes. Return False if anything holds it, or there is no telling."""
     try:
         # NFS gives an exclusive lock only to a writer.
         lock = stack.enter_context(store.beside(path, "lock").open("a"))
@@ -71,8 +83,15 @@ def _claim(path: Path, stack: ExitStack) -> bool:
 
 
 def _projects(path: Path) -> list[str]:
-    records = map(store.read_record, (path.parents[1] / "projects").glob(f"{path.parent.name}-*.json"))
-    return sorted(r["project"] for r in records if r.get("name") == path.name and _may_exist(r["project"]))
+    """Return the projects whose current entry this is."""
+    root = path.parents[1]
+    kind = path.parent.name
+    projects = []
+    for record_path in (root / "projects").glob(f"{kind}-*.json"):
+        record = store.read_record(record_path)
+        if record.get("name") == path.name and _may_exist(record["project"]):
+            projects.append(record["project"])
+    return sorted(projects)
 
 
 def _may_exist(project: str) -> bool:
@@ -84,12 +103,22 @@ def _may_exist(project: str) -> bool:
 
 
 def _describe(path: Path, running: bool) -> Entry:
-    size, idle_s = 0, 0.0
+    size_bytes = 0
     for part in (path, *path.parent.glob(f"{path.name}.at-*")):
-        for folder, _, files in () if part.is_symlink() else os.walk(part):
+        if part.is_symlink():  # It points at another part.
+            continue
+        for folder, _, files in os.walk(part):
             with suppress(OSError):
-                size += sum(os.lstat(os.path.join(folder, name)).st_size for name in files)
+                size_bytes += sum(os.lstat(os.path.join(folder, name)).st_size for name in files)
+    idle_s = 0.0
     with suppress(OSError):
         idle_s = max(0, time.time() - store.beside(path, "lock").stat().st_mtime)
-    ready = (path / store.MARKER).exists()
-    return Entry(path.parent.name, str(path), size, ready, _projects(path), running, idle_s / 86400)
+    return Entry(
+        kind=path.parent.name,
+        path=str(path),
+        size_bytes=size_bytes,
+        ready=(path / store.MARKER).exists(),
+        projects=_projects(path),
+        running=running,
+        idle_days=idle_s / _DAY_S,
+    )

@@ -25,28 +25,37 @@ def file_digest(path: Path) -> str | None:
 
 
 def source_files(root: Path) -> Iterator[Path]:
-    """Relative to `root`. Leaves out what is hidden, and what building or importing leaves behind."""
+    """Yield a package's files, relative to `root`, without hidden ones or what builds and imports leave."""
     if not root.is_dir():
         raise InputError(f"the local package {root} is not there. Restore it, or remove it from the project.")
-    built = _MADE_BY_BUILDS if (root / "pyproject.toml").exists() or (root / "setup.py").exists() else ()
-    for folder, folders, files in os.walk(root, followlinks=True):
+    is_python_package = (root / "pyproject.toml").exists() or (root / "setup.py").exists()
+    for folder, subfolders, files in os.walk(root, followlinks=True):
         here = Path(folder)
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not (name.startswith(".") or name.endswith(".egg-info") or name == "__pycache__")
-            and not (here == root and name in built)
-            and not (here / name / "pyvenv.cfg").exists()
-            and not ((here / name).is_symlink() and here.resolve().is_relative_to((here / name).resolve()))
-        )
-        inside = here.relative_to(root)
-        yield from (inside / name for name in sorted(files) if name[0] != "." and (here / name).is_file())
+        kept = [name for name in subfolders if _holds_source(here / name)]
+        if is_python_package and here == root:
+            kept = [name for name in kept if name not in _MADE_BY_BUILDS]
+        subfolders[:] = sorted(kept)  # os.walk enters only these.
+        relative = here.relative_to(root)
+        for name in sorted(files):
+            if not name.startswith(".") and (here / name).is_file():
+                yield relative / name
+
+
+def _holds_source(folder: Path) -> bool:
+    name = folder.name
+    if name.startswith(".") or name.endswith(".egg-info") or name == "__pycache__":
+        return False
+    if (folder / "pyvenv.cfg").exists():
+        return False
+    leads_back_up = folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve())
+    return not leads_back_up
 
 
 def tree_digest(root: Path) -> str:
-    return (
-        file_digest(root) or "" if root.is_file() else digest([(f, file_digest(root / f)) for f in source_files(root)])
-    )
+    """Digest a local package, which is a folder or one file."""
+    if root.is_file():
+        return file_digest(root) or ""
+    return digest([(name, file_digest(root / name)) for name in source_files(root)])
 
 
 def copy_tree(root: Path, target: Path) -> None:

@@ -6,6 +6,7 @@ import py_compile
 import runpy
 import sys
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +24,7 @@ def _compile(path: str) -> None:
 def bytecode(site: str) -> None:
     # Packages' own tests are half of the work, and no job imports them.
     files = [str(path) for path in Path(site).rglob("*.py") if "tests" not in path.relative_to(site).parts[1:-1]]
-    with ProcessPoolExecutor(2) as pool:
+    with ProcessPoolExecutor(max_workers=2) as pool:
         list(pool.map(_compile, filter(os.path.isfile, files), chunksize=50))
 
 
@@ -35,11 +36,13 @@ def imports(project: str, *sources: str) -> None:
     sys.path.insert(0, project)
     for source in sources:
         import_kernels(source)
-    named = (vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__"))
-    files = {Path(name).absolute() for name in named if isinstance(name, str)} | {
-        Path(source).absolute() for source in sources if os.path.isfile(source)
-    }
-    own = (f for f in files if not (f.is_relative_to(sys.prefix) or f.is_relative_to(Path(os.__file__).parent)))
+    files = {Path(source).absolute() for source in sources if os.path.isfile(source)}
+    for module in list(sys.modules.values()):
+        name = getattr(module, "__dict__", {}).get("__file__")  # A lazy module would load on being asked directly.
+        if isinstance(name, str):
+            files.add(Path(name).absolute())
+    stdlib = Path(os.__file__).parent
+    own = [file for file in files if not file.is_relative_to(sys.prefix) and not file.is_relative_to(stdlib)]
     print("\n" + json.dumps(sorted(os.path.relpath(file) for file in own)))
 
 
@@ -50,9 +53,12 @@ def kernels(project: str, folder: str) -> None:
     runpy.run_module("aliquot", run_name="__main__")
 
 
+_STEPS: dict[str, Callable[..., None]] = {"bytecode": bytecode, "imports": imports, "kernels": kernels}
+
 if __name__ == "__main__":
+    step, *arguments = sys.argv[1:]
     try:
-        globals()[sys.argv[1]](*sys.argv[2:])
+        _STEPS[step](*arguments)
     except (AliquotError, OSError) as error:
         print(f"aliquot: {error}", file=sys.stderr)
         sys.exit(getattr(error, "exit_status", 1))

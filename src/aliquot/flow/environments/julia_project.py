@@ -31,14 +31,14 @@ class JuliaProject(NamedTuple):
     content: str
 
 
-def _first(folder: Path, *names: str) -> Path:
-    """Julia prefers each name with its own before it."""
+def _preferred_file(folder: Path, *names: str) -> Path:
+    """Return the file that Julia would read: it tries JuliaNAME.toml and then NAME.toml for each name."""
     paths = [folder / f"{prefix}{name}.toml" for name in names for prefix in ("Julia", "")]
     return next((path for path in paths if path.exists()), paths[-1])
 
 
 def project_file(folder: Path) -> Path:
-    return _first(folder, "Project")
+    return _preferred_file(folder, "Project")
 
 
 def _read(path: Path, shape: Any) -> Any:
@@ -50,11 +50,17 @@ def _read(path: Path, shape: Any) -> Any:
 
 
 def _manifest_file(folder: Path, version: str) -> Path:
-    return _first(folder, "Manifest-v" + ".".join(version.split(".")[:2]), "Manifest")
+    minor_version = ".".join(version.split(".")[:2])
+    return _preferred_file(folder, f"Manifest-v{minor_version}", "Manifest")
 
 
 def _packages(folder: Path, version: str) -> dict[str, dict[str, Any]]:
-    return {name: found[0] for name, found in _read(_manifest_file(folder, version), _Manifest).deps.items() if found}
+    manifest = _read(_manifest_file(folder, version), _Manifest)
+    return {name: entries[0] for name, entries in manifest.deps.items() if entries}
+
+
+def _without(table: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if key not in keys}
 
 
 def _local(folder: Path, tables: dict[str, dict[str, Any]]) -> dict[str, Path]:
@@ -62,34 +68,44 @@ def _local(folder: Path, tables: dict[str, dict[str, Any]]) -> dict[str, Path]:
 
 
 def read_project(folder: Path, version: str) -> JuliaProject:
-    files = [project_file(folder), _manifest_file(folder, version), _first(folder, "LocalPreferences")]
-    project, packages = _read(files[0], _Project), _packages(folder, version)
-    preferences = project.preferences | _read(files[2], dict[str, dict[str, Any]])
+    project_path = project_file(folder)
+    manifest_path = _manifest_file(folder, version)
+    preferences_path = _preferred_file(folder, "LocalPreferences")
+    project = _read(project_path, _Project)
+    packages = _packages(folder, version)
+    preferences = project.preferences | _read(preferences_path, dict[str, dict[str, Any]])
     local = _local(folder, packages) | _local(folder, project.sources)
     local = {name: path for name, path in local.items() if path != folder}
-    own = [folder / name for name in ("src", "ext", "deps") if project.uuid and (folder / name).is_dir()]
+    own_source = []
+    if project.uuid:
+        own_source = [folder / name for name in ("src", "ext", "deps") if (folder / name).is_dir()]
+    # Where a package comes from is left out, so that moving it or changing mirror changes nothing.
     content = digest(
-        {key: value for key, value in read_toml(files[0]).items() if key != "sources"},
+        _without(read_toml(project_path), "sources"),
         {name: table for name, table in project.sources.items() if "path" not in table},
-        {name: {k: v for k, v in table.items() if k not in ("path", "repo-url")} for name, table in packages.items()},
+        {name: _without(table, "path", "repo-url") for name, table in packages.items()},
         {name: tree_digest(path) for name, path in local.items()},
-        [tree_digest(path) for path in own],
+        [tree_digest(path) for path in own_source],
         preferences,
-        files[1].exists(),
+        manifest_path.exists(),
     )
-    return JuliaProject([file for file in files if file.exists()], packages, local, own, preferences, content)
+    files = [path for path in (project_path, manifest_path, preferences_path) if path.exists()]
+    return JuliaProject(files, packages, local, own_source, preferences, content)
 
 
 def needs_registry(folder: Path, version: str, stdlib: Path, adding: Sequence[str]) -> bool:
-    """False if every package is local or comes with Julia."""
-    known = _local(folder, _packages(folder, version))
-    waiting, seen = [folder, *(Path(word) for word in adding if word.startswith("/"))], set()
+    """Return whether any package is neither local nor part of Julia. `adding` has names and absolute paths."""
+    local = _local(folder, _packages(folder, version))
     wanted = {word for word in adding if not word.startswith("/")}
-    while waiting:
-        if (here := waiting.pop()) not in seen:
-            seen.add(here)
-            project = _read(project_file(here), _Project)
-            known = _local(here, project.sources) | known
-            waiting += [known[name] for name in project.deps if name in known]
-            wanted |= set(project.deps)
-    return any(name not in known and not (stdlib / name).is_dir() for name in wanted)
+    pending = [folder, *(Path(word) for word in adding if word.startswith("/"))]
+    seen = set()
+    while pending:
+        here = pending.pop()
+        if here in seen:
+            continue
+        seen.add(here)
+        project = _read(project_file(here), _Project)
+        local = _local(here, project.sources) | local
+        pending += [local[name] for name in project.deps if name in local]
+        wanted.update(project.deps)
+    return any(name not in local and not (stdlib / name).is_dir() for name in wanted)

@@ -16,6 +16,8 @@ from aliquot.support.errors import InputError, located
 
 LOCK = "pylock.aliquot.toml"
 _HEADER = "# Written by aliquot env prepare (format 1) from inputs {}. Commit it.\n"
+_HEADER_BYTES = 200  # It is within this many.
+_FOR_EXTRA = re.compile(r"""(?P<requirement>.*?)\s*;\s*extra == ['"](?P<extra>.+)['"]""")
 
 
 class Lock(NamedTuple):
@@ -24,32 +26,40 @@ class Lock(NamedTuple):
     oldest_python: tuple[int, ...]
 
     def local(self, project: Path) -> dict[str, Path]:
-        """The packages that come from a folder or a file."""
-        sources = ((package["name"], package.get("directory") or package.get("archive")) for package in self.packages)
-        return {name: project / source["path"] for name, source in sources if source and "path" in source}
+        """Return the packages that come from a folder or a file."""
+        paths = {}
+        for package in self.packages:
+            name = package["name"]
+            source = package.get("directory") or package.get("archive")
+            if source and "path" in source:
+                paths[name] = project / source["path"]
+        return paths
 
     def content(self, project: Path) -> str:
-        """The same from any mirror."""
-        pins = [
-            (
-                p["name"],
-                p.get("version"),
-                p.get("marker"),
-                [p.get("vcs", {}).get(k) for k in ("commit-id", "subdirectory")],
-            )
-            for p in self.packages
-        ]
-        return digest(pins, self.hashes, {name: tree_digest(path) for name, path in self.local(project).items()})
+        """Digest what the lock installs, whichever mirror it comes from."""
+        pins = []
+        for package in self.packages:
+            vcs = package.get("vcs", {})
+            revision = [vcs.get("commit-id"), vcs.get("subdirectory")]
+            pins.append((package["name"], package.get("version"), package.get("marker"), revision))
+        local = {name: tree_digest(path) for name, path in self.local(project).items()}
+        return digest(pins, self.hashes, local)
 
 
 def own_requirements(cuda: str | None) -> list[str]:
-    extras = {"kernels", *([] if not cuda else ["cuda13" if cuda.startswith("13") else "cuda"])}
-    found = {f"cuda-toolkit[nvjitlink]=={cuda}.*"} if cuda else set()
+    """Return what Aliquot itself needs in an environment with this CUDA version, or with none."""
+    extras = {"kernels"}
+    requirements = set()
+    if cuda:
+        extras.add("cuda13" if cuda.startswith("13") else "cuda")
+        requirements.add(f"cuda-toolkit[nvjitlink]=={cuda}.*")
     for line in metadata.requires("aliquot") or ():
-        requirement, *extra = re.split(r"""\s*;\s*extra == ['"](.+)['"]$""", line)
-        if not extra or extra[0] in extras:
-            found.add(requirement)
-    return sorted(found)
+        match = _FOR_EXTRA.fullmatch(line)
+        if not match:
+            requirements.add(line)
+        elif match["extra"] in extras:
+            requirements.add(match["requirement"])
+    return sorted(requirements)
 
 
 def read_lock(path: Path) -> Lock:
@@ -64,26 +74,35 @@ def read_lock(path: Path) -> Lock:
         with located(str(path)):
             document = load_toml(brief.encode())
         oldest = tuple(map(int, re.findall(r"\d+", document["requires-python"])[:2]))
-        lock = Lock(document["packages"], sorted(re.findall(r'sha256 = "(\w+)"', text)), oldest)
-        lock.local(path.parent)
+        hashes = sorted(re.findall(r'sha256 = "(\w+)"', text))
+        lock = Lock(packages=document["packages"], hashes=hashes, oldest_python=oldest)
+        lock.local(path.parent)  # It raises if a package's entry has the wrong shape.
     except (InputError, LookupError, TypeError, AttributeError):
         raise InputError(f"{path} is damaged. Restore it, or delete it to lock afresh.") from None
     return lock
 
 
-def _inputs(project: Path, document: dict[str, Any], cuda: str | None, lock: Lock) -> str:
+def _inputs_digest(project: Path, document: dict[str, Any], cuda: str | None, local: dict[str, Path]) -> str:
+    """Digest all that a lock is resolved from. `document` is the project's pyproject.toml."""
     table = document.get("project", {})
-    local = {
-        name: [file_digest(path / file) for file in ("pyproject.toml", "setup.py", "setup.cfg")] + [path.is_dir()]
-        if not path.is_file()
-        else file_digest(path)
-        for name, path in lock.local(project).items()
-    }
-    own = [table.get(key) for key in ("dependencies", "requires-python")]
-    return digest(own, document["tool"].get("uv"), file_digest(project / "uv.toml"), own_requirements(cuda), local)
+    return digest(
+        [table.get("dependencies"), table.get("requires-python")],
+        document["tool"].get("uv"),
+        file_digest(project / "uv.toml"),
+        own_requirements(cuda),
+        {name: _requirements_digests(path) for name, path in local.items()},
+    )
 
 
-def _check(path: Path, document: dict[str, Any], python: Interpreter) -> None:
+def _requirements_digests(package: Path) -> object:
+    """Digest the files in which a local package may say what it needs."""
+    if package.is_file():
+        return file_digest(package)
+    digests = [file_digest(package / name) for name in ("pyproject.toml", "setup.py", "setup.cfg")]
+    return [*digests, package.is_dir()]
+
+
+def _check_project(path: Path, document: dict[str, Any], python: Interpreter) -> None:
     table = document.get("project", {})
     if not isinstance(table, dict) or "dependencies" in str(table.get("dynamic")).replace("optional-dependencies", ""):
         raise InputError(f"{path}: list the packages as `dependencies` in the table [project].")
@@ -96,31 +115,44 @@ def _check(path: Path, document: dict[str, Any], python: Interpreter) -> None:
 
 
 def lock_project(project: Path, cuda: str | None, python: Interpreter, root: Path, say: Say, upgrade: bool) -> Lock:
-    """Resolves only if what the lock was made from has changed, and then keeps the versions that it can."""
-    path, document = project / LOCK, read_toml(project / "pyproject.toml")
-    _check(project / "pyproject.toml", document, python)
+    """Return the project's lock. Resolve only if what it was made from has changed, keeping what versions can stay."""
+    path = project / LOCK
+    document = read_toml(project / "pyproject.toml")
+    _check_project(project / "pyproject.toml", document, python)
     before = b""
     if path.exists() and not upgrade:
-        lock, before = read_lock(path), path.read_bytes()
-        if _inputs(project, document, cuda, lock).encode() in before[:200] and lock.oldest_python <= python.version:
+        lock = read_lock(path)
+        before = path.read_bytes()
+        inputs = _inputs_digest(project, document, cuda, lock.local(project))
+        if inputs.encode() in before[:_HEADER_BYTES] and lock.oldest_python <= python.version:
             return lock
-    say("lock", _inputs(project, document, cuda, Lock([], [], ())), False)
+    say("lock", _inputs_digest(project, document, cuda, local={}), False)
     draft = project / f"pylock.draft-{os.urandom(4).hex()}.toml"  # here, since its paths are relative to it
     try:
         if before:
-            draft.write_bytes(before)
-        with tempfile.TemporaryDirectory() as scratch:
-            (ours := Path(scratch, "aliquot.in")).write_text("\n".join(own_requirements(cuda)))
-            # Whatever an index has under our name is someone else's.
-            (excluded := Path(scratch, "excluded.in")).write_text("aliquot")
-            sources = ["pyproject.toml"] * ("project" in document)
-            options = ["--universal", "--no-header", "--quiet", "--python-version", "{}.{}".format(*python.version)]
-            files: list[str | Path] = ["--python", python.path, "--excludes", excluded, "--output-file", draft.name]
-            uv("locking", ["pip", "compile", *sources, ours, *options, *files], root, project)
+            draft.write_bytes(before)  # uv prefers the versions that it finds in its output file.
+        _resolve(draft, document, cuda, python, root)
         # An editable package would let the environment change.
         text = draft.read_text().replace(", editable = true", "")
         lock = read_lock(draft)
-        write_atomically(path, (_HEADER.format(_inputs(project, document, cuda, lock)) + text).encode())
+        header = _HEADER.format(_inputs_digest(project, document, cuda, lock.local(project)))
+        write_atomically(path, (header + text).encode())
     finally:
         draft.unlink(missing_ok=True)
     return lock
+
+
+def _resolve(draft: Path, document: dict[str, Any], cuda: str | None, python: Interpreter, root: Path) -> None:
+    """Have uv write a lock to `draft`, which is in the project's folder."""
+    with tempfile.TemporaryDirectory() as scratch:
+        ours = Path(scratch, "aliquot.in")
+        ours.write_text("\n".join(own_requirements(cuda)))
+        excluded = Path(scratch, "excluded.in")
+        excluded.write_text("aliquot")  # Whatever an index has under our name is someone else's.
+        arguments: list[str | Path] = ["pip", "compile"]
+        if "project" in document:
+            arguments.append("pyproject.toml")
+        arguments += [ours, "--universal", "--no-header", "--quiet"]
+        arguments += ["--python-version", python.minor_version, "--python", python.path]
+        arguments += ["--excludes", excluded, "--output-file", draft.name]
+        uv("locking", arguments, root, cwd=draft.parent)

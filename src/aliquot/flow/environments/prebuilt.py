@@ -9,7 +9,8 @@ from aliquot.flow.environments.content import digest, file_digest
 from aliquot.flow.environments.steps import Elsewhere, Say, compute, run
 
 
-def inside(environment: Path, *arguments: str | Path) -> list[str | Path]:
+def inside_command(environment: Path, *arguments: str | Path) -> list[str | Path]:
+    """Return the command that runs a step of inside.py under the environment's own Python."""
     return [environment / "bin/python", "-B", "-P", "-m", "aliquot.flow.environments.inside", *arguments]
 
 
@@ -23,7 +24,8 @@ def prepare_kernels(
     chosen = {"kernels": settings.kernels, "gpus": settings.gpus, "cpu": settings.cpu, "cuda": settings.cuda}
 
     def entry_for(files: list[str]) -> Path:
-        return root / "kernels" / digest(environment.name, chosen, {f: file_digest(project / f) for f in files})
+        digests = {file: file_digest(project / file) for file in files}
+        return root / "kernels" / digest(environment.name, chosen, digests)
 
     def fill(draft: Path) -> None:
         say("kernels", entry.name, False)
@@ -31,15 +33,21 @@ def prepare_kernels(
         (draft / KERNEL_SETTINGS).write_text("[tool.aliquot]\n" + "".join(lines))
         # `aliquot kernels build` takes its settings from there.
         compute(
-            "kernels", inside(environment, "kernels", project, draft), {"ALIQUOT_KERNEL_PATH": str(draft)}, elsewhere
+            "kernels",
+            inside_command(environment, "kernels", project, draft),
+            {"ALIQUOT_KERNEL_PATH": str(draft)},
+            elsewhere,
         )
 
     # While the files that were imported last time are the same, so is what they import.
     files = store.recall(root, "kernels", project).get("files")
-    if files is None or not store.is_ready(entry := entry_for(files)):
-        listing = run("importing the kernels", inside(environment, "imports", project, *settings.kernels), {})
-        entry = entry_for(files := json.loads(listing.splitlines()[-1]))
-    if store.is_ready(entry) or not store.make(entry, fill):
+    if files is None or not store.is_ready(entry_for(files)):
+        command = inside_command(environment, "imports", project, *settings.kernels)
+        listing = run("importing the kernels", command, variables={})
+        files = json.loads(listing.splitlines()[-1])  # The user's modules may print before it.
+    entry = entry_for(files)
+    made_now = store.ensure(entry, fill)
+    if not made_now:
         say("kernels", entry.name, True)
     store.remember(root, "kernels", project, entry.name, files=files)
     return entry

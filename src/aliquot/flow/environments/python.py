@@ -8,8 +8,8 @@ from pathlib import Path
 from aliquot.config.project import PREPARED_SETTINGS
 from aliquot.flow.environments import interpreters, store
 from aliquot.flow.environments.content import copy_tree, digest, file_digest, source_files
-from aliquot.flow.environments.locking import LOCK, lock_project, read_lock
-from aliquot.flow.environments.prebuilt import inside, prepare_kernels
+from aliquot.flow.environments.locking import LOCK, Lock, lock_project, read_lock
+from aliquot.flow.environments.prebuilt import inside_command, prepare_kernels
 from aliquot.flow.environments.settings import settings_of, store_of
 from aliquot.flow.environments.steps import Elsewhere, Environment, Say, compute
 from aliquot.support.errors import AliquotError, InputError
@@ -31,6 +31,7 @@ for entry in (sys.prefix, *os.environ.get("ALIQUOT_KERNEL_PATH", "").split(":"))
 def prepare_python(
     project: Path, say: Say, elsewhere: Elsewhere | None = None, *, upgrade: bool = False
 ) -> Environment:
+    """Lock, install and precompile the project's environment, skipping what has been done before."""
     project = project.resolve()
     settings = settings_of(project)
     if settings.kernels and settings.gpus and not settings.cuda:
@@ -39,7 +40,8 @@ def prepare_python(
     with store.explained(root):
         python = interpreters.choose(project, settings.python, root, say)
         lock = lock_project(project, settings.cuda, python, root, say, upgrade)
-        packages, own = lock.content(project), _own_files(_PACKAGE)
+        packages = lock.content(project)
+        own = _own_files(_PACKAGE)
         # Our compiled libraries differ with the compiler, and change no result.
         source = {name: value for name, value in own.items() if not name.startswith("_native/")}
         identity = digest("python", packages, python.version, settings.cuda, source)
@@ -47,27 +49,33 @@ def prepare_python(
 
         def fill(draft: Path) -> None:
             say("instantiate", entry.name, False)
-            options: list[str | Path] = ["--no-project", "--relocatable", "--allow-existing", "--python", python.path]
-            interpreters.uv("making the environment", ["venv", *options, draft], root, project)
-            # Copies, since links would share their permissions with uv's cache. uv doesn't see a local package's edits.
-            options = ["--link-mode=copy", *(f"--reinstall-package={name}" for name in lock.local(project))]
-            options += ["--preview-features=pylock", "--python", draft / "bin/python"]
-            interpreters.uv("installing", ["pip", "sync", *options, LOCK], root, project)
-            site = draft / "lib/python{}.{}/site-packages".format(*python.version)
+            _install(project, lock, python, root, draft)
+            site = draft / f"lib/python{python.minor_version}/site-packages"
             _add_aliquot(draft, site, entry, settings.cuda)
-            if (read_lock(project / LOCK).content(project), _own_files(site / "aliquot")) != (packages, own):
+            if read_lock(project / LOCK).content(project) != packages or _own_files(site / "aliquot") != own:
                 raise AliquotError("the lock or a local package changed while it was being installed. Try again.")
             say("precompile", entry.name, False)
-            compute("precompile", inside(draft, "bytecode", site), {}, elsewhere)
+            compute("precompile", inside_command(draft, "bytecode", site), {}, elsewhere)
 
-        if store.is_ready(entry) or not store.make(entry, fill):
+        made_now = store.ensure(entry, fill)
+        if not made_now:
             say("instantiate", entry.name, True)
             say("precompile", entry.name, True)
         store.remember(root, "python", project, entry.name)
         variables = {"VIRTUAL_ENV": str(entry)}
         if kernels := prepare_kernels(project, settings, entry, say, elsewhere):
             variables["ALIQUOT_KERNEL_PATH"] = str(kernels)
-    return Environment(identity, (str(entry / "bin/python"),), variables, (project / LOCK,))
+    return Environment(identity, command=(str(entry / "bin/python"),), variables=variables, locks=(project / LOCK,))
+
+
+def _install(project: Path, lock: Lock, python: interpreters.Interpreter, root: Path, draft: Path) -> None:
+    """Make a virtual environment in `draft`, with the locked packages."""
+    options: list[str | Path] = ["--no-project", "--relocatable", "--allow-existing", "--python", python.path]
+    interpreters.uv("making the environment", ["venv", *options, draft], root, project)
+    options = ["--link-mode=copy"]  # Links would share their permissions with uv's cache.
+    options += [f"--reinstall-package={name}" for name in lock.local(project)]  # uv doesn't see their edits.
+    options += ["--preview-features=pylock", "--python", draft / "bin/python"]
+    interpreters.uv("installing", ["pip", "sync", *options, LOCK], root, project)
 
 
 def _own_files(package: Path) -> dict[str, str | None]:
@@ -77,7 +85,8 @@ def _own_files(package: Path) -> dict[str, str | None]:
 def _add_aliquot(draft: Path, site: Path, entry: Path, cuda: str | None) -> None:
     copy_tree(_PACKAGE, site / "aliquot")
     ours = metadata.distribution("aliquot")
-    (info := site / f"aliquot-{ours.version}.dist-info").mkdir()
+    info = site / f"aliquot-{ours.version}.dist-info"
+    info.mkdir()
     for name in ("METADATA", "WHEEL", "entry_points.txt"):
         (info / name).write_text(ours.read_text(name) or "")
     (site / "_aliquot_hold.py").write_text(_HOLD)

@@ -15,14 +15,20 @@ def find_project(start: Path) -> Path | None:
     """The nearest folder at or above `start` whose pyproject.toml has a [tool.aliquot] table."""
     start = start.resolve()
     for folder in (start, *start.parents):
-        path = folder / "pyproject.toml"
-        # Someone else's file further up may be unreadable or broken, and is no concern of ours.
-        if os.path.isfile(path) and os.access(path, os.R_OK) and b"aliquot" in read(path).lower().replace(b"\0", b""):
-            pyproject = read_toml(path)
-            with located(str(path)):
-                if settings_table(pyproject) is not None:
-                    return folder
+        if _has_aliquot_table(folder / "pyproject.toml"):
+            return folder
     return None
+
+
+def _has_aliquot_table(path: Path) -> bool:
+    # Someone else's file further up may be unreadable or broken, and is no concern of ours.
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    if b"aliquot" not in read(path).lower().replace(b"\0", b""):  # Without its zeros, UTF-16 can be searched too.
+        return False
+    pyproject = read_toml(path)
+    with located(str(path)):
+        return settings_table(pyproject) is not None
 
 
 def read(path: Path) -> bytes:
@@ -41,11 +47,14 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def settings_of(project: Path | None) -> Project:
-    return parse_project(str(project / "pyproject.toml"), read(project / "pyproject.toml")) if project else Project()
+    if project is None:
+        return Project()
+    path = project / "pyproject.toml"
+    return parse_project(str(path), read(path))
 
 
 def expand(project: Path, key: str, text: str) -> Path:
-    """A path in the settings may use ~ and $VARIABLES, so that the file suits everyone who shares it."""
+    """Return the path in the setting `key`. It may use ~ and $VARIABLES, to suit everyone who shares the file."""
     for name in re.findall(r"\$\{?(\w+)", text):
         if not os.environ.get(name):
             raise InputError(f"{project}/pyproject.toml: [tool.aliquot]: {key} uses ${name}, which is not set. Set it.")

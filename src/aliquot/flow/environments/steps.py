@@ -33,7 +33,7 @@ class Environment(NamedTuple):
 
 
 def run(doing: str, command: Sequence[str | Path], variables: Mapping[str, str], cwd: Path | None = None) -> str:
-    """Returns what it printed."""
+    """Run a program at low priority, and return what it printed. `doing` names the step in an error."""
     result = subprocess.run(
         ["nice", "-n", "10", *command],
         env={**_GENTLE, **os.environ, **variables},
@@ -41,26 +41,30 @@ def run(doing: str, command: Sequence[str | Path], variables: Mapping[str, str],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        errors="replace",
+        errors="backslashreplace",
     )
     if result.returncode == 0:
         return result.stdout
     lines = (result.stderr.strip() or result.stdout).splitlines()[-40:]
-    if lines and lines[-1].startswith("aliquot: "):
-        raise (InputError if result.returncode == 2 else AliquotError)(lines[-1].removeprefix("aliquot: "))
-    shown = "".join(c for line in lines for c in f"  {line[:500]}\n" if c.isprintable() or c == "\n")
-    os.write(2, shown.encode())
+    if lines and lines[-1].startswith("aliquot: "):  # One of our own steps has already put it in words.
+        message = lines[-1].removeprefix("aliquot: ")
+        if result.returncode == InputError.exit_status:
+            raise InputError(message)
+        raise AliquotError(message)
+    for line in lines:
+        shown = "".join(filter(str.isprintable, line[:500]))
+        os.write(2, f"  {shown}\n".encode())  # stderr
     if result.returncode < 0:
         raise AliquotError(
             f"{doing} was ended by signal {-result.returncode}. If this node limits you, prepare with --profile."
         )
-    raise AliquotError(f"{doing} failed{', for the reason above' * bool(lines)}.")
+    raise AliquotError(f"{doing} failed, for the reason above." if lines else f"{doing} failed.")
 
 
 def compute(
     name: str, command: Sequence[str | Path], variables: Mapping[str, str], elsewhere: Elsewhere | None
 ) -> None:
-    """Work that needs no network."""
+    """Run a step that needs no network: on a compute node if there is a way to, and otherwise here."""
     if elsewhere:
         elsewhere(name, [str(word) for word in command], variables)
     else:

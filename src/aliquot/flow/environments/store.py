@@ -32,6 +32,7 @@ def beside(entry: Path, suffix: str) -> Path:
 
 @contextmanager
 def explained(root: Path) -> Iterator[None]:
+    """Turn an OSError into advice about the store."""
     try:
         yield
     except OSError as error:
@@ -40,7 +41,7 @@ def explained(root: Path) -> Iterator[None]:
 
 
 def hold(entry: Path) -> None:
-    """Until this process ends. The lock file's time says when the entry was last asked for."""
+    """Keep `clean` from the entry until this process ends. The lock file's time says when it was last asked for."""
     path = beside(entry, "lock")
     with suppress(OSError):  # The store may be read-only, or have no locks.
         entry.parent.mkdir(parents=True, exist_ok=True)
@@ -53,18 +54,27 @@ def hold(entry: Path) -> None:
 
 
 def is_ready(entry: Path) -> bool:
+    """Return whether the entry is complete, and hold it either way."""
     hold(entry)
     return (entry / MARKER).exists()
 
 
+def ensure(entry: Path, fill: Callable[[Path], None], *, movable: bool = True) -> bool:
+    """Make the entry unless it is ready. Return whether this call made it."""
+    return not is_ready(entry) and make(entry, fill, movable=movable)
+
+
 def make(entry: Path, fill: Callable[[Path], None], *, movable: bool = True) -> bool:
-    """False if someone else made it first. What is not `movable` stays where it was filled, behind a link."""
+    """Have `fill` fill a draft, and put that in place. Return False if another process made the entry first.
+
+    What is not `movable` stays where it was filled, behind a link.
+    """
     hold(entry)
     with turn(entry):
         if is_ready(entry):
             return False
-        for left in (entry, *entry.parent.glob(f"{entry.name}.at-*")):
-            remove(left)
+        for leftover in (entry, *entry.parent.glob(f"{entry.name}.at-*")):
+            remove(leftover)
         draft = beside(entry, f"at-{os.urandom(4).hex()}")
         try:
             draft.mkdir()
@@ -72,9 +82,12 @@ def make(entry: Path, fill: Callable[[Path], None], *, movable: bool = True) -> 
             fill(draft)
             if not (draft / MARKER).exists():
                 raise AliquotError(f"{draft} was removed while it was being made. Try again.")
-            _freeze(draft)
+            _make_read_only(draft)
             try:
-                draft.rename(entry) if movable else entry.symlink_to(draft.name)
+                if movable:
+                    draft.rename(entry)
+                else:
+                    entry.symlink_to(draft.name)
             except OSError:
                 if not is_ready(entry):
                     raise
@@ -86,6 +99,7 @@ def make(entry: Path, fill: Callable[[Path], None], *, movable: bool = True) -> 
 
 @contextmanager
 def turn(entry: Path) -> Iterator[None]:
+    """Wait until no other process is making the entry, and keep others waiting meanwhile."""
     make_folder(entry.parent)
     with beside(entry, "making").open("a") as file:
         try:
@@ -104,19 +118,21 @@ def make_folder(folder: Path) -> None:
         (folder / ".gitignore").write_text("*\n")
 
 
-def _freeze(root: Path) -> None:
+def _make_read_only(root: Path) -> None:
     for folder, _, files in os.walk(root):
         for path in (folder, *(os.path.join(folder, name) for name in files)):
-            if not stat.S_ISLNK(mode := os.lstat(path).st_mode):
-                os.chmod(path, mode & ~0o222)
+            mode = os.lstat(path).st_mode
+            if not stat.S_ISLNK(mode):
+                os.chmod(path, mode & ~(stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH))
 
 
 def remove(path: Path) -> None:
-    """It loses its name first, so that nobody finds a part of it."""
+    """Remove an entry or a draft. It is renamed first, so that nobody finds a part of it."""
     if path.is_symlink():
         path.unlink()
     elif path.exists():
-        doomed = path.rename(path.with_name(f"{path.name.partition('.')[0]}.at-{os.urandom(4).hex()}"))
+        entry_name = path.name.partition(".")[0]
+        doomed = path.rename(path.with_name(f"{entry_name}.at-{os.urandom(4).hex()}"))
         for folder, _, _ in os.walk(doomed):
             with suppress(OSError):
                 os.chmod(folder, 0o700)
@@ -129,19 +145,22 @@ def _record_path(root: Path, kind: str, project: Path) -> Path:
 
 def read_record(path: Path) -> dict[str, Any]:
     with suppress(FileNotFoundError, ValueError):
-        if isinstance(record := json.loads(path.read_bytes()), dict) and record.get("version") == VERSION:
+        record = json.loads(path.read_bytes())
+        if isinstance(record, dict) and record.get("version") == VERSION:
             return record
     return {}
 
 
 def recall(root: Path, kind: str, project: Path) -> dict[str, Any]:
+    """Return what `remember` last recorded for the project and kind, or {}."""
     return read_record(_record_path(root, kind, project))
 
 
 def remember(root: Path, kind: str, project: Path, name: str | None, **more: object) -> None:
-    """That this is the project's entry of its kind now."""
+    """Record that `name` is now the project's entry of this kind, which keeps `clean` from removing it."""
     record = {"version": VERSION, "project": str(project), "kind": kind, "name": name, **more}
-    before, path = recall(root, kind, project), _record_path(root, kind, project)
+    path = _record_path(root, kind, project)
+    before = read_record(path)
     if record == before or not (before or name) or not os.access(root, os.W_OK):
         return
     with suppress(OSError):  # Jobs in the queue may still want the one before.

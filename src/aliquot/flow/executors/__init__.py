@@ -9,5 +9,6 @@ __all__ = ["Ended", "Executor", "Job", "make_executor"]
 
 
 def make_executor(site: Site, say: Say) -> Executor:
-    executor: Executor = getattr(import_module(f"{__name__}.{site.executor}"), site.executor.title())(site, say)
-    return executor
+    module = import_module(f"{__name__}.{site.executor}")  # Only the one in use is loaded.
+    executor_class: type[Executor] = getattr(module, site.executor.title())
+    return executor_class(site, say)

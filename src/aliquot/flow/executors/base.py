@@ -33,11 +33,12 @@ class Executor(ABC):
     file_wait_s = 0.0  # how long a finished job's files may take to be seen here
 
     def __init__(self, site: Site, say: Say) -> None:
-        self.site, self.say = site, say
+        self.site = site
+        self.say = say
         self.jobs: dict[Job, None] = {}  # those that were added or adopted, and have not ended
 
     def grant(self, name: str, resources: Resources) -> Resources:
-        """What a task will really get. Raises InputError for what can't be run here."""
+        """Return what the task `name` will really get. Raise InputError for what can't be run here."""
         return resources
 
     def container(self, resources: Resources) -> Sequence[str]:

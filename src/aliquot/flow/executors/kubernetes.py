@@ -6,6 +6,7 @@ import re
 from collections.abc import Coroutine, Sequence
 from contextlib import AsyncExitStack
 from functools import cached_property
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -19,34 +20,54 @@ from aliquot.kube.client.api import Api, ApiError, connect
 from aliquot.support.errors import InputError
 
 T = TypeVar("T")
-_OURS = {"app.kubernetes.io/managed-by": "aliquot-flow"}
+_LABELS = {"app.kubernetes.io/managed-by": "aliquot-flow"}
 _SELECTOR = {"labelSelector": "app.kubernetes.io/managed-by=aliquot-flow"}
 _TICKET = ".command.job"
-_NEVER_STARTS = ("InvalidImageName", "ErrImageNeverPull")
+# A Job that waits for a reason with any of these words in it will never start.
+_NEVER_STARTS = ("InvalidImageName", "ErrImageNeverPull", "denied the request", "is invalid")
+_SIGNAL_BASE = 128  # A container that a signal ended exits with this plus the signal's number.
 
 
 def job_name(job: Job) -> str:
-    """It is kept in the folder, so sending it twice makes one Job."""
-    if not (name := read_text(job.folder, _TICKET)):
+    """Return the Job's name. It is kept in the folder, so that sending a job twice makes one Job."""
+    name = read_text(job.folder, _TICKET)
+    if not name:
         stem = re.sub(r"[^a-z0-9]+", "-", job.name.lower())[:30].strip("-") or "task"
-        (job.folder / _TICKET).write_text(name := f"{stem}-{os.urandom(8).hex()}")
+        name = f"{stem}-{os.urandom(8).hex()}"
+        (job.folder / _TICKET).write_text(name)
     return name
 
 
 def _merged(ours: Any, theirs: Any) -> Any:
+    """Lay the user's part of a manifest over ours. Tables are merged, lists are joined, and the rest is replaced."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
         return ours | {key: _merged(ours.get(key), value) for key, value in theirs.items()}
-    return ours + theirs if isinstance(ours, list) and isinstance(theirs, list) else theirs
+    if isinstance(ours, list) and isinstance(theirs, list):
+        return ours + theirs
+    return theirs
+
+
+def _gpu_limits(resources: Resources) -> dict[str, int]:
+    if not resources.gpus:
+        return {}
+    limits = {"nvidia.com/gpu": resources.gpus}
+    if resources.gpu_memory_mib:
+        limits["nvidia.com/gpumem"] = resources.gpu_memory_mib
+    if resources.gpu_cores:
+        limits["nvidia.com/gpucores"] = resources.gpu_cores
+        if not resources.gpu_memory_mib:  # as `aliquot run --cores` does
+            limits["nvidia.com/gpumem-percentage"] = resources.gpu_cores
+    return limits
 
 
 def manifest(job: Job, site: Site) -> dict[str, Any]:
-    asked, extra = job.resources, dict(job.resources.pod)
+    asked = job.resources
+    pod_overrides = dict(asked.pod)
+    container_overrides = pod_overrides.pop("container", {})
+    metadata_overrides = pod_overrides.pop("metadata", {})
     memory = {"memory": f"{asked.memory_mib}Mi"} if asked.memory_mib else {}
-    devices = {"gpu": asked.gpus, "gpumem": asked.gpu_memory_mib, "gpucores": asked.gpu_cores}
-    if asked.gpu_cores and not asked.gpu_memory_mib:  # as `aliquot run --cores` does
-        devices["gpumem-percentage"] = asked.gpu_cores
-    limits = memory | {f"nvidia.com/{name}": size for name, size in devices.items() if size and asked.gpus}
-    volumes = [(f"shared-{n}", path, claim) for n, (path, claim) in enumerate(site.volumes)]
+    limits = memory | _gpu_limits(asked)
+    volumes = [(f"shared-{index}", path, pvc) for index, (path, pvc) in enumerate(site.volumes)]
     container = {
         "name": "task",
         "image": asked.image,
@@ -60,14 +81,14 @@ def manifest(job: Job, site: Site) -> dict[str, Any]:
         "activeDeadlineSeconds": asked.time_s,
         "automountServiceAccountToken": False,
         "securityContext": {"runAsUser": os.getuid(), "runAsGroup": os.getgid()},
-        "containers": [_merged(container, extra.pop("container", {}))],
-        "volumes": [{"name": name, "persistentVolumeClaim": {"claimName": claim}} for name, _, claim in volumes],
+        "containers": [_merged(container, container_overrides)],
+        "volumes": [{"name": name, "persistentVolumeClaim": {"claimName": pvc}} for name, _, pvc in volumes],
     }
-    template = {"metadata": _merged({"labels": _OURS}, extra.pop("metadata", {})), "spec": _merged(pod, extra)}
+    template = {"metadata": _merged({"labels": _LABELS}, metadata_overrides), "spec": _merged(pod, pod_overrides)}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": {"name": job_name(job), "labels": _OURS},
+        "metadata": {"name": job_name(job), "labels": _LABELS},
         "spec": {"backoffLimit": 0, "ttlSecondsAfterFinished": 600, "template": template},
     }
 
@@ -75,7 +96,8 @@ def manifest(job: Job, site: Site) -> dict[str, Any]:
 class Kubernetes(Remote):
     def __init__(self, site: Site, say: Say) -> None:
         super().__init__(site, say)
-        self._loop, self._stack = asyncio.new_event_loop(), AsyncExitStack()
+        self._loop = asyncio.new_event_loop()
+        self._stack = AsyncExitStack()
         self._namespace = f"namespaces/{quote(site.namespace, safe='')}"
         self._jobs_path = f"/apis/batch/v1/{self._namespace}/jobs"
         self._listed: set[str] = set()
@@ -84,7 +106,8 @@ class Kubernetes(Remote):
         try:
             return self._loop.run_until_complete(call)
         except ApiError as error:
-            if error.may_have_applied or error.status == 429 or "exceeded quota" in str(error):
+            is_throttled = error.status == HTTPStatus.TOO_MANY_REQUESTS
+            if error.may_have_applied or is_throttled or "exceeded quota" in str(error):
                 raise BusyError(f"{error}.") from None
             raise
 
@@ -96,7 +119,8 @@ class Kubernetes(Remote):
     def grant(self, name: str, resources: Resources) -> Resources:
         if not resources.image:
             raise InputError("on Kubernetes it needs an image that has bash. Set `image` in the profile.")
-        if not (resources.pod.get("volumes") or any(Path.cwd().is_relative_to(path) for path, _ in self.site.volumes)):
+        is_mounted = any(Path.cwd().is_relative_to(path) for path, _ in self.site.volumes)
+        if not is_mounted and not resources.pod.get("volumes"):
             raise InputError(f'pods must see {Path.cwd()}. Set volumes = {{"/its/mount" = "CLAIM"}} in the profile.')
         assert self._api  # A bad kubeconfig is told before anything is staged.
         return resources
@@ -105,52 +129,62 @@ class Kubernetes(Remote):
         return [[job] for job in jobs]
 
     def send(self, jobs: list[Job]) -> None:
+        (job,) = jobs
         try:
-            self._wait(self._api.post(self._jobs_path, manifest(jobs[0], self.site)))
+            self._wait(self._api.post(self._jobs_path, manifest(job, self.site)))
         except ApiError as error:
-            if error.status != 409:
+            if error.status != HTTPStatus.CONFLICT:  # With a conflict, an earlier try went through.
                 raise
-        jobs[0].id = job_name(jobs[0])
+        job.id = job_name(job)
 
     def _list(self, path: str, query: dict[str, str]) -> list[dict[str, Any]]:
         return list(self._wait(self._api.get(path, dict[str, Any], query))["items"])
 
     def states(self) -> dict[str, State]:
-        jobs, ours = self._list(self._jobs_path, _SELECTOR), {job.id: job for job in self.jobs}
+        listed = self._list(self._jobs_path, _SELECTOR)
         pods = self._list(f"/api/v1/{self._namespace}/pods", _SELECTOR)
-        statuses = {pod["metadata"]["labels"].get("job-name"): pod["status"] for pod in pods}
-        self._listed = {job["metadata"]["name"] for job in jobs}
-        states = {name: State(False, f"the Job {name} was deleted") for name in ours.keys() - self._listed if name}
-        for job in jobs:
-            name, status = job["metadata"]["name"], job["status"]
-            ends = {c["type"] for c in status.get("conditions", ()) if c["status"] == "True"}
-            if name in statuses:
-                problem = _killed(statuses[name])
-            else:
-                problem = "its pod was deleted" if status.get("failed") else ""
-            if (
-                name in ours
-                and not ends
-                and (why := _waiting(statuses[name]) if name in statuses else self._refusal(job))
-            ):
-                if any(words in why for words in (*_NEVER_STARTS, "denied the request", "is invalid")):
-                    self.kill([name])
-                    problem = f"it can't start: {why}"
-                else:
-                    self.say(f"{ours[name].name} is waiting: {why}")
-            states[name] = State(not problem and not ends & {"Complete", "Failed"}, problem)
+        pod_statuses = {pod["metadata"]["labels"].get("job-name"): pod["status"] for pod in pods}
+        self._listed = {job_object["metadata"]["name"] for job_object in listed}
+        ours = {job.id: job for job in self.jobs if job.id}
+        states = {}
+        for name in ours.keys() - self._listed:
+            states[name] = State(alive=False, problem=f"the Job {name} was deleted")
+        for job_object in listed:
+            name = job_object["metadata"]["name"]
+            states[name] = self._state(job_object, pod_statuses.get(name), ours.get(name))
         return states
 
-    def _refusal(self, job: dict[str, Any]) -> str:
-        """Why a Job has no pod is told only in its events."""
-        query = {"fieldSelector": f"involvedObject.uid={job['metadata']['uid']},reason=FailedCreate"}
+    def _state(self, job_object: dict[str, Any], pod_status: dict[str, Any] | None, ours: Job | None) -> State:
+        """Return a Job's state. If it is ours, tell the user why it waits, and delete it if it can never start."""
+        status = job_object["status"]
+        conditions = {each["type"] for each in status.get("conditions", ()) if each["status"] == "True"}
+        problem = ""
+        if pod_status is not None:
+            problem = _why_killed(pod_status)
+        elif status.get("failed"):
+            problem = "its pod was deleted"
+        if ours and not conditions:
+            reason = self._why_no_pod(job_object) if pod_status is None else _why_waiting(pod_status)
+            if any(words in reason for words in _NEVER_STARTS):
+                self.kill([job_object["metadata"]["name"]])
+                problem = f"it can't start: {reason}"
+            elif reason:
+                self.say(f"{ours.name} is waiting: {reason}")
+        has_ended = "Complete" in conditions or "Failed" in conditions
+        return State(alive=not problem and not has_ended, problem=problem)
+
+    def _why_no_pod(self, job_object: dict[str, Any]) -> str:
+        """Return why the Job's pod was refused, which only its events tell."""
+        query = {"fieldSelector": f"involvedObject.uid={job_object['metadata']['uid']},reason=FailedCreate"}
         try:
-            return next((str(event["message"]) for event in self._list(f"/api/v1/{self._namespace}/events", query)), "")
+            events = self._list(f"/api/v1/{self._namespace}/events", query)
         except ApiError:
             return ""
+        return str(events[0]["message"]) if events else ""
 
     def find(self, job: Job) -> str | None:
-        return name if (name := read_text(job.folder, _TICKET)) in self._listed else None
+        name = read_text(job.folder, _TICKET)
+        return name if name in self._listed else None
 
     def kill(self, ids: list[str]) -> None:
         for name in ids:
@@ -161,22 +195,34 @@ class Kubernetes(Remote):
         self._loop.close()
 
 
-def _state(status: dict[str, Any], kind: str) -> dict[str, Any]:
-    return next((c["state"].get(kind, {}) for c in status.get("containerStatuses", ()) if c["name"] == "task"), {})
+def _container_state(pod_status: dict[str, Any], kind: str) -> dict[str, Any]:
+    """Return the details of the task's container if it is in this kind of state, and otherwise {}."""
+    for container in pod_status.get("containerStatuses", ()):
+        if container["name"] == "task":
+            return dict(container["state"].get(kind, {}))
+    return {}
 
 
-def _killed(status: dict[str, Any]) -> str:
-    """Empty for a task that failed by itself, whose exit status is on its way."""
-    end = _state(status, "terminated")
-    if status.get("phase") != "Failed":
+def _why_killed(pod_status: dict[str, Any]) -> str:
+    """Return "" for a pod that has not failed, or whose task failed by itself and will write its exit status."""
+    if pod_status.get("phase") != "Failed":
         return ""
-    if reason := status.get("reason") or (end.get("reason") != "Error" and end.get("reason")):
-        return f"Kubernetes ended it: {reason} {status.get('message') or end.get('message') or ''}".strip()
-    code = end.get("exitCode", 0)
-    return f"it was killed by signal {code - 128}" if code > 128 else ""
+    terminated = _container_state(pod_status, "terminated")
+    reason = pod_status.get("reason")
+    if not reason and terminated.get("reason") != "Error":  # That one says only that the status was not 0.
+        reason = terminated.get("reason")
+    if reason:
+        message = pod_status.get("message") or terminated.get("message") or ""
+        return f"Kubernetes ended it: {reason} {message}".strip()
+    code = terminated.get("exitCode", 0)
+    return f"it was killed by signal {code - _SIGNAL_BASE}" if code > _SIGNAL_BASE else ""
 
 
-def _waiting(status: dict[str, Any]) -> str:
-    if (waiting := _state(status, "waiting")).get("message"):
+def _why_waiting(pod_status: dict[str, Any]) -> str:
+    waiting = _container_state(pod_status, "waiting")
+    if waiting.get("message"):
         return f"{waiting.get('reason')}: {waiting['message']}"
-    return next((c.get("message", "") for c in status.get("conditions", ()) if c.get("reason") == "Unschedulable"), "")
+    for condition in pod_status.get("conditions", ()):
+        if condition.get("reason") == "Unschedulable":
+            return str(condition.get("message", ""))
+    return ""

@@ -22,7 +22,12 @@ from aliquot.model.use import TASK_PREFIX
 from aliquot.support.errors import AliquotError
 from aliquot.support.text import printable
 
-_GRACE_S = 5
+_GRACE_S = 5  # between SIGTERM and SIGKILL
+_FULL_DISK_BYTES = 2**16  # With less free than this, a full disk is the likely cause of a failure.
+
+
+def _physical_memory_mib() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
 
 
 class Local(Executor):
@@ -30,17 +35,19 @@ class Local(Executor):
         super().__init__(site, say)
         self._host = os.uname().nodename
         self._cpus = site.max_cpus or usable_cpus()
-        self._memory_mib = site.max_memory_mib or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
-        self._bash, self._environment = shutil.which("bash"), dict(os.environb)
-        self._children: dict[Job, int] = {}
+        self._memory_mib = site.max_memory_mib or _physical_memory_mib()
+        self._bash = shutil.which("bash")
+        self._environment = dict(os.environb)
+        self._children: dict[Job, int] = {}  # the pids of the jobs that this driver started
         self._overdue: dict[Job, float] = {}  # when each was told to stop
         self._refused: list[Ended] = []
-        self._woken, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        # `poll` sleeps on this pipe, and a child that ends writes to it.
+        self._wake_reader, self._wake_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.signal(signal.SIGCHLD, self._wake)
 
     def _wake(self, *_: object) -> None:
         with suppress(OSError):
-            os.write(self._waker, b".")
+            os.write(self._wake_writer, b".")
 
     @cached_property
     def _has_gpu(self) -> bool:
@@ -62,9 +69,12 @@ class Local(Executor):
         return resources
 
     def has_room(self, resources: Resources) -> bool:
+        if not self.jobs:
+            return True  # One that is larger than the machine runs alone.
         wanted = [resources, *(job.resources for job in self.jobs)]
-        fits = sum(r.cpus for r in wanted) <= self._cpus and sum(r.memory_mib or 0 for r in wanted) <= self._memory_mib
-        return not self.jobs or (fits and super().has_room(resources))
+        cpus = sum(each.cpus for each in wanted)
+        memory_mib = sum(each.memory_mib or 0 for each in wanted)
+        return cpus <= self._cpus and memory_mib <= self._memory_mib and super().has_room(resources)
 
     def submit(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
@@ -75,32 +85,39 @@ class Local(Executor):
                     f"--name={TASK_PREFIX}{printable(job.name)}",
                     f"--record={job.folder}/{GPU_USE}",
                 ]
-                command[:0] = [sys.executable, "-P", "-m", "aliquot", "run", *flags, "--"]
+                command = [sys.executable, "-P", "-m", "aliquot", "run", *flags, "--", *command]
             try:
-                self._children[job] = pid = self._spawn(job, command)
+                pid = self._spawn(job, command)
+                self._children[job] = pid
                 job.id = f"{pid}@{self._host}"
             except OSError as error:
                 self._refused.append(Ended(job, f"it could not be started: {error.strerror}"))
 
     def _spawn(self, job: Job, command: list[str]) -> int:
-        """Its processes hold a lock on the log, by which a later driver can tell that they live."""
+        """Start a job, and return its pid. It holds a lock on its log, by which a later driver sees it alive."""
         with open(job.folder / LOG, "ab") as log:
             with suppress(OSError):
                 fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            actions: list[tuple[object, ...]] = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
-            actions += [(os.POSIX_SPAWN_DUP2, log.fileno(), number) for number in (1, 2)]
-            defaults = (signal.SIGPIPE, signal.SIGXFSZ)
+            actions: list[tuple[object, ...]] = [
+                (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),  # stdin
+                (os.POSIX_SPAWN_DUP2, log.fileno(), 1),  # stdout
+                (os.POSIX_SPAWN_DUP2, log.fileno(), 2),  # stderr
+            ]
+            defaults = (signal.SIGPIPE, signal.SIGXFSZ)  # Python ignores these, and the job would too.
             return os.posix_spawn(
                 command[0], command, self._environment, file_actions=actions, setsid=True, setsigdef=defaults
             )
 
     def adopt(self, job: Job) -> bool:
-        if not job.id and (trace := read_trace(job.folder)).pid and trace.host == self._host:
-            with suppress(ProcessLookupError):
-                job.id = f"{os.getpgid(trace.pid)}@{self._host}"
-        if alive := self._is_alive(job):
-            self.add(job)
-        return alive
+        if not job.id:
+            trace = read_trace(job.folder)
+            if trace.pid and trace.host == self._host:
+                with suppress(ProcessLookupError):
+                    job.id = f"{os.getpgid(trace.pid)}@{self._host}"
+        if not self._is_alive(job):
+            return False
+        self.add(job)
+        return True
 
     def _is_alive(self, job: Job) -> bool:
         if exit_status(job.folder) is not None:
@@ -115,6 +132,7 @@ class Local(Executor):
         return False
 
     def _signal(self, job: Job, number: int) -> bool:
+        """Signal the job's process group. Return False if it is gone, or on another machine."""
         pid, _, host = (job.id or "").partition("@")
         with suppress(ProcessLookupError, PermissionError):
             if host == self._host:
@@ -123,39 +141,45 @@ class Local(Executor):
         return False
 
     def poll(self, wait_s: float) -> list[Ended]:
-        if not (ended := self._collect()):
-            if select.select([self._woken], [], [], wait_s)[0]:
-                os.read(self._woken, 4096)
+        ended = self._collect()
+        if not ended:
+            readable, _, _ = select.select([self._wake_reader], [], [], wait_s)
+            if readable:
+                os.read(self._wake_reader, 4096)
             ended = self._collect()
         for job in self.jobs:
-            if (
-                job.resources.time_s
-                and (began := read_trace(job.folder).began)
-                and time.time() > began + job.resources.time_s
-            ):
-                if job not in self._overdue or time.monotonic() > self._overdue[job] + _GRACE_S:
-                    self._signal(job, signal.SIGKILL if job in self._overdue else signal.SIGTERM)
-                self._overdue.setdefault(job, time.monotonic())
+            self._enforce_time_limit(job)
         return ended
 
+    def _enforce_time_limit(self, job: Job) -> None:
+        if not job.resources.time_s:
+            return
+        began = read_trace(job.folder).began  # It may first have waited for a GPU.
+        if not began or time.time() <= began + job.resources.time_s:
+            return
+        if job not in self._overdue:
+            self._signal(job, signal.SIGTERM)
+            self._overdue[job] = time.monotonic()
+        elif time.monotonic() > self._overdue[job] + _GRACE_S:
+            self._signal(job, signal.SIGKILL)
+
     def _collect(self) -> list[Ended]:
+        """Return the jobs that have ended, and drop them."""
         ended, self._refused = self._refused, []
-        for job in self.jobs.keys() - {each.job for each in ended}:
-            if job not in self._children:
-                status = None
-                if self._is_alive(job):
-                    continue
-            elif (waited := os.waitpid(self._children[job], os.WNOHANG))[0]:
-                status = os.waitstatus_to_exitcode(waited[1])
-                del self._children[job]
-            else:
-                continue
-            ended.append(Ended(job, self._problem(job, status)))
+        for job in self.jobs.keys() - {refused.job for refused in ended}:
+            if job in self._children:
+                pid, wait_status = os.waitpid(self._children[job], os.WNOHANG)
+                if pid:
+                    del self._children[job]
+                    ended.append(Ended(job, self._problem(job, os.waitstatus_to_exitcode(wait_status))))
+            elif not self._is_alive(job):
+                ended.append(Ended(job, self._problem(job, status=None)))
         for job, _ in ended:
             del self.jobs[job]
         return ended
 
     def _problem(self, job: Job, status: int | None) -> str:
+        """Return what went wrong with a job that has ended, or "". An adopted job has no `status`."""
         if status:
             self._signal(job, signal.SIGKILL)  # whatever it left running
         if self._overdue.pop(job, None):
@@ -164,7 +188,7 @@ class Local(Executor):
             return ""
         if status and status < 0:
             return f"it was killed by {signal.Signals(-status).name}"
-        if shutil.disk_usage(job.folder.parent).free < 2**16:
+        if shutil.disk_usage(job.folder.parent).free < _FULL_DISK_BYTES:
             return "it ended without writing its exit status. The disk is full"
         return "it ended without writing its exit status"
 

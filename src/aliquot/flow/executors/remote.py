@@ -13,6 +13,7 @@ from aliquot.flow.workdir.folder import EXIT, exit_status
 from aliquot.support.errors import AliquotError
 
 _FOLDERS_PER_S = 200  # to spare a shared file system
+_SIGNAL_BASE = 128  # A shell's status for a command that a signal ended is this plus the signal's number.
 
 
 class State(NamedTuple):
@@ -31,36 +32,36 @@ class Remote(Executor):
         self._unsent: list[Job] = []
         self._refused: list[Ended] = []
         self._gone_since: dict[Job, float] = {}
-        self._next_look = 0.0
-        self._next_question = time.monotonic() + min(site.poll_s, 5)
-        self._asked: Mapping[str, State] | None = None  # for adopting
+        self._next_folder_check = 0.0
+        self._next_query = time.monotonic() + min(site.poll_s, 5)
+        self._states_for_adopting: Mapping[str, State] | None = None
 
     @abstractmethod
     def batches(self, jobs: Sequence[Job]) -> list[list[Job]]:
-        """Those that can be sent together."""
+        """Group the jobs into those that can be sent together."""
 
     @abstractmethod
     def send(self, jobs: list[Job]) -> None:
-        """Sets their ids. Raises BusyError to be tried again, and any other AliquotError for a refusal."""
+        """Submit a batch, and set its ids. Raise BusyError to be tried again, or AliquotError for a refusal."""
 
     @abstractmethod
     def states(self) -> Mapping[str, State]:
-        """By id. Raises AliquotError if it doesn't know."""
+        """Ask the scheduler for each job's state, by id. Raise AliquotError if it doesn't answer."""
 
     @abstractmethod
     def find(self, job: Job) -> str | None:
-        """The id of a job that may have been sent, from what `states` last saw."""
+        """Return the id of a job that may have been sent, from what `states` last saw."""
 
     @abstractmethod
     def kill(self, ids: list[str]) -> None: ...
 
     def submit(self, jobs: Sequence[Job]) -> None:
         for batch in self.batches(jobs):
+            if self._unsent:  # The scheduler is busy, and these wait their turn.
+                self._unsent += batch
+                continue
             try:
-                if self._unsent:
-                    self._unsent += batch
-                else:
-                    self.send(batch)
+                self.send(batch)
             except BusyError as error:
                 self.say(f"{error} It will be asked again.")
                 self._unsent += batch
@@ -70,54 +71,74 @@ class Remote(Executor):
     def adopt(self, job: Job) -> bool:
         if exit_status(job.folder) is not None:
             return False
-        self._asked = self.states() if self._asked is None else self._asked
+        if self._states_for_adopting is None:
+            self._states_for_adopting = self.states()
         job.id = job.id or self.find(job)
-        if alive := self._asked.get(job.id or "", State(False)).alive:
-            self.add(job)
-        return alive
+        state = self._states_for_adopting.get(job.id or "")
+        if state is None or not state.alive:
+            return False
+        self.add(job)
+        return True
 
     def poll(self, wait_s: float) -> list[Ended]:
         ended, self._refused = self._refused, []
         if not ended:
-            time.sleep(min(wait_s, max(0, self._next_look - time.monotonic())))
-        if not ended and time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + max(0.25, len(self.jobs) / _FOLDERS_PER_S)
-            ended = self._look()
+            until_check_s = max(0, self._next_folder_check - time.monotonic())
+            time.sleep(min(wait_s, until_check_s))
+            if time.monotonic() >= self._next_folder_check:
+                self._next_folder_check = time.monotonic() + max(0.25, len(self.jobs) / _FOLDERS_PER_S)
+                ended = self._find_ended()
         for job, _ in ended:
             del self.jobs[job]
             self._gone_since.pop(job, None)
         return ended
 
-    def _look(self) -> list[Ended]:
-        statuses = {job: status for job in self.jobs if (status := _fresh_status(job)) is not None}
+    def _find_ended(self) -> list[Ended]:
+        statuses = self._exit_statuses()
         self._unsent = [job for job in self._unsent if job not in statuses]
-        now, states = time.monotonic(), None
+        now = time.monotonic()
         # After a signal, only the scheduler can say why it was sent.
-        if now >= self._next_question or any(status > 128 for status in statuses.values()):
-            self._next_question = now + self.site.poll_s
-            try:
-                states = self.states()
-            except AliquotError as error:
-                self.say(f"{error} Its jobs are taken to be alive.")
+        signalled = any(status > _SIGNAL_BASE for status in statuses.values())
+        states = self._query(now) if signalled or now >= self._next_query else None
+
         ended = []
         for job in self.jobs:
-            state = states.get(job.id, State(False)) if states is not None and job.id else None
-            if state and state.alive:
-                self._gone_since.pop(job, None)
-            elif state:
-                self._gone_since.setdefault(job, now)
-            if job in statuses:
-                ended.append(Ended(job, state.problem if state and statuses[job] else ""))
-            elif state and state.problem:
-                ended.append(Ended(job, state.problem))
-            elif now - self._gone_since.get(job, now) > self.file_wait_s:
+            problem = ""
+            if states is not None and job.id:
+                state = states.get(job.id, State(alive=False))
+                problem = state.problem
+                if state.alive:
+                    self._gone_since.pop(job, None)
+                else:
+                    self._gone_since.setdefault(job, now)
+            if statuses.get(job) == 0:
+                ended.append(Ended(job))
+            elif job in statuses or problem:
+                ended.append(Ended(job, problem))
+            elif job in self._gone_since and now - self._gone_since[job] > self.file_wait_s:
                 ended.append(Ended(job, f"job {job.id} ended, and no exit status came in {self.file_wait_s} s"))
         if states is not None:
             self.submit(self._still_unsent())
         return ended
 
+    def _exit_statuses(self) -> dict[Job, int]:
+        statuses = {}
+        for job in self.jobs:
+            status = _fresh_status(job)
+            if status is not None:
+                statuses[job] = status
+        return statuses
+
+    def _query(self, now: float) -> Mapping[str, State] | None:
+        self._next_query = now + self.site.poll_s
+        try:
+            return self.states()
+        except AliquotError as error:
+            self.say(f"{error} Its jobs are taken to be alive.")
+            return None
+
     def _still_unsent(self) -> list[Job]:
-        """A submission that timed out may have gone through."""
+        """Take the unsent jobs that the scheduler doesn't have. One that timed out may have gone through."""
         unsent, self._unsent = self._unsent, []
         for job in unsent:
             job.id = self.find(job)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -52,12 +52,13 @@ class Console:
             print(text, file=sys.stderr if error else self._out)
 
     def say(self, text: str) -> None:
+        """Print a notice, unless it has been printed already."""
         if text not in self._said:
             self._said.add(text)
             self.line(f"aliquot: {printable(text)}", error=True)
 
     def step(self, name: str, digest: str, cached: bool) -> None:
-        """Of preparing an environment."""
+        """Print a step in preparing an environment, as if it were a task."""
         self.line(f"[{digest[:2]}/{digest[2:8]}] {'Cached' if cached else 'Submitted'} process > {name}")
         self.flush()
 
@@ -69,51 +70,69 @@ class Console:
         with suppress(OSError):
             self._out.flush()
 
-    def refresh(self, counts: Counter[tuple[str, Status]], flying: Iterable[TaskCall] = ()) -> None:
-        for call in flying:
+    def refresh(self, counts: Counter[tuple[str, Status]], in_flight: Iterable[TaskCall] = ()) -> None:
+        """Show the output of tasks that are being debugged, and on a terminal redraw the bars."""
+        for call in in_flight:
             self.stream(call)
         self.flush()
         if not self._live or not counts:
             return
         if not self._progress:
-            from rich.console import Console as Terminal
-            from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
-
-            name, detail = (TextColumn(form, markup=False) for form in ("{task.description}", "{task.fields[detail]}"))
-            self._progress = Progress(
-                name, BarColumn(20), MofNCompleteColumn(), detail, console=Terminal(file=self._out), auto_refresh=False
-            )
-            self._progress.start()
-        for task in dict.fromkeys(name for name, _ in counts):
-            own = Counter({status: count for (name, status), count in counts.items() if name == task})
+            self._progress = self._start_progress()
+        by_task: dict[str, Counter[Status]] = defaultdict(Counter)
+        for (task, status), count in counts.items():
+            by_task[task][status] = count
+        for task, statuses in by_task.items():
             if task not in self._bars:
                 self._bars[task] = self._progress.add_task(printable(task), detail="")
-            self._progress.update(
-                self._bars[task], total=own.total(), completed=own["cached"] + own["completed"], detail=summary(own)
-            )
+            done = statuses["cached"] + statuses["completed"]
+            self._progress.update(self._bars[task], total=statuses.total(), completed=done, detail=summary(statuses))
         self._progress.refresh()
 
-    def stream(self, call: TaskCall, *, last: bool = False) -> None:
-        """Whole lines, until the task has ended."""
-        for name in (STDOUT, STDERR) if call.resources.debug and call.job else ():
-            path = call.job.folder / name if call.job else Path()
-            with suppress(OSError), open(path, "rb") as file:
-                file.seek(self._offsets.get(path, 0))
-                data = file.read()
-                if data := data if last else data[: data.rfind(b"\n") + 1]:
-                    self._offsets[path] = self._offsets.get(path, 0) + len(data)
-                    self.line(data.decode(errors="replace").removesuffix("\n"), error=name == STDERR)
+    def _start_progress(self) -> "Progress":
+        from rich.console import Console as Terminal
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-    def failure(self, call: TaskCall, folder: Path, problem: str, then: str) -> None:
-        where = printable(os.path.relpath(folder))
-        lines = [f"[{call.folder[:9]}] Failed process > {call.label}: {printable(problem).rstrip('.')}."]
-        lines[0] += f" {_CONSEQUENCES[then]}." if then in _CONSEQUENCES else ""
-        if then != "retry":
+        progress = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            MofNCompleteColumn(),
+            TextColumn("{task.fields[detail]}", markup=False),
+            console=Terminal(file=self._out),
+            auto_refresh=False,
+        )
+        progress.start()
+        return progress
+
+    def stream(self, call: TaskCall, *, last: bool = False) -> None:
+        """Print what a task with `debug` has written since the last time. A partial line waits until `last`."""
+        if not call.resources.debug or not call.job:
+            return
+        for name in (STDOUT, STDERR):
+            path = call.job.folder / name
+            offset = self._offsets.get(path, 0)
+            with suppress(OSError), open(path, "rb") as file:
+                file.seek(offset)
+                data = file.read()
+                if not last:
+                    data = data[: data.rfind(b"\n") + 1]
+                if data:
+                    self._offsets[path] = offset + len(data)
+                    self.line(data.decode(errors="backslashreplace").removesuffix("\n"), error=name == STDERR)
+
+    def failure(self, call: TaskCall, folder: Path, problem: str, consequence: str) -> None:
+        """Report a failed attempt. `consequence` is "retry", or the task's `on_failure`."""
+        headline = f"[{call.folder[:9]}] Failed process > {call.label}: {printable(problem).rstrip('.')}."
+        if consequence in _CONSEQUENCES:
+            headline += f" {_CONSEQUENCES[consequence]}."
+        lines = [headline]
+        if consequence != "retry":
             for name in (STDOUT, STDERR, LOG):
-                if tail := log_tail(folder, name, 5 if then == "ignore" else 15):
-                    lines += [f"  End of {name}:", *(f"    {printable(line.expandtabs())}" for line in tail)]
-        lines.append(f"  Folder: {where}")
-        if then in ("stop", "finish"):
+                if tail := log_tail(folder, name, lines=5 if consequence == "ignore" else 15):
+                    lines.append(f"  End of {name}:")
+                    lines += [f"    {printable(line.expandtabs())}" for line in tail]
+        lines.append(f"  Folder: {printable(os.path.relpath(folder))}")
+        if consequence in ("stop", "finish"):
             lines.append(f"  To run it again there: bash {WRAPPER}")
         self.line("\n".join(lines), error=True)
 

@@ -13,6 +13,7 @@ from aliquot.model.use import Use
 from aliquot.support.markup import page_top, table_row
 
 _MOST_ROWS = 1000
+# The trace's columns for what a task used of its GPUs, each with its field of Use.
 _GPU_COLUMNS = {"size_mib": "device_mib"} | {
     name: name for name in Use.__struct_fields__ if name not in ("seconds", "device_mib", "memory_mib", "cores")
 }
@@ -39,14 +40,17 @@ def duration(seconds: float | None) -> str:
     if seconds < 60:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    if minutes < 60:
+        return f"{minutes} min {rest} s"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes} min"
 
 
 def run_time_s(record: TaskRecord) -> float | None:
     return record.ended - record.began if record.ended and record.began else None
 
 
-def _moment(seconds: float | None) -> str:
+def _timestamp(seconds: float | None) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds") if seconds else ""
 
 
@@ -56,7 +60,8 @@ def _figure(use: Use | None, field: str) -> object:
 
 
 def trace_row(record: TaskRecord) -> dict[str, object]:
-    asked, took_s = record.resources, run_time_s(record)
+    asked = record.resources
+    took_s = run_time_s(record)
     return {
         "task_id": record.number,
         "hash": record.folder[:9],
@@ -66,8 +71,8 @@ def trace_row(record: TaskRecord) -> dict[str, object]:
         "status": record.status,
         "exit": record.exit,
         "attempt": record.attempt,
-        "submit": _moment(record.submitted),
-        "start": _moment(record.began),
+        "submit": _timestamp(record.submitted),
+        "start": _timestamp(record.began),
         "realtime_s": took_s and round(took_s, 3),
         "cpu_s": record.cpu_s and round(record.cpu_s, 3),
         "peak_rss_bytes": record.peak_bytes,
@@ -85,7 +90,8 @@ def trace_row(record: TaskRecord) -> dict[str, object]:
 
 def write_reports(folder: Path, info: RunInfo, records: Sequence[TaskRecord]) -> None:
     with open(folder / "trace.csv", "w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, list(trace_row(TaskRecord(0, "", "", "waiting"))))
+        blank = TaskRecord(number=0, task="", label="", status="waiting")
+        writer = csv.DictWriter(file, fieldnames=list(trace_row(blank)))
         writer.writeheader()
         writer.writerows(map(trace_row, records))
     (folder / "report.html").write_text("\n".join(_page(info, records)), encoding="utf-8")
@@ -95,8 +101,10 @@ def _page(info: RunInfo, records: Sequence[TaskRecord]) -> Iterator[str]:
     span_s = max((info.ended or info.began) - info.began, 1e-3)
     yield page_top(f"{info.file}: run {info.number} {info.outcome}", _STYLE)
     began = datetime.fromtimestamp(info.began).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
-    yield f"<p>{escape(f'{began} on {info.host} · {duration(span_s)} · profile {info.profile}')}</p>"
-    yield f"<p>{escape(' '.join(f'--{name} {value}' for name, value in info.parameters.items()))}</p>"
+    overview = f"{began} on {info.host} · {duration(span_s)} · profile {info.profile}"
+    parameters = " ".join(f"--{name} {value}" for name, value in info.parameters.items())
+    yield f"<p>{escape(overview)}</p>"
+    yield f"<p>{escape(parameters)}</p>"
     yield from _tasks(records)
     yield from _timeline(records, info.began, span_s)
 
@@ -107,18 +115,25 @@ def _tasks(records: Sequence[TaskRecord]) -> Iterator[str]:
     by_task: dict[str, list[TaskRecord]] = defaultdict(list)
     for record in records:
         by_task[record.task].append(record)
-    for name, own in by_task.items():
-        times = [took for record in own if (took := run_time_s(record))]
-        used = f"{sum(r.cpu_s or 0 for r in own) / sum(times):.1f}" if times else "?"
-        cpus = f"{used} of {max(r.resources.cpus for r in own)}"
-        counts = summary(Counter(record.status for record in own))
-        yield table_row((name, counts, duration(max(times, default=None)), cpus, _memory(own)))
+    for name, attempts in by_task.items():
+        times_s = [took_s for took_s in map(run_time_s, attempts) if took_s]
+        counts = summary(Counter(record.status for record in attempts))
+        longest = duration(max(times_s, default=None))
+        yield table_row((name, counts, longest, _cpus(attempts, times_s), _memory(attempts)))
     yield "</table>"
+
+
+def _cpus(records: Sequence[TaskRecord], times_s: Sequence[float]) -> str:
+    asked = max(record.resources.cpus for record in records)
+    if not times_s:
+        return f"? of {asked}"
+    cpu_s = sum(record.cpu_s or 0 for record in records)
+    return f"{cpu_s / sum(times_s):.1f} of {asked}"
 
 
 def _memory(records: Sequence[TaskRecord]) -> str:
     peak_bytes = max(record.peak_bytes or 0 for record in records)
-    peak_mib = peak_bytes >> 20 if peak_bytes else "?"
+    peak_mib = peak_bytes // 2**20 if peak_bytes else "?"
     if asked_mib := max(record.resources.memory_mib or 0 for record in records):
         return f"{peak_mib} of {asked_mib} MiB"
     return f"{peak_mib} MiB" if peak_bytes else "?"
@@ -129,6 +144,7 @@ def _timeline(records: Sequence[TaskRecord], began: float, span_s: float) -> Ite
     yield "<p>A pale bar is time in a queue. A cached task shows the time that it took when it ran.</p>"
     yield "<table>" + table_row(("Task", "Folder", "Status", "Time"), "th")
     yield f'<th class="lane">0<span>{duration(span_s)}</span></th>'
+    # If there are too many to show, failures come first and cached tasks last.
     shown = sorted(records, key=lambda record: (not record.problem, record.status == "cached"))[:_MOST_ROWS]
     for record in sorted(shown, key=lambda record: (record.submitted or 0, record.number)):
         link = f'<a href="../../{escape(record.folder)}/">{escape(record.folder[:9])}</a>' if record.folder else ""
@@ -143,9 +159,18 @@ def _timeline(records: Sequence[TaskRecord], began: float, span_s: float) -> Ite
 
 
 def _bars(record: TaskRecord, began: float, span_s: float) -> Iterator[str]:
+    """Yield a bar for the attempt's time in a queue, and one for its time running."""
+    if record.status == "cached":
+        return
+
+    def percent(moment: float) -> float:
+        return min(max(100 * (moment - began) / span_s, 0), 100)
+
     end = began + span_s
-    pieces = (("queued", record.submitted, record.began or end), (record.status, record.began, record.ended or end))
-    for kind, start, stop in pieces if record.status != "cached" else ():
+    queued = ("queued", record.submitted, record.began or end)
+    running = (record.status, record.began, record.ended or end)
+    for css_class, start, stop in (queued, running):
         if start and stop > start:
-            left, right = (min(max(100 * (moment - began) / span_s, 0), 100) for moment in (start, stop))
-            yield f'<i class="{kind}" style="left:{left:.2f}%;width:{right - left:.2f}%"></i>'
+            left = percent(start)
+            width = percent(stop) - left
+            yield f'<i class="{css_class}" style="left:{left:.2f}%;width:{width:.2f}%"></i>'

@@ -11,11 +11,11 @@ from typing import Any
 from aliquot.flow.tasks import Workflow
 from aliquot.support.errors import InputError, located, suggestion
 
-_TRUTHS = {**dict.fromkeys(("true", "yes", "1", "on"), True), **dict.fromkeys(("false", "no", "0", "off"), False)}
+_BOOLEANS = {"true": True, "yes": True, "1": True, "on": True, "false": False, "no": False, "0": False, "off": False}
 
 
 def split_words(words: Sequence[str]) -> dict[str, str | None]:
-    """--name value, --name=value, name=value, or a bare --name."""
+    """Return each parameter's text from `--name value`, `--name=value` or `name=value`. A bare one has None."""
     given: dict[str, str | None] = {}
     rest = list(words)
     while rest:
@@ -23,22 +23,30 @@ def split_words(words: Sequence[str]) -> dict[str, str | None]:
         name, equals, text = word.removeprefix("--").partition("=")
         if not name or not (equals or word.startswith("--")):
             raise InputError(f"{word[:60]!r} follows no parameter's name. Write --name value.")
-        if (name := name.replace("-", "_")) in given:
+        name = name.replace("-", "_")
+        if name in given:
             raise InputError(f"--{name} is given twice. Separate a list's items with commas.")
-        given[name] = text if equals else rest.pop(0) if rest and not rest[0].startswith("--") else None
+        if equals:
+            given[name] = text
+        elif rest and not rest[0].startswith("--"):
+            given[name] = rest.pop(0)
+        else:
+            given[name] = None
     return given
 
 
 def parse_parameters(workflow: Workflow, given: dict[str, str | None]) -> dict[str, Any]:
-    """With the defaults too. A type comes from the annotation, or else from the default."""
+    """Return a value for each of the workflow's parameters: the one that was given, or its default."""
     parameters = {
         name: parameter
         for name, parameter in inspect.signature(workflow.function).parameters.items()
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
-    for name in given.keys() - parameters.keys():
-        known = f" It takes {', '.join(f'--{each}' for each in parameters) or 'none'}."
-        raise InputError(f"{workflow.name} has no parameter {name[:60]}.{suggestion(name, parameters)}{known}")
+    for name in given:
+        if name not in parameters:
+            flags = ", ".join(f"--{known}" for known in parameters)
+            hint = f"{suggestion(name, parameters)} It takes {flags or 'none'}."
+            raise InputError(f"{workflow.name} has no parameter {name[:60]}.{hint}")
     values = {}
     for name, parameter in parameters.items():
         if name in given:
@@ -52,38 +60,62 @@ def parse_parameters(workflow: Workflow, given: dict[str, str | None]) -> dict[s
 
 
 def _type_of(workflow: Workflow, parameter: inspect.Parameter) -> Any:
-    if (annotation := parameter.annotation) is not parameter.empty:
-        return (
-            eval(annotation, inspect.unwrap(workflow.function).__globals__)
-            if isinstance(annotation, str)
-            else annotation
-        )
+    """Return the parameter's annotation, or else its default's type, or else str."""
+    annotation = parameter.annotation
+    if isinstance(annotation, str):
+        return eval(annotation, inspect.unwrap(workflow.function).__globals__)
+    if annotation is not parameter.empty:
+        return annotation
     default = parameter.default
+    if default is None or default is parameter.empty:
+        return str
     if isinstance(default, list | tuple | range):
-        return types.GenericAlias(tuple if isinstance(default, tuple) else list, type(default[0]) if default else str)
-    return str if default is None or default is parameter.empty else type(default)
+        container = tuple if isinstance(default, tuple) else list
+        item_type = type(default[0]) if default else str
+        return types.GenericAlias(container, item_type)
+    return type(default)
 
 
-def _convert(text: str | None, kind: Any) -> Any:
-    origin, inner = typing.get_origin(kind) or kind, typing.get_args(kind)
+def _convert(text: str | None, type_: Any) -> Any:
+    origin = typing.get_origin(type_) or type_  # list, for list[int]
+    arguments = typing.get_args(type_)
     if origin in (typing.Union, types.UnionType):
-        return _convert(text, next(each for each in inner if each is not type(None)))
-    if kind is bool and (text or "true").lower() in _TRUTHS:
-        return _TRUTHS[(text or "true").lower()]
+        return _convert(text, next(each for each in arguments if each is not type(None)))
+    if type_ is bool and not text:
+        return True
     if text is None:
         raise InputError("it needs a value. For one that starts with --, write --name=value.")
     if origin in (list, tuple, Sequence):
-        items = [_convert(item.strip(), inner[0] if inner else str) for item in text.split(",") if item.strip()]
+        item_type = arguments[0] if arguments else str
+        items = [_convert(item.strip(), item_type) for item in text.split(",") if item.strip()]
         return tuple(items) if origin is tuple else items
     if origin is typing.Literal:
-        if text not in (choices := {str(choice): choice for choice in inner}):
+        choices = {str(choice): choice for choice in arguments}
+        if text not in choices:
             raise InputError(f"{text[:60]!r} is not one of {', '.join(choices)}.")
         return choices[text]
-    if isinstance(kind, type) and issubclass(kind, Path):
+    if isinstance(type_, type) and issubclass(type_, Path):
         return Path(text).expanduser()
+    if type_ is Any:
+        return text
     try:
-        if kind is bool or (origin is dict and not isinstance(json.loads(text), dict)):
-            raise ValueError
-        return json.loads(text) if origin is dict else text if kind is Any else kind(text)
+        if type_ is bool:
+            return _boolean(text)
+        if origin is dict:
+            return _json_object(text)
+        return type_(text)
     except (ValueError, TypeError, RecursionError):
         raise InputError(f"{text[:60]!r} is no {getattr(origin, '__name__', origin)}. Correct it.") from None
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in _BOOLEANS:
+        raise ValueError(text)
+    return _BOOLEANS[text.lower()]
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    value = json.loads(text)
+    if not isinstance(value, dict):
+        raise ValueError(text)
+    return value

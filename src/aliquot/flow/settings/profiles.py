@@ -15,12 +15,16 @@ from aliquot.support.quantity import duration_s, size_mib
 PROFILES_FILE = "aliquot.toml"
 DEFAULT_PROFILE = "local"
 Positive = Annotated[int, Meta(ge=1)]
-_WRITTEN = {
-    "file_wait": "file_wait_s",
-    "poll": "poll_s",
-    "max_memory": "max_memory_mib",
-    "shard_memory": "shard_memory_mib",
+_MAX_FILE_BYTES = 2**20
+# Settings that are written with a unit: the field of Site that each becomes, and its parser.
+_WITH_UNITS = {
+    "file_wait": ("file_wait_s", duration_s),
+    "poll": ("poll_s", duration_s),
+    "max_memory": ("max_memory_mib", size_mib),
+    "shard_memory": ("shard_memory_mib", size_mib),
 }
+_RULE_TABLES = ("labels", "tasks")
+_ONLY_FOR_CLUSTERS = {"account", "partition", "image", "namespace", "volumes"}
 
 
 class Site(Struct, frozen=True, omit_defaults=True):
@@ -44,6 +48,10 @@ class Site(Struct, frozen=True, omit_defaults=True):
     volumes: tuple[tuple[str, str], ...] = ()  # where each claim is mounted, in pods and on this machine alike
 
 
+_UNIT_FIELDS = [field for field, _ in _WITH_UNITS.values()]
+_SITE_NAMES = [*_WITH_UNITS, *(field for field in Site.__struct_fields__ if field not in _UNIT_FIELDS)]
+
+
 class Profile(Struct, frozen=True):
     name: str = DEFAULT_PROFILE
     site: Site = Site()
@@ -52,17 +60,23 @@ class Profile(Struct, frozen=True):
     tasks: dict[str, Settings] = {}
 
     def resources(self, name: str, labels: Sequence[str], own: Settings) -> Resources:
-        """From the weakest: the profile's defaults, the task's own settings, its labels', and those under its name."""
-        gpu = {"gpus": 1} if "gpu" in labels else {}
-        return combine(
-            [self.defaults, gpu, own, *(self.labels.get(label, {}) for label in labels), self.tasks.get(name, {})]
-        )
+        """Return a task's resources.
+
+        From the weakest, they come from the profile's defaults, the task's own settings, its labels', and those under
+        its name.
+        """
+        layers = [self.defaults]
+        if "gpu" in labels:
+            layers.append({"gpus": 1})
+        layers.append(own)
+        layers += [self.labels.get(label, {}) for label in labels]
+        layers.append(self.tasks.get(name, {}))
+        return combine(layers)
 
 
 def load_profile(name: str | None, start: Path) -> Profile:
-    """From the nearest aliquot.toml at or above `start`, or else the current folder's."""
-    folders = (start.absolute(), *start.absolute().parents, Path.cwd())
-    path = next((folder / PROFILES_FILE for folder in folders if os.path.exists(folder / PROFILES_FILE)), None)
+    """Read a profile from the nearest aliquot.toml at or above `start`, or else from the current folder's."""
+    path = _find_file(start)
     name = name or os.environ.get("ALIQUOT_PROFILE") or DEFAULT_PROFILE
     if path is None:
         if name != DEFAULT_PROFILE:
@@ -71,9 +85,16 @@ def load_profile(name: str | None, start: Path) -> Profile:
     with located(os.path.relpath(path)):
         try:
             with path.open("rb") as file:
-                return parse_profile(name, file.read(2**20 + 1))
+                return parse_profile(name, file.read(_MAX_FILE_BYTES + 1))
         except OSError as error:
             raise InputError(f"{error.strerror}.") from None
+
+
+def _find_file(start: Path) -> Path | None:
+    for folder in (start.absolute(), *start.absolute().parents, Path.cwd()):
+        if os.path.exists(folder / PROFILES_FILE):
+            return folder / PROFILES_FILE
+    return None
 
 
 def parse_profile(name: str, data: bytes) -> Profile:
@@ -92,39 +113,66 @@ def parse_profile(name: str, data: bytes) -> Profile:
     if name not in profiles:
         raise InputError(f"there is no profile {name[:40]}.{suggestion(name, profiles)} It has {', '.join(profiles)}.")
     with located(f"[profiles.{name}]"):
-        table = _expanded(profiles[name])
-        site_names = [*_WRITTEN, *(field for field in Site.__struct_fields__ if field not in _WRITTEN.values())]
-        site = {}
-        for key in table.keys() & site_names:
+        return _parse_table(name, _expanded(profiles[name]))
+
+
+def _parse_table(name: str, table: dict[str, Any]) -> Profile:
+    """Split a profile's table into the site, the rules for labels and tasks, and the defaults for every task."""
+    from aliquot.support.documents import convert
+
+    site = _site_fields(table)
+    defaults = {key: value for key, value in table.items() if key not in (*_SITE_NAMES, *_RULE_TABLES)}
+    for_clusters = _ONLY_FOR_CLUSTERS & table.keys()
+    if for_clusters and "executor" not in site:
+        parse_settings(defaults, _SITE_NAMES)  # A misspelt `executor` is the better thing to report.
+        raise InputError(f'it sets {min(for_clusters)}, but would run here. Add executor = "slurm" or "kubernetes".')
+    if "volumes" in site:
+        with located("volumes"):
+            site["volumes"] = list(convert(site["volumes"], dict[str, str]).items())
+    labels = _parse_rules(table, "labels")
+    tasks = _parse_rules(table, "tasks")
+    return Profile(
+        name=name,
+        site=convert(site, Site),
+        defaults=parse_settings(defaults, [*_SITE_NAMES, *_RULE_TABLES]),
+        labels=labels,
+        tasks=tasks,
+    )
+
+
+def _site_fields(table: dict[str, Any]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in table.items():
+        if key in _WITH_UNITS:
+            field, parse = _WITH_UNITS[key]
             with located(key):
-                parse = (duration_s if _WRITTEN[key].endswith("_s") else size_mib) if key in _WRITTEN else None
-                site[_WRITTEN.get(key, key)] = parse(table.pop(key)) if parse else table.pop(key)
-        if "executor" not in site and (
-            remote := {"account", "partition", "image", "namespace", "volumes"} & {*table, *site}
-        ):
-            parse_settings({key: table[key] for key in table.keys() - {"labels", "tasks"}}, site_names)
-            raise InputError(f'it sets {min(remote)}, but would run here. Add executor = "slurm" or "kubernetes".')
-        if "volumes" in site:
-            with located("volumes"):
-                site["volumes"] = list(convert(site["volumes"], dict[str, str]).items())
-        rules: dict[str, dict[str, Settings]] = {"labels": {}, "tasks": {}}
-        for kind, found in rules.items():
-            with located(kind):
-                for key, written in convert(table.pop(kind, {}), dict[str, dict[str, Any]]).items():
-                    with located(key):
-                        found[key] = parse_settings(written)
-        return Profile(
-            name, convert(site, Site), parse_settings(table, [*site_names, *rules]), rules["labels"], rules["tasks"]
-        )
+                fields[field] = parse(value)
+        elif key in _SITE_NAMES:
+            fields[key] = value
+    return fields
+
+
+def _parse_rules(table: dict[str, Any], key: str) -> dict[str, Settings]:
+    """Parse the settings for each label, or for each task."""
+    from aliquot.support.documents import convert
+
+    rules = {}
+    with located(key):
+        for name, written in convert(table.get(key, {}), dict[str, dict[str, Any]]).items():
+            with located(name):
+                rules[name] = parse_settings(written)
+    return rules
 
 
 def _expanded(value: Any) -> Any:
-    """With ${NAME} taken from the environment, except in `setup`, which the task's own shell expands."""
+    """Replace each ${NAME} from the environment, except in `setup`, which the task's own shell expands."""
     if isinstance(value, dict):
         return {key: item if key == "setup" else _expanded(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_expanded, value))
+    if not isinstance(value, str):
+        return value
     try:
-        return re.sub(r"\$\{(\w+)\}", lambda match: os.environ[match[1]], value) if isinstance(value, str) else value
+        return re.sub(r"\$\{(\w+)\}", lambda match: os.environ[match[1]], value)
     except KeyError as error:
         raise InputError(f"it uses ${{{error.args[0]}}}, which is not set. Export it, or write its value.") from None

@@ -12,7 +12,8 @@ from aliquot.support.quantity import duration_s, size_mib
 
 Count = Annotated[int, Meta(ge=0, le=10**6)]
 Settings = dict[str, Any]  # some of Resources' fields
-_WRITTEN = {"memory": "memory_mib", "gpu_memory": "gpu_memory_mib", "time": "time_s"}
+# Settings that are written with a unit, and the fields that they become. These are also what grows on a retry.
+_WITH_UNITS = {"memory": "memory_mib", "gpu_memory": "gpu_memory_mib", "time": "time_s"}
 
 
 class Resources(Struct, frozen=True, omit_defaults=True):
@@ -44,44 +45,54 @@ class Resources(Struct, frozen=True, omit_defaults=True):
         return bool(self.gpus or self.shards)
 
     def slice_flags(self) -> list[str]:
-        """For `aliquot run`."""
+        """Return the flags that ask `aliquot run` for this task's share of the GPUs."""
         sizes = {"--gpus": self.gpus or 1, "--memory": self.gpu_memory_mib, "--cores": self.gpu_cores}
         return [f"{flag}={size}" for flag, size in sizes.items() if size]
 
     def for_attempt(self, attempt: int) -> "Resources":
-        sizes = {name: getattr(self, name) for name in _WRITTEN.values()}
+        """Return these resources with their memory and time multiplied by `grow` for each retry."""
         factor = self.grow ** (attempt - 1)
-        return (
-            self
-            if factor == 1
-            else replace(self, **{name: size and math.ceil(size * factor) for name, size in sizes.items()})
-        )
+        if factor == 1:
+            return self
+        grown = {}
+        for field in _WITH_UNITS.values():
+            if size := getattr(self, field):
+                grown[field] = math.ceil(size * factor)
+        return replace(self, **grown)
 
 
-SETTING_NAMES = [*_WRITTEN, *(name for name in Resources.__struct_fields__ if name not in _WRITTEN.values())]
+SETTING_NAMES = [*_WITH_UNITS, *(name for name in Resources.__struct_fields__ if name not in _WITH_UNITS.values())]
 
 
 def parse_settings(written: Mapping[str, Any], others: Iterable[str] = ()) -> Settings:
-    """`others` are the names that could also have been meant here."""
+    """Check and convert settings. `others` are more names to suggest for one that is unknown."""
     from aliquot.support.documents import convert
 
     settings: Settings = {}
     for name, value in written.items():
         if name not in SETTING_NAMES:
-            raise InputError(
-                f"{name[:40]} is no setting.{suggestion(name, [*SETTING_NAMES, *others]) or ' Remove it.'}"
-            )
-        with located(name):
-            if name in _WRITTEN and value is not None:
-                settings[_WRITTEN[name]] = duration_s(value) if name == "time" else size_mib(value)
-            elif name == "env" and isinstance(value, dict):
-                if bad := [key for key in value if not is_variable_name(key)]:
-                    raise InputError(f"{bad[0]!r:.40} can't be a variable's name.")
-                settings[name] = {key: str(item) for key, item in value.items()}
-            elif value is not None:
-                settings[name] = [value] if name in ("setup", "options") and isinstance(value, str) else value
+            hint = suggestion(name, [*SETTING_NAMES, *others]) or " Remove it."
+            raise InputError(f"{name[:40]} is no setting.{hint}")
+        if value is not None:
+            with located(name):
+                settings[_WITH_UNITS.get(name, name)] = _field_value(name, value)
     typed = convert(settings, Resources)
     return {name: getattr(typed, name) for name in settings}
+
+
+def _field_value(name: str, written: Any) -> Any:
+    if name == "time":
+        return duration_s(written)
+    if name in ("memory", "gpu_memory"):
+        return size_mib(written)
+    if name in ("setup", "options") and isinstance(written, str):
+        return [written]
+    if name == "env" and isinstance(written, dict):
+        for variable in written:
+            if not is_variable_name(variable):
+                raise InputError(f"{variable!r:.40} can't be a variable's name.")
+        return {variable: str(value) for variable, value in written.items()}
+    return written
 
 
 def is_variable_name(name: object) -> bool:
@@ -92,11 +103,9 @@ def combine(layers: Iterable[Settings]) -> Resources:
     """Later layers win. They add to `setup` and `env`, and replace the rest."""
     merged: Settings = {}
     for layer in layers:
-        added = {
-            "setup": (*merged.get("setup", ()), *layer.get("setup", ())),
-            "env": merged.get("env", {}) | layer.get("env", {}),
-        }
-        merged |= layer | added
+        setup = (*merged.get("setup", ()), *layer.get("setup", ()))
+        env = merged.get("env", {}) | layer.get("env", {})
+        merged.update(layer, setup=setup, env=env)
     if "gpus" not in merged and merged.keys() & {"gpu_memory_mib", "gpu_cores"}:
         merged["gpus"] = 1
     return Resources(**merged)

@@ -1,7 +1,6 @@
 """The scripts in a task's folder. Arguments reach them only as quoted data."""
 
 import json
-import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -12,10 +11,14 @@ from aliquot.flow.settings.resources import Resources, is_variable_name
 from aliquot.flow.workdir.folder import EXIT, SCRIPT, STDERR, STDOUT, TRACE, WRAPPER
 from aliquot.support.errors import InputError
 
-_THREADS = (
+_THREAD_VARIABLES = (
     "ALIQUOT_THREADS",
     "JULIA_NUM_THREADS",
-    *(f"{n}_NUM_THREADS" for n in ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "NUMBA")),
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
 )
 _SHELLS_OWN = re.compile(
     r"PATH|IFS|ENV|HOME|PS\d|P?PID|E?UID|(SHELL|BASH).*|LD_.*|RANDOM|SECONDS|LINENO|OPTIND|GROUPS|SRANDOM|HISTCMD|_"
@@ -64,39 +67,54 @@ fi
 
 
 def wrapper(resources: Resources, outputs: Sequence[str], container: Sequence[str]) -> str:
-    """`container` is a command that runs the rest of its line in one. Its words are already quoted."""
+    """Return the script that a job starts. `container` is the quoted words of a command to run the task under."""
+    body = list(resources.setup)
+    if resources.scratch:
+        body.append('cd "$scratch"')
     script = f'"$folder"/{SCRIPT}'
-    body = [*resources.setup, *['cd "$scratch"'] * resources.scratch]
-    body.append(f"exec {' '.join(container)} bash {script}" if container else f". {script}")
-    patterns = " ".join(
-        "".join(p if p[:1] in "*?" else quote(p) for p in re.split(r"([*?]+)", o.rstrip("/"))) for o in outputs
-    )
+    if container:
+        body.append(f"exec {' '.join(container)} bash {script}")
+    else:
+        body.append(f". {script}")
+    copy_back = ""
+    if resources.scratch and outputs:
+        copy_back = _COPY_BACK.format(patterns=" ".join(map(_shell_pattern, outputs)), stderr=STDERR)
     return _WRAPPER.format(
         wrapper=WRAPPER,
         exit=EXIT,
         trace=TRACE,
         stdout=STDOUT,
         stderr=STDERR,
-        gpu=_GPU * resources.uses_gpu,
-        scratch=_SCRATCH * resources.scratch,
+        gpu=_GPU if resources.uses_gpu else "",
+        scratch=_SCRATCH if resources.scratch else "",
         body="\n".join(body),
-        copy_back=_COPY_BACK.format(patterns=patterns, stderr=STDERR) * bool(resources.scratch and outputs),
+        copy_back=copy_back,
     )
 
 
+def _shell_pattern(output: str) -> str:
+    """Quote all of an output's pattern but its wildcards."""
+    return re.sub(r"[^*?]+", lambda literal: quote(literal[0]), output.rstrip("/"))
+
+
 def preamble(resources: Resources, attempt: int, variables: Mapping[str, str], tools: str | None) -> list[str]:
-    own = {
+    """Return the first lines of a task's script. `tools` is a folder to put first on the PATH."""
+    exported: dict[str, object] = {
         "ALIQUOT_TASK_CPUS": resources.cpus,
         "ALIQUOT_TASK_ATTEMPT": attempt,
         "ALIQUOT_TASK_MEMORY_MIB": resources.memory_mib or "",
+        **dict.fromkeys(_THREAD_VARIABLES, resources.cpus),
+        "PYTHONUNBUFFERED": 1,
     }
-    own |= dict.fromkeys(_THREADS, resources.cpus) | {"PYTHONUNBUFFERED": 1}
-    own |= {} if resources.uses_gpu else {"CUDA_VISIBLE_DEVICES": ""}
-    lines = [
-        "set -euo pipefail",
-        "export " + join(f"{name}={value}" for name, value in {**own, **variables, **resources.env}.items()),
-    ]
-    return [*lines, *([f'export PATH={quote(tools)}:"$PATH"'] if tools else []), "unset folder scratch"]
+    if not resources.uses_gpu:
+        exported["CUDA_VISIBLE_DEVICES"] = ""
+    exported.update(variables)
+    exported.update(resources.env)
+    lines = ["set -euo pipefail", "export " + join(f"{name}={value}" for name, value in exported.items())]
+    if tools:
+        lines.append(f'export PATH={quote(tools)}:"$PATH"')
+    lines.append("unset folder scratch")  # the wrapper's own
+    return lines
 
 
 def check_names(names: Sequence[str]) -> None:
@@ -118,6 +136,7 @@ def shell_variables(named: Mapping[str, Any]) -> list[str]:
 
 
 def _plain(value: Any) -> Any:
+    """Turn a path or a NumPy value into one of Python's plain values."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "tolist"):
@@ -126,34 +145,43 @@ def _plain(value: Any) -> Any:
 
 
 def _shell_text(value: Any) -> str:
-    value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    text = value if isinstance(value, str) else "" if value is None else json.dumps(value, default=_plain)
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value, default=_plain)
     if "\0" in text:
         raise InputError("a shell variable can't hold a NUL character. Pass a file.")
     return text
 
 
 def julia_variables(named: Mapping[str, Any]) -> str:
-    return "".join(f'const var"{name}" = {_julia(value)}\n' for name, value in named.items())
+    return "".join(f'const var"{name}" = {_julia_literal(value)}\n' for name, value in named.items())
 
 
-def _julia(value: Any) -> str:
+def _julia_literal(value: Any) -> str:
     match value:
-        case None | bool():
-            return "nothing" if value is None else str(value).lower()
+        case None:
+            return "nothing"
+        case bool():
+            return "true" if value else "false"
         case int():
             return str(int(value))
         case float():
-            return (
-                repr(float(value))
-                if math.isfinite(value)
-                else str(float(value)).replace("inf", "Inf").replace("nan", "NaN")
-            )
+            return repr(float(value)).replace("inf", "Inf").replace("nan", "NaN")
         case str():
             data = value.encode(errors="surrogateescape")
-            return '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"$\\' else f"\\x{b:02x}" for b in data) + '"'
+            return '"' + "".join(map(_julia_character, data)) + '"'
         case list() | tuple():
-            return f"[{', '.join(map(_julia, value))}]"
+            return f"[{', '.join(map(_julia_literal, value))}]"
         case dict():
-            return f"Dict({', '.join(f'{_julia(key)} => {_julia(item)}' for key, item in value.items())})"
-    return _julia(_plain(value))
+            pairs = [f"{_julia_literal(key)} => {_julia_literal(item)}" for key, item in value.items()]
+            return f"Dict({', '.join(pairs)})"
+    return _julia_literal(_plain(value))
+
+
+def _julia_character(byte: int) -> str:
+    character = chr(byte)
+    if " " <= character <= "~" and character not in '"$\\':
+        return character
+    return f"\\x{byte:02x}"
