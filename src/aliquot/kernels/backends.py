@@ -16,8 +16,9 @@ from aliquot.kernels.errors import KernelError, notice
 
 
 def parse_backend(name: str) -> int | None:
-    """The GPU's number, or None for the CPU."""
-    if not (match := re.fullmatch(r"cpu|cuda(?::(\d{1,3}))?", name)):
+    """Return the GPU's ordinal, or None for the CPU."""
+    match = re.fullmatch(r"cpu|cuda(?::(\d{1,3}))?", name)
+    if not match:
         raise KernelError(f"{name[:40]!r} is no backend. Write cpu, cuda or cuda:N.")
     return None if name == "cpu" else int(match[1] or 0)
 
@@ -27,7 +28,8 @@ def default_backend() -> str:
     if asked := os.environ.get("ALIQUOT_BACKEND"):
         parse_backend(asked)
         return asked
-    if not (devices := gpus.visible()):
+    devices = gpus.visible()
+    if not devices:
         return "cpu"
     if gpus.is_simulated(devices[0]):
         notice(f"{devices[0].name} executes nothing, so the CPU is used.")
@@ -37,7 +39,8 @@ def default_backend() -> str:
 
 def arrays(backend: str | None = None) -> ModuleType:
     """CuPy where there is a GPU, and NumPy otherwise. Kernels take the arrays of both."""
-    if (ordinal := parse_backend(backend or default_backend())) is None:
+    ordinal = parse_backend(backend or default_backend())
+    if ordinal is None:
         return np
     if not find_spec("cupy"):
         problem = "CuPy is not installed: it comes with Aliquot's cuda extra"
@@ -45,7 +48,8 @@ def arrays(backend: str | None = None) -> ModuleType:
             raise KernelError(f"{problem}.")
         notice(f"NumPy is used, though there is a GPU. {problem}.")
         return np
-    if gpus.is_simulated(device := gpus.context(ordinal).device):
+    device = gpus.context(ordinal).device
+    if gpus.is_simulated(device):
         raise KernelError(f"{device.name} executes nothing, so its arrays would hold no results.")
     cupy = import_cupy()
     cupy.cuda.Device(ordinal).use()
@@ -59,6 +63,7 @@ def import_cupy() -> ModuleType:
         os.makedirs(folder, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError:
-        os.environ["CUPY_CACHE_DIR"] = folder = tempfile.mkdtemp(prefix="aliquot-cupy-")
+        folder = tempfile.mkdtemp(prefix="aliquot-cupy-")
+        os.environ["CUPY_CACHE_DIR"] = folder
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return import_module("cupy")

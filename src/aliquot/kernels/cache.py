@@ -35,19 +35,27 @@ def _folder_name(program: Program) -> str:
 
 
 def find(program: Program, folders: Iterable[Path], choose: Callable[[list[str]], Iterable[str]]) -> Binary | None:
-    """`choose` takes the targets that there are, and gives those that will do, the best first."""
-    name, paths = _folder_name(program), dict[str, list[Path]]()
+    """Return the best binary in the folders. `choose` is given the targets there, and ranks those that will do."""
+    name = _folder_name(program)
+    paths: dict[str, list[Path]] = {}  # by target
     for folder in folders:
         with suppress(OSError):
             for target in os.listdir(folder / name):
                 paths.setdefault(target, []).append(folder / name / target)
     for target in choose(list(paths)):
         for path in paths.get(target, ()):
-            with suppress(OSError, ValueError, KeyError, TypeError):  # A damaged file is as good as none.
-                line, _, image = path.read_bytes().partition(b"\n")
-                header = json.loads(line)
-                if (header["version"], header["sha256"]) == (CACHE_VERSION, hashlib.sha256(image).hexdigest()):
-                    return Binary(target, header["entry"], image)
+            if binary := _read(path):
+                return binary
+    return None
+
+
+def _read(path: Path) -> Binary | None:
+    """Read a line of JSON and then the image. A damaged file is as good as none."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        line, _, image = path.read_bytes().partition(b"\n")
+        header = json.loads(line)
+        if header["version"] == CACHE_VERSION and header["sha256"] == hashlib.sha256(image).hexdigest():
+            return Binary(target=path.name, entry=header["entry"], image=image)
     return None
 
 
@@ -61,6 +69,7 @@ def store(program: Program, binary: Binary, folder: Path) -> None:
 def obtain(
     program: Program, device: str, choose: Callable[[list[str]], Iterable[str]], build: Callable[[], Binary]
 ) -> Binary:
+    """Return the program's binary from a prebuilt folder or the user's cache, or else build and cache it."""
     prebuilt = prebuilt_folders()
     if binary := find(program, [*prebuilt, own_folder()], choose):
         return binary

@@ -20,7 +20,9 @@ _LEVELS = {
     },
     "aarch64": {"armv8-a": "neon"},
 }.get(platform.machine(), {})
-PORTABLE = "x86-64-v3" if "x86-64-v3" in _LEVELS else next(iter(_LEVELS), "native")  # any server since about 2015
+_BASELINE = next(iter(_LEVELS), "native")
+PORTABLE = "x86-64-v3" if "x86-64-v3" in _LEVELS else _BASELINE  # any server since about 2015
+MOST_THREADS = 4096
 
 
 class CpuTarget(NamedTuple):
@@ -33,7 +35,8 @@ class CpuTarget(NamedTuple):
 def native() -> CpuTarget:
     import llvmlite.binding as llvm
 
-    name, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    name = llvm.get_host_cpu_name()
+    features = llvm.get_host_cpu_features().flatten()
     return CpuTarget(f"{name}-{hashlib.sha256(features.encode()).hexdigest()[:8]}", name, features)
 
 
@@ -48,8 +51,9 @@ def level(name: str) -> CpuTarget:
 
 @cache
 def runnable() -> list[str]:
-    """The best first. Any other target's code would end the process with an illegal instruction."""
-    have, levels = set(native().features.split(",")), []
+    """Return the targets that this CPU can run, the best first. Any other would hit an illegal instruction."""
+    have = set(native().features.split(","))
+    levels = []
     for name, features in _LEVELS.items():
         if not all(f"+{feature}" in have for feature in features.split()):
             break
@@ -61,8 +65,10 @@ def runnable() -> list[str]:
 def thread_count() -> int:
     """ALIQUOT_THREADS, or else the fewest that the affinity mask, the cgroup, Slurm and OMP_NUM_THREADS allow."""
     if asked := os.environ.get("ALIQUOT_THREADS"):
-        if not asked.isdecimal() or not 0 < int(asked) <= 4096:
-            raise KernelError(f"ALIQUOT_THREADS is {asked[:40]!r}. Give a number from 1 to 4096.")
+        if not asked.isdecimal() or not 0 < int(asked) <= MOST_THREADS:
+            raise KernelError(f"ALIQUOT_THREADS is {asked[:40]!r}. Give a number from 1 to {MOST_THREADS}.")
         return int(asked)
     openmp = os.environ.get("OMP_NUM_THREADS", "")
-    return min(usable_cpus(), int(openmp)) if openmp.isdecimal() and int(openmp) else usable_cpus()
+    if openmp.isdecimal() and int(openmp) > 0:
+        return min(usable_cpus(), int(openmp))
+    return usable_cpus()

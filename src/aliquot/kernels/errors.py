@@ -19,6 +19,7 @@ class Place(NamedTuple):
     caller: "Place | None" = None
 
     def explain(self, message: str) -> str:
+        """Return the message with this place's line, its piece underlined, and the calls that led here."""
         indent = len(self.text) - len(self.text.lstrip())
         lines = [f"{self.file}:{self.line}: in {self.function}: {message}", f"    {self.text.strip()}"]
         if self.end > self.start:
@@ -44,5 +45,5 @@ class RefusalError(Exception):
 
 @cache
 def notice(message: str) -> None:
-    """Said once in a process."""
+    """Print a message, but only once in a process."""
     print(f"aliquot: {message}", file=sys.stderr)

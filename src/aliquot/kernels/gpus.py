@@ -31,7 +31,7 @@ def context(ordinal: int) -> cuda.Context:
 
 
 def home_of(views: Sequence[View]) -> int:
-    """The GPU that holds these arrays."""
+    """Return the ordinal of the GPU that holds these arrays."""
     if len(visible()) < 2:
         return 0
     ordinals = {cuda.device_holding(view.address) for view in views if view.address}

@@ -16,6 +16,7 @@ from aliquot.kernels.compiler.program import Options, Program
 from aliquot.kernels.compiler.scope import Backend
 from aliquot.kernels.compiler.source import Source
 from aliquot.kernels.compiler.statements import bind
+from aliquot.kernels.cpus import MOST_THREADS
 from aliquot.kernels.errors import KernelError, RefusalError, notice
 from aliquot.kernels.on_cpu import CpuKernel
 from aliquot.kernels.signatures import parse_signature
@@ -28,11 +29,16 @@ Shape = int | Sequence[int]
 Signature = str | Sequence[Any]  # types, or arguments like those of a launch
 DEFAULT_GROUPS = {1: (256,), 2: (8, 32), 3: (2, 4, 32)}
 _COORDINATES = [name for name in vars(language) if name.endswith(("_index", "_size", "_count"))]
+_MOST_ITEMS = 2**60  # in a range
+_MOST_GROUP_ITEMS = 1024  # CUDA's limit for a block
+_MOST_GROUP_DEPTH = 64  # CUDA's limit along z, which is the first of three axes
 _DEBUG = os.environ.get("ALIQUOT_KERNEL_DEBUG", "0") not in ("", "0")
 collecting: list[list["Kernel"]] = []  # Each kernel that is made joins these lists, for building ahead of time.
 
 
 class Kernel:
+    """What `@kernel` makes of a function. It is compiled for each combination of argument types, when needed."""
+
     def __init__(
         self,
         function: Callable[..., None],
@@ -47,13 +53,17 @@ class Kernel:
             raise KernelError("@kernel goes directly on a function, and its options have names: @kernel(group=64).")
         update_wrapper(self, function)
         self.name = function.__name__
-        self._function, self._source = function, Source(function)
+        self._function = function
+        self._source = Source(function)
         self._names = list(inspect.signature(function).parameters)
         if function.__code__.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
             raise KernelError(f"{self.name}: name each parameter, without * or **.")
         self.group = None if group is None else self._checked_group(group)
-        self._options, self._debug = Options(masked, fastmath), debug
-        self._declared = [self._types(each) for each in ([signatures] if isinstance(signatures, str) else signatures)]
+        self._options = Options(masked, fastmath)
+        self._debug = debug
+        if isinstance(signatures, str):
+            signatures = [signatures]
+        self._declared = [self._signature_types(signature) for signature in signatures]
         self._loaded: dict[object, CpuKernel | GpuKernel] = {}
         for made in collecting:
             made.append(self)
@@ -76,24 +86,32 @@ class Kernel:
     ) -> None:
         """Runs the kernel once for each item of `ndrange`, where its arrays are. On a GPU it returns before the end."""
         try:
-            leaves: list[Any] = []
-            marks, sizes = (
-                self._each(partial(fingerprint, leaves=leaves), self._bound(arguments, named)),
-                self._shape("ndrange", ndrange, 0),
-            )
-            group = (self.group or DEFAULT_GROUPS[len(sizes)]) if group is None else self._checked_group(group)
+            leaves: list[Any] = []  # the arguments with their tuples flattened, and each array as a View
+            positional = self._positional(arguments, named)
+            fingerprints = self._map_arguments(partial(fingerprint, leaves=leaves), positional)
+            sizes = self._checked_shape("ndrange", ndrange, least=0)
+            if group is None:
+                group = self.group or DEFAULT_GROUPS[len(sizes)]
+            else:
+                group = self._checked_group(group)
             if len(group) != len(sizes):
                 raise KernelError(
                     f"{self.name}: its group is {group}, so ndrange needs {len(group)} sizes, not {len(sizes)}."
                 )
-            if threads is not None and not (isinstance(threads, int) and 0 < threads <= 4096):
-                raise KernelError(f"{self.name}: threads is {threads!r}. Give a number from 1 to 4096.")
-            debug = self._debug or _DEBUG if debug is None else debug
-            loaded = self._load(marks, group, debug, [leaf for leaf in leaves if type(leaf) is View])
+            if threads is not None and not (isinstance(threads, int) and 0 < threads <= MOST_THREADS):
+                raise KernelError(f"{self.name}: threads is {threads!r}. Give a number from 1 to {MOST_THREADS}.")
+            if debug is None:
+                debug = self._debug or _DEBUG
+            views = [leaf for leaf in leaves if type(leaf) is View]
+            loaded = self._load(fingerprints, group, debug, views)
             if any(leaves[number].read_only for number in loaded.program.written):
                 raise KernelError(f"{self.name} writes to an array that is read-only. Pass a copy.")
-            if 0 not in sizes:
-                loaded.launch(leaves, sizes, threads if isinstance(loaded, CpuKernel) else stream)
+            if 0 in sizes:
+                return
+            if isinstance(loaded, CpuKernel):
+                loaded.launch(leaves, sizes, threads)
+            else:
+                loaded.launch(leaves, sizes, stream)
         except KernelError as error:
             raise error.with_traceback(None) from None  # The compiler's frames would only bury the message.
 
@@ -104,15 +122,17 @@ class Kernel:
             raise KernelError(f"{self.name} is nested too deeply. Split its longest expression.") from None
 
     def declared(self) -> list[Variant]:
-        return [Variant(types, self.group or DEFAULT_GROUPS[self._rank()]) for types in self._declared]
+        """Return the variants to compile ahead of time, one for each declared signature."""
+        return [Variant(types, self.group or DEFAULT_GROUPS[self._guess_axis_count()]) for types in self._declared]
 
     def types_of(self, arguments: Sequence[Any]) -> tuple[Type, ...]:
-        return self._each(lambda value: type_of(fingerprint(value, [])), self._bound(arguments, {}))
+        return self._map_arguments(lambda value: type_of(fingerprint(value, [])), self._positional(arguments, {}))
 
     def _load(
-        self, marks: tuple[Any, ...], group: tuple[int, ...], debug: bool, views: list[View]
+        self, fingerprints: tuple[Any, ...], group: tuple[int, ...], debug: bool, views: list[View]
     ) -> "CpuKernel | GpuKernel":
-        ordinal = None
+        """Return the code for these arguments, on the device that holds their arrays."""
+        ordinal = None  # of the GPU
         if any(view.on_gpu for view in views):
             from aliquot.kernels import gpus, on_gpu
 
@@ -122,17 +142,21 @@ class Kernel:
                 )
             if debug:
                 notice("debug mode checks nothing on a GPU. Launch with NumPy arrays to find a bad index.")
-            debug, ordinal = False, gpus.home_of(views)
-        loaded = self._loaded.get(key := (marks, group, debug, ordinal))
+            debug = False
+            ordinal = gpus.home_of(views)
+        key = (fingerprints, group, debug, ordinal)
+        loaded = self._loaded.get(key)
         if loaded is None or not loaded.program.is_current():
-            program = self.translate(
-                Variant(self._each(type_of, marks), group, debug), "cpu" if ordinal is None else "cuda"
-            )
-            loaded = CpuKernel(program) if ordinal is None else on_gpu.GpuKernel(program, gpus.context(ordinal))
+            variant = Variant(self._map_arguments(type_of, fingerprints), group, debug)
+            if ordinal is None:
+                loaded = CpuKernel(self.translate(variant, "cpu"))
+            else:
+                loaded = on_gpu.GpuKernel(self.translate(variant, "cuda"), gpus.context(ordinal))
             self._loaded[key] = loaded
         return loaded
 
-    def _bound(self, arguments: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
+    def _positional(self, arguments: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
+        """Return a value for each parameter, in order."""
         if not named and len(arguments) == len(self._names):
             return arguments
         try:
@@ -140,56 +164,61 @@ class Kernel:
         except TypeError as error:
             raise KernelError(f"{self.name}({', '.join(self._names)}): {error}.") from None
 
-    def _each(self, function: Callable[[Any], Any], arguments: Sequence[Any]) -> tuple[Any, ...]:
+    def _map_arguments(self, function: Callable[[Any], Any], arguments: Sequence[Any]) -> tuple[Any, ...]:
+        """Apply the function to each argument, and name the parameter if it refuses one."""
         results: list[Any] = []
         try:
             for argument in arguments:
                 results.append(function(argument))
         except RefusalError as refusal:
-            raise KernelError(f"{self.name}: {self._names[len(results)]} {refusal}") from None
+            parameter = self._names[len(results)]
+            raise KernelError(f"{self.name}: {parameter} {refusal}") from None
         return tuple(results)
 
-    def _types(self, signature: Signature) -> tuple[Type, ...]:
+    def _signature_types(self, signature: Signature) -> tuple[Type, ...]:
         if not isinstance(signature, str):
             return self.types_of(signature)
         try:
-            if len(types := parse_signature(signature)) != len(self._names):
+            types = parse_signature(signature)
+            if len(types) != len(self._names):
                 raise RefusalError(f"the kernel has {len(self._names)} parameters, and this has {len(types)}.")
         except RefusalError as refusal:
             raise KernelError(f"{self.name}: signature {signature[:200]!r}: {refusal}") from None
         return types
 
-    def _shape(self, what: str, shape: Any, least: int) -> tuple[int, ...]:
-        if type(shape) is int and least <= shape < 2**60:
+    def _checked_shape(self, what: str, shape: Any, least: int) -> tuple[int, ...]:
+        if type(shape) is int and least <= shape < _MOST_ITEMS:  # The common case is kept quick.
             return (shape,)
+        given = shape if isinstance(shape, tuple | list) else (shape,)
         try:
-            sizes = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
+            sizes = tuple(map(operator.index, given))
         except TypeError:
             sizes = ()
-        if not 1 <= len(sizes) <= 3 or min(sizes) < least or prod(sizes) >= 2**60:
+        if not 1 <= len(sizes) <= 3 or min(sizes) < least or prod(sizes) >= _MOST_ITEMS:
             raise KernelError(
                 f"{self.name}: {what} is {shape!r:.80}. Give one to three integers, each at least {least}."
             )
         return sizes
 
     def _checked_group(self, shape: Shape) -> tuple[int, ...]:
-        group = self._shape("group", shape, 1)
-        if prod(group) > 1024 or (len(group) == 3 and group[0] > 64):
+        group = self._checked_shape("group", shape, least=1)
+        if prod(group) > _MOST_GROUP_ITEMS or (len(group) == 3 and group[0] > _MOST_GROUP_DEPTH):
             raise KernelError(
-                f"{self.name}: group is {group}. A GPU allows 1024 items, and 64 along the first of three axes."
+                f"{self.name}: group is {group}. A GPU allows {_MOST_GROUP_ITEMS} items, "
+                f"and {_MOST_GROUP_DEPTH} along the first of three axes."
             )
         return group
 
-    def _rank(self) -> int:
-        """With no group to say so, from how the kernel takes its index apart."""
-        rank = 1
+    def _guess_axis_count(self) -> int:
+        """Tell the range's number of axes from code such as `i, j = global_index()` or `global_index(1)`."""
+        axis_count = 1
         for node in ast.walk(self._source.node):
             match node:
                 case ast.Assign([ast.Tuple(names)], ast.Call(function, [])) if _is_coordinate(function):
-                    rank = max(rank, len(names))
+                    axis_count = max(axis_count, len(names))
                 case ast.Call(function, [ast.Constant(int(axis))]) if _is_coordinate(function):
-                    rank = max(rank, axis + 1)
-        return min(rank, 3)
+                    axis_count = max(axis_count, axis + 1)
+        return min(axis_count, 3)
 
 
 def _is_coordinate(function: ast.expr) -> bool:

@@ -20,11 +20,14 @@ class DeviceArray:
     """Memory on a GPU. CuPy, PyTorch and numba take it without a copy, as in cupy.asarray(it)."""
 
     def __init__(self, shape: int | Sequence[int], dtype: DTypeLike, ordinal: int = 0) -> None:
-        self.shape = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+        if not isinstance(shape, Sequence):
+            shape = (shape,)
+        self.shape = tuple(map(operator.index, shape))
         self.dtype = np.dtype(dtype)
         if min(self.shape, default=0) < 0 or self.dtype.hasobject:
             raise KernelError(f"a GPU can't hold an array of {self.dtype} with shape {self.shape}.")
-        self.size, self.ndim = prod(self.shape), len(self.shape)
+        self.size = prod(self.shape)
+        self.ndim = len(self.shape)
         self.nbytes = self.size * self.dtype.itemsize
         self.memory = cuda.Memory(gpus.context(ordinal), self.nbytes) if self.size else None
         if self.memory:
@@ -32,12 +35,13 @@ class DeviceArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        data = (self.memory.handle if self.memory else 0, False)
+        address = self.memory.handle if self.memory else 0
+        read_only = False
         return {
             "version": 3,
             "shape": self.shape,
             "typestr": self.dtype.str,
-            "data": data,
+            "data": (address, read_only),
             "stream": cuda.LEGACY_STREAM,
         }
 
@@ -89,7 +93,9 @@ def to_host(array: Any) -> NDArray[Any]:
     view = None if isinstance(array, np.ndarray) else view_of(array)
     if view is None:
         return np.array(array, order="C")
-    return _download(view) if 0 not in view.shape else np.empty(view.shape, view.dtype)
+    if 0 in view.shape:
+        return np.empty(view.shape, view.dtype)
+    return _download(view)
 
 
 def _download(view: View) -> NDArray[Any]:
@@ -98,17 +104,21 @@ def _download(view: View) -> NDArray[Any]:
         raise KernelError(
             f"{context.device.name} executes nothing, so its arrays hold no results. Use the CPU backend."
         )
+    # All the bytes from its lowest element to its highest are copied. A negative stride reaches before the address.
     reaches = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
     before = -sum(reach for reach in reaches if reach < 0)
     span = np.empty(sum(map(abs, reaches)) + view.dtype.itemsize, np.uint8)
     context.synchronize()
     context.download(span.ctypes.data, view.address - before, span.size)
-    result: NDArray[Any] = np.ndarray(view.shape, view.dtype, span, before, view.strides)
+    result: NDArray[Any] = np.ndarray(view.shape, view.dtype, buffer=span, offset=before, strides=view.strides)
     return result if view.contiguous else result.copy()
 
 
 def synchronize(*arrays: Any) -> None:
     """Waits for the GPUs that hold these arrays, or with none for every GPU in use. The CPU has no queue."""
-    views = [view for view in map(view_of, arrays) if view and view.on_gpu]
-    for ordinal in {gpus.home_of([view]) for view in views} if arrays else list(gpus.in_use):
+    if arrays:
+        ordinals = {gpus.home_of([view]) for view in map(view_of, arrays) if view and view.on_gpu}
+    else:
+        ordinals = set(gpus.in_use)
+    for ordinal in ordinals:
         gpus.context(ordinal).synchronize()

@@ -8,22 +8,27 @@ from math import prod
 from typing import Any
 
 from aliquot.kernels import cache, cpus
-from aliquot.kernels.arguments import Packer
+from aliquot.kernels.arguments import Packer, group_counts
 from aliquot.kernels.compiler.client import compile_for
 from aliquot.kernels.compiler.program import Program
 from aliquot.kernels.errors import KernelError, KernelIndexError
 from aliquot.support.errors import install_advice
 from aliquot.support.native import NATIVE_DIR
 
-_MOST_ITEMS = 2**20  # in a chunk, after which Ctrl-C is seen
+_MOST_CHUNK_ITEMS = 2**20  # Ctrl-C is seen only between chunks.
 _loading = threading.Lock()
 
 
 class _Launch(ctypes.Structure):
+    """The struct that pool.c takes."""
+
     _fields_ = (
         ("span", ctypes.c_void_p),
         ("packed", ctypes.c_char_p),
-        *((name, ctypes.c_int64) for name in ("total", "longest_chunk", "threads", "failed")),
+        ("total", ctypes.c_int64),
+        ("longest_chunk", ctypes.c_int64),
+        ("threads", ctypes.c_int64),
+        ("failed", ctypes.c_int64),
         ("fault", ctypes.c_int64 * 6),  # a check's number, two figures for its message, and the item
         ("own", ctypes.c_int64 * 4),
     )
@@ -41,7 +46,7 @@ class CpuKernel:
         except ImportError:
             raise KernelError(f"llvmlite is not installed. {install_advice('kernels')}") from None
         self.program = program
-        self._packer = Packer(program.stored, len(program.variant.group))
+        self._packer = Packer(program.stored, trailing=len(program.variant.group))
         build = functools.partial(compile_for, program, **cpus.native()._asdict())
         binary = cache.obtain(program, "this CPU", lambda _: cpus.runnable(), build)
         with _loading:
@@ -53,13 +58,14 @@ class CpuKernel:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary.image))
             self._engine.finalize_object()
             self._span = self._engine.get_function_address(binary.entry)
-        self._longest_chunk = _MOST_ITEMS // prod(program.variant.group) if program.grouped else _MOST_ITEMS
+        self._longest_chunk = _MOST_CHUNK_ITEMS // prod(program.variant.group) if program.grouped else _MOST_CHUNK_ITEMS
 
     def launch(self, leaves: Sequence[Any], sizes: tuple[int, ...], threads: int | None) -> None:
-        units = sizes
+        units = sizes  # what threads share out: items, or whole groups
         if self.program.grouped:
-            units = tuple(-(-size // each) for size, each in zip(sizes, self.program.variant.group, strict=True))
-        packed, pool = self._packer.pack(leaves, sizes), _pool()
+            units = group_counts(sizes, self.program.variant.group)
+        packed = self._packer.pack(leaves, sizes)
+        pool = _pool()
         launch = _Launch(self._span, packed, prod(units), self._longest_chunk, threads or cpus.thread_count())
         pointer = ctypes.byref(launch)
         try:
@@ -76,5 +82,6 @@ class CpuKernel:
             return KernelError(f"{self.program.name} called range() with a step of 0.")
         place, message = self.program.checks[check - 1]
         item = item[: len(self.program.variant.group)]
-        text = place.explain(f"{message.format(first, second)} (item {item if item[1:] else item[0]}).")
+        index = item[0] if len(item) == 1 else item
+        text = place.explain(f"{message.format(first, second)} (item {index}).")
         return KernelIndexError(text) if message.startswith("index") else KernelError(text)

@@ -16,9 +16,10 @@ _MAX_LENGTH = 4000
 def parse_signature(text: str) -> tuple[Type, ...]:
     if len(text) > _MAX_LENGTH:
         raise RefusalError(f"it is longer than {_MAX_LENGTH} characters.")
+    expression = re.sub(r"\bstrided\s+", "~", text)  # Python's parser then reads the word as an operator.
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse("[" + re.sub(r"\bstrided\s+", "~", text) + "]", mode="eval").body
+            tree = ast.parse(f"[{expression}]", mode="eval").body
     except (SyntaxError, ValueError, MemoryError, RecursionError):
         tree = None
     if not isinstance(tree, ast.List):

@@ -5,16 +5,25 @@ from typing import Any, NamedTuple
 
 from aliquot.kernels.errors import RefusalError
 
-SIZES = {
+SIZES = {  # of each dtype, in bytes
     "bool": 1,
-    **{f"{sign}int{8 * size}": size for sign in ("", "u") for size in (1, 2, 4, 8)},
+    "int8": 1,
+    "int16": 2,
+    "int32": 4,
+    "int64": 8,
+    "uint8": 1,
+    "uint16": 2,
+    "uint32": 4,
+    "uint64": 8,
     "float32": 4,
     "float64": 8,
     "complex64": 8,
     "complex128": 16,
 }
-_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
-GROUP, PRIVATE = -1, -2  # An array's origin is one of these, or the number of a launch's argument.
+_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}  # Of two kinds of number, the higher one holds the lower.
+# An array's origin is one of these, or the number of a launch's argument.
+GROUP = -1
+PRIVATE = -2
 
 
 @dataclass(frozen=True)
@@ -24,11 +33,21 @@ class Number:
 
     @property
     def kind(self) -> str:
+        """NumPy's letter for it: b for bool, i for int, u for unsigned, f for float or c for complex."""
         return self.dtype[0]
 
     @property
     def rank(self) -> int:
         return _RANKS[self.kind]
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("i", "u")
+
+    @property
+    def is_inexact(self) -> bool:
+        """Whether it is a float or a complex number, and not an integer or a bool."""
+        return self.kind in ("f", "c")
 
     def __str__(self) -> str:
         return self.dtype
@@ -43,8 +62,11 @@ class Array:
     random: bool = False  # the state of a random stream
 
     def __str__(self) -> str:
-        shape = f"{self.dtype}[{', '.join(':' * self.ndim)}]"
-        return "a random stream" if self.random else "strided " * self.strided + shape
+        if self.random:
+            return "a random stream"
+        axes = ", ".join([":"] * self.ndim)
+        prefix = "strided " if self.strided else ""
+        return f"{prefix}{self.dtype}[{axes}]"
 
 
 @dataclass(frozen=True)
@@ -53,7 +75,8 @@ class Tuple:
     names: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return f"({', '.join(map(str, self.items))}{',' * (len(self.items) == 1)})"
+        items = ", ".join(map(str, self.items))
+        return f"({items},)" if len(self.items) == 1 else f"({items})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +96,10 @@ class Static:
 
 
 Type = Number | Array | Tuple | Static
-BOOL, INT, UINT, NONE = Number("bool"), Number("int64"), Number("uint64"), Static(None)
+BOOL = Number("bool")
+INT = Number("int64")
+UINT = Number("uint64")
+NONE = Static(None)
 
 
 class Variant(NamedTuple):
@@ -87,22 +113,36 @@ class Variant(NamedTuple):
     def real(self) -> str:
         """The type of Python's floats: float32 unless that would lose some argument's precision."""
         dtypes = {leaf.dtype for leaf in leaves(self.arguments) if isinstance(leaf, Array) or not leaf.weak}
-        return "float32" if dtypes & {"float32", "complex64"} and not dtypes & {"float64", "complex128"} else "float64"
+        has_single = "float32" in dtypes or "complex64" in dtypes
+        has_double = "float64" in dtypes or "complex128" in dtypes
+        return "float32" if has_single and not has_double else "float64"
 
     def stored(self) -> list[Number | Array]:
         """The arguments as a launch passes them: tuples flattened, and Python's floats given their type."""
-        return [weak(leaf.kind, self.real) if _is_weak(leaf) else leaf for leaf in leaves(self.arguments)]  # type: ignore[union-attr]
+        stored = []
+        for leaf in leaves(self.arguments):
+            if isinstance(leaf, Number) and leaf.weak:
+                leaf = weak(leaf.kind, self.real)
+            stored.append(leaf)
+        return stored
 
 
-def _is_weak(type_: Type) -> bool:
-    return isinstance(type_, Number) and type_.weak
+def complex_of(real: str) -> str:
+    """Return the complex dtype whose two parts have this dtype."""
+    return f"complex{2 * 8 * SIZES[real]}"
 
 
 def weak(kind: str, real: str) -> Number:
-    return Number({"f": real, "c": f"complex{16 * SIZES[real]}"}.get(kind, "int64"), weak=True)
+    """Return the type of a Python number of this kind, in a kernel whose floats are `real`."""
+    if kind == "f":
+        return Number(real, weak=True)
+    if kind == "c":
+        return Number(complex_of(real), weak=True)
+    return Number("int64", weak=True)
 
 
 def leaves(types: tuple[Type, ...]) -> list[Number | Array]:
+    """Return the numbers and arrays among the types, with tuples flattened."""
     found: list[Number | Array] = []
     for type_ in types:
         if isinstance(type_, Tuple):
@@ -113,18 +153,31 @@ def leaves(types: tuple[Type, ...]) -> list[Number | Array]:
 
 
 def fits(value: int, dtype: str) -> bool:
-    bits = 8 * SIZES[dtype]
-    return 0 <= value < 1 << bits if dtype[0] == "u" else -(1 << bits - 1) <= value < 1 << bits - 1
+    span: int = 2 ** (8 * SIZES[dtype])
+    if dtype.startswith("u"):
+        return 0 <= value < span
+    return -span // 2 <= value < span // 2
 
 
 def promote(a: Number, b: Number) -> Number:
-    """As in NumPy, but an integer never widens a float, and uint64 with a signed integer stays uint64."""
-    low, high = sorted((a, b), key=lambda number: (number.rank, not number.weak, SIZES[number.dtype], number.kind))
-    if high.kind == "c" and low.kind == "f" and not low.weak:
-        return Number(f"complex{8 * max(2 * SIZES[low.dtype], 0 if high.weak else SIZES[high.dtype])}")
-    if (low.kind, high.kind, low.weak) == ("i", "u", False) and high.dtype != UINT.dtype:
-        return Number(f"int{16 * SIZES[high.dtype]}")
+    """Return the type of arithmetic on the two.
+
+    The rules are NumPy's, but an integer never widens a float, and uint64 with a signed integer stays uint64.
+    """
+    low, high = sorted((a, b), key=_precedence)
+    if low.weak:
+        return high
+    if low.kind == "f" and high.kind == "c":
+        holding_low = Number(complex_of(low.dtype))
+        if high.weak or SIZES[holding_low.dtype] > SIZES[high.dtype]:
+            return holding_low
+    if low.kind == "i" and high.kind == "u" and high.dtype != UINT.dtype:
+        return Number(f"int{2 * 8 * SIZES[high.dtype]}")  # Twice the bits hold both.
     return high
+
+
+def _precedence(number: Number) -> tuple[int, bool, int, str]:
+    return number.rank, not number.weak, SIZES[number.dtype], number.kind
 
 
 def join(a: Type, b: Type) -> Type:

@@ -36,7 +36,9 @@ class _Worker:
     def ask(self, request: dict[str, Any]) -> dict[str, Any]:
         with self._lock:
             for _ in range(2):  # It leaves when idle, and may have just done so.
-                process = self._process = self._process or _start()
+                if self._process is None:
+                    self._process = _start()
+                process = self._process
                 assert process.stdout
                 line = ""
                 try:
@@ -58,23 +60,17 @@ class _Worker:
 
 
 def _start() -> "subprocess.Popen[str]":
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")} | _SETTINGS
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    environment.update(_SETTINGS)
     script = (
         "import sys; sys.path.append(sys.argv[1]); import runpy; runpy.run_module(sys.argv[2], run_name='__main__')"
     )
-    command = [
-        sys.executable,
-        "-P",
-        "-W",
-        "ignore",
-        "-c",
-        script,
-        str(Path(__file__).parents[3]),
-        f"{__package__}.worker",
-    ]
-    pipe = subprocess.PIPE
+    import_folder = str(Path(__file__).parents[3])  # in case this Aliquot is not installed
+    command = [sys.executable, "-P", "-W", "ignore", "-c", script, import_folder, f"{__package__}.worker"]
     # In a group of its own, since Ctrl-C is for the program to handle.
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment, process_group=0)
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment, process_group=0
+    )
 
 
 _worker = _Worker()

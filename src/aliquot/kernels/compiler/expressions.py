@@ -83,6 +83,7 @@ _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "platstdlib",
 
 
 def variable(name: str) -> str:
+    """Return the name that a user's variable has in the generated code."""
     return f"v_{name}"
 
 
@@ -93,7 +94,9 @@ class Expressions(Scope):
 
     @contextmanager
     def at(self, node: ast.stmt | ast.expr) -> Iterator[None]:
-        outer, self.place = self.place, self.source.place(node, self.caller)
+        """Make the node the current place, at which any refusal inside the block points."""
+        outer = self.place
+        self.place = self.source.place(node, self.caller)
         try:
             yield
         except RefusalError as refusal:
@@ -103,25 +106,30 @@ class Expressions(Scope):
 
     def evaluate(self, node: ast.expr) -> Value:
         with self.at(node):
-            acted, value = self.acts, self._evaluate(node)
+            acts_before = self.acts
+            value = self._evaluate(node)
             if value.volatile and self.stepwise:
                 return self.keep(value)
-            if value.volatile and self.acts > acted and not isinstance(value.type, Number):
+            if value.volatile and self.acts > acts_before and not isinstance(value.type, Number):
                 raise RefusalError("this has an effect, and can't be used inside a condition. Assign it first.")
             return value
 
     @contextmanager
     def conditionally(self) -> Iterator[None]:
-        """For what may be skipped or repeated, and so can't be moved ahead of its statement."""
-        outer, self.stepwise = self.stepwise, False
+        """Translate code that may be skipped or repeated, and so can't be moved ahead of its statement."""
+        outer = self.stepwise
+        self.stepwise = False
         try:
             yield
         finally:
             self.stepwise = outer
 
     def test(self, node: ast.expr) -> Value:
+        """Evaluate a condition, in which any number counts as a boolean."""
         with self.at(node):
-            return self._logic(node, self.test) if isinstance(node, ast.BoolOp) else cast(self.evaluate(node), BOOL)
+            if isinstance(node, ast.BoolOp):
+                return self._logic(node, self.test)
+            return cast(self.evaluate(node), BOOL)
 
     def _evaluate(self, node: ast.expr) -> Value:
         match node:
@@ -153,6 +161,7 @@ class Expressions(Scope):
         raise RefusalError("a kernel can't use this kind of expression.")
 
     def _captured(self, key: object, look: Callable[[], Any]) -> Any:
+        """Look up a value from outside the kernel, and note it so that a later change can be seen."""
         found = look()
         self.unit.captures[key] = look, found
         return found
@@ -191,7 +200,8 @@ class Expressions(Scope):
 
     def indices(self, node: ast.expr) -> Sequence[memory.Index]:
         if isinstance(node, ast.Slice):
-            return [slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))]
+            bounds = [self.evaluate(part) if part else None for part in (node.lower, node.upper, node.step)]
+            return [slice(*bounds)]
         if isinstance(node, ast.Tuple):
             return [index for item in node.elts for index in self.indices(item)]
         return memory.spread(self.evaluate(node))
@@ -221,7 +231,8 @@ class Expressions(Scope):
             return builtins.power(self, left, right)
         if symbol == "/":
             return builtins.divide(self, left, right)
-        if symbol in ("//", "%") and self.unit.variant.debug and not right.known and common_type(left, right).rank < 2:
+        may_divide_by_zero = symbol in ("//", "%") and not right.known
+        if self.unit.variant.debug and may_divide_by_zero and not common_type(left, right).is_inexact:
             check = self.unit.check(self.place, "an integer is divided by zero")
             right = derive(f"not_zero(fault, {check}, {right.code})", right.type, right)
         return binary(symbol, left, right, self.unit.real)
@@ -229,56 +240,66 @@ class Expressions(Scope):
     def _compare(self, operators: list[ast.cmpop], values: list[Value]) -> Value:
         match operators, [value.type for value in values]:
             case [ast.Is() | ast.IsNot() as operator], [a, b] if isinstance(a, Static) or isinstance(b, Static):
-                return constant((a == b) == isinstance(operator, ast.Is), BOOL)
+                same = a == b
+                return constant(same if isinstance(operator, ast.Is) else not same, BOOL)
             case [ast.Eq() | ast.NotEq() as operator], [Static(a), Static(b)]:
-                return constant(bool(a == b) == isinstance(operator, ast.Eq), BOOL)
+                equal = bool(a == b)
+                return constant(equal if isinstance(operator, ast.Eq) else not equal, BOOL)
         if not all(type(operator) in _SYMBOLS for operator in operators):
             raise RefusalError("a kernel has no `in`, and uses `is` only with None. Compare with ==.")
         return compare([_SYMBOLS[type(operator)] for operator in operators], values)
 
     def _logic(self, node: ast.BoolOp, evaluate: Callable[[ast.expr], Value]) -> Value:
-        deciding, values = isinstance(node.op, ast.Or), list[Value]()
+        """Translate `and` or `or`, without the operands that constants make needless."""
+        is_or = isinstance(node.op, ast.Or)
+        deciding = is_or  # the constant that settles the result
+        neutral = not is_or  # the constant that leaves it to the rest
+        values: list[Value] = []
         for operand in node.values:
             with self.conditionally() if values else nullcontext():
                 value = evaluate(operand)
             if value.type != BOOL:
                 raise RefusalError("outside a condition, `and` and `or` need booleans. Compare first, as in x != 0.")
-            if value.constant is not (not deciding):
-                values.append(value)
+            if value.constant is neutral:
+                continue
+            values.append(value)
             if value.constant is deciding:
                 break
-        if len(values) < 2:
-            return values[0] if values else constant(not deciding, BOOL)
-        return derive(f"({(' or ' if deciding else ' and ').join(value.code for value in values)})", BOOL, *values)
+        if not values:
+            return constant(neutral, BOOL)
+        if len(values) == 1:
+            return values[0]
+        separator = " or " if is_or else " and "
+        return derive(f"({separator.join(value.code for value in values)})", BOOL, *values)
 
     def _choice(self, node: ast.IfExp) -> Value:
         test = self.test(node.test)
         if test.known:
             return self.evaluate(node.body if test.constant else node.orelse)
         with self.conditionally():
-            yes, no = self.evaluate(node.body), self.evaluate(node.orelse)
+            yes = self.evaluate(node.body)
+            no = self.evaluate(node.orelse)
         type_ = settled(common_type(yes, no) if isinstance(yes.type, Number) else join(yes.type, no.type))
         return derive(f"({cast(yes, type_).code} if {test.code} else {cast(no, type_).code})", type_, test, yes, no)
 
     def _arguments(self, nodes: Sequence[ast.expr]) -> list[Value]:
         values: list[Value] = []
         for node in nodes:
-            values += (
-                parts_of(self.keep(self.evaluate(node.value)))
-                if isinstance(node, ast.Starred)
-                else [self.evaluate(node)]
-            )
+            if isinstance(node, ast.Starred):
+                values += parts_of(self.keep(self.evaluate(node.value)))
+            else:
+                values.append(self.evaluate(node))
         return values
 
     def _call(self, node: ast.Call) -> Value:
         values: list[Value] = []
         if isinstance(node.func, ast.Attribute):
-            owner, name = self.evaluate(node.func.value), node.func.attr
+            owner = self.evaluate(node.func.value)
+            name = node.func.attr
             if isinstance(owner.type, Array) and owner.type.random and name in library.STREAM_METHODS:
-                callee, values = (
-                    static(library.STREAM_METHODS[name]),
-                    [replace(owner, type=replace(owner.type, random=False))],
-                )
+                # A stream's method is a device function, whose first argument is the stream's state.
+                callee = static(library.STREAM_METHODS[name])
+                values.append(replace(owner, type=replace(owner.type, random=False)))
             elif isinstance(owner.type, Number) and name == "conjugate":
                 return computed(f"{owner.code}.conjugate()", number_type(owner), owner)
             else:
@@ -299,6 +320,7 @@ class Expressions(Scope):
         return run(*values, **named)
 
     def _resolve(self, function: Any, name: str) -> Callable[..., Value]:
+        """Return what translates a call of this function, given the arguments' values."""
         if handler := builtins.HANDLERS.get(id(function)):
             return partial(handler, self)
         if not isinstance(function, str) and memory.dtype_name(function, self.unit.real):
@@ -310,12 +332,23 @@ class Expressions(Scope):
 
     def _is_device_function(self, function: FunctionType) -> bool:
         """Libraries' functions are not followed, since an error deep inside one would tell the user nothing."""
-        packages = {(each.__module__ or "").partition(".")[0] for each in (function, self.source.function)}
-        library_code = function.__code__.co_filename.startswith(_INSTALLED) or packages & sys.stdlib_module_names
-        return hasattr(function, DEVICE_MARK) or len(packages) == 1 or not library_code
+        if hasattr(function, DEVICE_MARK):
+            return True
+        callee_package = _package_of(function)
+        caller_package = _package_of(self.source.function)
+        if callee_package == caller_package:
+            return True
+        if callee_package in sys.stdlib_module_names or caller_package in sys.stdlib_module_names:
+            return False
+        return not function.__code__.co_filename.startswith(_INSTALLED)
+
+
+def _package_of(function: FunctionType) -> str:
+    return (function.__module__ or "").partition(".")[0]
 
 
 def _why_not(function: Any, name: str) -> str:
+    """Say why a kernel can't call this, and what to do instead."""
     if getattr(function, "__name__", "") in _ALLOCATORS:
         return f"{name} allocates, and a kernel has no heap. {NO_HEAP}"
     if "random" in name.split("."):

@@ -4,33 +4,38 @@ from collections.abc import Sequence
 from itertools import groupby
 from math import prod
 
-from aliquot.kernels.compiler.groups import Region, Sharing
+from aliquot.kernels.compiler.groups import Region, Sharing, flat_local_index
 from aliquot.kernels.compiler.statements import Function, declaration
 from aliquot.kernels.compiler.tree import Barrier, Branch, Fill, Loop, Statement, compound, indent, write
 
 
 def cuda_lines(kernel: Function, parameters: list[str], *, grouped: bool, masked: bool) -> list[str]:
-    """Its last parameters are the range, and the first group of this launch, since a long range may take several."""
+    """Write the kernel. It also takes the range, and its first group, since a long range needs several launches."""
     group = kernel.unit.variant.group
     axes = range(len(group))
     body = []
-    for n, (size, letter) in enumerate(zip(group, "zyx"[-len(group) :], strict=True)):
+    for axis, (size, letter) in enumerate(zip(group, "zyx"[-len(group) :], strict=True)):
         body += [
-            f"local_index{n} = int64(cuda.threadIdx.{letter})",
-            f"group_index{n} = first_group{n} + int64(cuda.blockIdx.{letter})",
-            f"global_index{n} = group_index{n} * {size} + local_index{n}",
-            f"group_count{n} = (global_size{n} + {size - 1}) // {size}",
+            f"local_index{axis} = int64(cuda.threadIdx.{letter})",
+            f"group_index{axis} = first_group{axis} + int64(cuda.blockIdx.{letter})",
+            f"global_index{axis} = group_index{axis} * {size} + local_index{axis}",
+            f"group_count{axis} = (global_size{axis} + {size - 1}) // {size}",
         ]
-    body.append("active = " + (" and ".join(f"global_index{n} < global_size{n}" for n in axes) if masked else "True"))
-    body += [*(declaration(kernel.unit, made) for made in kernel.allocations), *kernel.zeros()]
+    in_range = " and ".join(f"global_index{axis} < global_size{axis}" for axis in axes)
+    body.append(f"active = {in_range}" if masked else "active = True")
+    body += [declaration(kernel.unit, allocation) for allocation in kernel.allocations]
+    body += kernel.zeros()
     if grouped:
         sharing = Sharing(kernel.block)
         *plan, last = sharing.plan(kernel.block)
         writer = _Writer(group, sharing if masked else None)
-        body += writer.group(plan) + (_if_active(last.body) if isinstance(last, Region) else writer.group([last]))
+        body += writer.group(plan)
+        body += _if_active(last.body) if isinstance(last, Region) else writer.group([last])
     else:
         body += _if_active(kernel.block)
-    header = ", ".join([*parameters, *(f"{name}{n}" for name in ("global_size", "first_group") for n in axes)])
+    sizes = [f"global_size{axis}" for axis in axes]
+    first_groups = [f"first_group{axis}" for axis in axes]
+    header = ", ".join([*parameters, *sizes, *first_groups])
     return [f"def entry({header}):", *indent(body)]
 
 
@@ -51,11 +56,13 @@ class _Writer:
             elif isinstance(statement, Branch | Loop):
                 lines += compound(statement, self.group(statement.body), self.group(statement.otherwise))
             elif isinstance(statement, Fill):
-                first = " + ".join(f"local_index{n} * {prod(self._group[n + 1 :])}" for n in range(len(self._group)))
+                first = flat_local_index(self._group)
                 cells = f"range({first}, {statement.value.code}, {prod(self._group)})"
                 lines += [f"for cell in {cells}:", *indent(write(statement.body))]
+            elif isinstance(statement, Barrier):
+                lines.append("cuda.syncthreads()")
             else:
-                lines += ["cuda.syncthreads()"] if isinstance(statement, Barrier) else write([statement])
+                lines += write([statement])
         return lines
 
     def _region(self, statements: Sequence[Statement]) -> list[str]:
@@ -66,7 +73,8 @@ class _Writer:
         for varies, run in groupby(statements, self._masking.varies):
             if varies:
                 lines += _if_active(list(run))
-            for statement in () if varies else run:
+                continue
+            for statement in run:
                 if isinstance(statement, Branch | Loop):
                     lines += compound(statement, self._region(statement.body), self._region(statement.otherwise))
                 else:

@@ -5,6 +5,7 @@ A barrier must be reached by all of a group's items or by none. On a GPU anythin
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from math import prod
 
 from aliquot.kernels.compiler.tree import Barrier, Branch, Fill, Jump, Loop, Statement, walk
 from aliquot.kernels.errors import KernelError
@@ -15,49 +16,65 @@ class Region(Statement):
 
 
 class Sharing:
+    """Finds which of a kernel's variables are the same for all of a group's items."""
+
     def __init__(self, body: Sequence[Statement]) -> None:
         self.varying: set[str] = set()  # variables that can differ between a group's items
         self._ragged: set[Statement] = set()  # loops that items leave at different times
-        while (before := (len(self.varying), len(self._ragged))) and self._mark(body, False, []) != before:
-            pass
+        while True:  # What one pass finds can make more vary in the next.
+            before = (len(self.varying), len(self._ragged))
+            self._mark(body, diverged=False, loops=[])
+            if (len(self.varying), len(self._ragged)) == before:
+                break
 
-    def _mark(self, statements: Sequence[Statement], diverged: bool, loops: list[Statement]) -> tuple[int, int]:
+    def _mark(self, statements: Sequence[Statement], diverged: bool, loops: list[Statement]) -> None:
+        """`diverged` says that only some items may reach the statements, and `loops` are those around them."""
         for statement in statements:
-            apart = diverged or self.varies(statement)
-            if apart and statement.target:
+            differs = diverged or self.varies(statement)
+            if differs and statement.target:
                 self.varying.add(statement.target)
             if isinstance(statement, Jump) and diverged:
                 self._ragged.update(loops if statement.returns else loops[-1:])
-            self._mark(
-                [*statement.body, *statement.otherwise], apart, loops + [statement] * isinstance(statement, Loop)
-            )
-        return len(self.varying), len(self._ragged)
+            inner_loops = [*loops, statement] if isinstance(statement, Loop) else loops
+            self._mark([*statement.body, *statement.otherwise], differs, inner_loops)
 
     def varies(self, statement: Statement) -> bool:
-        value = statement.value
-        return value.varies or bool((value.reads | {statement.target}) & self.varying) or statement in self._ragged
+        if statement.value.varies or statement in self._ragged:
+            return True
+        return statement.target in self.varying or not statement.value.reads.isdisjoint(self.varying)
 
     def plan(self, body: Sequence[Statement]) -> list[Statement]:
         """The kernel as regions, barriers, and the control flow that the whole group follows."""
-        last = max((n + 1 for n, statement in enumerate(body) if _meets(statement)), default=0)
-        return self._plan(body[:last]) + ([Region(body[last].place, body=list(body[last:]))] if body[last:] else [])
+        # All that follows the last barrier is one region, which an item may leave by itself.
+        split = max((index + 1 for index, statement in enumerate(body) if _meets(statement)), default=0)
+        planned = self._plan(body[:split])
+        if tail := list(body[split:]):
+            planned.append(Region(tail[0].place, body=tail))
+        return planned
 
     def _plan(self, statements: Sequence[Statement]) -> list[Statement]:
         planned: list[Statement] = []
-        for together, run in groupby(statements, lambda s: _meets(s) or any(_escapes(s))):
-            group = list(run)
-            planned += map(self._together, group) if together else [Region(group[0].place, body=group)]
+        for together, consecutive in groupby(statements, _needs_whole_group):
+            run = list(consecutive)
+            if together:
+                planned += map(self._together, run)
+            else:
+                planned.append(Region(run[0].place, body=run))
         return planned
 
     def _together(self, statement: Statement) -> Statement:
+        """Plan a statement that the whole group follows. Refuse it if its items might not agree."""
         if not isinstance(statement, Branch | Loop):
             return statement
         # What is inside goes first, since a loop may be ragged only through a `break` that is itself refused.
-        body, otherwise = self._plan(statement.body), self._plan(statement.otherwise)
+        body = self._plan(statement.body)
+        otherwise = self._plan(statement.otherwise)
         if self.varies(statement):
-            through = sorted(name[2:] for name in statement.value.reads & self.varying if name.startswith("v_"))
+            varying = statement.value.reads & self.varying
+            users_names = [name.removeprefix("v_") for name in varying if name.startswith("v_")]
+            through = f" (through {min(users_names)})" if users_names else ""
             message = (
-                f"this can differ between a group's items{f' (through {through[0]})' if through else ''}, "
+                f"this can differ between a group's items{through}, "
                 "so only some of them might reach a barrier. Keep barriers outside it, and don't jump past one."
             )
             raise KernelError(statement.place.explain(message))
@@ -65,17 +82,27 @@ class Sharing:
 
 
 def _meets(statement: Statement) -> bool:
+    """Return whether the group's items meet anywhere in the statement."""
     return any(isinstance(inner, Barrier | Fill) for inner in statement.walk())
 
 
-def _escapes(statement: Statement) -> Iterator[Statement]:
-    """The jumps in it that land outside it."""
+def _needs_whole_group(statement: Statement) -> bool:
+    return _meets(statement) or any(_escapes(statement))
+
+
+def _escapes(statement: Statement) -> Iterator[Jump]:
+    """Yield the jumps in the statement that land outside it."""
     if isinstance(statement, Jump):
         yield statement
     for inner in (*statement.body, *statement.otherwise):
-        yield from (
-            j for j in _escapes(inner) if not isinstance(statement, Loop) or (isinstance(j, Jump) and j.returns)
-        )
+        for jump in _escapes(inner):
+            if jump.returns or not isinstance(statement, Loop):
+                yield jump
+
+
+def flat_local_index(group: tuple[int, ...]) -> str:
+    """Return the code for an item's position in its group, as one number."""
+    return " + ".join(f"local_index{axis} * {prod(group[axis + 1 :])}" for axis in range(len(group)))
 
 
 def regions(plan: Sequence[Statement]) -> list[Statement]:
@@ -83,6 +110,7 @@ def regions(plan: Sequence[Statement]) -> list[Statement]:
 
 
 def group_level(plan: Sequence[Statement]) -> Iterator[Statement]:
+    """Yield the statements of a plan that are outside its regions."""
     for statement in plan:
         if not isinstance(statement, Region):
             yield statement

@@ -21,10 +21,11 @@ from aliquot.kernels.compiler.values import (
     tuple_code,
 )
 from aliquot.kernels.errors import RefusalError
-from aliquot.kernels.types import GROUP, INT, NONE, PRIVATE, SIZES, Array, Number, Static, Tuple
+from aliquot.kernels.types import GROUP, INT, NONE, PRIVATE, SIZES, Array, Number, Static, Tuple, complex_of
 
 Index = Value | slice  # A slice's three parts are Values, or None.
 _ATOMIC_INTEGERS = ("int32", "int64", "uint32", "uint64")
+_ATOMICS_FOR_FLOATS = ("add", "min", "max")
 _CUDA_ATOMICS = {"and": "and_", "or": "or_", "exchange": "exch", "compare_exchange": "cas"}
 
 
@@ -49,9 +50,14 @@ def attribute(array: Value, name: str) -> Value:
 
 
 def position(scope: Scope, index: Value, size: Value, what: str) -> str:
-    """Unsigned, since numba would test a signed index for counting from the end, which keeps loops from using SIMD."""
+    """Return the code for an index into `what`.
+
+    It is unsigned, since numba would test a signed index for counting from the end, which keeps loops from using SIMD.
+    """
     index = index_value(index)
-    code = f"({size.code} + {index.code})" if isinstance(index.constant, int) and index.constant < 0 else index.code
+    code = index.code
+    if isinstance(index.constant, int) and index.constant < 0:
+        code = f"({size.code} + {code})"
     if scope.unit.variant.debug:
         check = scope.unit.check(scope.place, f"index {{}} is out of bounds for {what}, whose size is {{}}")
         code = f"in_bounds(fault, {check}, {code}, {size.code})"
@@ -59,15 +65,17 @@ def position(scope: Scope, index: Value, size: Value, what: str) -> str:
 
 
 def _positions(scope: Scope, array: Value, indices: Sequence[Index]) -> tuple[str, list[Value]]:
-    """What goes between the brackets, and the values in it."""
+    """Return the code that goes between the brackets, and the values in it."""
     sizes = parts_of(attribute(array, "shape"))
     if len(indices) > len(sizes):
         raise RefusalError(f"{len(indices)} indices are too many for {array.type}.")
-    codes, used = [], list[Value]()
+    codes = []
+    used: list[Value] = []
     for axis, (index, size) in enumerate(zip(indices, sizes, strict=False)):
         if isinstance(index, slice):
             bounds = [part and index_value(part) for part in (index.start, index.stop, index.step)]
-            if bounds[2] and not bounds[2].constant:
+            _, _, step = bounds
+            if step and not step.constant:
                 raise RefusalError("a slice's step must be a constant, and not 0.")
             codes.append(":".join(part.code if part else "" for part in bounds))
             used += filter(None, bounds)
@@ -78,14 +86,17 @@ def _positions(scope: Scope, array: Value, indices: Sequence[Index]) -> tuple[st
 
 
 def spread(index: Value) -> Sequence[Value]:
+    """Return a tuple's parts, or else the one value."""
     return parts_of(index) if isinstance(index.type, Tuple) else [index]
 
 
 def load(scope: Scope, array: Value, indices: Sequence[Index]) -> Value:
-    """An element, or a view."""
+    """Return an element, or with too few indices or with slices a view."""
     type_ = array_type(array)
     code, used = _positions(scope, array, indices)
-    if ndim := type_.ndim - sum(isinstance(index, Value) for index in indices):
+    fixed_axes = [index for index in indices if not isinstance(index, slice)]
+    ndim = type_.ndim - len(fixed_axes)
+    if ndim:
         return derive(f"{array.code}[{code}]", Array(type_.dtype, ndim, type_.origins), array, *used)
     return derive(f"{array.code}[{code}]", Number(type_.dtype), array, *used, volatile=True)
 
@@ -100,8 +111,11 @@ def store(scope: Scope, array: Value, indices: Sequence[Index], value: Value) ->
 
 
 def atomic(operation: str, scope: Scope, array: Value, index: Value, *operands: Value) -> Value:
-    type_, indices = array_type(array), spread(index)
-    allowed = _ATOMIC_INTEGERS + ("float32", "float64") * (operation in ("add", "min", "max"))
+    type_ = array_type(array)
+    indices = spread(index)
+    allowed = list(_ATOMIC_INTEGERS)
+    if operation in _ATOMICS_FOR_FLOATS:
+        allowed += ["float32", "float64"]
     if type_.dtype not in allowed:
         raise RefusalError(f"atomic_{operation} works on {', '.join(allowed)}, and not on {type_.dtype}.")
     if PRIVATE in type_.origins:
@@ -110,7 +124,7 @@ def atomic(operation: str, scope: Scope, array: Value, index: Value, *operands: 
         raise RefusalError(f"{type_} needs {type_.ndim} indices. Give them as a tuple.")
     scope.unit.written |= type_.origins
     scope.acts += 1
-    where = _positions(scope, array, indices)[0]
+    where, _ = _positions(scope, array, indices)
     given = ", ".join(cast(operand, Number(type_.dtype)).code for operand in operands)
     if scope.unit.backend == "cuda":
         code = f"cuda.atomic.{_CUDA_ATOMICS.get(operation, operation)}({array.code}, ({where}), {given})"
@@ -120,18 +134,25 @@ def atomic(operation: str, scope: Scope, array: Value, index: Value, *operands: 
 
 
 def dtype_name(value: Any, real: str) -> str | None:
-    if value is float or value is complex:
-        return real if value is float else f"complex{16 * SIZES[real]}"
+    """Return the dtype that a Python object stands for, or None if it is none that kernels have."""
+    if value is float:
+        return real
+    if value is complex:
+        return complex_of(real)
+    if not isinstance(value, type | str | np.dtype):
+        return None
     try:
-        name = np.dtype(value).name if isinstance(value, type | str | np.dtype) else None
+        name = np.dtype(value).name
     except TypeError:
         return None
     return name if name in SIZES else None
 
 
 def dtype_of(scope: Scope, value: Value) -> str:
-    if isinstance(value.type, Static) and (name := dtype_name(value.type.value, scope.unit.real)):
-        return name
+    if isinstance(value.type, Static):
+        name = dtype_name(value.type.value, scope.unit.real)
+        if name:
+            return name
     raise RefusalError(f"this needs a dtype, such as np.float32 or an array's .dtype. Kernels have {', '.join(SIZES)}.")
 
 
@@ -139,22 +160,23 @@ def allocate(origin: int, scope: Scope, shape: Value, dtype: Value, fill: Value 
     sizes = tuple(size.constant for size in spread(shape) if isinstance(size.constant, int) and size.constant > 0)
     if not sizes or len(sizes) != len(spread(shape)):
         raise RefusalError("the shape must be known when compiling: positive constants, or group_size().")
-    made = Allocation(f"m{len(scope.allocations)}", origin, sizes, dtype_of(scope, dtype), scope.place)
-    scope.allocations.append(made)
-    array = Value(made.name, Array(made.dtype, len(sizes), frozenset({origin})), varies=origin == PRIVATE)
+    allocation = Allocation(f"m{len(scope.allocations)}", origin, sizes, dtype_of(scope, dtype), scope.place)
+    scope.allocations.append(allocation)
+    array = Value(allocation.name, Array(allocation.dtype, len(sizes), frozenset({origin})), varies=origin == PRIVATE)
     if fill is not None and fill.type != NONE:
-        scope.block += _filling(scope, made, cast(scope.keep(fill), Number(made.dtype)))
+        scope.block += _filling(scope, allocation, cast(scope.keep(fill), Number(allocation.dtype)))
     return array
 
 
 def _filling(scope: Scope, array: Allocation, value: Value) -> list[Statement]:
-    where = tuple_code(f"cell // {prod(array.shape[n + 1 :])} % {size}" for n, size in enumerate(array.shape))
-    body: list[Statement] = [
-        Step(scope.place, replace(value, code=f"{array.name}[{where}] = {value.code}", varies=True))
-    ]
+    """Return the statements that set every element of the array."""
+    indices = [f"cell // {prod(array.shape[axis + 1 :])} % {size}" for axis, size in enumerate(array.shape)]
+    set_cell = replace(value, code=f"{array.name}[{tuple_code(indices)}] = {value.code}", varies=True)
+    body: list[Statement] = [Step(scope.place, set_cell)]
+    cells = prod(array.shape)
     if array.origin == GROUP:
         if not value.known:
             raise RefusalError("a group array's fill must be a constant.")
         # In a loop, others may still be reading what the last turn left.
-        return [Barrier(scope.place), Fill(scope.place, integer(prod(array.shape)), body=body), Barrier(scope.place)]
-    return [Loop(scope.place, Value(f"range({prod(array.shape)})", NONE, varies=True), "cell", body)]
+        return [Barrier(scope.place), Fill(scope.place, integer(cells), body=body), Barrier(scope.place)]
+    return [Loop(scope.place, Value(f"range({cells})", NONE, varies=True), target="cell", body=body)]

@@ -17,6 +17,8 @@ Backend = Literal["cpu", "cuda"]
 
 
 class Allocation(NamedTuple):
+    """A group array or a private array."""
+
     name: str
     origin: int
     shape: tuple[int, ...]
@@ -45,6 +47,8 @@ class Check(NamedTuple):
 
 @dataclass
 class Unit:
+    """What is shared by a kernel and all the device functions that it calls."""
+
     variant: Variant
     backend: Backend
     definitions: dict[str, list[str]] = field(default_factory=dict)  # each device function's lines, callees first
@@ -52,20 +56,22 @@ class Unit:
     private_bytes: dict[str, int] = field(default_factory=dict)  # by definition
     checks: dict[Check, int] = field(default_factory=dict)
     written: set[int] = field(default_factory=set)  # arrays' origins
-    captures: dict[object, tuple[Callable[[], Any], Any]] = field(
-        default_factory=dict
-    )  # how to look again, and what was found
-    active: list[FunctionType] = field(default_factory=list)
-    real: str = field(init=False)
+    # For each value from outside that is compiled in: how to look it up again, and what was found.
+    captures: dict[object, tuple[Callable[[], Any], Any]] = field(default_factory=dict)
+    active: list[FunctionType] = field(default_factory=list)  # the functions being translated, the kernel first
+    real: str = field(init=False)  # the dtype of Python's floats
 
     def __post_init__(self) -> None:
         self.real = self.variant.real
 
     def check(self, place: Place, message: str) -> int:
+        """Register a check for debug mode, and return its number."""
         return self.checks.setdefault(Check(place, message), len(self.checks) + 1)
 
 
 class Scope(ABC):
+    """What the parts of the compiler see of the function that is being translated."""
+
     def __init__(self, unit: Unit, source: Source, caller: Place | None) -> None:
         self.unit = unit
         self.source = source
@@ -76,12 +82,13 @@ class Scope(ABC):
         self.acts = 0  # stores, atomics and calls of routines that act
 
     def do(self, value: Value) -> None:
+        """Add a statement that evaluates the value for its effect."""
         self.block.append(Step(self.place, value))
 
     @abstractmethod
     def keep(self, value: Value) -> Value:
-        """The same value, computed once, before the statement that is being translated."""
+        """Compute the value once, before the statement that is being translated, and return it as a temporary."""
 
     @abstractmethod
     def call(self, function: Callable[..., Any], values: Sequence[Value], named: Mapping[str, Value] = {}) -> Value:
-        """A call of a device function."""
+        """Translate a call of a device function."""

@@ -4,7 +4,7 @@ import ast
 import hashlib
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from types import FunctionType
@@ -48,7 +48,8 @@ class Function(Expressions):
 
     def __init__(self, unit: Unit, source: Source, caller: Place | None, arguments: Mapping[str, Value]) -> None:
         super().__init__(unit, source, caller)
-        self.types, self.constants = {}, {}
+        self.types = {}
+        self.constants = {}
         self.returns: Type | None = None
         unit.active.append(source.function)
         if caller:  # A notebook's autoreload replaces a function's code in place.
@@ -59,28 +60,34 @@ class Function(Expressions):
             unit.active.pop()
 
     def _settle(self, arguments: Mapping[str, Value]) -> None:
-        """Until the types hold still, an error may only mean that a variable's type is still to come."""
+        """Translate the body again and again until the variables' types stop changing.
+
+        Until then, an error may only mean that a variable's type is still to come, so only the last pass's count.
+        """
         for _ in range(_MAX_PASSES):
             before = dict(self.types), self.returns
-            self.block, self.allocations = [], []
+            self.block = []
+            self.allocations = []
             self._top = self.block
             self._errors: list[KernelError] = []
             self._temporaries = 0
             self.temporary_types: dict[str, Type] = {}
             for name, value in arguments.items():
                 self._assign_name(name, value)
-            if self._run(self.source.body):
-                self._attempt(ast.copy_location(ast.Return(None), self.source.body[-1]))
+            reaches_end = self._translate_block(self.source.body)
+            if reaches_end:
+                self._try_statement(ast.copy_location(ast.Return(None), self.source.body[-1]))
             if (self.types, self.returns) == before:
                 break
         if self._errors:
             raise self._errors[0]
 
-    def _run(self, nodes: Sequence[ast.stmt]) -> bool:
-        """Whether control can reach their end. What it can't reach is not translated."""
-        return all(self._attempt(node) for node in nodes)
+    def _translate_block(self, nodes: Sequence[ast.stmt]) -> bool:
+        """Return whether control can reach the block's end. What it can't reach is not translated."""
+        return all(self._try_statement(node) for node in nodes)
 
-    def _attempt(self, node: ast.stmt) -> bool:
+    def _try_statement(self, node: ast.stmt) -> bool:
+        """Translate a statement, or note its error. Return whether control can go on past it."""
         parts = [part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr)]
         self.stepwise = any(isinstance(inner, ast.Call) for part in parts for inner in ast.walk(part))
         try:
@@ -93,18 +100,22 @@ class Function(Expressions):
     def _nested(
         self, block: list[Statement], nodes: Sequence[ast.stmt], first: Callable[[], None] | None = None
     ) -> bool:
-        outer, self.block = self.block, block
+        """Translate statements into an inner block, after whatever `first` adds to it."""
+        outer = self.block
+        self.block = block
         try:
             if first:
                 first()
-            return self._run(nodes)
+            return self._translate_block(nodes)
         finally:
             self.block = outer
 
     def _statement(self, node: ast.stmt) -> bool:
         match node:
             case ast.Assign(targets, value):
-                result = self.evaluate(value) if len(targets) == 1 else self.keep(self.evaluate(value))
+                result = self.evaluate(value)
+                if len(targets) > 1:
+                    result = self.keep(result)
                 for target in targets:
                     self._assign(target, result)
             case ast.AnnAssign(target, _, value) if value:
@@ -112,7 +123,8 @@ class Function(Expressions):
             case ast.AugAssign():
                 self._update(node)
             case ast.Expr(value):
-                if not (result := self.evaluate(value)).known:
+                result = self.evaluate(value)
+                if not result.known:
                     self.do(result)
             case ast.If():
                 return self._if(node)
@@ -124,7 +136,8 @@ class Function(Expressions):
                 self._return(self.evaluate(value) if value else static(None))
                 return False
             case ast.Break() | ast.Continue():
-                self.block.append(Jump(self.place, Value(type(node).__name__.lower(), NONE)))
+                keyword = "break" if isinstance(node, ast.Break) else "continue"
+                self.block.append(Jump(self.place, Value(keyword, NONE)))
                 return False
             case ast.Assert(test):
                 holds = self.test(test)
@@ -139,7 +152,8 @@ class Function(Expressions):
 
     def _temporary(self, type_: Type) -> Value:
         self._temporaries += 1
-        self.temporary_types[name := f"t{self._temporaries}"] = type_
+        name = f"t{self._temporaries}"
+        self.temporary_types[name] = type_
         return Value(name, type_, reads=frozenset({name}))
 
     def keep(self, value: Value) -> Value:
@@ -163,7 +177,8 @@ class Function(Expressions):
                 for item, part in zip(items, parts, strict=True):
                     self._assign(item, part)
             case ast.Subscript(owner, index):
-                array, indices = self.evaluate(owner), self.indices(index)
+                array = self.evaluate(owner)
+                indices = self.indices(index)
                 with self.at(target):
                     memory.store(self, array, indices, value)
             case _:
@@ -171,12 +186,17 @@ class Function(Expressions):
 
     def _assign_name(self, name: str, value: Value) -> None:
         # A parameter that is None may be given its real default, where that is sure to happen.
-        if value.known and (self.source.assignments[name] == 1 or (value.type == NONE and self.block is self._top)):
+        at_top_level = self.block is self._top
+        assigned_once = self.source.assignments[name] == 1
+        if value.known and (assigned_once or (value.type == NONE and at_top_level)):
             self.constants[name] = value
             return
-        if (old := self.constants.pop(name, None)) and old.type == NONE and self.block is not self._top:
-            join(NONE, value.type)
-        type_ = self.types[name] = join(self.types.get(name, settled(value.type)), settled(value.type))
+        old = self.constants.pop(name, None)
+        if old and old.type == NONE and not at_top_level:
+            join(NONE, value.type)  # It refuses a variable that would be None on some paths only.
+        given = settled(value.type)
+        type_ = join(self.types.get(name, given), given)
+        self.types[name] = type_
         self.block.append(Step(self.place, cast(value, type_), variable(name)))
 
     def _update(self, node: ast.AugAssign) -> None:
@@ -187,48 +207,58 @@ class Function(Expressions):
         indices = self.indices(node.target.slice)
         with self.at(node.target):
             old = memory.load(self, array, indices)
-        old = self.keep(old) if self.stepwise and old.volatile else old
+        if self.stepwise and old.volatile:
+            old = self.keep(old)
         memory.store(self, array, indices, self.arithmetic(node.op, old, self.evaluate(node.value)))
 
     def _if(self, node: ast.If) -> bool:
         test = self.test(node.test)
         if test.known:
-            return self._run(node.body if test.constant else node.orelse)
-        self.block.append(branch := Branch(self.source.place(node.test, self.caller), test))
-        return self._nested(branch.body, node.body) | self._nested(branch.otherwise, node.orelse)
+            return self._translate_block(node.body if test.constant else node.orelse)
+        branch = Branch(self.source.place(node.test, self.caller), test)
+        self.block.append(branch)
+        body_goes_on = self._nested(branch.body, node.body)
+        otherwise_goes_on = self._nested(branch.otherwise, node.orelse)
+        return body_goes_on or otherwise_goes_on
 
     def _for(self, node: ast.For) -> None:
-        call, counter = node.iter, self._temporary(INT)
+        call = node.iter
+        counter = self._temporary(INT)
         item = replace(counter, code=f"int64({counter.code})")  # numba's simulator would give Python's integers.
         callee = self.evaluate(call.func).type if isinstance(call, ast.Call) else None
         if isinstance(call, ast.Call) and callee == Static(range):
             if not 1 <= len(call.args) <= 3 or call.keywords:
                 raise RefusalError("range takes one to three integers.")
             bounds = [index_value(self.evaluate(bound)) for bound in call.args]
-            if bounds[2:] and bounds[2].constant == 0:
+            if len(bounds) == 3 and bounds[2].constant == 0:
                 raise RefusalError("range's step is 0.")
         elif callee in (Static(enumerate), Static(zip), Static(reversed)):
             raise RefusalError("in a kernel, loop over range(len(...)) and index.")
         else:
             items = self.keep(self.evaluate(node.iter))
-            bounds, item = [builtins.HANDLERS[id(len)](self, items)], self.item(items, [item])
+            bounds = [builtins.length(self, items)]
+            item = self.item(items, [item])
         over = derive(f"range({', '.join(bound.code for bound in bounds)})", NONE, *bounds)
-        self.block.append(loop := Loop(self.source.place(node.iter, self.caller), over, counter.code))
+        loop = Loop(self.source.place(node.iter, self.caller), over, target=counter.code)
+        self.block.append(loop)
         self._nested(loop.body, node.body, lambda: self._assign(node.target, item))
 
     def _while(self, node: ast.While) -> bool:
+        statements_before = len(self.block)
         with self.conditionally():
-            count, test = len(self.block), self.test(node.test)
-        if len(self.block) != count:
+            test = self.test(node.test)
+        if len(self.block) != statements_before:
             raise RefusalError("this condition is too involved. Compute it in the loop, and break.")
-        self.block.append(loop := Loop(self.source.place(node.test, self.caller), test))
+        loop = Loop(self.source.place(node.test, self.caller), test)
+        self.block.append(loop)
         self._nested(loop.body, node.body)
-        return test.constant is not True or any(s.value.code == "break" for s in loop.walk())
+        is_endless = test.constant is True
+        return not is_endless or any(statement.value.code == "break" for statement in loop.walk())
 
     def _return(self, value: Value) -> None:
         if not self.caller and value.type != NONE:
             raise RefusalError("a kernel returns nothing. Store the result in an array.")
-        if any(isinstance(leaf, Array) for leaf in leaves((value.type,))):
+        if _holds_array([value]):
             raise RefusalError(
                 "a function can't return an array or a random stream. Take it in the caller, and pass it in."
             )
@@ -249,63 +279,92 @@ class Function(Expressions):
         passed = {name: cast(value, settled(value.type)) for name, value in arguments.items() if not value.known}
         # Constants are compiled in. In debug mode so is the caller, for its line.
         key = (function, *(value if value.known else value.type for value in arguments.values()))
-        key += (self.place,) * self.unit.variant.debug
+        if self.unit.variant.debug:
+            key += (self.place,)
         if key not in self.unit.routines:
-            inside = {name: Value(f"p_{name}", value.type) for name, value in passed.items()}
-            self.unit.routines[key] = Function(self.unit, Source(function), self.place, arguments | inside).define(
-                inside
-            )
+            parameters = {name: Value(f"p_{name}", value.type) for name, value in passed.items()}
+            callee = Function(self.unit, Source(function), self.place, arguments | parameters)
+            self.unit.routines[key] = callee.define(parameters)
         routine = self.unit.routines[key]
-        self.acts += routine.acts
-        codes = ["fault"] * self.unit.variant.debug + [value.code for value in passed.values()]
-        touches = routine.acts or any(
-            isinstance(leaf, Array) for leaf in leaves(tuple(v.type for v in passed.values()))
-        )
-        code = f"{routine.name}({', '.join(codes)})"
-        return derive(code, routine.returns, *passed.values(), varies=routine.acts, volatile=touches)
+        if routine.acts:
+            self.acts += 1
+        code = f"{routine.name}({', '.join(self._argument_codes(passed))})"
+        touches_memory = routine.acts or _holds_array(passed.values())
+        return derive(code, routine.returns, *passed.values(), varies=routine.acts, volatile=touches_memory)
+
+    def _argument_codes(self, values: Mapping[str, Value]) -> list[str]:
+        """In debug mode a device function first takes `fault`, where a check that fails is noted."""
+        codes = [value.code for value in values.values()]
+        return ["fault", *codes] if self.unit.variant.debug else codes
 
     def define(self, parameters: Mapping[str, Value]) -> Routine:
-        names = ["fault"] * self.unit.variant.debug + [value.code for value in parameters.values()]
-        body = [*(declaration(self.unit, made) for made in self.allocations), *self.zeros(), *write(self.block)]
+        """Add this device function to the unit, under a name that its code decides."""
+        names = self._argument_codes(parameters)
+        body = [declaration(self.unit, array) for array in self.allocations]
+        body += self.zeros()
+        body += write(self.block)
         digest = hashlib.sha256("\n".join(names + body).encode()).hexdigest()[:8]
-        name = f"f_{re.sub(r'[^a-zA-Z0-9]', '', self.source.function.__name__)}_{digest}"
+        stem = re.sub(r"[^a-zA-Z0-9]", "", self.source.function.__name__)
+        name = f"f_{stem}_{digest}"
         self.unit.definitions[name] = ["@device", f"def {name}({', '.join(names)}):", *indent(body)]
-        self.unit.private_bytes[name] = sum(made.size_bytes for made in self.allocations)
-        return Routine(name, self.returns or NONE, bool(self.acts))
+        self.unit.private_bytes[name] = sum(array.size_bytes for array in self.allocations)
+        return Routine(name, self.returns or NONE, acts=self.acts > 0)
 
     def type_of(self, code: str) -> Type:
         return self.temporary_types.get(code) or self.types[code.removeprefix(variable(""))]
 
     def zeros(self, names: frozenset[str] | None = None) -> list[str]:
-        """For variables that may be read before they are assigned, so that every backend reads the same."""
-        starts = {
-            name: _zero(self.type_of(name)) for name in sorted(exposed(self.block)[0] if names is None else names)
-        }
-        return [f"{name} = {code}" for name, code in starts.items() if code]
+        """Return lines that zero the variables that may be read before they are assigned, so that backends agree."""
+        if names is None:
+            names = exposed(self.block).read_early
+        lines = []
+        for name in sorted(names):
+            if code := _zero(self.type_of(name)):
+                lines.append(f"{name} = {code}")
+        return lines
 
     def has(self, kind: type[Statement]) -> bool:
         return any(isinstance(statement, kind) for statement in walk(self.block))
 
 
+def _holds_array(values: Iterable[Value]) -> bool:
+    types = tuple(value.type for value in values)
+    return any(isinstance(leaf, Array) for leaf in leaves(types))
+
+
 def bind(
     function: FunctionType, values: Sequence[Any], named: Mapping[str, Any], default: Callable[[Any], Any]
 ) -> dict[str, Any]:
+    """Return a value for each parameter, with defaults passed through `default`. Raise TypeError as a call would."""
     signature = inspect.signature(function, follow_wrapped=False)
-    if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in signature.parameters.values()):
-        raise TypeError("name each parameter, without * or **")
+    for parameter in signature.parameters.values():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise TypeError("name each parameter, without * or **")
     given = signature.bind(*values, **named).arguments
-    return {name: given[name] if name in given else default(p.default) for name, p in signature.parameters.items()}
+    return {
+        name: given[name] if name in given else default(parameter.default)
+        for name, parameter in signature.parameters.items()
+    }
 
 
-def declaration(unit: Unit, made: Allocation) -> str:
+def declaration(unit: Unit, array: Allocation) -> str:
     if unit.backend == "cpu":
-        return f"{made.name} = stack_array({'x'.join(map(str, made.shape))!r}, {made.dtype!r})"
-    space = "local" if made.origin == PRIVATE else "shared"
-    return f"{made.name} = cuda.{space}.array({made.shape}, {'bool_' if made.dtype == 'bool' else made.dtype})"
+        return f"{array.name} = stack_array({'x'.join(map(str, array.shape))!r}, {array.dtype!r})"
+    space = "local" if array.origin == PRIVATE else "shared"
+    dtype = "bool_" if array.dtype == "bool" else array.dtype
+    return f"{array.name} = cuda.{space}.array({array.shape}, {dtype})"
 
 
 def _zero(type_: Type) -> str | None:
+    """Return the code for a zero of the type, or None if it is not made only of numbers."""
     if isinstance(type_, Number):
         return constant(0, type_).code
-    codes = [_zero(item) for item in type_.items] if isinstance(type_, Tuple) else [None]
-    return tuple_code(map(str, codes)) if all(codes) else None
+    if not isinstance(type_, Tuple):
+        return None
+    codes = []
+    for item in type_.items:
+        code = _zero(item)
+        if code is None:
+            return None
+        codes.append(code)
+    return tuple_code(codes)

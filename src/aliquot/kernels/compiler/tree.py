@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from aliquot.kernels.compiler.values import Value
 from aliquot.kernels.errors import Place
@@ -55,18 +56,23 @@ def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
         yield from statement.walk()
 
 
-def exposed(
-    statements: Sequence[Statement], assigned: frozenset[str] = frozenset()
-) -> tuple[frozenset[str], frozenset[str]]:
-    """The variables that they may read before assigning, and those that they are sure to assign."""
-    early: frozenset[str] = frozenset()
+class Exposure(NamedTuple):
+    read_early: frozenset[str]  # the variables that may be read before they are assigned
+    surely_assigned: frozenset[str]
+
+
+def exposed(statements: Sequence[Statement], assigned: frozenset[str] = frozenset()) -> Exposure:
+    """Follow the variables through the statements, given those that are `assigned` before them."""
+    read_early: frozenset[str] = frozenset()
     for statement in statements:
-        early |= statement.value.reads - assigned
-        inside = assigned | {statement.target}
-        (in_body, by_body), (in_other, by_other) = exposed(statement.body, inside), exposed(statement.otherwise, inside)
-        early |= in_body | in_other
-        assigned = assigned if isinstance(statement, Loop) else by_body & by_other
-    return early, assigned
+        read_early |= statement.value.reads - assigned
+        assigned_inside = assigned | {statement.target}
+        body = exposed(statement.body, assigned_inside)
+        otherwise = exposed(statement.otherwise, assigned_inside)
+        read_early |= body.read_early | otherwise.read_early
+        if not isinstance(statement, Loop):  # A loop may not run at all.
+            assigned = body.surely_assigned & otherwise.surely_assigned
+    return Exposure(read_early, assigned)
 
 
 def indent(lines: Sequence[str]) -> list[str]:
@@ -74,10 +80,15 @@ def indent(lines: Sequence[str]) -> list[str]:
 
 
 def compound(statement: Statement, body: list[str], otherwise: list[str]) -> list[str]:
+    """Return the lines of a branch or a loop, given those of its blocks."""
     code = statement.value.code
     if isinstance(statement, Branch):
-        return [f"if {code}:", *indent(body), *(["else:", *indent(otherwise)] if otherwise else [])]
-    return [f"for {statement.target} in {code}:" if statement.target else f"while {code}:", *indent(body)]
+        lines = [f"if {code}:", *indent(body)]
+        if otherwise:
+            lines += ["else:", *indent(otherwise)]
+        return lines
+    header = f"for {statement.target} in {code}:" if statement.target else f"while {code}:"
+    return [header, *indent(body)]
 
 
 def write(statements: Sequence[Statement]) -> list[str]:
@@ -85,6 +96,8 @@ def write(statements: Sequence[Statement]) -> list[str]:
     for statement in statements:
         if isinstance(statement, Branch | Loop):
             lines += compound(statement, write(statement.body), write(statement.otherwise))
+        elif statement.target:
+            lines.append(f"{statement.target} = {statement.value.code}")
         else:
-            lines.append(f"{statement.target} = " * bool(statement.target) + statement.value.code)
+            lines.append(statement.value.code)
     return lines

@@ -25,6 +25,10 @@ from aliquot.kernels.types import (
 )
 
 Constant = bool | int | float | complex
+_BITWISE = ("&", "|", "^")
+_SHIFTS = ("<<", ">>")
+_UNARY_FOLDS: dict[str, Callable[[Any], Any]] = {"-": operator.neg, "+": operator.pos, "~": operator.invert}
+_LARGEST_FOLDED_EXPONENT = 4096  # Python would take long to raise or shift by much more.
 NO_HEAP = "Use private_array, or pass scratch space as an argument."
 FOLDS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -50,6 +54,8 @@ FOLDS: dict[str, Callable[[Any, Any], Any]] = {
 
 @dataclass(frozen=True)
 class Value:
+    """An expression: the code that computes it, its type, and what is known about it."""
+
     code: str
     type: Type
     constant: Constant | None = None
@@ -61,13 +67,14 @@ class Value:
 
     @property
     def known(self) -> bool:
-        """While compiling. A call that returns None still has to be made."""
+        """Whether it is known while compiling. A call that returns None is not, since it still has to be made."""
         if self.parts is not None:
             return all(part.known for part in self.parts)
         return self.constant is not None or (isinstance(self.type, Static) and not self.volatile)
 
 
 def derive(code: str, type_: Type, *sources: Value, varies: bool = False, volatile: bool = False) -> Value:
+    """Return a value that is computed from `sources`, and so reads what they read and varies if they do."""
     return Value(
         code,
         type_,
@@ -86,6 +93,7 @@ def tuple_code(codes: Iterable[str]) -> str:
 
 
 def gather(parts: Sequence[Value], names: tuple[str, ...] = ()) -> Value:
+    """Return a tuple of the values."""
     type_ = Tuple(tuple(part.type for part in parts), names)
     return replace(derive(tuple_code(part.code for part in parts), type_, *parts), parts=tuple(parts))
 
@@ -95,18 +103,24 @@ def parts_of(value: Value) -> tuple[Value, ...]:
         raise RefusalError(f"this is {value.type}, where a tuple is needed.")
     if value.parts is not None:
         return value.parts
-    return tuple(derive(f"{value.code}[{n}]", type_, value) for n, type_ in enumerate(value.type.items))
+    return tuple(derive(f"{value.code}[{index}]", type_, value) for index, type_ in enumerate(value.type.items))
 
 
 def constant(number: Constant, type_: Number) -> Value:
-    if type_.kind in "iu":
-        span = 2 ** (8 * SIZES[type_.dtype])
-        below = span // 2 * (type_.kind == "i")
-        number = (int(number.real) + below) % span - below
-    else:
-        number = complex(number) if type_.kind == "c" else bool(number) if type_ == BOOL else float(number.real)
-    text = f"complex({number.real!r}, {number.imag!r})" if type_.kind == "c" else repr(number)
-    return Value(text if type_ == BOOL else f"{type_.dtype}({text})", type_, number)
+    """Return the number converted to the type, as C would convert it."""
+    if type_ == BOOL:
+        return Value(repr(bool(number)), type_, bool(number))
+    if type_.kind == "c":
+        number = complex(number)
+        return Value(f"{type_.dtype}(complex({number.real!r}, {number.imag!r}))", type_, number)
+    number = _wrapped(int(number.real), type_) if type_.is_integer else float(number.real)
+    return Value(f"{type_.dtype}({number!r})", type_, number)
+
+
+def _wrapped(number: int, type_: Number) -> int:
+    span: int = 2 ** (8 * SIZES[type_.dtype])
+    lowest = -span // 2 if type_.kind == "i" else 0
+    return (number - lowest) % span + lowest
 
 
 def integer(number: int) -> Value:
@@ -114,6 +128,7 @@ def integer(number: int) -> Value:
 
 
 def literal(number: Constant, real: str) -> Value:
+    """Return a Python number, whose type is weak. `real` is the dtype of floats."""
     if isinstance(number, bool):
         return constant(number, BOOL)
     if not isinstance(number, int):
@@ -150,22 +165,27 @@ def number_type(value: Value) -> Number:
 
 
 def settled(type_: Type) -> Type:
-    """Only a constant integer adapts. In a variable it is 64 bits wide, so that `total = 0` doesn't overflow."""
+    """Return the type that a variable gets from a value of this type.
+
+    Only a constant integer adapts. In a variable it is 64 bits wide, so that `total = 0` doesn't overflow.
+    """
     if isinstance(type_, Tuple):
         return Tuple(tuple(map(settled, type_.items)), type_.names)
-    return Number(type_.dtype) if isinstance(type_, Number) and type_.rank == 1 else type_
+    return Number(type_.dtype) if isinstance(type_, Number) and type_.is_integer else type_
 
 
 def cast(value: Value, to: Type) -> Value:
     if isinstance(to, Tuple):
-        return value if value.type == to else gather(list(map(cast, parts_of(value), to.items)), to.names)
+        if value.type == to:
+            return value
+        return gather(list(map(cast, parts_of(value), to.items)), to.names)
     if not isinstance(to, Number):
         return value
     given = number_type(value)
     if given.kind == "c" and to.kind not in "cb":
         raise RefusalError(f"a complex number doesn't fit in {to}. Take .real, .imag or abs().")
     if value.constant is not None:
-        if value.code == "None" and to.rank < 2:
+        if value.code == "None" and not to.is_inexact:  # as from `literal`
             raise RefusalError("this integer needs more than 64 bits.")
         try:
             return constant(value.constant, to)
@@ -180,24 +200,31 @@ def common_type(*values: Value) -> Number:
     types = [number_type(value) for value in values]
     result = reduce(promote, types)
     for value, type_ in zip(values, types, strict=True):
-        if result.rank == type_.rank == 1 and isinstance(value.constant, int) and type_.weak:
-            result = result if fits(value.constant, result.dtype) else promote(result, Number(type_.dtype))
+        # An integer constant takes the others' type, unless it doesn't fit there.
+        is_adapting = type_.weak and type_.is_integer and result.is_integer
+        if is_adapting and isinstance(value.constant, int) and not fits(value.constant, result.dtype):
+            result = promote(result, Number(type_.dtype))
     return result
 
 
 def floating(real: str, *values: Value) -> Number:
+    """Return the values' common type, or that of Python's floats if they are all integers."""
     type_ = common_type(*values)
-    return type_ if type_.rank > 1 else weak("f", real)
+    return type_ if type_.is_inexact else weak("f", real)
 
 
 def computed(code: str, type_: Number, *sources: Value) -> Value:
-    """numba does all integer arithmetic in 64 bits, and its simulator leaves some to Python."""
+    """Return the code cast to its type: numba does integer arithmetic in 64 bits, and its simulator in Python."""
     return derive(f"{type_.dtype}({code})", settled(type_), *sources)
 
 
 def fold(function: Callable[..., Any], real: str, *values: Value) -> Value | None:
-    if not all(value.constant is not None and (value.type == BOOL or number_type(value).weak) for value in values):
-        return None
+    """Compute the function now, if all the values are Python's own constants. Otherwise return None."""
+    for value in values:
+        if value.constant is None:
+            return None
+        if value.type != BOOL and not number_type(value).weak:
+            return None
     try:
         return literal(function(*(value.constant for value in values)), real)
     except (ArithmeticError, ValueError, TypeError) as error:
@@ -205,21 +232,32 @@ def fold(function: Callable[..., Any], real: str, *values: Value) -> Value | Non
 
 
 def binary(symbol: str, left: Value, right: Value, real: str) -> Value:
-    huge = symbol in ("<<", "**") and isinstance(right.constant, int) and right.constant > 4096
-    if not huge and (folded := fold(FOLDS[symbol], real, left, right)):
-        return folded
-    type_ = floating(real, left, right) if symbol == "/" else common_type(left, right)
-    if (symbol in ("&", "|", "^", "<<", ">>") and type_.rank > 1) or (symbol in ("//", "%") and type_.kind == "c"):
-        raise RefusalError(f"{symbol} doesn't work on {type_}.")
-    if symbol in ("<<", ">>"):
-        type_ = number_type(left)
-    if type_ == BOOL and symbol not in ("&", "|", "^"):
-        type_ = INT
+    is_huge = symbol in ("<<", "**") and isinstance(right.constant, int) and right.constant > _LARGEST_FOLDED_EXPONENT
+    if not is_huge:
+        folded = fold(FOLDS[symbol], real, left, right)
+        if folded:
+            return folded
+    type_ = _result_type(symbol, left, right, real)
     code = f"({cast(left, type_).code} {symbol} {cast(right, type_).code})"
-    if symbol == "/" and type_.dtype == "float32" and common_type(left, right).rank < 2:
+    if symbol == "/" and type_.dtype == "float32" and not common_type(left, right).is_inexact:
         return replace(derive(code, type_, left, right), precise=binary("/", left, right, "float64"))
-    exact = type_ == BOOL or (type_.kind == "f" and symbol != "**")
-    return derive(code, type_, left, right) if exact else computed(code, type_, left, right)
+    numba_keeps_type = type_ == BOOL or (type_.kind == "f" and symbol != "**")
+    if numba_keeps_type:
+        return derive(code, type_, left, right)
+    return computed(code, type_, left, right)
+
+
+def _result_type(symbol: str, left: Value, right: Value, real: str) -> Number:
+    type_ = floating(real, left, right) if symbol == "/" else common_type(left, right)
+    needs_integers = symbol in _BITWISE or symbol in _SHIFTS
+    needs_reals = symbol in ("//", "%")
+    if (needs_integers and type_.is_inexact) or (needs_reals and type_.kind == "c"):
+        raise RefusalError(f"{symbol} doesn't work on {type_}.")
+    if symbol in _SHIFTS:
+        type_ = number_type(left)
+    if type_ == BOOL and symbol not in _BITWISE:
+        return INT
+    return type_
 
 
 def unary(symbol: str, value: Value, real: str) -> Value:
@@ -227,10 +265,12 @@ def unary(symbol: str, value: Value, real: str) -> Value:
         test = cast(value, BOOL)
         return fold(operator.not_, real, test) or derive(f"(not {test.code})", BOOL, test)
     type_ = number_type(value)
-    if symbol == "~" and type_.rank != 1:
-        raise RefusalError(f"~ needs an integer, not {type_}." + " Use `not`." * (type_ == BOOL))
-    type_ = INT if type_ == BOOL else type_
-    folded = fold(getattr(operator, {"-": "neg", "+": "pos", "~": "invert"}[symbol]), real, value)
+    if symbol == "~" and not type_.is_integer:
+        hint = " Use `not`." if type_ == BOOL else ""
+        raise RefusalError(f"~ needs an integer, not {type_}.{hint}")
+    if type_ == BOOL:
+        type_ = INT
+    folded = fold(_UNARY_FOLDS[symbol], real, value)
     return folded or computed(f"{symbol}{cast(value, type_).code}", type_, value)
 
 
@@ -245,8 +285,10 @@ def compare(symbols: Sequence[str], values: Sequence[Value]) -> Value:
         if type_.dtype == UINT.dtype:
             raise RefusalError("this compares uint64 with a signed integer. Convert one, with np.int64 or np.uint64.")
         type_ = INT
-    first, *rest = (cast(value, type_).code for value in values)
-    return derive(f"({first}{''.join(f' {s} {code}' for s, code in zip(symbols, rest, strict=True))})", BOOL, *values)
+    code = cast(values[0], type_).code
+    for symbol, value in zip(symbols, values[1:], strict=True):
+        code += f" {symbol} {cast(value, type_).code}"
+    return derive(f"({code})", BOOL, *values)
 
 
 def _may_be_negative(value: Value) -> bool:
@@ -254,7 +296,7 @@ def _may_be_negative(value: Value) -> bool:
 
 
 def index_value(value: Value) -> Value:
-    if not isinstance(value.type, Number) or value.type.rank != 1:
-        hint = " Use // or int()." * isinstance(value.type, Number)
+    if not isinstance(value.type, Number) or not value.type.is_integer:
+        hint = " Use // or int()." if isinstance(value.type, Number) else ""
         raise RefusalError(f"this is {value.type}, where an integer is needed.{hint}")
     return cast(value, INT)

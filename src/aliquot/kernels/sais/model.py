@@ -1,4 +1,7 @@
-"""A model, and the kernels that move its particles. Each item is a particle, and needs no other."""
+"""A model, and the kernels that move its particles. Each item is a particle, and needs no other.
+
+The kernels' code, with its variables' names, is part of their keys in the kernel cache.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,7 +14,7 @@ from aliquot.kernels import KernelError, device_function, global_index, kernel, 
 
 Function = Callable[..., Any]
 _MOST_IN_REGISTERS = 32  # dimensions. Larger particles are moved where they lie.
-_PARTS = "float64[:, :, :], float64[:, :], int"
+_SUM_WEIGHTS_SIGNATURE = "float64[:, :, :], float64[:, :], int"
 
 
 class Model:
@@ -38,7 +41,9 @@ class Model:
     ) -> None:
         if not isinstance(dimension, int | np.integer) or dimension < 1:
             raise KernelError(f"a model's dimension is a positive integer, not {dimension!r}.")
-        if (log_path is None) == (log_likelihood is None) or not (log_path or log_reference or move):
+        has_one_target = (log_path is None) != (log_likelihood is None)
+        can_move = log_path or log_reference or move  # Metropolis steps need the reference's density.
+        if not has_one_target or not can_move:
             raise KernelError("a model needs log_reference and log_likelihood, or else log_path.")
         if np.dtype(dtype) not in (np.float32, np.float64):
             raise KernelError(f"a model's dtype is float32 or float64, not {np.dtype(dtype)}.")
@@ -52,7 +57,7 @@ class Model:
             device_function(function)
         advance = _advance(self, log_reference, log_likelihood, log_path, move, tuple(map(float, step_sizes)))
         self.start, self.anneal = _kernels(self, sample_reference, advance)
-        self.sum_weights = kernel(_sum_weights, signatures=_PARTS, group=(1, 64))
+        self.sum_weights = kernel(_sum_weights, signatures=_SUM_WEIGHTS_SIGNATURE, group=(1, 64))
 
     def _own_precision(self, data: Any) -> Any:
         """Floats in the data take the model's dtype, so that float32 particles meet nothing wider."""
@@ -65,15 +70,19 @@ class Model:
 
 
 def map_arrays(data: Any, change: Callable[[Any], Any]) -> Any:
+    """Apply `change` to the data, or to each item in it if it is made of tuples."""
     if not isinstance(data, tuple):
         return change(data)
-    return getattr(data, "_make", tuple)(map_arrays(item, change) for item in data)
+    make_tuple = getattr(data, "_make", tuple)  # A named tuple keeps its names.
+    return make_tuple(map_arrays(item, change) for item in data)
 
 
 def _advance(
     model: Model, log_reference: Any, log_likelihood: Any, log_path: Any, move: Any, sizes: tuple[float, ...]
 ) -> Function:
-    dimension, real = model.dimension, model.dtype.type
+    """Return the device function that takes one particle through some steps, and records its log weight at each."""
+    dimension = model.dimension
+    real = model.dtype.type
 
     def parts(x: Any, beta: Any, data: Any) -> Any:
         """The log density is the first plus beta times the second."""
@@ -113,8 +122,13 @@ def _advance(
 
 
 def _kernels(model: Model, sample_reference: Function, advance: Function) -> tuple[Any, Any]:
-    dimension, in_registers, data = model.dimension, model.in_registers, model.data
-    particles, weights = np.empty((1, 1), model.dtype), np.empty((1, 1))
+    """Return the kernel that draws the particles, and the one that anneals them."""
+    dimension = model.dimension
+    in_registers = model.in_registers
+    data = model.data
+    # Only these arrays' types matter. They are for the signatures.
+    particles = np.empty((1, 1), model.dtype)
+    weights = np.empty((1, 1))
 
     @kernel(signatures=[(particles, weights, 0, 0, data)])
     def sais_start(particles: Any, weights: Any, seed: Any, streams: Any, data: Any) -> None:

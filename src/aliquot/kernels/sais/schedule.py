@@ -7,6 +7,7 @@ Floats = NDArray[np.float64]
 
 
 def refine(betas: Floats, lengths: Floats, count: int) -> Floats:
+    """Return `count` temperatures from 0 to 1. `lengths` has the barrier between each two of `betas`."""
     if lengths.min() <= 1e-12 * lengths.sum():  # Knots would coincide.
         lengths = lengths + max(1e-6, 1e-9 * lengths.sum())
     knots = np.concatenate([[0], np.cumsum(lengths)])
@@ -16,12 +17,18 @@ def refine(betas: Floats, lengths: Floats, count: int) -> Floats:
 
 
 def monotone_cubic(x: Floats, y: Floats, at: Floats) -> Floats:
-    """Fritsch and Carlson's, for points that don't decrease: no slope is over three times a secant beside it."""
+    """Interpolate points that don'fraction decrease, with a curve that doesn'fraction either.
+
+    This is Fritsch and Carlson's method: no slope is over three times a secant beside it.
+    """
     widths = np.diff(x)
     secants = np.diff(y) / widths
-    left, right = np.concatenate([secants[:1], secants]), np.concatenate([secants, secants[-1:]])
+    left = np.concatenate([secants[:1], secants])
+    right = np.concatenate([secants, secants[-1:]])
     slopes = np.minimum((left + right) / 2, 3 * np.minimum(left, right))
-    n = (np.searchsorted(x, at, "right") - 1).clip(0, len(widths) - 1)
-    t = (at - x[n]) / widths[n]
-    bend = (1 - t) * (slopes[n] - secants[n]) + t * (secants[n] - slopes[n + 1])
-    return np.asarray(y[n] + widths[n] * t * (secants[n] + (1 - t) * bend))
+    interval = (np.searchsorted(x, at, "right") - 1).clip(0, len(widths) - 1)
+    fraction = (at - x[interval]) / widths[interval]
+    bend = (1 - fraction) * (slopes[interval] - secants[interval]) + fraction * (
+        secants[interval] - slopes[interval + 1]
+    )
+    return np.asarray(y[interval] + widths[interval] * fraction * (secants[interval] + (1 - fraction) * bend))
