@@ -32,7 +32,9 @@ OUT_OF_MEMORY = 2
 class Gpu:
     def __init__(self):
         self.driver = ctypes.CDLL("libcuda.so.1")
-        context, module, self.kernel = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_void_p()
+        context = ctypes.c_void_p()
+        module = ctypes.c_void_p()
+        self.kernel = ctypes.c_void_p()
         self.call("cuInit", 0)
         self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
         self.call("cuCtxSetCurrent", context)
@@ -40,15 +42,22 @@ class Gpu:
         self.call("cuModuleGetFunction", ctypes.byref(self.kernel), module, b"burn")
 
     def call(self, name, *arguments):
-        if status := getattr(self.driver, name)(*arguments):
-            raise (MemoryError if status == OUT_OF_MEMORY else OSError)(f"{name}: CUDA error {status}")
+        status = getattr(self.driver, name)(*arguments)
+        if status == OUT_OF_MEMORY:
+            raise MemoryError(f"{name}: CUDA error {status}")
+        if status:
+            raise OSError(f"{name}: CUDA error {status}")
 
     def allocate(self, mib):
-        self.call("cuMemAlloc_v2", ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(mib << 20))
+        address = ctypes.c_uint64()
+        self.call("cuMemAlloc_v2", ctypes.byref(address), ctypes.c_size_t(mib * 2**20))
 
     def burn(self, count):
-        value = ctypes.c_uint64(count)
-        self.call("cuLaunchKernel", self.kernel, *[1] * 6, 0, None, ctypes.byref(ctypes.pointer(value)), None)
+        grid = block = (1, 1, 1)
+        shared_bytes = 0
+        stream = extra = None
+        parameters = ctypes.byref(ctypes.pointer(ctypes.c_uint64(count)))
+        self.call("cuLaunchKernel", self.kernel, *grid, *block, shared_bytes, stream, parameters, extra)
 
     def burn_for(self, seconds):
         end = time.monotonic() + seconds
@@ -63,15 +72,18 @@ def main():
     parser.add_argument("--mib", type=int, default=1000, help="how much memory to take, 256 MiB at a time")
     parser.add_argument("--seconds", type=float, default=3)
     options = parser.parse_args()
-    gpu, held = Gpu(), 0
+    gpu = Gpu()
+    held = 0
     try:
         while held < options.mib:
-            gpu.allocate(step := min(256, options.mib - held))
+            step = min(256, options.mib - held)
+            gpu.allocate(step)
             held += step
     except MemoryError:
         print(f"out of memory after {held} of {options.mib} MiB", flush=True)
     gpu.burn_for(options.seconds)
-    sys.exit(held < options.mib)
+    if held < options.mib:
+        sys.exit(1)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,8 @@ def time_product(xp, size):
 def main(size=5000):
     print(f"CPU, {size} x {size} float32")
     time_product(arrays("cpu"), size)
-    if (xp := arrays()) is arrays("cpu"):
+    xp = arrays()
+    if xp is arrays("cpu"):
         print("GPU: none that can compute")
     else:
         print(f"GPU, {size} x {size} float32")

@@ -43,7 +43,8 @@ def unidentifiable(n, k):
 
 
 # A model that is made on import is compiled by `aliquot kernels build`, for any data of the same types.
-GAUSSIAN, COINS = gaussian_path(4), unidentifiable(100, 50)
+GAUSSIAN = gaussian_path(dimension=4)
+COINS = unidentifiable(n=100, k=50)
 
 if __name__ == "__main__":
     print(sais(GAUSSIAN), f"Exactly: log Z {4 * math.log(2):.4f}, barrier {math.sqrt(12) * math.log(2):.4f}", sep="\n")

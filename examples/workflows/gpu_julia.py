@@ -1,4 +1,4 @@
-"""The same in Julia. It has not been run: CUDA.jl could not be fetched where this was tested."""
+"""Times a matrix product in Julia, on the CPU and on a GPU. It has not been run, since the tests have no CUDA.jl."""
 
 from aliquot.flow import julia, workflow
 
