@@ -6,10 +6,10 @@ import sys
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import update_wrapper
+from functools import cached_property, update_wrapper
 from pathlib import Path, PurePosixPath
 from types import FunctionType
-from typing import Any, Literal, NoReturn, Protocol, overload
+from typing import Any, Literal, NamedTuple, NoReturn, Protocol, overload
 
 from aliquot.support.decoding import decode_text
 from aliquot.support.errors import AliquotError, InputError, located
@@ -92,6 +92,16 @@ class Handle:
     __bool__ = __iter__ = __format__ = __fspath__ = __reduce__ = _not_yet
 
 
+class _ScriptFile(NamedTuple):
+    path: Path
+    data: bytes
+
+    def text(self) -> str:
+        with located(str(self.path)):
+            text = decode_text(self.data)
+        return text.replace("\r\n", "\n").replace("\r", "\n").strip("\n")
+
+
 class Task:
     """A Python function, or a script. In a workflow a call gives a handle, and elsewhere a function just runs."""
 
@@ -99,7 +109,7 @@ class Task:
         self,
         name: str,
         kind: Literal["python", "shell", "julia"],
-        body: Any,  # the function, or the script's text
+        body: Any,  # the function, or the script's text or file
         outputs: Names = (),
         labels: Names = (),
         label: str | None = None,
@@ -108,7 +118,7 @@ class Task:
     ) -> None:
         self.name = name
         self.kind = kind
-        self.body = body
+        self._source = body
         self.project = project
         self.written = written  # Checked by the driver, so that each task's process needn't load the parser.
         # With one output that is no pattern, the result is a path and not a list of paths.
@@ -130,6 +140,11 @@ class Task:
             update_wrapper(self, body)
             self.signature = inspect.signature(body)
 
+    @cached_property
+    def body(self) -> Any:
+        """The function, or the script's text. A file is decoded only now, which spares each Python task's process."""
+        return self._source.text() if isinstance(self._source, _ScriptFile) else self._source
+
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         if self.kind == "python" and not running:
             return self.body(*arguments, **named)
@@ -140,7 +155,7 @@ class Task:
         """Return a copy of this task with other resources or labels, for some of its calls."""
         outputs = self.outputs[0] if self.one_output else self.outputs
         own: dict[str, Any] = {"name": self.name, "outputs": outputs, "labels": self.labels, "project": self.project}
-        return Task(kind=self.kind, body=self.body, **own | self.written | options)
+        return Task(kind=self.kind, body=self._source, **own | self.written | options)
 
     def __reduce__(self) -> str:
         return str(self.body.__qualname__)
@@ -178,14 +193,14 @@ def task(function: Callable[..., Any] | None = None, /, **options: Any) -> Task 
 
 def shell(name: str, script: str | Path, **options: Any) -> Task:
     """A Bash script, or the file that holds one. Call it with named arguments, which become its variables."""
-    return Task(name, "shell", _script_text(name, script), **options)
+    return Task(name, "shell", _script_source(name, script), **options)
 
 
 def julia(name: str, script: str | Path, **options: Any) -> Task:
     """A Julia script, or the file that holds one. `project` is the folder of its Project.toml."""
     if options.get("project") is not None:
         options["project"] = _beside_caller(Path(options["project"]), depth=2)
-    return Task(name, "julia", _script_text(name, script), **options)
+    return Task(name, "julia", _script_source(name, script), **options)
 
 
 def _beside_caller(path: Path, depth: int) -> Path:
@@ -194,16 +209,14 @@ def _beside_caller(path: Path, depth: int) -> Path:
     return Path(os.path.abspath(caller_file)).parent / path
 
 
-def _script_text(name: str, script: str | Path) -> str:
+def _script_source(name: str, script: str | Path) -> str | _ScriptFile:
     if isinstance(script, str):
         return textwrap.dedent(script).strip("\n")
     path = _beside_caller(script, depth=3)
-    with located(f"task {name}: {path}"):
-        try:
-            text = decode_text(path.read_bytes())
-        except OSError as error:
-            raise InputError(f"{error.strerror}. Check the path.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n").strip("\n")
+    try:
+        return _ScriptFile(path, path.read_bytes())
+    except OSError as error:
+        raise InputError(f"task {name}: {path}: {error.strerror}. Check the path.") from None
 
 
 class Workflow:
