@@ -6,7 +6,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, update_wrapper
+from functools import update_wrapper
 from pathlib import Path, PurePosixPath
 from types import FunctionType
 from typing import Any, Literal, NamedTuple, NoReturn, Protocol, overload
@@ -140,10 +140,12 @@ class Task:
             update_wrapper(self, body)
             self.signature = inspect.signature(body)
 
-    @cached_property
+    @property
     def body(self) -> Any:
         """The function, or the script's text. A file is decoded only now, which spares each Python task's process."""
-        return self._source.text() if isinstance(self._source, _ScriptFile) else self._source
+        if isinstance(self._source, _ScriptFile):
+            self._source = self._source.text()
+        return self._source
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         if self.kind == "python" and not running:

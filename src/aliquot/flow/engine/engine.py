@@ -11,7 +11,7 @@ from aliquot.flow.cache.values import freeze, thaw
 from aliquot.flow.engine.deliverables import Delivery
 from aliquot.flow.engine.dispatch import Dispatcher
 from aliquot.flow.engine.staging import Stage
-from aliquot.flow.executors import Job
+from aliquot.flow.executors import Ended, Job
 from aliquot.flow.graph import TaskCall
 from aliquot.flow.output.console import Console
 from aliquot.flow.tasks import Handle, Task, TaskError
@@ -27,6 +27,10 @@ _LOOKUPS_PER_PASS = 500  # so that the first jobs start while a large sweep is s
 
 class Stopped(BaseException):
     """A failure has ended the run. A workflow's own `except Exception` must not catch that."""
+
+
+def _exited_cleanly(ended: Ended) -> bool:
+    return not ended.problem and exit_status(ended.job.folder) == 0
 
 
 class Engine:
@@ -119,7 +123,7 @@ class Engine:
             if self.failed and not self._in_flight and not self._late:
                 raise Stopped
             ended = self._dispatcher.poll(0 if self._ready else _TICK_S)
-            if self._queue and all(not problem and exit_status(job.folder) == 0 for job, problem in ended):
+            if self._queue and all(map(_exited_cleanly, ended)):
                 self._submit()  # The next can start while these are looked over.
             for job, problem in ended:
                 self._conclude(self._in_flight.pop(job), problem)
