@@ -1,6 +1,7 @@
 """The test bed with Aliquot installed as docs/kubernetes.md says, and what tests do to it."""
 
 import json
+import os
 import platform
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -37,10 +38,13 @@ class Cluster:
         self.kubelet = worker.start(self.admin, self.machine)
         self.chips = {name: Chip(self.machine.libraries / "libdcmi.so", id) for name, id in PHYSICAL_IDS.items()}
         self.proxy = proxy.Proxy()
-        config = ("--config", write_json("devices.json", {"aliquot": {"ascendRuntimeClassName": "ascend"}}))
+        self._config_flags = config = (
+            "--config",
+            write_json("devices.json", {"aliquot": {"ascendRuntimeClassName": "ascend"}}),
+        )
 
-        objects = aliquot("manifest", "cluster", "--webhook-url", "https://127.0.0.1:8443", "--ca-cert", CERT, *config)
-        kubectl("apply", "-f", "-", stdin=objects.stdout)
+        self._added_variables = {}
+        self._apply_manifests()
         tokens = {
             part: kubectl("create", "token", "-n", "aliquot-system", f"aliquot-{part}")
             for part in ("scheduler", "agent")
@@ -68,11 +72,32 @@ class Cluster:
             *("--kubeconfig", kubeconfig("agent", tokens["agent"].strip())),
             env=self.machine.environment({}),
         )
-        settings = aliquot("manifest", "kube-scheduler", "--kubeconfig", WORK / "admin.kubeconfig", *config)
-        (WORK / "kube-scheduler.yaml").write_text(settings.stdout)
         self.kube_scheduler = Daemon(
             "kube-scheduler", "kube-scheduler", f"--config={WORK}/kube-scheduler.yaml", "--secure-port=0"
         )
+        self.wait_for_scheduler()
+        self.wait_for_plugins()
+
+    def _apply_manifests(self):
+        def manifest(*arguments):
+            return aliquot("manifest", *arguments, *self._config_flags, env=os.environ | self._added_variables).stdout
+
+        objects = manifest("cluster", "--webhook-url", "https://127.0.0.1:8443", "--ca-cert", CERT)
+        kubectl("apply", "-f", "-", stdin=objects)
+        (WORK / "kube-scheduler.yaml").write_text(manifest("kube-scheduler", "--kubeconfig", WORK / "admin.kubeconfig"))
+
+    def reinstall(self, variables):
+        """Install Aliquot again, with these variables added to its commands' environment in place of earlier ones."""
+        for daemon in (self.scheduler, self.agent):
+            kept = {name: value for name, value in daemon.env.items() if name not in self._added_variables}
+            daemon.env = kept | variables
+        self._added_variables = variables
+        self._apply_manifests()
+        self.agent.stop()
+        self.wait_for_plugins(advertised=False)
+        self.agent.start()
+        self.scheduler.restart()
+        self.kube_scheduler.restart()
         self.wait_for_scheduler()
         self.wait_for_plugins()
 

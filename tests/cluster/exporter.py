@@ -15,7 +15,7 @@ ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 @contextmanager
-def node_exporter(cluster, *flags, account=True):
+def node_exporter(cluster, *flags, account=True, env=None):
     ACCOUNT.mkdir(parents=True, exist_ok=True)
     shutil.copy(CERT, ACCOUNT / "ca.crt")
     (ACCOUNT / "token").write_text(kubectl("create", "token", "-n", "aliquot-system", "aliquot-exporter"))
@@ -24,7 +24,7 @@ def node_exporter(cluster, *flags, account=True):
     scraper.daemon = daemon = Daemon(
         f"aliquot-exporter-{port}",
         *(ALIQUOT, "exporter", "-k", "-a", f"127.0.0.1:{port}", "-c", "500", *flags),
-        env=cluster.machine.environment({"NODE_NAME": NODE, "HOME": "/nonexistent", **variables}),
+        env=cluster.machine.environment({"NODE_NAME": NODE, "HOME": "/nonexistent", **variables, **(env or {})}),
     )
     try:
         yield scraper
