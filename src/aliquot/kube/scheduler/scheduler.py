@@ -48,7 +48,7 @@ class Scheduler:
         self._events = Events(api)
         self._tasks = asyncio.TaskGroup()
         self._activator = PodActivator(api, self._tasks)
-        self._evictor = Evictor(api, cache.preemption, self._events, metrics, confirm_leading)
+        self._evictor = Evictor(api, cache.preemption, self._events, metrics.evictions, confirm_leading)
         self.binder = Binder(
             api, self.cycle, config, metrics, self._events, self._activator, self._tasks, confirm_leading
         )

@@ -6,12 +6,13 @@ import time
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 
+from prometheus_client import Counter
+
 from aliquot.kube.client.api import Api, ApiError, pod_path
 from aliquot.kube.client.lease import WRITE_TIMEOUT_S
 from aliquot.kube.objects.injection import NOMINATION_ANNOTATION
 from aliquot.kube.scheduler.bound_pods import BoundPod
 from aliquot.kube.scheduler.events import Events
-from aliquot.kube.scheduler.metrics import Metrics
 from aliquot.kube.scheduler.preemption.nominations import Nomination
 from aliquot.kube.scheduler.preemption.preemption import Preemption
 from aliquot.podspec.pod import Metadata, Pod
@@ -28,13 +29,13 @@ class Evictor:
         api: Api,
         preemption: Preemption,
         events: Events,
-        metrics: Metrics,
+        evictions: Counter,
         confirm_leading: Callable[[], Awaitable[None]],
     ) -> None:
         self._api = api
         self._preemption = preemption
         self._events = events
-        self._metrics = metrics
+        self._evictions = evictions
         self._confirm_leading = confirm_leading
 
     async def run(self) -> None:
@@ -73,7 +74,7 @@ class Evictor:
 
     def _report_eviction(self, preemptor: Pod, uid: str, victim: BoundPod) -> None:
         pod = preemptor.metadata
-        self._metrics.evictions.inc()
+        self._evictions.inc()
         _log.info("evicted %s/%s for %s/%s", victim.namespace, victim.name, pod.namespace, pod.name)
         evicted = Metadata(name=victim.name, namespace=victim.namespace, uid=uid)
         # Not the preemptor's name, which may be another team's business.
