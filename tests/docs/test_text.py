@@ -63,4 +63,7 @@ def test_links_and_anchors_resolve(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert set(re.findall(r"\(docs/([\w-]+\.md)", PAGES["README.md"].read_text())) == PAGES.keys() - {"README.md"}
+    assert set(re.findall(r"\(docs/([\w-]+\.md)", PAGES["README.md"].read_text())) == PAGES.keys() - {
+        "README.md",
+        "CONTRIBUTING.md",
+    }

@@ -66,8 +66,10 @@ MAY_KNOW_A_VENDOR = {
     r"(vendors|drivers|selftest)/(nvidia|ascend)/": "the vendor's own",
     r"(vendors|drivers|selftest)/registry\.py": "the tables of vendors",
     r"sim/": "the simulator",
-    r"kube/hami/|config/hami": "HAMi's formats",
-    r"monitor/metrics/(nvidia|ascend|hami)\.py": "each vendor's metric names",
+    r"kube/hami/|config/hami|kube/scheduler/hami_metrics\.py": "HAMi's formats",
+    r"monitor/metrics/(nvidia|ascend|hami)\.py|monitor/counters\.py": "each vendor's metric names",
+    r"kernels/|monitor/load/|cli/(load|info)\.py": "programs that are written in CUDA, as a user's are",
+    r"placement/replay\.py": "a trace's format, which has only NVIDIA's GPUs",
 }
 
 

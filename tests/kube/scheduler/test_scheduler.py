@@ -64,7 +64,9 @@ def test_a_pod_that_came_and_went_during_a_list_gives_its_slice_back():
     world.cache.pods_listed(set(), began)
     assert world.cache.fleet.allocations
     (late,) = world.cache.unconfirmed(world.tick(CONFIRM_S + 1))
-    leader = scheduler.Scheduler(Outage(brief, 404, readable=False), world.cache, READER.config, Metrics(lambda: None), None)
+    leader = scheduler.Scheduler(
+        Outage(brief, 404, readable=False), world.cache, READER.config, Metrics(lambda: None), None
+    )
     asyncio.run(leader._remove_if_gone(late))
     assert not world.cache.fleet.allocations
 

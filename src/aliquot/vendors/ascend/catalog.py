@@ -224,5 +224,5 @@ EXTRA_CHIPS = (
 )
 CHIPS = (*_HAMIS_CHIPS, *EXTRA_CHIPS)
 
-# Older names for a chip, to the name that DCMI reports.
-ALIASES = {"Ascend910": "910B3", "Ascend910B": "910B3"}
+# Older names for a chip, to its word.
+ALIASES = {"Ascend910": "Ascend910B3", "Ascend910B": "Ascend910B3"}

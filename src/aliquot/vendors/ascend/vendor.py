@@ -56,8 +56,7 @@ class Ascend(Vendor[ChipKind]):
         return [ChipKind(name=chip.word, resources=chip_resources(chip.word), chip=chip) for chip in CHIPS]
 
     def aliases(self) -> dict[str, str]:
-        word_by_name = {chip.name: chip.word for chip in CHIPS}
-        return {alias: word_by_name[name] for alias, name in ALIASES.items()}
+        return dict(ALIASES)
 
     def resources_under(self, alias: str) -> Resources:
         return chip_resources(alias)
