@@ -1,3 +1,5 @@
+"""How a call to a vendor's library fails."""
+
 from aliquot.support.errors import AliquotError
 
 

@@ -19,9 +19,14 @@ def read(pid: int, name: str) -> bytes:
 
 
 def parent(pid: int) -> int | None:
-    """None for a zombie too."""
-    fields = read(pid, "stat").rpartition(b")")[2].split(None, 2)
-    return int(fields[1]) if len(fields) > 2 and fields[0] != b"Z" else None
+    """Return a process's parent, or None if the process has gone or is a zombie."""
+    # The program's name comes before these fields, in brackets, and may hold any character.
+    _, _, after_name = read(pid, "stat").rpartition(b")")
+    fields = after_name.split(maxsplit=2)
+    if len(fields) < 3:
+        return None
+    state, parent_pid, _ = fields
+    return None if state == b"Z" else int(parent_pid)
 
 
 def real_uid(pid: int) -> int | None:

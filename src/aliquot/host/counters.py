@@ -3,13 +3,19 @@
 import fcntl
 import os
 import struct
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-_SLICES, _ROWS, _FIRST_ROW_BYTE = 32, 1024, 16
-_HEADER = struct.Struct(f"{2 + 4 * _SLICES}Q")
-_ROW = struct.Struct(f"{_SLICES}Q")
-_FLOCK = struct.Struct("hhqqi4x")
+_SLICES = 32
+_ROWS = 1024
+_FIRST_ROW_BYTE = 16  # A process locks this byte plus its row's number for as long as it lives.
+
+# The header has the job's id and how many rows are in use, and then these fields for each slice.
+_SLICE_FIELDS = ("paid_until", "context_bytes", "peak_bytes", "refusals")
+_HEADER = struct.Struct(f"2Q{len(_SLICE_FIELDS) * _SLICES}Q")
+_ROW = struct.Struct(f"{_SLICES}Q")  # the bytes that one process holds of each slice
+_FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 
 
 class Counters(NamedTuple):
@@ -37,14 +43,34 @@ def read_open_counters(descriptor: int) -> Counters:
     header = os.pread(descriptor, _HEADER.size, 0)
     if len(header) < _HEADER.size:
         return Counters()
-    _, rows_used, *shared = _HEADER.unpack(header)
-    holders = {row: pid for row in range(min(rows_used, _ROWS)) if (pid := _holder(descriptor, row)) is not None}
-    rows = [os.pread(descriptor, _ROW.size, _HEADER.size + row * _ROW.size).ljust(_ROW.size, b"\0") for row in holders]
-    used = tuple(map(sum, zip(Counters().used_bytes, *map(_ROW.unpack, rows), strict=True)))
-    return Counters(used, tuple(shared[2::4]), tuple(shared[3::4]), frozenset(holders.values()))
+    _job_id, rows_used, *slice_fields = _HEADER.unpack(header)
+    used_bytes: Sequence[int] = (0,) * _SLICES
+    pids = set()
+    for row in range(min(rows_used, _ROWS)):
+        pid = _holder(descriptor, row)
+        if pid is not None:
+            pids.add(pid)
+            used_bytes = [total + held for total, held in zip(used_bytes, _read_row(descriptor, row), strict=True)]
+    return Counters(
+        used_bytes=tuple(used_bytes),
+        peak_bytes=_of_each_slice(slice_fields, "peak_bytes"),
+        refusals=_of_each_slice(slice_fields, "refusals"),
+        pids=frozenset(pids),
+    )
+
+
+def _of_each_slice(slice_fields: list[int], name: str) -> tuple[int, ...]:
+    first = _SLICE_FIELDS.index(name)
+    return tuple(slice_fields[first :: len(_SLICE_FIELDS)])
+
+
+def _read_row(descriptor: int, row: int) -> tuple[int, ...]:
+    data = os.pread(descriptor, _ROW.size, _HEADER.size + row * _ROW.size)
+    return _ROW.unpack(data.ljust(_ROW.size, b"\0"))
 
 
 def _holder(descriptor: int, row: int) -> int | None:
-    asked = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, _FIRST_ROW_BYTE + row, 1, 0)
-    kind, _, _, _, pid = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_GETLK, asked))
-    return None if kind == fcntl.F_UNLCK else int(pid)
+    """Return the live process that has the row, if one does."""
+    question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, _FIRST_ROW_BYTE + row, 1, 0)
+    lock_type, _, _, _, pid = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_GETLK, question))
+    return None if lock_type == fcntl.F_UNLCK else int(pid)

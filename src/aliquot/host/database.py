@@ -17,7 +17,7 @@ class Schema(NamedTuple):
 
 @contextmanager
 def writing(path: Path, schema: Schema, timeout_s: float) -> Iterator[sqlite3.Connection]:
-    """Sole use of the file, which is made if need be. An exception undoes the changes."""
+    """Give sole use of the file, which is made if need be. An exception undoes the changes."""
     with open_to_all():
         os.close(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666))
         with closing(sqlite3.connect(path, timeout=timeout_s, isolation_level=None)) as database:
@@ -31,13 +31,16 @@ def writing(path: Path, schema: Schema, timeout_s: float) -> Iterator[sqlite3.Co
 
 
 def read_rows(path: Path, schema: Schema, query: str, timeout_s: float) -> list[tuple[Any, ...]]:
-    """Needs no right to write."""
+    """Run a query, with no need of the right to write."""
     with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=timeout_s)) as database:
-        return [] if _is_new(database, schema) else database.execute(query).fetchall()
+        if _is_new(database, schema):
+            return []
+        return database.execute(query).fetchall()
 
 
 def _is_new(database: sqlite3.Connection, schema: Schema) -> bool:
-    version = database.execute("PRAGMA user_version").fetchone()[0]
+    """Return whether the file has no table yet. Raise DatabaseError if it has another version's."""
+    (version,) = database.execute("PRAGMA user_version").fetchone()
     if version not in (0, schema.version):
         raise sqlite3.DatabaseError(f"its format is version {version}, from a newer Aliquot")
     return not version

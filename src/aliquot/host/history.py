@@ -10,6 +10,7 @@ from itertools import pairwise
 import msgspec
 
 from aliquot.host.database import Schema, read_rows, writing
+from aliquot.host.ledger import shown_argument
 from aliquot.host.state import ledger_dir, ledger_path
 from aliquot.model.use import USE_VERSION, JobUse
 from aliquot.support.errors import AliquotError
@@ -24,17 +25,22 @@ _SCRIPT = re.compile(r".+\.(py|jl|sh|R|ipynb)")
 
 
 def name_of(command: Sequence[str]) -> str:
-    """The program and its script. Other arguments differ between runs, and may be secret."""
-    words = [os.path.basename(os.fsencode(word).decode(errors="replace")) for word in command]
-    script: list[str] = []
-    if _INTERPRETER.fullmatch(words[0]):
-        for before, word in pairwise(words):
-            if before == "-c":
-                break
-            if before == "-m" or _SCRIPT.fullmatch(word):
-                script = ["-m", word] if before == "-m" else [word]
-                break
-    return " ".join([words[0], *script])[:MOST_NAME_CHARACTERS]
+    """Return the program and its script. Other arguments differ between runs, and may be secret."""
+    words = [os.path.basename(shown_argument(word)) for word in command]
+    program = words[0]
+    script = _script_among(words) if _INTERPRETER.fullmatch(program) else []
+    return " ".join([program, *script])[:MOST_NAME_CHARACTERS]
+
+
+def _script_among(words: list[str]) -> list[str]:
+    for previous, word in pairwise(words):
+        if previous == "-c":
+            return []
+        if previous == "-m":
+            return ["-m", word]
+        if _SCRIPT.fullmatch(word):
+            return [word]
+    return []
 
 
 def remember(job: JobUse) -> None:
@@ -42,14 +48,18 @@ def remember(job: JobUse) -> None:
     try:
         with writing(path, _SCHEMA, timeout_s=5) as database:
             added = database.execute("INSERT INTO jobs (job) VALUES (?)", (msgspec.json.encode(job).decode(),))
-            database.execute("DELETE FROM jobs WHERE id <= ?", ((added.lastrowid or 0) - MOST_JOBS,))
-    except (OSError, sqlite3.Error) as error:
-        raise AliquotError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+            newest_id = added.lastrowid or 0
+            database.execute("DELETE FROM jobs WHERE id <= ?", (newest_id - MOST_JOBS,))
+    except OSError as error:
+        raise AliquotError(f"{path}: {error.strerror or error}") from None
+    except sqlite3.Error as error:
+        raise AliquotError(f"{path}: {error}") from None
 
 
 def recall() -> list[JobUse]:
-    """Oldest first. A damaged row costs only itself."""
-    if not (path := ledger_path() / _FILE).exists():
+    """Return the jobs, oldest first. A damaged row is left out."""
+    path = ledger_path() / _FILE
+    if not path.exists():
         return []
     try:
         rows = read_rows(path, _SCHEMA, "SELECT job FROM jobs ORDER BY id", timeout_s=5)

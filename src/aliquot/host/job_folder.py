@@ -21,7 +21,10 @@ class JobFolder:
         self.counters_file = self.path / COUNTERS_FILE
 
     def create(self) -> int:
-        """Returns the locked descriptor. The kernel drops the lock with its last holder, and at a reboot."""
+        """Make the folder, and return the locked descriptor.
+
+        The kernel drops the lock with its last holder, and at a reboot.
+        """
         self.remove()
         self.path.mkdir()
         descriptor = os.open(self.lock, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o644)
@@ -29,16 +32,16 @@ class JobFolder:
         return descriptor
 
     def install_limiter(self, slices: tuple[Slice, ...], core_policy: CorePolicy) -> Path:
-        """Returns the path to preload. The limiter finds the rest beside that, as it does in a pod."""
-        for folder in (self.counters_file.parent, self._ledger_dir / BOARD_DIR):
-            folder.mkdir(exist_ok=True)
-        for path, mode in ((self.counters_file, 0o666), (self._ledger_dir / BOARD_DIR / "v1", 0o666)):
-            os.close(os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, mode))
-        (self.path / BOARD_DIR).symlink_to(self._ledger_dir / BOARD_DIR)
+        """Return the path to preload. The limiter finds its other files beside that, as it does in a pod."""
+        board_dir = self._ledger_dir / BOARD_DIR
+        for path in (self.counters_file, board_dir / "v1"):
+            path.parent.mkdir(exist_ok=True)
+            os.close(os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666))
+        (self.path / BOARD_DIR).symlink_to(board_dir)
         return self.install_guard(slices, core_policy)
 
     def install_guard(self, slices: tuple[Slice, ...], core_policy: CorePolicy) -> Path:
-        """The limiter with no counters, which only keeps a job with whole GPUs off the others.
+        """Install the limiter with no counters, which only keeps a job with whole GPUs off the others.
 
         Every reader of the ledger, of any version, takes a job with counters for one that has a slice.
         """
@@ -47,14 +50,15 @@ class JobFolder:
         return self._link(LIMITER)
 
     def install_inheritance(self, limiter: Path, variables: Mapping[str, str]) -> list[Path]:
-        """Has the job's processes pass the limiter and these variables on. Returns all that is to be preloaded."""
+        """Have the job's processes pass the limiter and these variables on. Return all that is to be preloaded."""
         libraries = [limiter, self._link(INHERIT)]
         entries = {"LD_PRELOAD": ":".join(map(str, libraries)), **variables}
         self._write(VARIABLES_FILE, b"".join(os.fsencode(f"{name}={value}\0") for name, value in entries.items()))
         return libraries
 
     def _write(self, name: str, content: bytes) -> None:
-        with open(os.open(self.path / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o444), "wb") as file:
+        descriptor = os.open(self.path / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o444)
+        with open(descriptor, "wb") as file:
             file.write(content)
 
     def _link(self, library: str) -> Path:
@@ -84,6 +88,7 @@ class JobFolder:
             return None
 
     def touched_at(self) -> float:
+        """Return when the job last showed that it is still waiting."""
         try:
             return self.lock.stat().st_mtime
         except FileNotFoundError:
@@ -91,6 +96,6 @@ class JobFolder:
 
     def remove(self) -> None:
         if self.path.exists():
-            import shutil
+            import shutil  # here, since it is slow to import and most jobs remove nothing
 
             shutil.rmtree(self.path, ignore_errors=True)

@@ -38,7 +38,7 @@ _SCHEMA = Schema(LEDGER_VERSION, _TABLE)
 
 
 class LedgerBusyError(AliquotError):
-    exit_status = 75  # EX_TEMPFAIL
+    exit_status = os.EX_TEMPFAIL
 
 
 class Job(Struct, frozen=True):
@@ -53,7 +53,19 @@ class Job(Struct, frozen=True):
     slices: tuple[Slice, ...]
 
 
-_ALL_JOBS = f"SELECT {', '.join(Job.__struct_fields__)} FROM jobs ORDER BY id"
+_COLUMNS = ", ".join(Job.__struct_fields__)
+_JSON_COLUMNS = ("command", "request", "candidates", "slices")
+_ALL_JOBS = f"SELECT {_COLUMNS} FROM jobs ORDER BY id"
+_ONE_JOB = f"SELECT {_COLUMNS} FROM jobs WHERE id = ?"
+_ADD_JOB = """
+INSERT INTO jobs (uid, turn, command, request, candidates, submitted_at)
+VALUES (:uid, :turn, :command, :request, :candidates, :submitted_at)
+"""
+
+
+def shown_argument(argument: str) -> str:
+    """Return a command's argument as text that can be stored. A byte that is not UTF-8 is written as an escape."""
+    return os.fsencode(argument).decode(errors="backslashreplace")
 
 
 class Ledger:
@@ -65,7 +77,7 @@ class Ledger:
 
     @contextmanager
     def transaction(self) -> Iterator["Transaction"]:
-        """Sole use of the ledger, with the jobs that have ended already cleared away."""
+        """Give sole use of the ledger, with the jobs that have ended already cleared away."""
         # Ctrl-Z must not stop us while everyone else waits.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTSTP})
         try:
@@ -81,8 +93,8 @@ class Ledger:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def jobs(self) -> list[Job]:
-        with self.transaction() as ledger:
-            return ledger.jobs
+        with self.transaction() as transaction:
+            return transaction.jobs
 
 
 class Transaction:
@@ -90,7 +102,8 @@ class Transaction:
         self._ledger = ledger
         self._database = database
         self.jobs: list[Job] = []
-        for job in map(_job, database.execute(_ALL_JOBS).fetchall()):
+        for row in database.execute(_ALL_JOBS).fetchall():
+            job = _job(row)
             if ledger.folder(job.id).is_alive():
                 self.jobs.append(job)
             else:
@@ -100,13 +113,18 @@ class Transaction:
     def submit(
         self, turn: int, command: Sequence[str], request: Request, candidates: frozenset[str]
     ) -> tuple[Job, int]:
-        """Returns the job, and the lock that keeps it in the ledger."""
-        # Arguments need not be UTF-8, and the ledger only shows them.
-        shown = [os.fsencode(argument).decode(errors="replace") for argument in command]
-        row = (os.getuid(), turn, json.dumps(shown), _encode(request), _encode(candidates), time.time())
-        columns = "uid, turn, command, request, candidates, submitted_at"
-        job_id = self._database.execute(f"INSERT INTO jobs ({columns}) VALUES (?, ?, ?, ?, ?, ?)", row).lastrowid or 0
-        self.jobs.append(job := _job((job_id, *row, None, "[]")))
+        """Add a waiting job. Return it, and the lock that keeps it in the ledger."""
+        values = {
+            "uid": os.getuid(),
+            "turn": turn,
+            "command": json.dumps([shown_argument(argument) for argument in command]),
+            "request": _encode(request),
+            "candidates": _encode(candidates),
+            "submitted_at": time.time(),
+        }
+        job_id = self._database.execute(_ADD_JOB, values).lastrowid or 0
+        job = _job(self._database.execute(_ONE_JOB, (job_id,)).fetchone())
+        self.jobs.append(job)
         return job, self._ledger.folder(job_id).create()
 
     def start(self, job: Job, slices: tuple[Slice, ...]) -> None:
@@ -116,22 +134,22 @@ class Transaction:
 
 
 class LedgerReader:
-    """For an onlooker, which may have no right to write and must not hold jobs up."""
+    """Reads the ledger for a process that may have no right to write it, and must not hold jobs up."""
 
     def __init__(self) -> None:
         self._path = ledger_path() / _FILE
-        self._known: dict[tuple[object, ...], tuple[Job, JobFolder]] = {}
+        self._by_row: dict[tuple[object, ...], tuple[Job, JobFolder]] = {}  # so that a row is decoded only once
 
     def started(self) -> list[tuple[Job, JobFolder]] | None:
-        """Those that have ended since the last transaction too. None on a machine that has no ledger."""
+        """Return the started jobs, even those that ended since the last transaction. None if there is no ledger."""
         if not self._path.exists():
             return None
         try:
             rows = read_rows(self._path, _SCHEMA, _ALL_JOBS, timeout_s=1.5)
-            self._known = {row: self._known.get(row) or self._open(_job(row)) for row in rows}
+            self._by_row = {row: self._by_row.get(row) or self._open(_job(row)) for row in rows}
         except (sqlite3.Error, ValueError, msgspec.DecodeError) as error:
             raise AliquotError(f"{self._path} can't be read: {error}") from None
-        return [(job, folder) for job, folder in self._known.values() if job.slices]
+        return [(job, folder) for job, folder in self._by_row.values() if job.slices]
 
     def _open(self, job: Job) -> tuple[Job, JobFolder]:
         return job, JobFolder(self._path.parent, job.id)
@@ -143,5 +161,6 @@ def _encode(value: object) -> str:
 
 def _job(row: Sequence[object]) -> Job:
     fields = dict(zip(Job.__struct_fields__, row, strict=True))
-    nested = {name: json.loads(str(fields[name])) for name in ("command", "request", "candidates", "slices")}
-    return msgspec.convert(fields | nested, Job)
+    for column in _JSON_COLUMNS:
+        fields[column] = json.loads(str(fields[column]))
+    return msgspec.convert(fields, Job)

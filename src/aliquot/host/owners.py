@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 from aliquot.drivers import procfs
-from aliquot.host.job_folder import JobFolder
 from aliquot.host.ledger import LedgerReader
 from aliquot.model.holding import Holding, Owner, OwnerReport
 
@@ -11,35 +10,49 @@ from aliquot.model.holding import Holding, Owner, OwnerReport
 class RunJobs:
     def __init__(self) -> None:
         self._ledger = LedgerReader()
-        self._keepers: dict[Owner, int] = {}
+        self._keepers: dict[Owner, int] = {}  # remembered, so that each job's file is read once
 
     def report(self, pids: Collection[int]) -> OwnerReport:
         jobs = self._ledger.started()
         if jobs is None:
             return OwnerReport([], {})
         holdings: list[Holding] = []
-        roots: dict[int | None, Owner] = {}
-        folders: list[tuple[JobFolder, Owner]] = []
+        owner_by_root: dict[int, Owner] = {}  # A process belongs to the job of the nearest root above it.
+        keepers: dict[Owner, int] = {}
         for job, folder in jobs:
             counters = folder.counters()
             if not counters.pids and not folder.is_alive():
                 continue
             owner = Owner(user=procfs.user_name(job.uid), job_id=str(job.id))
-            limited = bool(counters.pids) or folder.counters_file.exists()
-            holdings += [
-                Holding(owner, piece.id, not limited, piece.memory_mib, piece.cores, used if limited else None)
-                for piece, used in zip(job.slices, counters.used_bytes, strict=False)
-            ]
-            roots |= dict.fromkeys(counters.pids - {0}, owner)
-            folders.append((folder, owner))
-        keepers = {owner: pid for folder, owner in folders if (pid := self._keepers.get(owner) or folder.keeper_pid())}
+            is_limited = bool(counters.pids) or folder.counters_file.exists()
+            for piece, used_bytes in zip(job.slices, counters.used_bytes, strict=False):
+                holding = Holding(
+                    owner=owner,
+                    device=piece.id,
+                    whole=not is_limited,
+                    memory_mib=piece.memory_mib,
+                    cores=piece.cores,
+                    used_bytes=used_bytes if is_limited else None,
+                )
+                holdings.append(holding)
+            for pid in counters.pids:
+                owner_by_root[pid] = owner
+            keeper = self._keepers.get(owner) or folder.keeper_pid()
+            if keeper:
+                keepers[owner] = keeper
         self._keepers = keepers
-        roots |= {pid: owner for owner, pid in keepers.items()}
-        found = {pid: roots[root] for pid in pids if (root := _nearest(pid, roots))}
-        return OwnerReport(holdings, found, problems={"ledger": None}, leaders=keepers)
+        for owner, keeper in keepers.items():
+            owner_by_root[keeper] = owner
+
+        owner_by_pid = {}
+        for pid in pids:
+            if root := _nearest_root(pid, owner_by_root):
+                owner_by_pid[pid] = owner_by_root[root]
+        return OwnerReport(holdings, owner_by_pid, problems={"ledger": None}, leaders=keepers)
 
 
-def _nearest(pid: int | None, roots: Collection[int | None]) -> int | None:
+def _nearest_root(pid: int | None, roots: Collection[int]) -> int | None:
+    """Return the process itself or its closest ancestor, if that is among the roots."""
     while pid and pid not in roots:
         pid = procfs.parent(pid)
     return pid

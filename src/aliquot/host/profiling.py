@@ -11,6 +11,7 @@ from aliquot.support.atomic import write_atomically
 PAUSE_VERSION = 1
 
 _NAME = "profiling-paused.json"
+_MOST_BYTES = 512
 
 
 class Pause(msgspec.Struct):
@@ -20,7 +21,7 @@ class Pause(msgspec.Struct):
 
 def pause(duration_s: float | None) -> None:
     path = ledger_dir() / _NAME
-    until = duration_s and time.time() + duration_s
+    until = None if duration_s is None else time.time() + duration_s
     try:
         write_atomically(path, msgspec.json.encode(Pause(PAUSE_VERSION, until)), 0o644)
     except OSError as error:
@@ -37,8 +38,10 @@ def resume() -> None:
 def current_pause() -> Pause | None:
     try:
         # Anyone may write here, and a pipe of this name must not block us.
-        with open(os.open(ledger_path() / _NAME, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            found = msgspec.json.decode(file.read(512) or b"", type=Pause)
+        descriptor = os.open(ledger_path() / _NAME, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        with open(descriptor, "rb") as file:
+            found = msgspec.json.decode(file.read(_MOST_BYTES) or b"", type=Pause)
     except (OSError, msgspec.DecodeError):
         return None
-    return found if found.until is None or found.until > time.time() else None
+    has_ended = found.until is not None and found.until <= time.time()
+    return None if has_ended else found

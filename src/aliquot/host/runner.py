@@ -132,7 +132,6 @@ class _QueuedJob:
         while True:
             if signal_number := self._wait_for_change():
                 return signal_number
-            # The job may have started in a transaction that then fails to commit.
             has_started = False
             with suppress(LedgerBusyError), self._ledger.transaction() as transaction:
                 has_started = self.try_start(transaction) is None

@@ -24,12 +24,12 @@ def open_to_all() -> Iterator[None]:
 
 
 def ledger_path() -> Path:
-    """Inside the state directory, which may be sticky: there, users couldn't open or remove each other's files."""
+    # A folder of its own, since the state directory may be sticky, and then users can't remove each other's files.
     return Path(os.environ.get(STATE_VARIABLE) or _DEFAULT, "ledger").absolute()
 
 
 def ledger_dir() -> Path:
-    """That folder, checked and made."""
+    """Return the ledger's folder, once it has been checked and made."""
     folder = ledger_path()
     state = folder.parent
     if problem := why_unfit_for_a_ledger(state):
@@ -45,9 +45,9 @@ def ledger_dir() -> Path:
 def why_unfit_for_a_ledger(state: Path) -> str | None:
     if any(character in str(state) for character in " :"):
         return f"{state}: LD_PRELOAD can't name a path with a space or colon. Set {STATE_VARIABLE} to another."
-    kind = _filesystem(state)
-    if kind.startswith(_SHARED_FILESYSTEMS):
-        return f"{state} is on {kind}, and a ledger is one machine's. Set {STATE_VARIABLE} to a local folder."
+    filesystem = _filesystem(state)
+    if filesystem.startswith(_SHARED_FILESYSTEMS):
+        return f"{state} is on {filesystem}, and a ledger is one machine's. Set {STATE_VARIABLE} to a local folder."
     return None
 
 
@@ -59,11 +59,14 @@ def unusable(path: Path, reason: object) -> InputError:
 
 
 def _filesystem(path: Path) -> str:
+    """Return the type of the filesystem that a path is on, such as ext4."""
     resolved = f"{os.path.realpath(path)}/"
-    mounts = (line.split()[1:3] for line in Path("/proc/self/mounts").read_text(errors="replace").splitlines())
-    above = [
-        (len(point), order, kind)
-        for order, (point, kind) in enumerate(mounts)
-        if resolved.startswith(point.rstrip("/") + "/")
-    ]
-    return max(above)[2] if above else ""
+    deepest_point = ""
+    filesystem = ""
+    for line in Path("/proc/self/mounts").read_bytes().splitlines():
+        _source, point, its_type, *_ = (os.fsdecode(word) for word in line.split(b" "))
+        # A later mount hides an earlier one at the same point.
+        if resolved.startswith(point.rstrip("/") + "/") and len(point) >= len(deepest_point):
+            deepest_point = point
+            filesystem = its_type
+    return filesystem

@@ -7,8 +7,13 @@ from typing import Any, NamedTuple
 from aliquot.drivers.errors import DriverAbsentError, DriverError
 
 _LIBRARIES = ("libdcmi.so", "/usr/local/dcmi/libdcmi.so", "/usr/local/Ascend/driver/lib64/driver/libdcmi.so")
-_NOT_PERMITTED, _NO_DEVICE, _NOT_IN_CONTAINER, _UNSUPPORTED = -8002, -8008, -8013, -8255
-_FILE_FAILED, _BUSY = -8014, -8020
+
+_NOT_PERMITTED = -8002
+_NO_DEVICE = -8008
+_NOT_IN_CONTAINER = -8013
+_FILE_FAILED = -8014
+_BUSY = -8020
+_UNSUPPORTED = -8255
 _ERRORS = {
     -8001: "bad argument",
     _NOT_PERMITTED: "permission denied",
@@ -29,9 +34,18 @@ _ERRORS = {
     _UNSUPPORTED: "not supported",
 }
 _MAX_CARDS = 64
-_VDIE, _DDIE = 1, 2
-_NO_GROUP = _AUTOMATIC = 0xFFFFFFFF
-_VNPU_COMMANDS, _QUERY_VNPU, _QUERY_TOTAL, _QUERY_ACTIVITY = 52, 0, 1, 5
+_NO_GROUP = 0xFFFFFFFF
+_AUTOMATIC = 0xFFFFFFFF  # for a new vNPU's id or group
+
+# Which of a chip's dies to identify.
+_VDIE = 1
+_DDIE = 2
+
+# The main command of dcmi_get_device_info that is about vNPUs, and its subcommands.
+_VNPU_COMMANDS = 52
+_QUERY_VNPU = 0
+_QUERY_TOTAL = 1
+_QUERY_ACTIVITY = 5
 
 # An Ascend 950 answers only these newer calls. Each takes a logic id in place of a card and a chip.
 _V2_CALLS = {
@@ -93,6 +107,22 @@ class VnpuActivity(NamedTuple):
     free_kib: int
 
 
+class _ChipInfo(NamedTuple):
+    make: str
+    name: str
+    version: str
+    ai_cores: int
+    variant: str
+
+
+class _Totals(NamedTuple):
+    """A size is 0 if the driver doesn't tell it this way."""
+
+    vnpu_ids: list[int] | None  # None if the driver won't tell this user
+    ai_cores: int = 0
+    ai_cpus: int = 0
+
+
 class Npu(NamedTuple):
     address: ChipAddress
     physical_id: int
@@ -124,86 +154,106 @@ class Dcmi:
 
     def driver_version(self) -> str:
         text = ctypes.create_string_buffer(256)
-        self.call("dcmiv2_get_driver_version" if self.is_v2 else "dcmi_get_driver_version", text, len(text) - 1)
+        function = "dcmiv2_get_driver_version" if self.is_v2 else "dcmi_get_driver_version"
+        self.call(function, text, len(text) - 1)
         return _text(text.raw)
 
     def addresses(self) -> list[ChipAddress]:
-        count, ids = ctypes.c_int(), (ctypes.c_int * _MAX_CARDS)()
+        count = ctypes.c_int()
+        ids = (ctypes.c_int * _MAX_CARDS)()
         if self.is_v2:
             self.call("dcmiv2_get_device_list", ids, ctypes.byref(count), _MAX_CARDS)
-            return [ChipAddress(id, 0) for id in ids[: count.value]]
+            return [ChipAddress(card=id, chip=0) for id in ids[: count.value]]
         self.call("dcmi_get_card_list", ctypes.byref(count), ids, _MAX_CARDS)
-        return [ChipAddress(card, chip) for card in ids[: count.value] for chip in range(self._chips_in(card))]
+        addresses = []
+        for card in ids[: count.value]:
+            addresses += [ChipAddress(card, chip) for chip in range(self._chips_in(card))]
+        return addresses
 
     def npu(self, address: ChipAddress) -> Npu:
         logic_id, physical_id = self._ids(address)
-        make, name, version, chip_ai_cores, variant = self._chip_info(address)
+        info = self._chip_info(address)
         die = self.read("dcmi_get_device_die_v2", _DIE, *address, _DDIE if self.is_v2 else _VDIE)
-        vnpus, ai_cores, ai_cpus = self._vnpus_and_totals(address)
+        totals = self._totals_if_told(address)
+        vnpus = None if totals.vnpu_ids is None else self._vnpus(address, totals.vnpu_ids)
         return Npu(
             address=address,
             physical_id=physical_id,
             logic_id=logic_id,
             uuid="-".join(f"{word:08X}" for word in die),
-            make=_text(make),
-            name=_text(name),
-            version=_text(version),
+            make=info.make,
+            name=info.name,
+            version=info.version,
             memory_mib=self._memory_mib(address),
-            ai_cores=ai_cores or chip_ai_cores or None,
-            ai_cpus=ai_cpus or None,
+            ai_cores=totals.ai_cores or info.ai_cores or None,
+            ai_cpus=totals.ai_cpus or None,
             health=self.number("dcmi_get_device_health", *address),
             vnpus=vnpus,
-            variant="" if _text(variant) == _text(name) else _text(variant),
+            variant="" if info.variant == info.name else info.variant,
             # Its product's name would say so too, but that comes from the card's controller, which may not answer.
-            on_duo_card="310P" in _text(name) and (address.chip > 0 or self._chips_in(address.card) > 1),
+            on_duo_card="310P" in info.name and (address.chip > 0 or self._chips_in(address.card) > 1),
         )
 
     def _ids(self, address: ChipAddress) -> tuple[int, int]:
-        """The logic id and the physical id."""
+        """Return the logic id and the physical id."""
         if self.is_v2:
             return address.card, self.number("dcmiv2_get_chip_phy_id_by_dev_id", address.card)
         logic_id = ctypes.c_int()
         self.call("dcmi_get_device_logic_id", ctypes.byref(logic_id), *address)
         return logic_id.value, self.number("dcmi_get_device_phyid_from_logicid", logic_id.value)
 
-    def _chip_info(self, address: ChipAddress) -> tuple[Any, ...]:
+    def _chip_info(self, address: ChipAddress) -> _ChipInfo:
         try:
-            return self.read("dcmi_get_device_chip_info_v2", _CHIP_INFO, *address)
+            fields = self.read("dcmi_get_device_chip_info_v2", _CHIP_INFO, *address)
         except DriverError as error:
             if not error.unsupported:
                 raise
-        return self.read("dcmi_get_device_chip_info", _CHIP_INFO, *address)
+            fields = self.read("dcmi_get_device_chip_info", _CHIP_INFO, *address)
+        make, name, version, ai_cores, variant = fields
+        return _ChipInfo(_text(make), _text(name), _text(version), ai_cores, _text(variant))
 
-    def _vnpus_and_totals(self, address: ChipAddress) -> tuple[tuple[Vnpu, ...] | None, int, int]:
-        """With the chip's AI cores and AI CPUs, each 0 if this call doesn't tell."""
+    def _totals(self, address: ChipAddress) -> _Totals:
+        count, *ids, ai_cores, ai_cpus = _TOTAL.unpack(self._query(address, _QUERY_TOTAL, _TOTAL))
+        return _Totals(vnpu_ids=ids[:count], ai_cores=round(ai_cores), ai_cpus=ai_cpus)
+
+    def _totals_if_told(self, address: ChipAddress) -> _Totals:
         try:
-            count, *ids, ai_cores, ai_cpus = _TOTAL.unpack(self._query(address, _QUERY_TOTAL, _TOTAL))
+            return self._totals(address)
         except DcmiError as error:
             if error.denied:
-                return None, 0, 0
+                return _Totals(vnpu_ids=None)
             if error.unsupported:
-                return (), 0, 0
+                return _Totals(vnpu_ids=[])
             raise
-        found = (self.vnpu(address, id) for id in ids[:count])
-        return tuple(vnpu for vnpu in found if vnpu), round(ai_cores), ai_cpus
+
+    def _vnpus(self, address: ChipAddress, ids: list[int]) -> tuple[Vnpu, ...]:
+        vnpus = [self.vnpu(address, id) for id in ids]
+        return tuple(vnpu for vnpu in vnpus if vnpu)
 
     def vnpu(self, address: ChipAddress, id: int) -> Vnpu | None:
-        """None if it has gone, as one does whenever its container stops."""
+        """Return a vNPU, or None if it has gone, as one does whenever its container stops."""
         try:
-            _, template, in_use, group, ai_cores, mib = _VNPU.unpack(self._query(address, _QUERY_VNPU, _VNPU, id))
+            reply = self._query(address, _QUERY_VNPU, _VNPU, id)
         except DriverError:
-            count, *ids, _, _ = _TOTAL.unpack(self._query(address, _QUERY_TOTAL, _TOTAL))
-            if id in ids[:count]:
+            remaining_ids = self._totals(address).vnpu_ids or []
+            if id in remaining_ids:
                 raise
             return None
-        group = None if group == _NO_GROUP else group
-        return Vnpu(id, _text(template), bool(in_use), group, round(ai_cores), mib or None)
+        _, template, in_use, group, ai_cores, memory_mib = _VNPU.unpack(reply)
+        return Vnpu(
+            id=id,
+            template=_text(template),
+            in_use=bool(in_use),
+            group=None if group == _NO_GROUP else group,
+            ai_cores=round(ai_cores),
+            memory_mib=memory_mib or None,
+        )
 
     def vnpu_activity(self, address: ChipAddress, id: int) -> VnpuActivity:
         return VnpuActivity(*_ACTIVITY.unpack(self._query(address, _QUERY_ACTIVITY, _ACTIVITY, id)))
 
     def create_vnpu(self, address: ChipAddress, template: str) -> int:
-        """Returns its id. For the selftest: a pod's vNPU is made by the container runtime."""
+        """Make a vNPU, and return its id. A pod's is made by the container runtime instead."""
         request = _CREATE_REQUEST.pack(_AUTOMATIC, _AUTOMATIC, template.encode())
         reply = ctypes.create_string_buffer(_CREATE_REPLY_BYTES)
         self.call("dcmi_create_vdevice", *address, ctypes.create_string_buffer(request), reply)
@@ -219,8 +269,9 @@ class Dcmi:
             raise DriverError(f"{error}. {hint}") from None
 
     def may_create_vnpus(self) -> bool:
-        """Creates nothing: the driver checks who is asking before it finds that there is no card -1."""
-        request, reply = (ctypes.create_string_buffer(size) for size in (_CREATE_REQUEST.size, _CREATE_REPLY_BYTES))
+        # This creates nothing: the driver checks who is asking before it finds that there is no card -1.
+        request = ctypes.create_string_buffer(_CREATE_REQUEST.size)
+        reply = ctypes.create_string_buffer(_CREATE_REPLY_BYTES)
         try:
             self.call("dcmi_create_vdevice", -1, -1, request, reply)
         except DcmiError as error:
@@ -234,26 +285,28 @@ class Dcmi:
             return 1  # Reading that chip then reports the fault, and the other cards are not lost with it.
 
     def _memory_mib(self, address: ChipAddress) -> int | None:
-        """HBM where a chip has it, and DDR otherwise."""
+        """Return the size of the chip's HBM if it has that, and otherwise of its DDR."""
         for function, layout in (
             ("dcmi_get_device_hbm_info", HBM_INFO),
             ("dcmi_get_device_memory_info_v3", DDR_INFO),
         ):
             try:
-                if size := self.read(function, layout, *address)[0]:
-                    return int(size)
+                size_mib, *_ = self.read(function, layout, *address)
+                if size_mib:
+                    return int(size_mib)
             except DriverError as error:
                 if not error.unsupported:
                     raise
         return None
 
     def _query(self, address: ChipAddress, query: int, layout: struct.Struct, id: int = 0) -> bytes:
-        buffer, size = ctypes.create_string_buffer(struct.pack("I", id), layout.size), ctypes.c_uint(layout.size)
+        buffer = ctypes.create_string_buffer(struct.pack("I", id), layout.size)
+        size = ctypes.c_uint(layout.size)
         self.call("dcmi_get_device_info", *address, _VNPU_COMMANDS, query, buffer, ctypes.byref(size))
         return buffer.raw
 
     def read(self, function: str, layout: struct.Struct, *arguments: int, given: bytes = b"") -> tuple[Any, ...]:
-        """For a function whose last parameter is its output. `given` is how that has to start."""
+        """Call a function whose last parameter is its output. `given` is how that has to start."""
         buffer = ctypes.create_string_buffer(given, layout.size)
         self.call(function, *arguments, buffer)
         return layout.unpack(buffer)
@@ -266,9 +319,11 @@ class Dcmi:
     def call(self, function: str, *arguments: object) -> None:
         if self.is_v2 and function in _V2_CALLS:
             logic_id, _chip, *rest = arguments
-            function, arguments = _V2_CALLS[function], (logic_id, *rest)
-        # Old drivers lack some symbols.
-        status = getattr(self._library, function)(*arguments) if hasattr(self._library, function) else _UNSUPPORTED
+            function = _V2_CALLS[function]
+            arguments = (logic_id, *rest)
+        if not hasattr(self._library, function):  # as in an old driver
+            raise DcmiError(function, _UNSUPPORTED)
+        status = getattr(self._library, function)(*arguments)
         if status == _NO_DEVICE and function == "dcmi_init":
             raise DriverAbsentError("DCMI: no devices")
         if status != 0:
@@ -286,4 +341,4 @@ def _load() -> ctypes.CDLL:
 
 
 def _text(raw: bytes) -> str:
-    return raw.partition(b"\0")[0].decode(errors="replace")
+    return raw.partition(b"\0")[0].decode(errors="backslashreplace")

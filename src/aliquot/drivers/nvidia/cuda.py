@@ -11,11 +11,20 @@ from typing import Any, NamedTuple
 
 from aliquot.drivers.errors import DriverAbsentError, DriverError
 
-_OUT_OF_MEMORY, _STUB_LIBRARY, _NO_DEVICE, _PEER_ALREADY_ENABLED, _NOT_SUPPORTED = 2, 34, 100, 704, 801
-_BLOCKING_SYNC, _DEVICE_ORDINAL = 4, 9
+# Values of CUresult.
+_OUT_OF_MEMORY = 2
+_STUB_LIBRARY = 34
+_NO_DEVICE = 100
+_PEER_ALREADY_ENABLED = 704
+_NOT_SUPPORTED = 801
+
+_BLOCKING_SYNC = 4  # a context's flag
+_DEVICE_ORDINAL = 9  # a pointer's attribute
 LEGACY_STREAM = 1  # the default stream, whatever this thread's is
 
-_INT, _HANDLE, _SIZE = POINTER(c_int), POINTER(c_void_p), POINTER(c_size_t)
+_INT = POINTER(c_int)
+_HANDLE = POINTER(c_void_p)
+_SIZE = POINTER(c_size_t)
 SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuInit": (c_uint,),
     "cuDriverGetVersion": (_INT,),
@@ -61,7 +70,7 @@ class CudaError(DriverError):
 
 
 class OutOfMemoryError(CudaError):
-    """Of the device, or of this job's slice of it."""
+    """The device is full, or this job's slice of it is."""
 
 
 @cache
@@ -82,10 +91,13 @@ def check(status: int, name: str) -> None:
         return
     text = c_char_p()
     _function("cuGetErrorString")(status, byref(text))
-    reason = (text.value or b"unknown error").decode(errors="replace")
+    reason = (text.value or b"unknown error").decode(errors="backslashreplace")
     if status in (_STUB_LIBRARY, _NO_DEVICE):
         raise DriverAbsentError(f"CUDA: {reason}")
-    raise (OutOfMemoryError if status == _OUT_OF_MEMORY else CudaError)(f"{name}: {reason} ({status})", status)
+    message = f"{name}: {reason} ({status})"
+    if status == _OUT_OF_MEMORY:
+        raise OutOfMemoryError(message, status)
+    raise CudaError(message, status)
 
 
 def _call(name: str, *arguments: object) -> None:
@@ -93,8 +105,9 @@ def _call(name: str, *arguments: object) -> None:
 
 
 def _get(name: str, *arguments: object) -> Any:
-    """For a call that gives its result through its first parameter."""
-    result = SIGNATURES[name][0]._type_()
+    """Call a function that gives its result through its first parameter, and return that."""
+    pointer_type = SIGNATURES[name][0]
+    result = pointer_type._type_()
     _call(name, byref(result), *arguments)
     return result.value
 
@@ -110,10 +123,11 @@ class Device:
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal  # among the visible devices, which need not be in NVML's order
         self.handle: int = _get("cuDeviceGet", ordinal)
-        name, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+        name = ctypes.create_string_buffer(256)
+        identity = ctypes.create_string_buffer(16)
         _call("cuDeviceGetName", name, len(name), self.handle)
         _call("cuDeviceGetUuid", identity, self.handle)
-        self.name = name.value.decode(errors="replace")
+        self.name = name.value.decode(errors="backslashreplace")
         self.uuid = f"GPU-{uuid.UUID(bytes=identity.raw)}"
 
     def attribute(self, attribute: Attribute) -> int:
@@ -121,12 +135,13 @@ class Device:
 
     @property
     def architecture(self) -> int:
-        """Such as 80 for sm_80."""
-        major, minor = map(self.attribute, (Attribute.COMPUTE_CAPABILITY_MAJOR, Attribute.COMPUTE_CAPABILITY_MINOR))
+        """The compute capability, such as 80 for sm_80."""
+        major = self.attribute(Attribute.COMPUTE_CAPABILITY_MAJOR)
+        minor = self.attribute(Attribute.COMPUTE_CAPABILITY_MINOR)
         return 10 * major + minor
 
     def sleep_while_waiting(self) -> None:
-        """By default a thread that waits for the device spins. This holds for the whole process."""
+        """Have every thread of the process sleep while it waits for the device. By default they spin."""
         _call("cuDevicePrimaryCtxSetFlags_v2", self.handle, _BLOCKING_SYNC)
 
 
@@ -136,12 +151,12 @@ def devices() -> list[Device]:
 
 
 def driver_version() -> int:
-    """The newest CUDA that the driver runs, such as 12060 for 12.6."""
+    """Return the newest CUDA that the driver runs, such as 12060 for 12.6."""
     return int(_get("cuDriverGetVersion"))
 
 
 def device_holding(address: int) -> int:
-    """Its ordinal."""
+    """Return the ordinal of the device that an address is on."""
     return int(_get("cuPointerGetAttribute", _DEVICE_ORDINAL, address))
 
 
@@ -182,14 +197,17 @@ class Context:
         self.call("cuMemcpyDtoH_v2", host_address, address, size_bytes)
 
     def memory_bytes(self) -> tuple[int, int]:
-        """Free, and in all. In a slice they are the slice's."""
-        return int(self.get("cuMemGetInfo_v2", byref(total := c_size_t()))), total.value
+        """Return how much is free, and how much there is in all. In a slice they are the slice's."""
+        total = c_size_t()
+        free = self.get("cuMemGetInfo_v2", byref(total))
+        return int(free), total.value
 
     def free_bytes(self) -> int:
-        return self.memory_bytes()[0]
+        free, _ = self.memory_bytes()
+        return free
 
     def reach(self, peer: "Context") -> None:
-        """Lets copies go straight to and from the peer's memory. Otherwise they pass through the host."""
+        """Let copies go straight to and from the peer's memory. Otherwise they pass through the host."""
         try:
             self.call("cuCtxEnablePeerAccess", peer.handle, 0)
         except CudaError as error:
@@ -209,7 +227,8 @@ class _Resource:
     def close(self) -> None:
         # After a fault every call fails, and only the first failure says why.
         with suppress(DriverError):
-            handle, self.handle = self.handle, 0
+            handle = self.handle
+            self.handle = 0
             if handle:
                 self.context.call(self._RELEASE, handle)
 
@@ -242,10 +261,11 @@ class Memory(_Resource):
         self.context.call("cuMemsetD8_v2", self.handle, 0, self.size_bytes)
 
     def copy_to(self, other: "Memory") -> None:
-        """As much as both hold. It may return before the copy has ended."""
+        """Copy as much as both hold. It may return before the copy has ended."""
         size_bytes = min(self.size_bytes, other.size_bytes)
-        here, there = self.context, other.context
-        here.call("cuMemcpyPeer", other.handle, there.handle, self.handle, here.handle, size_bytes)
+        destination = (other.handle, other.context.handle)
+        source = (self.handle, self.context.handle)
+        self.context.call("cuMemcpyPeer", *destination, *source, size_bytes)
 
 
 class Kernel(NamedTuple):
@@ -254,7 +274,8 @@ class Kernel(NamedTuple):
 
     def launch(self, grid: Sequence[int], block: Sequence[int], *arguments: Any, shared_bytes: int = 0) -> None:
         """Shapes have one to three sizes, and arguments are ctypes values. It returns before the kernel has run."""
-        self.launch_at(grid, block, [*map(ctypes.addressof, arguments)], shared_bytes)
+        addresses = [ctypes.addressof(argument) for argument in arguments]
+        self.launch_at(grid, block, addresses, shared_bytes)
 
     def launch_at(
         self,
@@ -265,8 +286,10 @@ class Kernel(NamedTuple):
         stream: int = 0,
     ) -> None:
         pointers = (c_void_p * len(addresses))(*addresses)
-        shape = (*(*grid, 1, 1)[:3], *(*block, 1, 1)[:3])
-        self.context.call("cuLaunchKernel", self.handle, *shape, shared_bytes, stream, pointers, None)
+        # CUDA takes three sizes for each, so missing ones are 1.
+        grid_xyz = (*grid, 1, 1)[:3]
+        block_xyz = (*block, 1, 1)[:3]
+        self.context.call("cuLaunchKernel", self.handle, *grid_xyz, *block_xyz, shared_bytes, stream, pointers, None)
 
 
 class Module(_Resource):
@@ -290,5 +313,5 @@ class Event(_Resource):
         self.context.call("cuEventRecord", self.handle, None)
 
     def seconds_since(self, start: "Event") -> float:
-        """The device must have reached both."""
+        """Return the time between two events, both of which the device must have reached."""
         return float(self.context.get("cuEventElapsedTime", start.handle, self.handle)) / 1000

@@ -13,6 +13,7 @@ from aliquot.support.quantity import MIB
 _ABSENT = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 _UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_NO_PERMISSION)
 NVLINK = 2  # nvidia-ml-py's own constants for this have been tuples in some releases.
+_MOST_XIDS_AT_ONCE = 1000
 
 
 class Gpu(NamedTuple):
@@ -34,7 +35,7 @@ def driver_error(subject: str, error: pynvml.NVMLError) -> DriverError:
 
 
 def _call(function: str, *arguments: object, absent: object = None) -> Any:
-    """`absent` is the result for a call whose way of saying "none" is NOT_FOUND."""
+    """Call NVML. `absent` is the result for a call whose way of saying "none" is NOT_FOUND."""
     try:
         return getattr(pynvml, function)(*arguments)
     except pynvml.NVMLError as error:
@@ -44,6 +45,7 @@ def _call(function: str, *arguments: object, absent: object = None) -> Any:
 
 
 def _optional(function: str, *arguments: object) -> Any:
+    """Call NVML, and return None if this GPU or driver doesn't support the call."""
     try:
         return _call(function, *arguments)
     except DriverError as error:
@@ -59,11 +61,11 @@ class Nvml:
         self._watched: set[str] = set()
 
     def versions(self) -> tuple[str, str]:
-        """The driver's, and NVML's."""
+        """Return the driver's version, and NVML's."""
         return _call("nvmlSystemGetDriverVersion"), _call("nvmlSystemGetNVMLVersion")
 
     def architecture(self, index: int) -> int:
-        """Such as 80 for sm_80."""
+        """Return the compute capability, such as 80 for sm_80."""
         major, minor = _call("nvmlDeviceGetCudaComputeCapability", _call("nvmlDeviceGetHandleByIndex", index))
         return int(10 * major + minor)
 
@@ -73,54 +75,88 @@ class Nvml:
     def gpu(self, index: int) -> Gpu:
         handle = _call("nvmlDeviceGetHandleByIndex", index)
         memory = _optional("nvmlDeviceGetMemoryInfo", handle)
-        nodes = _optional("nvmlDeviceGetMemoryAffinity", handle, 1, pynvml.NVML_AFFINITY_SCOPE_NODE)
-        mig = _optional("nvmlDeviceGetMigMode", handle)
-        rows = _optional("nvmlDeviceGetRemappedRows", handle)
+        numa = _numa_node(handle)
+        mig = _is_in_mig_mode(handle)
+        needs_reset = _needs_reset(handle)
         mode = _optional("nvmlDeviceGetComputeMode", handle)
         return Gpu(
             position=index,
             uuid=_call("nvmlDeviceGetUUID", handle),
             name=_call("nvmlDeviceGetName", handle),
             memory_mib=memory.total // MIB if memory else None,
-            numa=(nodes[0] & -nodes[0]).bit_length() - 1 if nodes and nodes[0] else None,
-            mig=bool(mig and mig[0]),
-            needs_reset=bool(rows and (rows[2] or rows[3])),
+            numa=numa,
+            mig=mig,
+            needs_reset=needs_reset,
             exclusive=mode in (pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS, pynvml.NVML_COMPUTEMODE_EXCLUSIVE_THREAD),
             prohibited=mode == pynvml.NVML_COMPUTEMODE_PROHIBITED,
         )
 
     def use(self, uuid: str) -> MemoryUse:
         handle = _call("nvmlDeviceGetHandleByUUID", uuid)
-        compute, graphics = (
-            {process.pid: process.usedGpuMemory or 0 for process in _optional(function, handle) or ()}
-            for function in ("nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetGraphicsRunningProcesses")
-        )
-        return MemoryUse(compute, sum(size for pid, size in graphics.items() if pid not in compute))
+        compute = _bytes_by_pid("nvmlDeviceGetComputeRunningProcesses", handle)
+        graphics = _bytes_by_pid("nvmlDeviceGetGraphicsRunningProcesses", handle)
+        graphics_only_bytes = sum(size for pid, size in graphics.items() if pid not in compute)
+        return MemoryUse(compute_bytes=compute, graphics_bytes=graphics_only_bytes)
 
     def samples(self, uuid: str, since_us: int) -> list[Sample]:
-        """The utilisation of the processes that have been busy, by the host's ids."""
+        """Return the utilisation of the processes that have been busy, by the host's ids."""
         handle = _call("nvmlDeviceGetHandleByUUID", uuid)
         samples = _call("nvmlDeviceGetProcessUtilization", handle, since_us, absent=())
         return [Sample(sample.pid, sample.timeStamp, sample.smUtil) for sample in samples]
 
     def linked(self, index: int, other: int) -> bool:
-        """Whether NVLink joins the two, directly or through a switch."""
-        handles = [_call("nvmlDeviceGetHandleByIndex", at) for at in (index, other)]
+        """Return whether NVLink joins the two, directly or through a switch."""
+        handles = [_call("nvmlDeviceGetHandleByIndex", each) for each in (index, other)]
         return bool(_optional("nvmlDeviceGetP2PStatus", *handles, NVLINK) == pynvml.NVML_P2P_STATUS_OK)
 
     def watch_xids(self, gpu: Gpu) -> None:
-        if gpu.uuid not in self._watched:
-            self._events = self._events or _optional("nvmlEventSetCreate")
-            if self._events:
-                handle = _call("nvmlDeviceGetHandleByIndex", gpu.position)
-                _optional("nvmlDeviceRegisterEvents", handle, pynvml.nvmlEventTypeXidCriticalError, self._events)
-            self._watched.add(gpu.uuid)
+        if gpu.uuid in self._watched:
+            return
+        if not self._events:
+            self._events = _optional("nvmlEventSetCreate")
+        if self._events:
+            handle = _call("nvmlDeviceGetHandleByIndex", gpu.position)
+            _optional("nvmlDeviceRegisterEvents", handle, pynvml.nvmlEventTypeXidCriticalError, self._events)
+        self._watched.add(gpu.uuid)
 
     def new_xids(self) -> Iterator[tuple[str, int]]:
-        """Each (UUID, code) since the last call, for the watched GPUs that still answer."""
-        for _ in range(1000 if self._events else 0):
+        """Yield each (UUID, code) since the last call, for the watched GPUs that still answer."""
+        if not self._events:
+            return
+        for _ in range(_MOST_XIDS_AT_ONCE):
             try:
                 event = _call("nvmlEventSetWait_v2", self._events, 0)
                 yield _call("nvmlDeviceGetUUID", event.device), event.eventData
             except DriverError:  # A timeout is how NVML says that there are no more.
                 return
+
+
+def _numa_node(handle: object) -> int | None:
+    """Return the first of the NUMA nodes that are closest to the GPU."""
+    masks = _optional("nvmlDeviceGetMemoryAffinity", handle, 1, pynvml.NVML_AFFINITY_SCOPE_NODE)
+    if not masks or not masks[0]:
+        return None
+    mask: int = masks[0]
+    lowest_bit = mask & -mask
+    return lowest_bit.bit_length() - 1
+
+
+def _is_in_mig_mode(handle: object) -> bool:
+    modes = _optional("nvmlDeviceGetMigMode", handle)
+    if not modes:
+        return False
+    current, _pending = modes
+    return bool(current)
+
+
+def _needs_reset(handle: object) -> bool:
+    rows = _optional("nvmlDeviceGetRemappedRows", handle)
+    if not rows:
+        return False
+    _correctable, _uncorrectable, is_pending, has_failed = rows
+    return bool(is_pending or has_failed)
+
+
+def _bytes_by_pid(function: str, handle: object) -> dict[int, int]:
+    processes = _optional(function, handle) or ()
+    return {process.pid: process.usedGpuMemory or 0 for process in processes}

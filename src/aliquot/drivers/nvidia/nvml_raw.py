@@ -24,13 +24,20 @@ _GONE = (
 
 
 def reason(status: int) -> Missing:
-    """Why one figure is missing. Raises if the whole GPU is."""
+    """Return why one figure is missing. Raise NVMLError if the whole GPU is."""
     if status in _GONE:
         raise pynvml.NVMLError(status)
     return _REASONS.get(status, Missing.FAILED)
 
 
 def function(*names: str) -> Callable[..., int]:
-    """The first of these that the driver has. It returns NVML's status."""
-    found = (getattr(pynvml.nvmlLib, name) for name in names if hasattr(pynvml.nvmlLib, name))
-    return next(found, lambda *_: int(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND))
+    """Return the first of these functions that the driver has. Calling it gives NVML's status."""
+    for name in names:
+        if hasattr(pynvml.nvmlLib, name):
+            found: Callable[..., int] = getattr(pynvml.nvmlLib, name)
+            return found
+    return _not_found
+
+
+def _not_found(*_arguments: object) -> int:
+    return int(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)

@@ -14,6 +14,7 @@ from aliquot.drivers.errors import DriverAbsentError, DriverError
 from aliquot.drivers.nvidia import cuda
 from aliquot.drivers.nvidia.nvml import Nvml
 from aliquot.support.errors import install_advice
+from aliquot.vendors.nvidia.runtime import GPU_VARIABLE
 
 # Each is a wheel, nvidia-NAME-cu12 or from CUDA 13 on nvidia-NAME.
 _LIBRARIES = {
@@ -37,6 +38,7 @@ _PACKAGES = (
     "cupy-cuda13x",
     "cupy",
 )
+# By CUDA's major version.
 _OLDEST_DRIVER = {12: 525, 13: 580}
 _OLDEST_ARCHITECTURE = {12: 50, 13: 75}
 
@@ -70,28 +72,43 @@ def _installed(*names: str) -> dict[str, str]:
 
 
 def _wheel(names: tuple[str, ...], major: int) -> str | None:
+    """Return the version of one of NVIDIA's wheels, preferring the one for that major version of CUDA."""
     suffixes = ("", "-cu12") if major > 12 else ("-cu12", "")
-    return next(iter(_installed(*(f"nvidia-{name}{suffix}" for suffix in suffixes for name in names)).values()), None)
+    for suffix in suffixes:
+        for name in names:
+            with suppress(metadata.PackageNotFoundError):
+                return metadata.version(f"nvidia-{name}{suffix}")
+    return None
 
 
 def _major(version: str) -> int:
     return int(version.partition(".")[0])
 
 
+def _dotted(version: int) -> str:
+    """Return a version of CUDA as people write it: 12.6 for 12060."""
+    major, rest = divmod(version, 1000)
+    return f"{major}.{rest // 10}"
+
+
 def survey(project: Project) -> Toolkit:
     found = Toolkit(pinned_cuda=project.cuda, packages=_installed(*_PACKAGES))
     major = _major(found.packages.get("cuda-bindings") or project.cuda or "12")
     found.runtime = _wheel(("cuda-runtime",), major)
-    found.libraries = {label: version for label, names in _LIBRARIES.items() if (version := _wheel(names, major))}
+    for label, names in _LIBRARIES.items():
+        if version := _wheel(names, major):
+            found.libraries[label] = version
     found.toolchain["Python"] = platform.python_version()
     with suppress(ImportError, OSError):
         from llvmlite.binding import llvm_version_info
 
         found.toolchain["LLVM"] = ".".join(map(str, llvm_version_info))
     with suppress(DriverError):
-        found.nvidia_driver, found.libraries["NVML"] = Nvml().versions()
+        driver_version, nvml_version = Nvml().versions()
+        found.nvidia_driver = driver_version
+        found.libraries["NVML"] = nvml_version
     try:
-        found.cuda_driver = "{}.{}".format(*divmod(cuda.driver_version() // 10, 100))
+        found.cuda_driver = _dotted(cuda.driver_version())
         found.devices = [_describe(device, found.advice) for device in cuda.devices()]
     except DriverAbsentError:
         pass
@@ -102,52 +119,84 @@ def survey(project: Project) -> Toolkit:
 
 
 def _describe(device: cuda.Device, advice: list[str]) -> GpuInfo:
-    sizes: tuple[int | None, int | None] = None, None
+    free_bytes = None
+    total_bytes = None
     try:
         with closing(cuda.Context(device)) as context:
-            sizes = context.memory_bytes()
+            free_bytes, total_bytes = context.memory_bytes()
     except DriverError as error:
         advice.append(f"GPU {device.ordinal} can't be opened ({error}). It may be full, or another job's alone.")
-    return GpuInfo(device.ordinal, device.name, f"sm_{device.architecture}", *sizes)
+    return GpuInfo(device.ordinal, device.name, f"sm_{device.architecture}", free_bytes, total_bytes)
 
 
 def advise(found: Toolkit, project: Project) -> Iterator[str]:
-    packages, pin = found.packages, project.cuda
-    cupys = [name for name in packages if name.startswith("cupy")]
-    if "numba" not in packages:
+    if "numba" not in found.packages:
         yield f"Kernels can't be compiled, since numba is missing. {install_advice('kernels')}"
     if not found.devices:
         yield _no_device(found)
-    lacking = [name for name, has in (("CuPy", cupys), ("numba-cuda", "numba-cuda" in packages)) if not has]
-    if lacking and (found.devices or project.gpus or pin):
-        extra = "cuda13" if pin and _major(pin) == 13 else "cuda"
+    yield from _advise_on_packages(found, project)
+    if found.runtime:
+        yield from _advise_on_versions(found, found.runtime, project)
+        yield from _advise_on_architectures(found, _major(found.runtime), project)
+
+
+def _cupy_packages(found: Toolkit) -> list[str]:
+    return [name for name in found.packages if name.startswith("cupy")]
+
+
+def _advise_on_packages(found: Toolkit, project: Project) -> Iterator[str]:
+    cupy_packages = _cupy_packages(found)
+    lacking = []
+    if not cupy_packages:
+        lacking.append("CuPy")
+    if "numba-cuda" not in found.packages:
+        lacking.append("numba-cuda")
+    wants_a_gpu = found.devices or project.gpus or project.cuda
+    if lacking and wants_a_gpu:
+        extra = "cuda13" if project.cuda and _major(project.cuda) == 13 else "cuda"
         yield f"A GPU needs {' and '.join(lacking)}. {install_advice(extra)}"
-    if len(cupys) > 1:
-        yield f"{' and '.join(cupys)} overwrite each other. Uninstall them all, then install one."
-    if not found.runtime:
-        return
-    major = _major(found.runtime)
-    if pin and not f"{found.runtime}.".startswith(f"{pin}."):
+    if len(cupy_packages) > 1:
+        yield f"{' and '.join(cupy_packages)} overwrite each other. Uninstall them all, then install one."
+
+
+def _advise_on_versions(found: Toolkit, runtime: str, project: Project) -> Iterator[str]:
+    major = _major(runtime)
+    # With the dots, so that 12.1 is not taken for the start of 12.10.
+    if project.cuda and not f"{runtime}.".startswith(f"{project.cuda}."):
         yield (
-            f"CUDA {pin} is pinned, and {found.runtime} is installed. "
+            f"CUDA {project.cuda} is pinned, and {runtime} is installed. "
             "Run aliquot env prepare, and use that environment."
         )
-    for name in cupys:
-        if (match := re.search(r"\d+", name)) and int(match[0]) != major:
-            yield f"{name} is for another CUDA than {found.runtime}. Replace it with cupy-cuda{major}x."
+    for name in _cupy_packages(found):
+        its_major = re.search(r"\d+", name)
+        if its_major and int(its_major[0]) != major:
+            yield f"{name} is for another CUDA than {runtime}. Replace it with cupy-cuda{major}x."
     if found.cuda_driver and _major(found.cuda_driver) < major:
-        fix = f"Update it to {_OLDEST_DRIVER[major]} or newer" if major in _OLDEST_DRIVER else "Update it"
-        yield (
-            f"The driver runs CUDA up to {found.cuda_driver}, and not {major}. "
-            f"{fix}{', or use CUDA 12 (the cuda extra)' * (major > 12)}."
-        )
-    targets = [architecture_number(name) for name in project.gpus]
-    for name in sorted({device.architecture for device in found.devices} | set(project.gpus)):
+        fix = "Update it"
+        if major in _OLDEST_DRIVER:
+            fix += f" to {_OLDEST_DRIVER[major]} or newer"
+        if major > 12:
+            fix += ", or use CUDA 12 (the cuda extra)"
+        yield f"The driver runs CUDA up to {found.cuda_driver}, and not {major}. {fix}."
+
+
+def _advise_on_architectures(found: Toolkit, major: int, project: Project) -> Iterator[str]:
+    prebuilt = [architecture_number(name) for name in project.gpus]
+    names = {device.architecture for device in found.devices} | set(project.gpus)
+    for name in sorted(names):
         number = architecture_number(name)
         if number < _OLDEST_ARCHITECTURE.get(major, 0):
-            yield f"CUDA {major} doesn't support {name}." + " Use CUDA 12 (the cuda extra)." * (major > 12)
-        elif targets and not any(n <= number and n // 10 == number // 10 for n in targets):
+            advice = f"CUDA {major} doesn't support {name}."
+            if major > 12:
+                advice += " Use CUDA 12 (the cuda extra)."
+            yield advice
+        elif prebuilt and not any(_runs_on(built_for, number) for built_for in prebuilt):
             yield f"No kernel is prebuilt for {name}, so jobs will compile. Add it to `gpus` in [tool.aliquot]."
+
+
+def _runs_on(built_for: int, architecture: int) -> bool:
+    """A cubin runs on its own architecture, and on later ones of the same major version."""
+    return built_for <= architecture and built_for // 10 == architecture // 10
 
 
 def _no_device(found: Toolkit) -> str:
@@ -156,6 +205,7 @@ def _no_device(found: Toolkit) -> str:
             "That is usual on a login node. On a GPU machine, install NVIDIA's driver; in a container, ask for the GPU."
         )
         return f"There is no CUDA driver, so the CPU is used. {fix}"
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return f"CUDA_VISIBLE_DEVICES={visible[:80]!r} leaves no GPU. Unset it, or ask your scheduler for a GPU."
+    visible = os.environ.get(GPU_VARIABLE)
+    if visible is not None:
+        return f"{GPU_VARIABLE}={visible[:80]!r} leaves no GPU. Unset it, or ask your scheduler for a GPU."
     return "The driver finds no GPU. Ask your scheduler for one, or run nvidia-smi."
