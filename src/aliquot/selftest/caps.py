@@ -11,7 +11,8 @@ _SIDE_BY_SIDE_POINTS = 5
 
 
 def check_caps(pair: Pair, caps: tuple[int, ...]) -> Verdict:
-    return judge_caps(caps, pair.phase(*caps).load.percents())
+    load = pair.phase(*caps).load
+    return judge_caps(caps, load.percents())
 
 
 def judge_caps(caps: Sequence[int], percents: Sequence[float]) -> Verdict:

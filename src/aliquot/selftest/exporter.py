@@ -11,8 +11,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from aliquot.selftest.processes import ALIQUOT, PATIENCE_S, Child, ChildError
 
-MEMORY_USED, MEMORY_LIMIT = "aliquot_slice_memory_used_bytes", "aliquot_slice_memory_limit_bytes"
-COMPUTE_USED, COMPUTE_LIMIT = "aliquot_slice_compute_used_ratio", "aliquot_slice_compute_limit_ratio"
+MEMORY_USED = "aliquot_slice_memory_used_bytes"
+MEMORY_LIMIT = "aliquot_slice_memory_limit_bytes"
+COMPUTE_USED = "aliquot_slice_compute_used_ratio"
+COMPUTE_LIMIT = "aliquot_slice_compute_limit_ratio"
 
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -42,13 +44,16 @@ def parse_scrape(text: str, uuid: str, at: float) -> Scrape:
             elif sample.name == "aliquot_field_missing":
                 missing[sample.labels["field"]] = sample.labels["reason"]
             elif sample.name.startswith("aliquot_slice_"):
-                figures.setdefault(sample.labels.get("job_id", ""), {})[sample.name] = sample.value
+                job_id = sample.labels.get("job_id", "")
+                figures.setdefault(job_id, {})[sample.name] = sample.value
     return Scrape(at, number, figures, missing)
 
 
 class Exporter:
     def __init__(self, child: Child, address: str, uuid: str, interval_s: float) -> None:
-        self._child, self._url, self._uuid = child, f"http://{address}/metrics", uuid
+        self._child = child
+        self._url = f"http://{address}/metrics"
+        self._uuid = uuid
         self._poll_s = interval_s / 4
 
     def scrape(self) -> Scrape:
@@ -65,14 +70,16 @@ class Exporter:
 
     def next_after(self, number: int) -> Scrape:
         deadline = time.monotonic() + PATIENCE_S
-        while (scrape := self.scrape()).number <= number:
+        while True:
+            scrape = self.scrape()
+            if scrape.number > number:
+                return scrape
             if time.monotonic() > deadline:
                 raise ChildError(f"the exporter has taken no sample for {PATIENCE_S} s")
             time.sleep(self._poll_s)
-        return scrape
 
     def fresh(self) -> Scrape:
-        """A sample that was begun after this call."""
+        """Return a sample that was begun after this call. The next one may be under way already."""
         return self.next_after(self.scrape().number + 1)
 
 
@@ -80,7 +87,7 @@ class Exporter:
 def running_exporter(environment: Mapping[str, str], uuid: str, interval_s: float) -> Iterator[Exporter]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    # Those variables configure the machine's own exporter. --slices-only leaves the profiling counters to that one.
+    # DCGM_ variables configure the machine's own exporter. --slices-only leaves the profiling counters to that one.
     own = {name: value for name, value in environment.items() if not name.startswith("DCGM_")}
     command = [*ALIQUOT, "exporter", "--slices-only", f"--address={address}", f"--collect-interval={interval_s:.3f}s"]
     child = Child("the exporter", command, own)

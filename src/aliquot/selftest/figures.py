@@ -16,8 +16,9 @@ _GROWTH_MIB = 16  # how far a figure's growth may be from the allocation that ca
 _TOTAL_MIB = 64  # The GPU's own figure has page tables in it, which no process is charged for.
 
 # A figure is a mean over the last few seconds, of which the driver keeps about ten, and is a little late.
-_LONGEST_MEAN_S, _LATEST_S = 12, 1
-_POINTS = 5
+_LONGEST_MEAN_S = 12
+_LATEST_S = 1
+_POINTS = 5  # how far a compute figure may be from the truth
 _SAMPLES_PER_S = 6
 _DEVIATIONS = 4
 _EVEN_SPLIT_POINTS = 20  # how wrong an exporter would be that gave each of the two half
@@ -46,7 +47,8 @@ def check_memory_figures(pair: Pair) -> Verdict:
     before = pair.exporter.fresh()
     allocations = []
     for cap, job in jobs.items():  # The sizes differ, so that figures that are swapped or shared out show.
-        filled = job.ask("fill", "cuMemAlloc", harness.slice_mib * cap // 200, shape=Filled)
+        share_mib = harness.slice_mib * cap // 100
+        filled = job.ask("fill", "cuMemAlloc", share_mib // 2, shape=Filled)
         allocations.append(Allocation(cap, job.job_id, filled.held_mib))
     after = pair.exporter.fresh()
     true_mib = harness.used_mib() - harness.idle_mib
@@ -57,13 +59,17 @@ def check_memory_figures(pair: Pair) -> Verdict:
 def judge_memory_figures(
     allocations: list[Allocation], before: Scrape, after: Scrape, limit_mib: int, true_mib: int
 ) -> Verdict:
-    faults, growths = [], []
+    faults = []
+    growths = []
     served_mib = 0.0
     for cap, job_id, allocated_mib in allocations:
-        for metric, limit in ((MEMORY_LIMIT, limit_mib * MIB), (COMPUTE_LIMIT, cap / 100)):
-            if after.figure(job_id, metric) != limit:
-                faults.append(f"{metric} is {after.figure(job_id, metric)} for a limit of {limit}")
-        earlier, later = before.figure(job_id, MEMORY_USED), after.figure(job_id, MEMORY_USED)
+        limits = {MEMORY_LIMIT: limit_mib * MIB, COMPUTE_LIMIT: cap / 100}
+        for metric, limit in limits.items():
+            served_limit = after.figure(job_id, metric)
+            if served_limit != limit:
+                faults.append(f"{metric} is {served_limit} for a limit of {limit}")
+        earlier = before.figure(job_id, MEMORY_USED)
+        later = after.figure(job_id, MEMORY_USED)
         if earlier is None or later is None:
             return Verdict("fail", _no_figure(MEMORY_USED, after))
         served_mib += later / MIB
@@ -80,7 +86,8 @@ def judge_memory_figures(
 
 
 def _no_figure(metric: str, scrape: Scrape) -> str:
-    return f"the exporter serves no {metric} for a slice ({scrape.missing.get(metric, 'it gives no reason')})"
+    reason = scrape.missing.get(metric, "it gives no reason")
+    return f"the exporter serves no {metric} for a slice ({reason})"
 
 
 def check_compute_figures(pair: Pair) -> Verdict:
@@ -99,10 +106,11 @@ def check_compute_figures(pair: Pair) -> Verdict:
 
 def judge_compute_figures(phases: list[Phase], job_ids: dict[int, str | None], are_listed: bool) -> Verdict:
     verdicts = []
-    for number, phase in enumerate(phases):
-        started = {cap for earlier in phases[: number + 1] for cap in earlier.caps}
+    started: set[int] = set()  # the caps of the jobs that exist by then
+    for phase in phases:
+        started.update(phase.caps)
+        scrapes = _settled_scrapes(phase)
         for cap in sorted(started):
-            scrapes = _settled_scrapes(phase)
             for scrape in scrapes:
                 if scrape.figure(job_ids[cap], COMPUTE_USED) is None:
                     return _without_figure(scrape, are_listed)
@@ -122,17 +130,24 @@ def _without_figure(scrape: Scrape, are_listed: bool) -> Verdict:
 
 
 def _settled_scrapes(phase: Phase) -> list[Scrape]:
-    start, end = phase.load.start, phase.load.end
-    settled = start + min(_LONGEST_MEAN_S + _LATEST_S, (end - start) * 2 / 3)
-    return [scrape for scrape in phase.scrapes if settled <= scrape.at <= end] or phase.scrapes[-1:]
+    """Return the scrapes that are late enough to show only this phase, or else its last one."""
+    load = phase.load
+    settled = load.start + min(_LONGEST_MEAN_S + _LATEST_S, (load.end - load.start) * 2 / 3)
+    scrapes = [scrape for scrape in phase.scrapes if settled <= scrape.at <= load.end]
+    return scrapes or phase.scrapes[-1:]
 
 
 def _whole_progress(phases: list[Phase], cap: int) -> Progress:
+    """Join one job's progress in all the phases."""
     whole: Progress = []
+    done_s: float = 0
     for phase in phases:
-        if cap in phase.caps:
-            done_before = whole[-1][1] if whole else 0
-            whole += [(at, done_before + done) for at, done in phase.load.progress[phase.caps.index(cap)]]
+        if cap not in phase.caps:
+            continue
+        done_before_s = done_s
+        for at, done_in_phase_s in phase.load.progress[phase.caps.index(cap)]:
+            done_s = done_before_s + done_in_phase_s
+            whole.append((at, done_s))
     return whole
 
 
@@ -158,7 +173,9 @@ def _situation(phase: Phase, cap: int) -> str:
 
 
 def _judge_compute_figure(figure: ComputeFigure, situation: str) -> Verdict:
-    is_right = figure.least_true - figure.allowed_points <= figure.served <= figure.most_true + figure.allowed_points
+    lowest = figure.least_true - figure.allowed_points
+    highest = figure.most_true + figure.allowed_points
+    is_right = lowest <= figure.served <= highest
     true = f"{figure.most_true:.0f}%"
     if figure.most_true - figure.least_true > 2:
         true = f"{figure.least_true:.0f} to {true}"

@@ -24,7 +24,9 @@ from aliquot.vendors.nvidia.runtime import GPU_VARIABLE
 
 _CALIBRATION_AMOUNT = 10**7
 _WORKER_HOST_MIB = 250  # a CUDA process with the driver's compiler loaded, and `aliquot run` around it
+_TIMING_US = 20_000  # how much work a kernel is timed over
 _START_DELAY_S = 0.1
+_WATCH_INTERVAL_S = 1
 _MOST_SETTLING_S = 3
 _TEARDOWN_S = 2  # for which NVML may go on listing a process that has ended
 
@@ -43,7 +45,7 @@ class Load(NamedTuple):
 
     @property
     def settled(self) -> float:
-        """By then a job has spent the credit that it started with."""
+        """The moment by which a job has spent the credit that it started with."""
         return self.start + min(_MOST_SETTLING_S, (self.end - self.start) / 4)
 
     def percents(self) -> list[float]:
@@ -51,8 +53,9 @@ class Load(NamedTuple):
 
 
 class Harness:
-    """Its jobs are in a ledger of their own, since in the machine's the selftest holds the whole GPU.
+    """Starts workers on one GPU, and watches for other programs on it.
 
+    Its jobs are in a ledger of their own, since in the machine's the selftest holds the whole GPU.
     `keep_hold` raises DisturbedError if the GPU is no longer the selftest's.
     """
 
@@ -76,19 +79,20 @@ class Harness:
         self.meter.close()
 
     def used_mib(self) -> int:
-        """Of the whole GPU, which needs no process ids and which no limiter has a say in."""
+        """Return the whole GPU's used memory, which needs no process ids and which no limiter has a say in."""
         used = self.meter.read([FB_USED], profiling=False).fields[FB_USED]
         if not isinstance(used, int):
             raise DriverError(f"NVML doesn't give the GPU's used memory: {used}")
         return used
 
     def process_bytes(self) -> dict[int, int]:
-        """By the host's process id."""
+        """Return each CUDA program's memory, by the host's process id."""
         return self._nvml.use(self.gpu.id).compute_bytes
 
     def watch(self) -> None:
-        """In a container NVML's process ids aren't ours, so strangers are found by counting."""
+        """Raise DisturbedError if anyone else has the GPU."""
         self._keep_hold()
+        # In a container NVML's process ids aren't ours, so other programs are found by counting.
         while len(self.process_bytes()) > len(self._workers):
             if time.monotonic() > self._torn_down_by:
                 raise DisturbedError(f"another program has started to use GPU {self.gpu.index}")
@@ -96,7 +100,7 @@ class Harness:
 
     @contextmanager
     def worker(self, cap: int | None = None) -> Iterator[Worker]:
-        """With a cap, it runs in a slice under `aliquot run`, where 0 leaves compute uncapped."""
+        """Start a worker. With a cap, it runs in a slice under `aliquot run`, where 0 leaves compute uncapped."""
         self.watch()
         free_mib = free_host_mib()
         if free_mib < _WORKER_HOST_MIB:
@@ -104,7 +108,8 @@ class Harness:
                 f"a CUDA process needs about {_WORKER_HOST_MIB} MiB of the host's memory, and this container's limit "
                 f"leaves {free_mib:.0f}. In an agent's pod, raise the chart's agent.resources.limits.memory"
             )
-        name, command = "the CUDA program", [sys.executable, "-m", "aliquot.selftest.worker", self.gpu.id]
+        name = "the CUDA program"
+        command = [sys.executable, "-m", "aliquot.selftest.worker", self.gpu.id]
         if cap is not None:
             name = "the job"
             command = [*ALIQUOT, "run", "--no-wait", f"--memory={self.slice_mib}", f"--cores={cap}", "--", *command]
@@ -120,7 +125,7 @@ class Harness:
 
     @contextmanager
     def warm_worker(self, cap: int | None = None) -> Iterator[Worker]:
-        """One that has made its context and compiled its kernel, which can take seconds."""
+        """Start a worker that has made its context and compiled its kernel, which can take seconds."""
         with self.worker(cap) as worker:
             worker.ask("take_step", "first kernel")
             # Workers start one at a time, so the id that has appeared is this one's, in a container too.
@@ -130,28 +135,29 @@ class Harness:
             yield worker
 
     def _calibrate(self, worker: Worker) -> float:
-        """The amount for a microsecond."""
+        """Return the burn kernel's amount for a microsecond."""
         seconds: float = worker.ask("time_launches", _CALIBRATION_AMOUNT, 1, shape=float)
         if seconds <= 0:
             raise DriverError("the driver's events say that a long kernel took no time")
         return _CALIBRATION_AMOUNT / (1e6 * seconds)
 
     def kernels(self, *lengths_us: int) -> list[Kernel]:
-        """Kernels of about these lengths. Ask while nothing else runs, since new ones have to be timed."""
+        """Return kernels of about these lengths. Ask while nothing else runs, since new ones have to be timed."""
         missing = [length_us for length_us in lengths_us if length_us not in self._kernels]
         if missing:
             with self.warm_worker() as worker:
                 amount_per_us = self._calibrate(worker)
                 for length_us in missing:
                     amount = round(length_us * amount_per_us)
-                    count = max(1, 20_000 // length_us)
-                    self._kernels[length_us] = Kernel(amount, worker.ask("time_launches", amount, count, shape=float))
+                    count = max(1, _TIMING_US // length_us)
+                    launch_s = worker.ask("time_launches", amount, count, shape=float)
+                    self._kernels[length_us] = Kernel(amount, launch_s)
         return [self._kernels[length_us] for length_us in lengths_us]
 
     def burn(
         self, workers: Sequence[Worker], kernel: Kernel, seconds: float, meanwhile: Callable[[], None] | None = None
     ) -> Load:
-        """`meanwhile` is called again and again until the end, and has to do its own waiting."""
+        """Keep the workers busy. `meanwhile` is called again and again until the end, and does its own waiting."""
         start = time.monotonic() + _START_DELAY_S
         end = start + seconds
         for worker in workers:
@@ -159,7 +165,7 @@ class Harness:
         watched = start
         while meanwhile is not None and time.monotonic() < end:
             meanwhile()
-            if time.monotonic() > watched + 1:
+            if time.monotonic() > watched + _WATCH_INTERVAL_S:
                 watched = time.monotonic()
                 self.watch()
         progress = [worker.receive(Progress, seconds + PATIENCE_S) for worker in workers]

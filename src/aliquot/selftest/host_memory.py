@@ -7,31 +7,43 @@ import math
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from aliquot.support.quantity import MIB
 
-# By the controller in /proc/self/cgroup, which is empty for cgroup v2: the limit's file, and the lines of memory.stat
-# that count what can't be reclaimed.
+
+class _Layout(NamedTuple):
+    limit_file: str
+    held_pattern: str  # matches the lines of memory.stat that count what can't be reclaimed
+
+
+# By the controller in /proc/self/cgroup, which is empty for cgroup v2.
 _LAYOUTS = {
-    "": ("memory.max", r"(?m)^(?:anon|shmem|unevictable) (\d+)$"),
-    "memory": ("memory.limit_in_bytes", r"(?m)^total_(?:rss|shmem|unevictable) (\d+)$"),
+    "": _Layout("memory.max", r"(?m)^(?:anon|shmem|unevictable) (\d+)$"),
+    "memory": _Layout("memory.limit_in_bytes", r"(?m)^total_(?:rss|shmem|unevictable) (\d+)$"),
 }
 
 
 def free_host_mib(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> float:
-    """Under the tightest limit on our cgroup or above it. Infinite if there is none."""
+    """Return the room under the tightest limit on our cgroup or above it. It is infinite if there is none."""
+    if not membership.exists():
+        return math.inf
     least_bytes = math.inf
-    for line in membership.read_text().splitlines() if membership.exists() else ():
+    for line in membership.read_text().splitlines():
         _, controller, path = line.split(":", 2)
         if controller not in _LAYOUTS:
             continue
-        limit_file, held_lines = _LAYOUTS[controller]
         inner = Path(path.lstrip("/"))
         for folder in (inner, *inner.parents):
-            cgroup = root / controller / folder
             # A container sees its own cgroup as the root, and "max" is no limit.
             with suppress(OSError, ValueError):
-                limit = int((cgroup / limit_file).read_text())
-                held = sum(map(int, re.findall(held_lines, (cgroup / "memory.stat").read_text())))
-                least_bytes = min(least_bytes, limit - held)
+                free_bytes = _free_bytes(root / controller / folder, _LAYOUTS[controller])
+                least_bytes = min(least_bytes, free_bytes)
     return least_bytes / MIB
+
+
+def _free_bytes(cgroup: Path, layout: _Layout) -> int:
+    limit = int((cgroup / layout.limit_file).read_text())
+    statistics = (cgroup / "memory.stat").read_text()
+    held = sum(int(size) for size in re.findall(layout.held_pattern, statistics))
+    return limit - held

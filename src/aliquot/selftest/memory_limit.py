@@ -8,7 +8,8 @@ from aliquot.selftest.messages import CHUNK_MIB, Filled
 from aliquot.selftest.processes import Worker
 from aliquot.selftest.results import Verdict
 
-_WAYS = ("cuMemAlloc", "cuGetProcAddress", "cuMemAllocAsync", "cuMemCreate")
+_PLAIN_WAY = "cuMemAlloc"  # which every driver has
+_WAYS = (_PLAIN_WAY, "cuGetProcAddress", "cuMemAllocAsync", "cuMemCreate")
 _LARGER_STACKS = "cuMemAlloc after cuCtxSetLimit"
 _OVER_MIB = 64  # The GPU's own figure has page tables in it, which no process is charged for.
 _UNDER_MIB = CHUNK_MIB + 128
@@ -21,13 +22,14 @@ class Fill(NamedTuple):
 
 
 def check_memory_limit(harness: Harness) -> Verdict:
-    fills, untried = [], []
+    fills = []
+    untried = []
     with harness.warm_worker(cap=0) as job:
         for way in (*_WAYS, _LARGER_STACKS):
             try:
                 fills.append(_fill(harness, job, way))
             except DriverError as error:
-                if not error.unsupported or way == _WAYS[0]:
+                if not error.unsupported or way == _PLAIN_WAY:
                     raise DriverError(f"by {way}: {error}") from None
                 untried.append(way)
             job.ask("free_all")
@@ -38,7 +40,7 @@ def _fill(harness: Harness, job: Worker, way: str) -> Fill:
     allocator = way
     if way == _LARGER_STACKS:
         job.ask("grow_stacks", harness.slice_mib // 4)
-        allocator = _WAYS[0]
+        allocator = _PLAIN_WAY
     # It stops a little past the limit, so that a limiter that is broken doesn't let it exhaust the GPU.
     seen = job.ask("fill", allocator, harness.slice_mib * 5 // 4, shape=Filled)
     true_mib = harness.used_mib() - harness.idle_mib
@@ -47,7 +49,10 @@ def _fill(harness: Harness, job: Worker, way: str) -> Fill:
 
 
 def judge_fills(limit_mib: int, fills: list[Fill], untried: list[str]) -> Verdict:
-    faults = [f"by {fill.way} it {fault}" for fill in fills if (fault := _fault(limit_mib, fill))]
+    faults = []
+    for fill in fills:
+        if fault := _fault(limit_mib, fill):
+            faults.append(f"by {fill.way} it {fault}")
     if fills[0].seen.total_mib != limit_mib:
         faults.append(f"it sees a GPU of {fills[0].seen.total_mib} MiB")
     if faults:

@@ -38,10 +38,13 @@ _HOW_TO_RUN = "Run aliquot selftest in the node's agent pod, or give --node and 
 
 class ClusterNode:
     def __init__(self, name: str, kubeconfig: Path | None, config: Config) -> None:
-        self._name, self._kubeconfig, self._config = name, kubeconfig, config
+        self._name = name
+        self._kubeconfig = kubeconfig
+        self._config = config
         self._holder = uuid.uuid4().hex
         self._held: Collection[str] = ()
-        self._renewed_at = self._looked_at = 0.0
+        self._renewed_at = 0.0
+        self._looked_at = 0.0
 
     def _ask(self, question: Callable[[Api], Awaitable[T]]) -> T:
         async def run() -> T:
@@ -51,7 +54,7 @@ class ClusterNode:
         return asyncio.run(run())
 
     def unavailable(self, ids: Collection[str]) -> dict[str, str]:
-        """Why, for each of these devices that may not be tested."""
+        """Return the reason for each of these devices that may not be tested, by its id."""
         try:
             node = self._ask(lambda api: api.get(node_path(self._name), NodeObject, timeout_s=10))
             reasons = self._granted(ids)
@@ -62,15 +65,21 @@ class ClusterNode:
             ) from None
         # Only Aliquot's and HAMi's schedulers obey a device's cordon, and a device that isn't offered may be anyone's.
         offered = {device.id for device in read_node(node, self._config).devices}
-        if offered or not node.spec.unschedulable:
-            why = "the agent doesn't offer it" if offered else "no agent offers it, and the node is not cordoned"
-            reasons |= {id: why for id in ids if id not in offered}
+        if not offered and node.spec.unschedulable:
+            return reasons
+        why = "the agent doesn't offer it" if offered else "no agent offers it, and the node is not cordoned"
+        for device_id in ids:
+            if device_id not in offered:
+                reasons[device_id] = why
         return reasons
 
     def _granted(self, ids: Collection[str]) -> dict[str, str]:
         async def list_pods(api: Api) -> list[Pod]:
             selector = f"spec.nodeName={self._name},{LIVE_PODS}"
-            return [pod async for _, page in pages(api, "/api/v1/pods", selector, Pod) for pod in page]
+            pods: list[Pod] = []
+            async for _, page in pages(api, "/api/v1/pods", selector, Pod):
+                pods += page
+            return pods
 
         reader = PodReader(self._config)
         reasons: dict[str, str] = {}
@@ -79,8 +88,11 @@ class ClusterNode:
             grants = held_grants(pod, reader)
             if grants is None:
                 reasons |= dict.fromkeys(ids, f"pod {name} has devices that Aliquot can't name")
-            for grant in grants or ():
-                reasons |= {piece.id: f"it is granted to pod {name}" for piece in grant.slices if piece.id in ids}
+                continue
+            for grant in grants:
+                for piece in grant.slices:
+                    if piece.id in ids:
+                        reasons[piece.id] = f"it is granted to pod {name}"
         return reasons
 
     @contextmanager
@@ -110,8 +122,9 @@ class ClusterNode:
         except ApiError as error:
             raise DisturbedError(f"the cluster no longer says whether the devices are free: {error}") from None
         self._looked_at = time.monotonic()
-        for id, why in granted.items():
-            raise DisturbedError(f"{id} is no longer free: {why}")
+        if granted:
+            device_id, why = next(iter(granted.items()))
+            raise DisturbedError(f"{device_id} is no longer free: {why}")
 
     def _place(self) -> None:
         self._ask(lambda api: change_annotations(api, self._name, self._placing_ours))
@@ -119,8 +132,9 @@ class ClusterNode:
 
     def _placing_ours(self, annotations: Mapping[str, str]) -> Changes:
         hold = read_hold(annotations)
-        is_free = HOLD_ANNOTATION not in annotations
-        if hold is not None:
+        if hold is None:
+            is_free = HOLD_ANNOTATION not in annotations  # One that can't be read may be a newer release's.
+        else:
             is_free = hold.holder == self._holder or hold.until < time.time()
         if not is_free:
             raise DisturbedError(f"another selftest has node {self._name}: see its {HOLD_ANNOTATION} annotation")
@@ -128,4 +142,6 @@ class ClusterNode:
 
     def _lifting_ours(self, annotations: Mapping[str, str]) -> Changes:
         hold = read_hold(annotations)
-        return lifting(annotations) if hold is not None and hold.holder == self._holder else {}
+        if hold is None or hold.holder != self._holder:
+            return {}
+        return lifting(annotations)

@@ -14,7 +14,11 @@ CAPS = (30, 70)
 
 _KERNEL_US = 1000
 # Of the selftest's duration. Side by side takes longest, since that is where the driver's samples are noisy.
-_ALONE_PART, _SIDE_BY_SIDE_PART = 1 / 6, 1 / 2
+_ALONE_PART = 1 / 6
+_SIDE_BY_SIDE_PART = 1 / 2
+_SAMPLES_IN_A_RUN = 120
+_SHORTEST_INTERVAL_S = 0.05
+_LONGEST_INTERVAL_S = 1
 
 
 class Phase(NamedTuple):
@@ -32,8 +36,12 @@ class Pair:
         self.harness = harness
         self.jobs: dict[int, Worker] = {}  # by the cap
         self.phases: dict[tuple[int, ...], Phase] = {}
-        self._stack, self._duration_s, self._scraping, self._save = stack, duration_s, scraping, save
-        self._interval_s = min(max(duration_s / 120, 0.05), 1)
+        self._stack = stack
+        self._duration_s = duration_s
+        self._scraping = scraping
+        self._save = save
+        interval_s = max(duration_s / _SAMPLES_IN_A_RUN, _SHORTEST_INTERVAL_S)
+        self._interval_s = min(interval_s, _LONGEST_INTERVAL_S)
 
     @cached_property
     def exporter(self) -> Exporter:
@@ -59,14 +67,16 @@ class Pair:
     def _run(self, caps: tuple[int, ...]) -> Phase:
         (kernel,) = self.harness.kernels(_KERNEL_US)
         jobs = [self.job(cap) for cap in caps]
-        seconds = self._duration_s * (_ALONE_PART if len(caps) == 1 else _SIDE_BY_SIDE_PART)
+        part = _ALONE_PART if len(caps) == 1 else _SIDE_BY_SIDE_PART
+        seconds = self._duration_s * part
         source = self._source_of_figures()
         if source is None:
             return Phase(caps, self.harness.burn(jobs, kernel, seconds), [])
         scrapes: list[Scrape] = []
 
         def scrape_next() -> None:
-            scrapes.append(source.next_after(scrapes[-1].number if scrapes else 0))
+            last_number = scrapes[-1].number if scrapes else 0
+            scrapes.append(source.next_after(last_number))
 
         load = self.harness.burn(jobs, kernel, seconds, scrape_next)
         if not scrapes:

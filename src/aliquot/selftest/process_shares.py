@@ -14,7 +14,9 @@ from aliquot.selftest.processes import Worker
 
 class ProcessShares:
     def __init__(self, meter: GpuMeter, jobs: Collection[Worker], interval_s: float) -> None:
-        self._meter, self._jobs, self._interval_s = meter, jobs, interval_s
+        self._meter = meter
+        self._jobs = jobs
+        self._interval_s = interval_s
 
     def next_after(self, number: int) -> Scrape:
         time.sleep(self._interval_s)

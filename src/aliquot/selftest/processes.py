@@ -23,6 +23,7 @@ PATIENCE_S = 60  # A cold driver takes many seconds to make a context, and so do
 
 _PR_SET_PDEATHSIG = 1
 _EXIT_S = 10
+_LOG_TAIL_BYTES = 400
 _prctl = ctypes.CDLL(None).prctl
 
 
@@ -53,16 +54,17 @@ class Child:
         )
 
     def ended(self) -> ChildError:
-        """The error to raise once it has stopped answering, with its last words."""
+        """Return the error to raise once it has stopped answering, with the last line of its stderr."""
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(_EXIT_S)
         size = os.fstat(self._log.fileno()).st_size
-        lines = os.pread(self._log.fileno(), 400, max(0, size - 400)).decode(errors="replace").strip().splitlines()
+        tail = os.pread(self._log.fileno(), _LOG_TAIL_BYTES, max(0, size - _LOG_TAIL_BYTES))
+        lines = tail.decode(errors="backslashreplace").strip().splitlines()
         last_words = f": {lines[-1]}" if lines else ""
         return ChildError(f"{self.name} ended with status {self.process.returncode}{last_words}")
 
     def stop(self) -> None:
-        """`aliquot run` passes the signal on, and waits for its job."""
+        """End the child. If it is `aliquot run`, it passes the signal on, and waits for its job."""
         self.process.terminate()
         try:
             self.process.wait(_EXIT_S)
@@ -83,7 +85,8 @@ class Worker(Child):
         super().__init__(name, command, environment)
         assert self.process.stdin
         assert self.process.stdout
-        self._requests, self._replies = self.process.stdin, self.process.stdout
+        self._requests = self.process.stdin
+        self._replies = self.process.stdout
         self._while_waiting = while_waiting
         self._unanswered: str | None = None
         self.pid = 0  # of the CUDA process, which need not be the child itself
@@ -110,7 +113,8 @@ class Worker(Child):
         deadline = time.monotonic() + timeout_s
         line = b""
         while not line.endswith(b"\n"):
-            if select.select([self._replies], [], [], 1)[0]:
+            readable, _, _ = select.select([self._replies], [], [], 1)
+            if readable:
                 part = self._replies.read(2**16)
                 if not part:
                     raise self.ended()

@@ -6,13 +6,15 @@ from aliquot.selftest.messages import Progress
 
 
 def work_done_s(progress: Progress, moment: float) -> float:
-    """Between two looks, the work is taken to have gone on evenly."""
+    """Return the seconds of work finished by a moment. Between two looks, it is taken to have gone on evenly."""
     after = bisect_right(progress, moment, key=lambda look: look[0])
     if after == 0:
         return 0
     if after == len(progress):
-        return progress[-1][1]
-    (earlier, done_earlier), (later, done_later) = progress[after - 1], progress[after]
+        _, done_in_all = progress[-1]
+        return done_in_all
+    earlier, done_earlier = progress[after - 1]
+    later, done_later = progress[after]
     return done_earlier + (done_later - done_earlier) * (moment - earlier) / (later - earlier)
 
 

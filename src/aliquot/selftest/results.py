@@ -37,8 +37,14 @@ def judged(is_right: bool, detail: str) -> Verdict:
 
 
 def combined(verdicts: list[Verdict]) -> Verdict:
-    """The worst of several, with the details of those that are as bad."""
-    statuses = {verdict.status for verdict in verdicts}
-    worst: Status = "fail" if "fail" in statuses else "skip" if "skip" in statuses else "pass"
-    shown = [verdict for verdict in verdicts if worst != "fail" or verdict.status == "fail"]
-    return Verdict(worst, "; ".join(verdict.detail for verdict in shown))
+    """Return the worst status of several verdicts. A failure has only the failures' details."""
+    failed = [verdict for verdict in verdicts if verdict.status == "fail"]
+    if failed:
+        return Verdict("fail", _details(failed))
+    if any(verdict.status == "skip" for verdict in verdicts):
+        return Verdict("skip", _details(verdicts))
+    return Verdict("pass", _details(verdicts))
+
+
+def _details(verdicts: list[Verdict]) -> str:
+    return "; ".join(verdict.detail for verdict in verdicts)

@@ -27,7 +27,13 @@ def uninterrupted() -> Iterator[None]:
     """Signals that arrive in the block take effect after it."""
     # A mask would not do: a driver's own thread could take the signal, and Python would then run the handler here.
     received: list[int] = []
-    handlers = {each: signal.signal(each, lambda number, frame: received.append(number)) for each in _ENDING}
+
+    def put_off(number: int, frame: FrameType | None) -> None:
+        received.append(number)
+
+    handlers = {}
+    for each in _ENDING:
+        handlers[each] = signal.signal(each, put_off)
     try:
         yield
     finally:

@@ -31,7 +31,11 @@ class Compared(Struct, frozen=True):
 
 
 def _findings(recording: Recording) -> dict[str, Finding]:
-    return {finding.subject: finding for read in _READERS for finding in read(recording)}
+    by_subject = {}
+    for read in _READERS:
+        for finding in read(recording):
+            by_subject[finding.subject] = finding
+    return by_subject
 
 
 def compare(recording: Recording, other: Recording) -> list[Compared]:

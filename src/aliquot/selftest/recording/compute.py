@@ -12,7 +12,10 @@ from aliquot.selftest.recording.rows import CallTimes, CappedLoad, Gate, KernelN
 from aliquot.selftest.results import CannotLookError
 
 _KERNELS_US = (20, 1000, 50_000)
-_ALONE_PART, _TOGETHER_PART = 1 / 35, 1 / 15  # of the selftest's duration, for each case
+_USUAL_KERNEL_US = 1000
+# Of the selftest's duration, for each case.
+_ALONE_PART = 1 / 35
+_TOGETHER_PART = 1 / 15
 
 _NEIGHBOURS_S = 2
 _CHAIN_LENGTH = 200
@@ -28,61 +31,78 @@ def record_caps(harness: Harness, recorder: Recorder, duration_s: float) -> None
     for caps in ([20, 0, 0, 0], [30, 70]):
         with recorder.attempting(f"caps of {caps} side by side"), ExitStack() as stack:
             jobs = [stack.enter_context(harness.warm_worker(cap)) for cap in caps]
-            save(caps, 1000, harness.burn(jobs, kernels[1000], duration_s * _TOGETHER_PART))
+            load = harness.burn(jobs, kernels[_USUAL_KERNEL_US], duration_s * _TOGETHER_PART)
+            save(caps, _USUAL_KERNEL_US, load)
     for cap in (20, 50, 80):
         with recorder.attempting(f"a cap of {cap}"), harness.warm_worker(cap) as job:
             for kernel_us, kernel in kernels.items():
-                save([cap], kernel_us, harness.burn([job], kernel, duration_s * _ALONE_PART))
+                load = harness.burn([job], kernel, duration_s * _ALONE_PART)
+                save([cap], kernel_us, load)
 
 
 def record_time_slices(harness: Harness, recorder: Recorder, duration_s: float) -> None:
-    (kernel,) = harness.kernels(1000)
-    spinning = Kernel(500 * kernel.amount, 500 * kernel.launch_s)
+    (kernel,) = harness.kernels(_USUAL_KERNEL_US)
+    spinning = Kernel(amount=500 * kernel.amount, launch_s=500 * kernel.launch_s)
     with ExitStack() as stack:
         watcher = stack.enter_context(harness.warm_worker())
 
         def record(beside: str, neighbours: list[Worker], their_kernel: Kernel) -> None:
-            rows: list[TimeSlices] = []
-            finished_at: list[float] = []
-
-            def watch_once() -> None:
-                time.sleep(0.3)
-                if not rows:
-                    ends = watcher.ask("ends_of_kernels", kernel.amount // 5, _CHAIN_LENGTH, shape=list[float])
-                    gaps = watcher.ask("gaps_in_kernel", 100 * kernel.amount, shape=Gaps | None)
-                    rows.append(TimeSlices(beside, ends, gaps))
-                    finished_at.append(time.monotonic())
-
+            probe = _TimeSliceProbe(watcher, kernel, beside)
             with recorder.attempting(f"time slices beside {beside}"):
-                load = harness.burn(neighbours, their_kernel, _NEIGHBOURS_S, watch_once)
-                if not rows or finished_at[0] > load.end:
+                load = harness.burn(neighbours, their_kernel, _NEIGHBOURS_S, probe.measure_once)
+                if probe.row is None or probe.finished_at > load.end:
                     raise CannotLookError("the neighbours had stopped before the measurement ended")
-                recorder.save(rows[0])
+                recorder.save(probe.row)
 
         neighbours = [stack.enter_context(harness.warm_worker())]
         record("1 busy process", neighbours, kernel)
         record("a spinning kernel", neighbours, spinning)
-        neighbours += [stack.enter_context(harness.warm_worker()) for _ in range(2)]
+        while len(neighbours) < 3:
+            neighbours.append(stack.enter_context(harness.warm_worker()))
         record("3 busy processes", neighbours, kernel)
 
 
+class _TimeSliceProbe:
+    """Has one worker note when it loses the GPU to its neighbours."""
+
+    def __init__(self, watcher: Worker, kernel: Kernel, beside: str) -> None:
+        self._watcher = watcher
+        self._kernel = kernel
+        self._beside = beside
+        self.row: TimeSlices | None = None
+        self.finished_at = 0.0
+
+    def measure_once(self) -> None:
+        time.sleep(0.3)  # The neighbours are busy by then.
+        if self.row is not None:
+            return
+        short_amount = self._kernel.amount // 5
+        long_amount = self._kernel.amount * 100
+        ends = self._watcher.ask("ends_of_kernels", short_amount, _CHAIN_LENGTH, shape=list[float])
+        gaps = self._watcher.ask("gaps_in_kernel", long_amount, shape=Gaps | None)
+        self.row = TimeSlices(self._beside, ends, gaps)
+        self.finished_at = time.monotonic()
+
+
 def record_calls(harness: Harness, recorder: Recorder, duration_s: float) -> None:
-    (kernel,) = harness.kernels(1000)
+    (kernel,) = harness.kernels(_USUAL_KERNEL_US)
 
     def record(worker: Worker, situation: str, function: str, kernel_us: int) -> None:
         with recorder.attempting(f"calls {situation}"):
-            times = worker.ask(function, kernel.amount * kernel_us // 1000, shape=dict[str, list[int]])
+            amount = kernel.amount * kernel_us // _USUAL_KERNEL_US
+            times = worker.ask(function, amount, shape=dict[str, list[int]])
             recorder.save(CallTimes(situation, times))
 
     with harness.warm_worker() as worker:
-        record(worker, "on an idle GPU", "time_calls_when_idle", 1)
-        record(worker, "with a full queue", "time_calls_with_full_queue", 200)
-        record(worker, "while another thread frees", "time_calls_while_freeing", 200)
+        record(worker, "on an idle GPU", "time_calls_when_idle", kernel_us=1)
+        record(worker, "with a full queue", "time_calls_with_full_queue", kernel_us=200)
+        record(worker, "while another thread frees", "time_calls_while_freeing", kernel_us=200)
         with recorder.attempting("launches behind a blocked stream"):
-            recorder.save(Gate(worker.ask("launches_behind_gate", kernel.amount // 1000, shape=int)))
+            launches = worker.ask("launches_behind_gate", kernel.amount // _USUAL_KERNEL_US, shape=int)
+            recorder.save(Gate(launches))
     # A job that waits for each of these tiny kernels is far below its cap, so this is the limiter's own cost.
     with harness.warm_worker(cap=80) as job:
-        record(job, "on an idle GPU under a cap", "time_calls_when_idle", 1)
+        record(job, "on an idle GPU under a cap", "time_calls_when_idle", kernel_us=1)
 
 
 def record_kernel_names(harness: Harness, recorder: Recorder, duration_s: float) -> None:
@@ -91,4 +111,5 @@ def record_kernel_names(harness: Harness, recorder: Recorder, duration_s: float)
             if library == "PyTorch":
                 require_framework(library)
             with harness.worker() as worker:  # A capture that fails can spoil its process.
-                recorder.save(KernelNames(library, worker.ask("kernel_names", library, shape=list[KernelName])))
+                kernels = worker.ask("kernel_names", library, shape=list[KernelName])
+                recorder.save(KernelNames(library, kernels))

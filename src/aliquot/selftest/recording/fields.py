@@ -33,7 +33,8 @@ def _by_own_calls(handle: Any) -> Iterator[Field]:
             yield from (Field(field, "its own call", error.value, None) for field in query.fields)
             continue
         for field, convert in query.fields.items():
-            yield Field(field, "its own call", 0, None if field in _IDENTIFYING else convert(answer))
+            value = None if field in _IDENTIFYING else convert(answer)
+            yield Field(field, "its own call", pynvml.NVML_SUCCESS, value)
 
 
 def _by_field_values(handle: Any) -> Iterator[Field]:
@@ -45,7 +46,9 @@ def _by_field_values(handle: Any) -> Iterator[Field]:
             except pynvml.NVMLError as error:
                 yield Field(field, source, error.value, None)
                 continue
-            value = None if answer.nvmlReturn else getattr(answer.value, _VALUE_MEMBERS[answer.valueType], None)
+            value = None
+            if answer.nvmlReturn == pynvml.NVML_SUCCESS:
+                value = getattr(answer.value, _VALUE_MEMBERS[answer.valueType], None)
             yield Field(field, source, answer.nvmlReturn, value)
 
 
@@ -53,14 +56,15 @@ def _by_gpm(handle: Any) -> Iterator[Field]:
     request = pynvml.c_nvmlGpmMetricsGet_t(pynvml.NVML_GPM_METRICS_GET_VERSION, len(nvml_gpm.METRICS))
     for metric, metric_id in zip(request.metrics, nvml_gpm.METRICS.values(), strict=False):
         metric.metricId = metric_id
-    failure = 0
+    failure = pynvml.NVML_SUCCESS
     try:
         with ExitStack() as stack:
             samples = []
             for _ in range(2):
-                samples.append(pynvml.nvmlGpmSampleAlloc())
-                stack.callback(pynvml.nvmlGpmSampleFree, samples[-1])
-                pynvml.nvmlGpmSampleGet(handle, samples[-1])
+                sample = pynvml.nvmlGpmSampleAlloc()
+                stack.callback(pynvml.nvmlGpmSampleFree, sample)
+                pynvml.nvmlGpmSampleGet(handle, sample)
+                samples.append(sample)
                 time.sleep(_GPM_WINDOW_S)
             request.sample1, request.sample2 = samples
             pynvml.nvmlGpmMetricsGet(request)
@@ -68,4 +72,5 @@ def _by_gpm(handle: Any) -> Iterator[Field]:
         failure = error.value
     for metric, field in zip(request.metrics, nvml_gpm.METRICS, strict=False):
         status = failure or metric.nvmlReturn
-        yield Field(field, f"GPM metric {metric.metricId}", status, None if status else metric.value)
+        value = metric.value if status == pynvml.NVML_SUCCESS else None
+        yield Field(field, f"GPM metric {metric.metricId}", status, value)

@@ -23,7 +23,7 @@ _REMEDY = "Give the file as aliquot selftest --out wrote it."
 
 
 class Recorder:
-    """With no path, it keeps nothing."""
+    """Writes a recording's rows. With no path, it keeps nothing."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path or Path(os.devnull)
@@ -67,13 +67,15 @@ class Recording(NamedTuple):
         return [row.part for row in self.all(PartBegan)]
 
     def cut_short(self) -> str | None:
-        """Where it stops, if that is before its end."""
+        """Say where the recording stops, if that is before its end."""
         if isinstance(self.rows[-1], Finished):
             return None
         if not self.parts:
             return "it stops before the first of its parts"
-        is_whole = PartEnded(self.parts[-1]) in self.rows
-        return f"it stops {'after' if is_whole else 'in'} the part {self.parts[-1]}"
+        last_part = self.parts[-1]
+        if PartEnded(last_part) in self.rows:
+            return f"it stops after the part {last_part}"
+        return f"it stops in the part {last_part}"
 
 
 class _AnyVersion(msgspec.Struct):
@@ -97,7 +99,9 @@ def parse_recording(data: bytes) -> Recording:
         try:
             row = decoder.decode(line)
         except (msgspec.DecodeError, RecursionError) as error:
-            if rows and number == len(every_line) and not isinstance(error, msgspec.ValidationError):
+            is_last_line = number == len(every_line)
+            is_broken_json = not isinstance(error, msgspec.ValidationError)
+            if rows and is_last_line and is_broken_json:
                 break  # The writer was stopped in this line, and `cut_short` says so.
             raise InputError(f"line {number}: {str(error)[:200]}. {_REMEDY}") from None
         if rows and isinstance(row, Header):

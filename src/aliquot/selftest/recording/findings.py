@@ -36,7 +36,8 @@ class Finding(NamedTuple):
     def __str__(self) -> str:
         if isinstance(self.value, str):
             return self.value
-        digits = 1 if abs(self.value) < 100 and self.value != round(self.value) else 0
+        is_whole = self.value == round(self.value)
+        digits = 0 if is_whole or abs(self.value) >= 100 else 1
         return f"{self.value:,.{digits}f}{self.unit}"
 
     def is_like(self, other: "Finding") -> bool:
@@ -56,9 +57,11 @@ def of_memory(recording: Recording) -> Iterator[Finding]:
     steps = recording.all(rows.MemoryStep)
     for before, row in pairwise(steps):
         subject = f"memory taken by {_STEP_WORDS.get(row.step, row.step)}"
-        yield Finding("memory", subject, row.gpu_used_mib - before.gpu_used_mib, " MiB", margin=16, factor=1.25)
+        taken_mib = row.gpu_used_mib - before.gpu_used_mib
+        yield Finding("memory", subject, taken_mib, " MiB", margin=16, factor=1.25)
     if len(steps) > 1 and steps[-1].process_bytes is not None:
-        unlisted_mib = steps[-1].gpu_used_mib - steps[0].gpu_used_mib - steps[-1].process_bytes // MIB
+        grown_mib = steps[-1].gpu_used_mib - steps[0].gpu_used_mib
+        unlisted_mib = grown_mib - steps[-1].process_bytes // MIB
         yield Finding("memory", "memory in use that NVML lists for no process", unlisted_mib, " MiB", margin=32)
 
 
@@ -66,10 +69,10 @@ def of_caps(recording: Recording) -> Iterator[Finding]:
     for row in recording.all(rows.CappedLoad):
         if row.end <= row.settled:
             continue
-        for at, (cap, progress) in enumerate(zip(row.caps, row.progress, strict=False)):
+        for position, (cap, progress) in enumerate(zip(row.caps, row.progress, strict=False)):
             if not cap:
                 continue
-            others = row.caps[:at] + row.caps[at + 1 :]
+            others = row.caps[:position] + row.caps[position + 1 :]
             subject = f"the share of cap {cap} with kernels of {row.kernel_us:,} us"
             if any(others):
                 subject += f", beside cap {' and '.join(map(str, others))}"
@@ -84,7 +87,8 @@ def of_time_slices(recording: Recording) -> Iterator[Finding]:
         if not lengths_us:
             continue
         kernel_us = median(lengths_us)
-        waits_us = [length - kernel_us for length in lengths_us if length - kernel_us > _SHORTEST_GAP_US]
+        delays_us = [length - kernel_us for length in lengths_us]
+        waits_us = [delay for delay in delays_us if delay > _SHORTEST_GAP_US]
         turn_us = kernel_us * len(lengths_us) / max(1, len(waits_us))
         yield _time_slice(f"a process's turn beside {row.beside}", turn_us)
         yield _time_slice(f"its wait for the next turn beside {row.beside}", median(waits_us or [0]))
@@ -122,18 +126,21 @@ def of_frameworks(recording: Recording) -> Iterator[Finding]:
 
 def of_kernel_names(recording: Recording) -> Iterator[Finding]:
     for row in recording.all(rows.KernelNames):
-        for call, names in (
-            ("cuFuncGetName", [kernel.by_function for kernel in row.kernels]),
-            ("cuKernelGetName", [kernel.by_kernel for kernel in row.kernels]),
-        ):
+        names_by_call = {
+            "cuFuncGetName": [kernel.by_function for kernel in row.kernels],
+            "cuKernelGetName": [kernel.by_kernel for kernel in row.kernels],
+        }
+        for call, names in names_by_call.items():
             named = [name for name in names if not name.startswith("(")]
             subject = f"the kernels of {row.library} that {call} names"
             yield Finding("kernel-names", subject, f"{len(named)} of {len(names)}")
 
 
 def of_ascend(recording: Recording) -> Iterator[Finding]:
-    for chip in {chip.name: chip for chip in recording.all(rows.Chip)}.values():
-        for what, number in (("AI cores", chip.ai_cores), ("AI CPUs", chip.ai_cpus), ("MiB", chip.memory_mib)):
+    one_of_each_name = {chip.name: chip for chip in recording.all(rows.Chip)}
+    for chip in one_of_each_name.values():
+        sizes = {"AI cores": chip.ai_cores, "AI CPUs": chip.ai_cpus, "MiB": chip.memory_mib}
+        for what, number in sizes.items():
             value = "unknown" if number is None else number
             yield Finding(ASCEND_PART, f"the {what} of a {chip.name}", value, factor=1.01)
     for row in recording.all(rows.Vnpus):

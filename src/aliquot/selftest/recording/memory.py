@@ -14,7 +14,7 @@ _PACKAGES = {"PyTorch": "torch", "CuPy": "cupy", "JAX": "jax"}
 
 def record_memory(harness: Harness, recorder: Recorder, duration_s: float) -> None:
     with harness.worker() as worker:
-        recorder.save(MemoryStep("nothing", harness.used_mib(), None, None, None))
+        recorder.save(MemoryStep("nothing", harness.used_mib(), process_bytes=None, free_bytes=None, total_bytes=None))
         for step in _STEPS:
             with recorder.attempting(f"the memory that is taken for: {step}"):
                 worker.ask("take_step", step)
@@ -34,4 +34,5 @@ def record_frameworks(harness: Harness, recorder: Recorder, duration_s: float) -
             require_framework(name)
             with harness.worker(cap=0) as job:
                 seen = job.ask("fill_framework", name, harness.slice_mib * 5 // 4, shape=Filled)
-                recorder.save(Framework(name, harness.slice_mib, seen, harness.used_mib() - harness.idle_mib))
+                true_mib = harness.used_mib() - harness.idle_mib
+                recorder.save(Framework(name, harness.slice_mib, seen, true_mib))

@@ -24,27 +24,30 @@ MODEL_WORDS: dict[Model, str] = {
 _FEWEST_PERIODS = 6
 _CLEAR_MAJORITY = 0.8
 _EXACT_POINTS = 10
+_SURE_TO_BE_SAMPLED_S = 3
+_MOST_CLOCK_SKEW_US = 10**6
 _SETTLING_S = 0.6  # Until then, a sample may be of a period that began before the work did.
 
 
 def _polls(recording: Recording, busy: BusyProcesses, window: str) -> list[Poll]:
-    """Those that were made while all its processes were busy."""
+    """Return the polls of one window that were made while all the processes were busy."""
     polls = [poll for poll in recording.all(Poll) if poll.window == window]
     return [poll for poll in polls if busy.start + _SETTLING_S <= poll.at <= busy.end]
 
 
 def _true_samples(poll: Poll, busy: BusyProcesses) -> list[Sample]:
-    """Without the nonsense that some drivers add."""
+    """Return a poll's samples of the busy processes, without the nonsense that some drivers add."""
     pids = {*busy.own_pids, *busy.listed_pids}
-    return [
-        sample
-        for sample in poll.samples
-        if sample.pid in pids and 0 < sample.sm <= 100 and poll.since_us < sample.stamp_us <= poll.wall_us + 10**6
-    ]
+    samples = []
+    for sample in poll.samples:
+        is_in_window = poll.since_us < sample.stamp_us <= poll.wall_us + _MOST_CLOCK_SKEW_US
+        if sample.pid in pids and 0 < sample.sm <= 100 and is_in_window:
+            samples.append(sample)
+    return samples
 
 
 def _periods(recording: Recording, busy: BusyProcesses) -> list[list[Sample]]:
-    """The samples that have one stamp, for each stamp."""
+    """Group the samples by their time stamp, oldest first."""
     by_stamp = defaultdict(list)
     for poll in _polls(recording, busy, "new"):
         for sample in _true_samples(poll, busy):
@@ -53,10 +56,13 @@ def _periods(recording: Recording, busy: BusyProcesses) -> list[list[Sample]]:
 
 
 def sample_model(recording: Recording) -> Model:
-    """Only processes that share the GPU tell the models apart."""
+    """Return the model that the driver follows. Only processes that share the GPU tell the models apart."""
     shared = [busy for busy in recording.all(BusyProcesses) if len(busy.own_pids) > 1]
-    kinds = [_kind_of_period(period, len(busy.own_pids)) for busy in shared for period in _periods(recording, busy)]
-    if not kinds and any(busy.end - busy.start > 3 for busy in shared):
+    kinds: list[Model] = []
+    for busy in shared:
+        for period in _periods(recording, busy):
+            kinds.append(_kind_of_period(period, len(busy.own_pids)))
+    if not kinds and any(busy.end - busy.start > _SURE_TO_BE_SAMPLED_S for busy in shared):
         return "absent"
     if len(kinds) < _FEWEST_PERIODS:
         return "unknown"
@@ -65,11 +71,12 @@ def sample_model(recording: Recording) -> Model:
 
 
 def _kind_of_period(period: list[Sample], processes: int) -> Model:
-    if len(period) == 1 and period[0].sm > 100 / processes + _EXACT_POINTS:
+    largest_even_share = 100 / processes + _EXACT_POINTS
+    if len(period) == 1 and period[0].sm > largest_even_share:
         return "lottery"
     mean = fmean(sample.sm for sample in period)
     is_even = all(abs(sample.sm - mean) <= _EXACT_POINTS for sample in period)
-    is_divided = mean <= 100 / processes + _EXACT_POINTS
+    is_divided = mean <= largest_even_share
     return "exact" if len(period) == processes and is_even and is_divided else "neither"
 
 
@@ -84,10 +91,14 @@ def of_samples(recording: Recording) -> Iterator[Finding]:
         polls = _polls(recording, busy, "second")
         if polls and busy.progress and busy.end > busy.start:
             true = sum(percent_of_gpu(progress, busy.start, busy.end) for progress in busy.progress)
-            served = fmean(sum(sample.sm for sample in _true_samples(poll, busy)) for poll in polls)
+            served = fmean(_total_percent(poll, busy) for poll in polls)
             who = f"{len(busy.own_pids)} busy at once"
             yield Finding("samples", f"the work done by {who}", true, "%", margin=5)
             yield Finding("samples", f"the sum of a second's samples of {who}", served, "%", margin=15)
+
+
+def _total_percent(poll: Poll, busy: BusyProcesses) -> int:
+    return sum(sample.sm for sample in _true_samples(poll, busy))
 
 
 def _whose_ids(busy: BusyProcesses) -> str:
@@ -97,7 +108,8 @@ def _whose_ids(busy: BusyProcesses) -> str:
 
 
 def _timing(recording: Recording, runs: list[BusyProcesses]) -> Iterator[Finding]:
-    periods_us, delays_us = [], []
+    periods_us = []
+    delays_us = []
     for busy in runs:
         stamps = [period[0].stamp_us for period in _periods(recording, busy)]
         periods_us += [later - earlier for earlier, later in pairwise(stamps)]

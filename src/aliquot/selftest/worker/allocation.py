@@ -8,12 +8,15 @@ from functools import partial
 
 from aliquot.drivers.nvidia import cuda
 from aliquot.selftest.messages import CHUNK_MIB, Filled
-from aliquot.selftest.worker.gpu import Gpu, call, get
+from aliquot.selftest.worker.gpu import TINY_AMOUNT, Gpu, call, get
 from aliquot.support.quantity import MIB
 
 STACK_LIMIT = 0  # CU_LIMIT_STACK_SIZE
 _CHUNK_BYTES = CHUNK_MIB * MIB
-_PINNED = _ON_DEVICE = 1
+_PINNED = 1  # CU_MEM_ALLOCATION_TYPE_PINNED
+_ON_DEVICE = 1  # CU_MEM_LOCATION_TYPE_DEVICE
+_CUDA_11_3 = 11030
+_STACK_ALIGNMENT = 16
 ALLOCATION_PROPERTIES = struct.Struct("iiii16x")  # CUmemAllocationProp: type, handle types, location's type and id
 
 Free = Callable[[], None]
@@ -26,9 +29,10 @@ def _plain(gpu: Gpu) -> Free:
 
 
 def _looked_up(gpu: Gpu) -> Free:
-    """As the CUDA runtime finds the driver's functions."""
-    found, address = c_void_p(), c_uint64()
-    call("cuGetProcAddress", b"cuMemAlloc", byref(found), 11030, 0)
+    """Allocate through a function that is looked up as the CUDA runtime does it."""
+    found = c_void_p()
+    address = c_uint64()
+    call("cuGetProcAddress", b"cuMemAlloc", byref(found), _CUDA_11_3, 0)
     allocate = ctypes.CFUNCTYPE(ctypes.c_int, c_void_p, c_size_t)(found.value or 0)
     cuda.check(allocate(byref(address), _CHUNK_BYTES), "cuMemAlloc")
     return partial(call, "cuMemFree_v2", address.value)
@@ -57,7 +61,8 @@ _WAYS = {"cuMemAlloc": _plain, "cuGetProcAddress": _looked_up, "cuMemAllocAsync"
 def fill(gpu: Gpu, way: str, most_mib: int) -> Filled:
     """Allocates until it is refused or has `most_mib`, and keeps what it got."""
     _, total_bytes = gpu.context.memory_bytes()
-    held_mib, refusal = 0, None
+    held_mib = 0
+    refusal = None
     try:
         while held_mib < most_mib:
             _held.append(_WAYS[way](gpu))
@@ -70,7 +75,8 @@ def fill(gpu: Gpu, way: str, most_mib: int) -> Filled:
 
 def free_all(gpu: Gpu) -> None:
     while _held:
-        _held.pop()()
+        free = _held.pop()
+        free()
 
 
 def grow_stacks(gpu: Gpu, extra_mib: int) -> None:
@@ -78,8 +84,10 @@ def grow_stacks(gpu: Gpu, extra_mib: int) -> None:
     threads = gpu.device.attribute(cuda.Attribute.MULTIPROCESSOR_COUNT)
     threads *= gpu.device.attribute(cuda.Attribute.MAX_THREADS_PER_MULTIPROCESSOR)
     default_bytes = 1024
-    extra_bytes = extra_mib * MIB // threads // 16 * 16
+    extra_bytes = extra_mib * MIB // threads
+    extra_bytes -= extra_bytes % _STACK_ALIGNMENT
     gpu.context.synchronize()
     call("cuCtxSetLimit", STACK_LIMIT, default_bytes + extra_bytes)
-    gpu.burner(1000)()
+    launch = gpu.burner(TINY_AMOUNT)
+    launch()
     gpu.finish()

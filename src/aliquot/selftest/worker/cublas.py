@@ -11,10 +11,12 @@ from aliquot.drivers.nvidia import cuda
 from aliquot.selftest.worker.gpu import Gpu
 
 _SIDE = 1024
+_MATRIX_BYTES = _SIDE * _SIDE * ctypes.sizeof(c_float)
+_NOT_TRANSPOSED = 0  # CUBLAS_OP_N
 
 
 def _load() -> ctypes.CDLL:
-    """From NVIDIA's wheels, which PyTorch, CuPy and JAX bring, or else from a toolkit."""
+    """Load cuBLAS from NVIDIA's wheels, which PyTorch, CuPy and JAX bring, or else from a toolkit."""
     wheels = find_spec("nvidia")
     candidates: list[str] = []
     if wheels is not None:
@@ -30,17 +32,25 @@ def _load() -> ctypes.CDLL:
 
 
 def matrix_product(gpu: Gpu) -> Callable[[], None]:
-    """A function that puts one on the GPU's stream."""
+    """Return a function that puts one product on the GPU's stream."""
     library = _load()
 
     def call(name: str, *arguments: object) -> None:
         if status := library[name](*arguments):
             raise DriverError(f"{name}: cuBLAS status {status}")
 
-    stream, handle = c_void_p(gpu.stream), c_void_p()
+    stream = c_void_p(gpu.stream)
+    handle = c_void_p()
     call("cublasCreate_v2", byref(handle))
     call("cublasSetStream_v2", handle, stream)
-    factor, result = (c_uint64(cuda.Memory(gpu.context, 4 * _SIDE**2).handle) for _ in range(2))
-    one, zero = byref(c_float(1)), byref(c_float(0))
-    sizes = (_SIDE, _SIDE, _SIDE)
-    return lambda: call("cublasSgemm_v2", handle, 0, 0, *sizes, one, factor, _SIDE, factor, _SIDE, zero, result, _SIDE)
+    factor = c_uint64(cuda.Memory(gpu.context, _MATRIX_BYTES).handle)
+    result = c_uint64(cuda.Memory(gpu.context, _MATRIX_BYTES).handle)
+    alpha = byref(c_float(1))
+    beta = byref(c_float(0))
+
+    def multiply() -> None:
+        """Compute result = alpha * factor * factor + beta * result."""
+        shape = (_NOT_TRANSPOSED, _NOT_TRANSPOSED, _SIDE, _SIDE, _SIDE)
+        call("cublasSgemm_v2", handle, *shape, alpha, factor, _SIDE, factor, _SIDE, beta, result, _SIDE)
+
+    return multiply

@@ -4,7 +4,7 @@ from aliquot.drivers.nvidia import cuda
 from aliquot.selftest.worker import ptx
 from aliquot.selftest.worker.allocation import STACK_LIMIT
 from aliquot.selftest.worker.cublas import matrix_product
-from aliquot.selftest.worker.gpu import Gpu, call, capture, get
+from aliquot.selftest.worker.gpu import TINY_AMOUNT, Gpu, call, capture, get
 from aliquot.support.quantity import MIB
 
 _GRAPH_KERNELS = 2000
@@ -15,7 +15,8 @@ def _context(gpu: Gpu) -> None:
 
 
 def _first_kernel(gpu: Gpu) -> None:
-    gpu.burner(1000)()
+    launch = gpu.burner(TINY_AMOUNT)
+    launch()
 
 
 def _stack_limit(gpu: Gpu) -> None:
@@ -24,7 +25,9 @@ def _stack_limit(gpu: Gpu) -> None:
 
 def _run_once(gpu: Gpu, source: str, name: str) -> None:
     output = cuda.Memory(gpu.context, 16)
-    gpu.launcher(cuda.Module(gpu.context, source.encode()).kernel(name), output.handle)()
+    module = cuda.Module(gpu.context, source.encode())
+    launch = gpu.launcher(module.kernel(name), output.handle)
+    launch()
     gpu.finish()
     output.close()
 
@@ -38,13 +41,14 @@ def _module(gpu: Gpu) -> None:
 
 
 def _graph(gpu: Gpu) -> None:
-    launch = gpu.burner(1000)
+    launch = gpu.burner(TINY_AMOUNT)
 
     def launch_many() -> None:
         for _ in range(_GRAPH_KERNELS):
             launch()
 
-    executable = get("cuGraphInstantiateWithFlags", capture(gpu.stream, launch_many), 0)
+    graph = capture(gpu.stream, launch_many)
+    executable = get("cuGraphInstantiateWithFlags", graph, 0)
     call("cuGraphLaunch", executable, gpu.stream)
 
 
@@ -53,7 +57,8 @@ def _pool(gpu: Gpu) -> None:
 
 
 def _cublas(gpu: Gpu) -> None:
-    matrix_product(gpu)()
+    multiply = matrix_product(gpu)
+    multiply()
 
 
 _STEPS = {

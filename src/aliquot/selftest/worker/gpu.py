@@ -1,6 +1,6 @@
 """One GPU, with the driver calls that only the selftest makes.
 
-Unlike `drivers.cuda`, this leaves the context current, so that a timed call is one call.
+Unlike `drivers.nvidia.cuda`, this leaves the context current, so that a timed call is one call.
 """
 
 import ctypes
@@ -13,10 +13,15 @@ from aliquot.drivers.errors import DriverError
 from aliquot.drivers.nvidia import cuda
 from aliquot.selftest.worker import ptx
 
-TIMED, SLEEPING = 0, 3  # an event's flags: one that has a time, and one that is waited for without spinning
-_NON_BLOCKING, _RELAXED_CAPTURE = 1, 2
+TINY_AMOUNT = 1000  # for the burn kernel, where only the launch matters
 
-_HANDLE, _ADDRESS = POINTER(c_void_p), POINTER(c_uint64)
+TIMED = 0  # the flags of an event that has a time
+SLEEPING = 3  # the flags of an event that is waited for without spinning
+_NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
+_RELAXED_CAPTURE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
+
+_HANDLE = POINTER(c_void_p)
+_ADDRESS = POINTER(c_uint64)
 SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuGetProcAddress": (c_char_p, _HANDLE, c_int, c_uint64),
     "cuCtxSetCurrent": (c_void_p,),
@@ -48,7 +53,7 @@ _ALL_SIGNATURES = cuda.SIGNATURES | SIGNATURES
 
 @cache
 def function(name: str) -> Any:
-    """It returns the driver's status."""
+    """Return one of the driver's functions. Calling it gives the driver's status, unchecked."""
     try:
         found = ctypes.CDLL("libcuda.so.1")[name]
     except AttributeError:
@@ -62,8 +67,9 @@ def call(name: str, *arguments: object) -> None:
 
 
 def get(name: str, *arguments: object) -> Any:
-    """For a call that gives its result through its first parameter."""
-    result = _ALL_SIGNATURES[name][0]._type_()
+    """Make a call that gives its result through its first parameter, and return that result."""
+    pointer_type = _ALL_SIGNATURES[name][0]
+    result = pointer_type._type_()
     call(name, byref(result), *arguments)
     return result.value
 
@@ -101,12 +107,15 @@ class Gpu:
         return cuda.Module(self.context, ptx.BURN.encode())
 
     def launcher(self, kernel: cuda.Kernel, *values: int) -> Callable[[], None]:
-        """A function that launches one thread of the kernel, at the least cost that Python allows."""
+        """Return a function that launches one thread of the kernel, at the least cost that Python allows."""
         arguments = [c_uint64(value) for value in values]
         pointers = (POINTER(c_uint64) * len(arguments))(*map(ctypes.pointer, arguments))
-        shape = (1, 1, 1, 1, 1, 1)
+        grid = (1, 1, 1)
+        block = (1, 1, 1)
+        shared_bytes = 0
+        parameters = ctypes.cast(pointers, _HANDLE)
         launch = partial(
-            function("cuLaunchKernel"), kernel.handle, *shape, 0, self.stream, ctypes.cast(pointers, _HANDLE), None
+            function("cuLaunchKernel"), kernel.handle, *grid, *block, shared_bytes, self.stream, parameters, None
         )
 
         def checked() -> None:

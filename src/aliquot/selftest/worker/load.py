@@ -16,7 +16,8 @@ _BATCH_S = 0.02
 def time_launches(gpu: Gpu, amount: int, count: int) -> float:
     """Seconds for each of `count` launches, by the GPU's own clock. Noise only adds time, so the best try counts."""
     launch = gpu.burner(amount)
-    start, end = gpu.new_event(TIMED), gpu.new_event(TIMED)
+    start = gpu.new_event(TIMED)
+    end = gpu.new_event(TIMED)
     tries = []
     for _ in range(_TRIES):
         launch()  # The timed launches are queued while this one runs.
@@ -33,13 +34,15 @@ def burn(gpu: Gpu, amount: int, launch_s: float, start: float, end: float) -> li
     """Always has work queued between two moments. Returns the seconds of work that had finished at each look."""
     launch = gpu.burner(amount)
     batch = max(1, round(_BATCH_S / launch_s))
-    newer, older = gpu.new_event(SLEEPING), gpu.new_event(SLEEPING)
+    newer = gpu.new_event(SLEEPING)
+    older = gpu.new_event(SLEEPING)
     time.sleep(max(0, start - time.monotonic()))
     progress = [(time.monotonic(), 0.0)]
 
     def wait_for_older_batch() -> None:
         call("cuEventSynchronize", older)
-        progress.append((time.monotonic(), len(progress) * batch * launch_s))
+        batches_done = len(progress)
+        progress.append((time.monotonic(), batches_done * batch * launch_s))
 
     for number in itertools.count():
         for _ in range(batch):
@@ -56,19 +59,24 @@ def burn(gpu: Gpu, amount: int, launch_s: float, start: float, end: float) -> li
 
 def gaps_in_kernel(gpu: Gpu, amount: int) -> Gaps | None:
     """When one long kernel saw the GPU's timer jump. None if it wasn't executed, as on the simulator."""
+    # The kernel writes that it ran, the number of gaps, and then the start and the end of each.
     words = (ctypes.c_uint64 * (2 + 2 * ptx.MOST_GAPS))()
     output = cuda.Memory(gpu.context, ctypes.sizeof(words))
     output.clear()
     gpu.context.synchronize()
-    gpu.launcher(gpu.module.kernel("burn_noting_gaps"), amount, output.handle)()
+    launch = gpu.launcher(gpu.module.kernel("burn_noting_gaps"), amount, output.handle)
+    launch()
     gpu.finish()
     output.download(ctypes.addressof(words))
     output.close()
     ran, count = words[:2]
     if ran != 1:
         return None
-    times_us = [(time_ns - words[2]) / 1000 for time_ns in words[2 : 2 + 2 * count]]
-    return list(zip(times_us[0::2], times_us[1::2], strict=True))
+    times_ns = words[2 : 2 + 2 * count]
+    times_us = [(time_ns - times_ns[0]) / 1000 for time_ns in times_ns]
+    starts_us = times_us[0::2]
+    ends_us = times_us[1::2]
+    return list(zip(starts_us, ends_us, strict=True))
 
 
 def ends_of_kernels(gpu: Gpu, amount: int, count: int) -> list[float]:
@@ -76,7 +84,8 @@ def ends_of_kernels(gpu: Gpu, amount: int, count: int) -> list[float]:
     launch = gpu.burner(amount)
     events = [gpu.new_event(TIMED) for _ in range(count)]
     # The whole chain is queued behind a long kernel, so that a pause in it is never the host's.
-    gpu.burner(amount * count)()
+    launch_long = gpu.burner(amount * count)
+    launch_long()
     for event in events:
         launch()
         gpu.record(event)

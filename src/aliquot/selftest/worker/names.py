@@ -12,7 +12,7 @@ from importlib import import_module
 from aliquot.drivers.errors import DriverError
 from aliquot.selftest.messages import KernelName
 from aliquot.selftest.worker.cublas import matrix_product
-from aliquot.selftest.worker.gpu import Gpu, call, capture, get
+from aliquot.selftest.worker.gpu import TINY_AMOUNT, Gpu, call, capture, get
 
 _KERNEL_NODE = 0
 _MOST_NODES = 256
@@ -21,11 +21,11 @@ KERNEL_NODE_PARAMETERS = struct.Struct("=Q3I3I24xQ8x")
 
 
 def _name(call_name: str, handle: int) -> str:
-    """The name, or why there is none."""
+    """Return a kernel's name, or in brackets why there is none."""
     if not handle:
         return "(no handle)"
     try:
-        return str(get(call_name, handle).decode(errors="replace"))
+        return str(get(call_name, handle).decode(errors="backslashreplace"))
     except DriverError as error:
         return f"({error})"
 
@@ -33,8 +33,10 @@ def _name(call_name: str, handle: int) -> str:
 def _kernels_of(stream: int, work: Callable[[], object]) -> list[KernelName]:
     work()  # The first call may allocate, which a capture forbids.
     call("cuStreamSynchronize", stream)
-    nodes, count = (c_void_p * _MOST_NODES)(), c_size_t(_MOST_NODES)
-    call("cuGraphGetNodes", capture(stream, work), nodes, byref(count))
+    graph = capture(stream, work)
+    nodes = (c_void_p * _MOST_NODES)()
+    count = c_size_t(_MOST_NODES)
+    call("cuGraphGetNodes", graph, nodes, byref(count))
     kernels = []
     for node in nodes[: count.value]:
         node_type = c_int()
@@ -44,8 +46,9 @@ def _kernels_of(stream: int, work: Callable[[], object]) -> list[KernelName]:
         parameters = ctypes.create_string_buffer(KERNEL_NODE_PARAMETERS.size)
         call("cuGraphKernelNodeGetParams_v2", node, parameters)
         function, *shape, kernel = KERNEL_NODE_PARAMETERS.unpack(parameters)
-        names = _name("cuFuncGetName", function), _name("cuKernelGetName", kernel)
-        kernels.append(KernelName(*names, grid=shape[:3], block=shape[3:]))
+        by_function = _name("cuFuncGetName", function)
+        by_kernel = _name("cuKernelGetName", kernel)
+        kernels.append(KernelName(by_function, by_kernel, grid=shape[:3], block=shape[3:]))
     return kernels
 
 
@@ -67,5 +70,5 @@ def _of_pytorch() -> list[KernelName]:
 def kernel_names(gpu: Gpu, library: str) -> list[KernelName]:
     if library == "PyTorch":
         return _of_pytorch()
-    work = matrix_product(gpu) if library == "cuBLAS" else gpu.burner(1000)
+    work = matrix_product(gpu) if library == "cuBLAS" else gpu.burner(TINY_AMOUNT)
     return _kernels_of(gpu.stream, work)

@@ -14,6 +14,8 @@ _ROUNDS = 300
 _FILLING_LAUNCHES = 2500  # Drivers queue about a thousand.
 _MOST_GATED_LAUNCHES = 20_000
 _STALLED_S = 0.5
+_OPEN = 1  # the gate's value that lets the stream go on
+_AT_LEAST = 0  # CU_STREAM_WAIT_VALUE_GEQ
 MAPPED = 3  # CU_MEMHOSTALLOC_PORTABLE and CU_MEMHOSTALLOC_DEVICEMAP
 
 Times = dict[str, list[int]]  # nanoseconds, by the call
@@ -55,12 +57,14 @@ def time_calls_with_full_queue(gpu: Gpu, amount: int) -> Times:
 
 def time_calls_while_freeing(gpu: Gpu, amount: int) -> Times:
     context = gpu.context
-    freeing, done = threading.Event(), threading.Event()
+    freeing = threading.Event()
+    done = threading.Event()
 
     def allocate_and_free() -> None:
         while not done.is_set():
             freeing.set()
-            context.call("cuMemFree_v2", context.get("cuMemAlloc_v2", 64 * MIB))
+            address = context.get("cuMemAlloc_v2", 64 * MIB)
+            context.call("cuMemFree_v2", address)
 
     with ThreadPoolExecutor(1) as pool:
         other_thread = pool.submit(allocate_and_free)
@@ -78,10 +82,10 @@ def launches_behind_gate(gpu: Gpu, amount: int) -> int:
     launch = gpu.burner(amount)
     launch()  # Loading a kernel at its first launch may wait for the stream.
     gpu.finish()
-    address = get("cuMemHostAlloc", 4, MAPPED)
+    address = get("cuMemHostAlloc", ctypes.sizeof(ctypes.c_uint32), MAPPED)
     gate = ctypes.c_uint32.from_address(address)
     gate.value = 0
-    call("cuStreamWaitValue32_v2", gpu.stream, address, 1, 0)
+    call("cuStreamWaitValue32_v2", gpu.stream, address, _OPEN, _AT_LEAST)
     returned = 0
 
     def launch_until_opened() -> None:
@@ -97,7 +101,7 @@ def launches_behind_gate(gpu: Gpu, amount: int) -> int:
         while counted != returned:
             counted = returned
             time.sleep(_STALLED_S)
-        gate.value = 1
+        gate.value = _OPEN
         other_thread.result()
     gpu.finish()
     return counted
