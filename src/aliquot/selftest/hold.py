@@ -17,7 +17,7 @@ from aliquot.host.queue import next_turn
 from aliquot.model.device import Device
 from aliquot.model.grant import Slice
 from aliquot.model.request import Request
-from aliquot.selftest.idle import gpu_use, npu_use
+from aliquot.selftest.nvidia.idle import gpu_use, npu_use
 from aliquot.support.errors import InputError
 from aliquot.support.native import GRANT_FILE, LIMITER, POD_LIMITER_DIR
 from aliquot.vendors.nvidia.kinds import NVIDIA

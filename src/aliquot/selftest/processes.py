@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from aliquot.drivers.errors import DriverError
-from aliquot.selftest.messages import Reply, Request
+from aliquot.selftest.nvidia.messages import Reply, Request
 from aliquot.support.errors import AliquotError
 
 ALIQUOT = (sys.executable, "-m", "aliquot")
@@ -77,7 +77,7 @@ class Child:
 
 
 class Worker(Child):
-    """A process of `selftest.worker`. `while_waiting` is called about once a second, and may raise."""
+    """A process of `selftest.nvidia.worker`. `while_waiting` is called about once a second, and may raise."""
 
     def __init__(
         self, name: str, command: Sequence[str], environment: Mapping[str, str], while_waiting: Callable[[], None]

@@ -19,16 +19,17 @@ from aliquot.drivers.nvidia.driver import NvidiaDriver
 from aliquot.host.state import why_unfit_for_a_ledger
 from aliquot.model.device import Device
 from aliquot.model.kind import Offer
-from aliquot.selftest.ascend import Ascend
-from aliquot.selftest.caps import check_caps
-from aliquot.selftest.figures import check_compute_figures, check_memory_figures
-from aliquot.selftest.harness import Harness
+from aliquot.selftest.ascend.selftest import Ascend
 from aliquot.selftest.hold import Hold, device_name, hold_idle_devices, refuse_wrong_place
-from aliquot.selftest.memory_limit import check_memory_limit
 from aliquot.selftest.names import ASCEND_CHECKS, ASCEND_PART, GPU_CHECKS, GPU_PARTS
-from aliquot.selftest.pair import Pair, Phase
+from aliquot.selftest.nvidia.caps import check_caps
+from aliquot.selftest.nvidia.figures import check_compute_figures, check_memory_figures
+from aliquot.selftest.nvidia.harness import Harness
+from aliquot.selftest.nvidia.memory_limit import check_memory_limit
+from aliquot.selftest.nvidia.pair import Pair, Phase
+from aliquot.selftest.nvidia.recording import compute, fields, memory, samples
 from aliquot.selftest.processes import ChildError
-from aliquot.selftest.recording import compute, fields, memory, rows, samples
+from aliquot.selftest.recording import rows
 from aliquot.selftest.recording.file import Recorder
 from aliquot.selftest.results import CannotLookError, Check, DisturbedError, Verdict
 from aliquot.selftest.signals import exit_on_signals

@@ -4,10 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from aliquot.selftest.recording import findings
+from aliquot.selftest.nvidia.recording import findings
+from aliquot.selftest.nvidia.recording.findings import Finding
+from aliquot.selftest.nvidia.recording.sample_model import of_samples
 from aliquot.selftest.recording.file import Recording
-from aliquot.selftest.recording.findings import Finding
-from aliquot.selftest.recording.sample_model import of_samples
 
 _READERS = (
     of_samples,

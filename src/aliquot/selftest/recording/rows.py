@@ -7,8 +7,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from aliquot.selftest.exporter import Scrape
-from aliquot.selftest.messages import Filled, Gaps, KernelName, Progress, Real
+from aliquot.selftest.nvidia.exporter import Scrape
+from aliquot.selftest.nvidia.messages import Filled, Gaps, KernelName, Progress, Real
 from aliquot.selftest.results import Check
 
 RECORDING_VERSION = 1

@@ -10,10 +10,10 @@ import tempfile
 from pathlib import Path
 
 from aliquot.selftest.names import PARTS
+from aliquot.selftest.nvidia.recording.sample_model import sample_model
 from aliquot.selftest.processes import ALIQUOT, Child
 from aliquot.selftest.recording.file import Recording, parse_recording
 from aliquot.selftest.recording.rows import RecordedDevice
-from aliquot.selftest.recording.sample_model import sample_model
 from aliquot.selftest.session import Settings, run_selftest
 from aliquot.sim import Machine
 from aliquot.sim.models import MODELS, GpuModel

@@ -13,10 +13,10 @@ from aliquot.drivers.nvidia.gpu_meter import GpuMeter
 from aliquot.drivers.nvidia.nvml import Nvml
 from aliquot.host.state import STATE_VARIABLE, ledger_path
 from aliquot.model.device import Device
-from aliquot.selftest.host_memory import free_host_mib
-from aliquot.selftest.messages import Progress
+from aliquot.selftest.nvidia.host_memory import free_host_mib
+from aliquot.selftest.nvidia.messages import Progress
+from aliquot.selftest.nvidia.progress import percent_of_gpu
 from aliquot.selftest.processes import ALIQUOT, PATIENCE_S, Worker
-from aliquot.selftest.progress import percent_of_gpu
 from aliquot.selftest.results import CannotLookError, DisturbedError
 from aliquot.support.native import BOARD_FILE
 from aliquot.vendors.nvidia.fields import FB_USED
@@ -109,7 +109,7 @@ class Harness:
                 f"leaves {free_mib:.0f}. In an agent's pod, raise the chart's agent.resources.limits.memory"
             )
         name = "the CUDA program"
-        command = [sys.executable, "-m", "aliquot.selftest.worker", self.gpu.id]
+        command = [sys.executable, "-m", "aliquot.selftest.nvidia.worker", self.gpu.id]
         if cap is not None:
             name = "the job"
             command = [*ALIQUOT, "run", "--no-wait", f"--memory={self.slice_mib}", f"--cores={cap}", "--", *command]

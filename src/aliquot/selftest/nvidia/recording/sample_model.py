@@ -6,9 +6,9 @@ from itertools import pairwise
 from statistics import fmean, median
 from typing import Literal
 
-from aliquot.selftest.progress import percent_of_gpu
+from aliquot.selftest.nvidia.progress import percent_of_gpu
+from aliquot.selftest.nvidia.recording.findings import Finding
 from aliquot.selftest.recording.file import Recording
-from aliquot.selftest.recording.findings import Finding
 from aliquot.selftest.recording.rows import BusyProcesses, Poll, Sample
 
 Model = Literal["exact", "lottery", "neither", "absent", "unknown"]

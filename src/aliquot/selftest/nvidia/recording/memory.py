@@ -2,8 +2,8 @@
 
 from importlib.util import find_spec
 
-from aliquot.selftest.harness import Harness
-from aliquot.selftest.messages import Filled
+from aliquot.selftest.nvidia.harness import Harness
+from aliquot.selftest.nvidia.messages import Filled
 from aliquot.selftest.recording.file import Recorder
 from aliquot.selftest.recording.rows import Framework, MemoryStep
 from aliquot.selftest.results import CannotLookError

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from aliquot.drivers.errors import DriverError
-from aliquot.selftest.harness import Harness
-from aliquot.selftest.messages import CHUNK_MIB, Filled
+from aliquot.selftest.nvidia.harness import Harness
+from aliquot.selftest.nvidia.messages import CHUNK_MIB, Filled
 from aliquot.selftest.processes import Worker
 from aliquot.selftest.results import Verdict
 

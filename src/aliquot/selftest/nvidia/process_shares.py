@@ -8,7 +8,7 @@ import time
 from collections.abc import Collection
 
 from aliquot.drivers.nvidia.gpu_meter import GpuMeter
-from aliquot.selftest.exporter import COMPUTE_USED, Scrape
+from aliquot.selftest.nvidia.exporter import COMPUTE_USED, Scrape
 from aliquot.selftest.processes import Worker
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from aliquot.selftest.worker.gpu import SLEEPING, Gpu, call, function, get
+from aliquot.selftest.nvidia.worker.gpu import SLEEPING, Gpu, call, function, get
 from aliquot.support.quantity import MIB
 
 _ROUNDS = 300

@@ -11,7 +11,7 @@ from typing import Any
 
 from aliquot.drivers.errors import DriverError
 from aliquot.drivers.nvidia import cuda
-from aliquot.selftest.worker import ptx
+from aliquot.selftest.nvidia.worker import ptx
 
 TINY_AMOUNT = 1000  # for the burn kernel, where only the launch matters
 

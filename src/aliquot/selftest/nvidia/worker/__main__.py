@@ -10,9 +10,9 @@ from pathlib import Path
 import msgspec
 
 from aliquot.drivers.errors import DriverError
-from aliquot.selftest.messages import Reply, Request
-from aliquot.selftest.worker import allocation, footprint, frameworks, load, names, timing
-from aliquot.selftest.worker.gpu import Gpu, find_device
+from aliquot.selftest.nvidia.messages import Reply, Request
+from aliquot.selftest.nvidia.worker import allocation, footprint, frameworks, load, names, timing
+from aliquot.selftest.nvidia.worker.gpu import Gpu, find_device
 
 
 def identify(gpu: Gpu) -> tuple[int, str | None]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from aliquot.selftest.pair import Pair
+from aliquot.selftest.nvidia.pair import Pair
 from aliquot.selftest.results import Verdict, judged
 
 _ALONE_POINTS = 3

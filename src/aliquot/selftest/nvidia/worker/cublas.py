@@ -8,7 +8,7 @@ from pathlib import Path
 
 from aliquot.drivers.errors import DriverError
 from aliquot.drivers.nvidia import cuda
-from aliquot.selftest.worker.gpu import Gpu
+from aliquot.selftest.nvidia.worker.gpu import Gpu
 
 _SIDE = 1024
 _MATRIX_BYTES = _SIDE * _SIDE * ctypes.sizeof(c_float)

@@ -3,11 +3,11 @@
 import time
 from contextlib import ExitStack
 
-from aliquot.selftest.harness import Harness, Kernel, Load
-from aliquot.selftest.messages import Gaps, KernelName
+from aliquot.selftest.nvidia.harness import Harness, Kernel, Load
+from aliquot.selftest.nvidia.messages import Gaps, KernelName
+from aliquot.selftest.nvidia.recording.memory import require_framework
 from aliquot.selftest.processes import Worker
 from aliquot.selftest.recording.file import Recorder
-from aliquot.selftest.recording.memory import require_framework
 from aliquot.selftest.recording.rows import CallTimes, CappedLoad, Gate, KernelNames, TimeSlices
 from aliquot.selftest.results import CannotLookError
 

@@ -4,15 +4,15 @@ import random
 
 import pytest
 
-from aliquot.selftest.caps import judge_caps
-from aliquot.selftest.exporter import COMPUTE_LIMIT, COMPUTE_USED, MEMORY_LIMIT, MEMORY_USED, Scrape
-from aliquot.selftest.figures import Allocation, judge_compute_figures, judge_memory_figures
-from aliquot.selftest.harness import Load
-from aliquot.selftest.host_memory import free_host_mib
-from aliquot.selftest.memory_limit import Fill, judge_fills
-from aliquot.selftest.messages import Filled
-from aliquot.selftest.pair import Phase
-from aliquot.selftest.progress import percent_of_gpu
+from aliquot.selftest.nvidia.caps import judge_caps
+from aliquot.selftest.nvidia.exporter import COMPUTE_LIMIT, COMPUTE_USED, MEMORY_LIMIT, MEMORY_USED, Scrape
+from aliquot.selftest.nvidia.figures import Allocation, judge_compute_figures, judge_memory_figures
+from aliquot.selftest.nvidia.harness import Load
+from aliquot.selftest.nvidia.host_memory import free_host_mib
+from aliquot.selftest.nvidia.memory_limit import Fill, judge_fills
+from aliquot.selftest.nvidia.messages import Filled
+from aliquot.selftest.nvidia.pair import Phase
+from aliquot.selftest.nvidia.progress import percent_of_gpu
 from aliquot.support.quantity import MIB
 
 JOB_IDS = {30: "1", 70: "2"}

@@ -1,10 +1,10 @@
 """Does, one at a time, the things for which the driver may take memory of its own."""
 
 from aliquot.drivers.nvidia import cuda
-from aliquot.selftest.worker import ptx
-from aliquot.selftest.worker.allocation import STACK_LIMIT
-from aliquot.selftest.worker.cublas import matrix_product
-from aliquot.selftest.worker.gpu import TINY_AMOUNT, Gpu, call, capture, get
+from aliquot.selftest.nvidia.worker import ptx
+from aliquot.selftest.nvidia.worker.allocation import STACK_LIMIT
+from aliquot.selftest.nvidia.worker.cublas import matrix_product
+from aliquot.selftest.nvidia.worker.gpu import TINY_AMOUNT, Gpu, call, capture, get
 from aliquot.support.quantity import MIB
 
 _GRAPH_KERNELS = 2000

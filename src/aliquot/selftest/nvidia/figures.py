@@ -5,10 +5,10 @@ from statistics import fmean
 from typing import NamedTuple
 
 from aliquot.model.readings import Missing
-from aliquot.selftest.exporter import COMPUTE_LIMIT, COMPUTE_USED, MEMORY_LIMIT, MEMORY_USED, Scrape
-from aliquot.selftest.messages import Filled, Progress
-from aliquot.selftest.pair import CAPS, Pair, Phase
-from aliquot.selftest.progress import percent_of_gpu
+from aliquot.selftest.nvidia.exporter import COMPUTE_LIMIT, COMPUTE_USED, MEMORY_LIMIT, MEMORY_USED, Scrape
+from aliquot.selftest.nvidia.messages import Filled, Progress
+from aliquot.selftest.nvidia.pair import CAPS, Pair, Phase
+from aliquot.selftest.nvidia.progress import percent_of_gpu
 from aliquot.selftest.results import Verdict, combined
 from aliquot.support.quantity import MIB
 

@@ -9,7 +9,7 @@ import pynvml
 
 from aliquot.drivers.nvidia import nvml_fields, nvml_gpm
 from aliquot.drivers.nvidia.nvml_queries import QUERIES
-from aliquot.selftest.harness import Harness
+from aliquot.selftest.nvidia.harness import Harness
 from aliquot.selftest.recording.file import Recorder
 from aliquot.selftest.recording.rows import Field
 

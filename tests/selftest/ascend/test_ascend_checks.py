@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from aliquot.selftest.ascend import judge_templates
+from aliquot.selftest.ascend.selftest import judge_templates
 from aliquot.selftest.recording.rows import MadeVnpu, Vnpus
 from aliquot.sim.chips import NPU_MODELS
 from aliquot.vendors.ascend.catalog import Chip, Template

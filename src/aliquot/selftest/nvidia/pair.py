@@ -5,9 +5,9 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import NamedTuple
 
-from aliquot.selftest.exporter import Exporter, Scrape, running_exporter
-from aliquot.selftest.harness import Harness, Load
-from aliquot.selftest.process_shares import ProcessShares
+from aliquot.selftest.nvidia.exporter import Exporter, Scrape, running_exporter
+from aliquot.selftest.nvidia.harness import Harness, Load
+from aliquot.selftest.nvidia.process_shares import ProcessShares
 from aliquot.selftest.processes import ChildError, Worker
 
 CAPS = (30, 70)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 
-from aliquot.selftest.messages import Progress
+from aliquot.selftest.nvidia.messages import Progress
 
 
 def work_done_s(progress: Progress, moment: float) -> float:

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from aliquot.selftest.recording.samples import SAMPLE
-from aliquot.selftest.worker import allocation, gpu, names, ptx, timing
+from aliquot.selftest.nvidia.recording.samples import SAMPLE
+from aliquot.selftest.nvidia.worker import allocation, gpu, names, ptx, timing
 from tests.monitor.test_load import from_wheel
 
 

@@ -6,7 +6,7 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from aliquot.selftest.names import ASCEND_PART
-from aliquot.selftest.progress import percent_of_gpu
+from aliquot.selftest.nvidia.progress import percent_of_gpu
 from aliquot.selftest.recording import rows
 from aliquot.selftest.recording.file import Recording
 from aliquot.support.quantity import MIB

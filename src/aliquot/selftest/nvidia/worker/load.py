@@ -5,9 +5,9 @@ import itertools
 import time
 
 from aliquot.drivers.nvidia import cuda
-from aliquot.selftest.messages import Gaps
-from aliquot.selftest.worker import ptx
-from aliquot.selftest.worker.gpu import SLEEPING, TIMED, Gpu, call, seconds_between
+from aliquot.selftest.nvidia.messages import Gaps
+from aliquot.selftest.nvidia.worker import ptx
+from aliquot.selftest.nvidia.worker.gpu import SLEEPING, TIMED, Gpu, call, seconds_between
 
 _TRIES = 5
 _BATCH_S = 0.02

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pynvml
 
 from aliquot.drivers.nvidia.nvml_raw import function
-from aliquot.selftest.harness import Harness
+from aliquot.selftest.nvidia.harness import Harness
 from aliquot.selftest.processes import Worker
 from aliquot.selftest.recording.file import Recorder
 from aliquot.selftest.recording.rows import BusyProcesses, Poll, Sample

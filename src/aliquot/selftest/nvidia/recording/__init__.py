@@ -1,0 +1,1 @@
+"""Records the raw behaviour of NVIDIA's driver, and reads findings from that."""
