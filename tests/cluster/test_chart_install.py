@@ -19,8 +19,8 @@ from aliquot.kube.objects.device_hold import HOLD_ANNOTATION
 from aliquot.kube.webhook import certificates
 from aliquot.model.device import CORDON_ANNOTATION
 from aliquot.selftest.names import CHECKS
+from aliquot.selftest.nvidia.recording.rows import BusyProcesses
 from aliquot.selftest.recording.file import parse_recording
-from aliquot.selftest.recording.rows import BusyProcesses
 from aliquot.support.native import LIMITER
 from tests.cluster import chart_images, cuda_pod, images, nvidia_toolkit, services
 from tests.cluster.ascend_node import DRIVER_LIBRARY

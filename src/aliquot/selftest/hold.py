@@ -3,41 +3,26 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from aliquot.drivers import procfs
-from aliquot.drivers.ascend.scanner import npus_in
-from aliquot.drivers.base import Scan
-from aliquot.drivers.nvidia.scanner import EXCLUSIVE
 from aliquot.host.ledger import Ledger, Transaction
 from aliquot.host.machine import Machine
 from aliquot.host.queue import next_turn
 from aliquot.model.device import Device
 from aliquot.model.grant import Slice
 from aliquot.model.request import Request
-from aliquot.selftest.nvidia.idle import gpu_use, npu_use
+from aliquot.selftest.base import VendorSelftest
+from aliquot.selftest.run import Hold
 from aliquot.support.errors import InputError
 from aliquot.support.native import GRANT_FILE, LIMITER, POD_LIMITER_DIR
-from aliquot.vendors.nvidia.kinds import NVIDIA
-from aliquot.vendors.nvidia.runtime import GPU_VARIABLE
 
 if TYPE_CHECKING:
     from aliquot.selftest.node import ClusterNode
 
-# What is held together: a GPU, or the chips of one Ascend card, since slicing one of those constrains the other.
-Card = list[Device]
-
-
-class Hold(NamedTuple):
-    devices: dict[str, Device]  # the one to test, by its kind
-    refusals: dict[str, str]  # why no device of a kind could be had
-    keep: Callable[[], None]  # raises DisturbedError once the devices are no longer the selftest's
-
-
-def device_name(device: Device) -> str:
-    return f"GPU {device.index}" if device.kind == NVIDIA else f"chip {device.index}"
+Card = list[Device]  # devices that can only be held together
 
 
 def refuse_wrong_place() -> None:
@@ -62,26 +47,28 @@ def _has_slurm_jobs() -> bool:
 
 
 @contextmanager
-def hold_idle_devices(scan: Scan, devices: list[Device], node: "ClusterNode | None") -> Iterator[Hold]:
-    reasons = _left_out_by_variables()
-    if node is not None:
-        reasons |= node.unavailable([device.id for device in devices])
+def hold_idle_devices(selftests: Sequence[VendorSelftest[Any]], node: "ClusterNode | None") -> Iterator[Hold]:
+    reasons = _reasons_to_leave(selftests, node)
     held: dict[str, Card] = {}
     refusals = {}
     with ExitStack() as stack:
-        for kind in dict.fromkeys(device.kind for device in devices):
-            why_not = []
-            for card in _cards([device for device in devices if device.kind == kind], scan):
-                reason = _why_not(card, reasons, scan) or _hold_in_ledger(card, stack)
-                if reason is None:
-                    held[kind] = card
-                    break
-                why_not.append(reason)
-            else:
-                refusals[kind] = "; ".join(why_not)
+        for selftest in selftests:
+            for kind, cards in _cards_by_kind(selftest).items():
+                why_not = []
+                for card in cards:
+                    reason = _why_not(selftest, card, reasons) or _hold_in_ledger(selftest, card, stack)
+                    if reason is None:
+                        held[kind] = card
+                        break
+                    why_not.append(reason)
+                if kind not in held:
+                    refusals[kind] = "; ".join(why_not)
         keep = _nothing_to_keep
         if node is not None and held:
-            stack.enter_context(node.holding([device.id for card in held.values() for device in card]))
+            held_ids = []
+            for card in held.values():
+                held_ids += [device.id for device in card]
+            stack.enter_context(node.holding(held_ids))
             keep = node.keep
         yield Hold({kind: card[0] for kind, card in held.items()}, refusals, keep)
 
@@ -90,66 +77,72 @@ def _nothing_to_keep() -> None:
     """The ledger's hold lasts as long as this process."""
 
 
-def _cards(devices: list[Device], scan: Scan) -> list[Card]:
-    cards: dict[object, Card] = {}
-    for device in devices:
-        npu = npus_in(scan).get(device.id)
-        cards.setdefault(npu.address.card if npu else device.id, []).append(device)
-    return list(cards.values())
+def _cards_by_kind(selftest: VendorSelftest[Any]) -> dict[str, list[Card]]:
+    by_kind: dict[str, dict[Hashable, Card]] = {}
+    for device in selftest.scan.devices:
+        cards = by_kind.setdefault(device.kind, {})
+        cards.setdefault(selftest.card_of(device), []).append(device)
+    return {kind: list(cards.values()) for kind, cards in by_kind.items()}
 
 
-def _left_out_by_variables() -> dict[str, str]:
+def _reasons_to_leave(selftests: Sequence[VendorSelftest[Any]], node: "ClusterNode | None") -> dict[str, str]:
+    """Return the reason for each device that the user, a batch system or the cluster keeps from us, by its id."""
     machine = Machine()
-    reasons = {}
-    for noun in ("GPU", "NPU"):
-        try:
-            allowed = machine.allowed(noun, os.environ)
-        except InputError:
-            allowed = []
-        for device in machine.allowed(noun, {}):
-            if device not in allowed:
-                reasons[device.id] = "the visible-devices variable leaves it out"
-    if "SLURM_JOB_ID" in os.environ and (GPU_VARIABLE not in os.environ or "SLURM_SHARDS_ON_NODE" in os.environ):
-        reasons |= {gpu.id: "Slurm has not given all of it to this job" for gpu in machine.allowed("GPU", {})}
+    reasons: dict[str, str] = {}
+    device_ids = []
+    for selftest in selftests:
+        reasons |= _left_out_by_variable(machine, selftest.driver.vendor.noun)
+        reasons |= selftest.withheld()
+        device_ids += [device.id for device in selftest.scan.devices]
+    if node is not None:
+        reasons |= node.unavailable(device_ids)
     return reasons
 
 
-def _why_not(card: Card, reasons: dict[str, str], scan: Scan) -> str | None:
+def _left_out_by_variable(machine: Machine, noun: str) -> dict[str, str]:
+    try:
+        allowed = machine.allowed(noun, os.environ)
+    except InputError:
+        allowed = []
+    left_out = [device for device in machine.allowed(noun, {}) if device not in allowed]
+    return {device.id: "the visible-devices variable leaves it out" for device in left_out}
+
+
+def _why_not(selftest: VendorSelftest[Any], card: Card, reasons: dict[str, str]) -> str | None:
     for device in card:
-        if not device.healthy:
-            reason: str | None = device.notes[0].removeprefix("unhealthy: ")
-        elif EXCLUSIVE in device.notes:
-            reason = f"it is {EXCLUSIVE}"
-        elif device.id in reasons:
-            reason = reasons[device.id]
-        elif device.kind == NVIDIA:
-            reason = gpu_use(device)
+        if device.healthy:
+            reason = selftest.why_unfit(device) or reasons.get(device.id) or selftest.why_busy(device)
         else:
-            reason = npu_use(npus_in(scan)[device.id])
+            reason = device.notes[0].removeprefix("unhealthy: ")
         if reason is not None:
-            return f"{device_name(device)}: {reason}"
+            return f"{selftest.device_name(device)}: {reason}"
     return None
 
 
-def _hold_in_ledger(card: Card, stack: ExitStack) -> str | None:
-    """As a job that has the whole card, which `aliquot jobs` lists and `aliquot cancel` ends. Returns why not."""
-    with Ledger().transaction() as book:
-        reason = _wanted_by_job(card, book)
-        if reason is not None:
-            return reason
-        request, ids = Request(card[0].kind, len(card)), frozenset(device.id for device in card)
-        job, lock = book.submit(next_turn(book.jobs, os.getuid()), ["aliquot", *sys.argv[1:]], request, ids)
+def _hold_in_ledger(selftest: VendorSelftest[Any], card: Card, stack: ExitStack) -> str | None:
+    """Take the whole card as a job, which `aliquot jobs` lists and `aliquot cancel` ends. Return why not, or None."""
+    with Ledger().transaction() as transaction:
+        for device in card:
+            if reason := _wanted_by_job(device, transaction):
+                return f"{selftest.device_name(device)}: {reason}"
+        turn = next_turn(transaction.jobs, os.getuid())
+        request = Request(card[0].kind, count=len(card))
+        device_ids = frozenset(device.id for device in card)
+        job, lock = transaction.submit(turn, ["aliquot", *sys.argv[1:]], request, device_ids)
         stack.callback(os.close, lock)
         os.write(lock, str(os.getpid()).encode())  # The workers then count as this job's processes.
-        book.start(job, tuple(Slice(each.id, each.kind, each.index, each.memory_mib, 100) for each in card))
+        transaction.start(job, tuple(_whole(device) for device in card))
     return None
 
 
-def _wanted_by_job(card: Card, book: Transaction) -> str | None:
-    for device in card:
-        for job in book.jobs:
-            if any(piece.id == device.id for piece in job.slices):
-                return f"{device_name(device)}: it is granted to job {job.id}"
-            if not job.slices and device.id in job.candidates:
-                return f"{device_name(device)}: job {job.id} is waiting for it"
+def _whole(device: Device) -> Slice:
+    return Slice(id=device.id, kind=device.kind, index=device.index, memory_mib=device.memory_mib, cores=100)
+
+
+def _wanted_by_job(device: Device, transaction: Transaction) -> str | None:
+    for job in transaction.jobs:
+        if any(piece.id == device.id for piece in job.slices):
+            return f"it is granted to job {job.id}"
+        if not job.slices and device.id in job.candidates:
+            return f"job {job.id} is waiting for it"
     return None

@@ -1,10 +1,8 @@
-"""The names of the checks, and of the parts of a recording, in the order in which they run."""
+"""The names of all checks, and of all parts of a recording, in the order in which they run."""
 
-GPU_CHECKS = ("memory-limit", "cap-30", "cap-70", "caps-side-by-side", "compute-figures", "memory-figures")
-ASCEND_CHECKS = ("ascend-discovery", "ascend-templates")
-CHECKS = (*GPU_CHECKS, *ASCEND_CHECKS)
+from itertools import chain
 
-# Those that teach most come first, in case the recording is cut short.
-GPU_PARTS = ("fields", "samples", "memory", "caps", "time-slices", "calls", "frameworks", "kernel-names")
-ASCEND_PART = "vnpus"
-PARTS = (ASCEND_PART, *GPU_PARTS)
+from aliquot.selftest.registry import SELFTESTS
+
+CHECKS = tuple(chain.from_iterable(entry.checks for entry in SELFTESTS.values()))
+PARTS = tuple(chain.from_iterable(entry.parts for entry in reversed(SELFTESTS.values())))

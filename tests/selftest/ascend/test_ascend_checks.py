@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from aliquot.selftest.ascend.selftest import judge_templates
-from aliquot.selftest.recording.rows import MadeVnpu, Vnpus
+from aliquot.selftest.ascend.rows import MadeVnpu, Vnpus
+from aliquot.selftest.ascend.templates import judge_templates
 from aliquot.sim.chips import NPU_MODELS
 from aliquot.vendors.ascend.catalog import Chip, Template
 from tests.selftest.running import checks, fault, refusal

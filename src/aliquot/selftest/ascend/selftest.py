@@ -1,68 +1,109 @@
 """Checks discovery and the catalog's templates against Huawei's driver."""
 
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Hashable, Iterator
+from functools import partial
 
-from aliquot.config.config import Config
-from aliquot.drivers.ascend.dcmi import Dcmi, Npu, Vnpu
+from aliquot.drivers.ascend.dcmi import Npu
 from aliquot.drivers.ascend.driver import AscendDriver
 from aliquot.drivers.ascend.scanner import WHOLE_ONLY, npus_in
 from aliquot.drivers.base import Scan
-from aliquot.drivers.discovery import Discovery
 from aliquot.drivers.errors import DriverError
 from aliquot.model.device import Device
-from aliquot.model.request import Request
-from aliquot.model.usage import IDLE
-from aliquot.selftest.hold import Hold, device_name
-from aliquot.selftest.recording import rows
-from aliquot.selftest.recording.file import Recorder
+from aliquot.selftest.ascend import rows
+from aliquot.selftest.ascend.findings import of_chips
+from aliquot.selftest.ascend.idle import npu_use
+from aliquot.selftest.ascend.names import VNPUS_PART
+from aliquot.selftest.ascend.templates import LEAST_PART_OF_MEMORY, fill_chip, judge_templates, placed_on_one_chip
+from aliquot.selftest.base import VendorSelftest
+from aliquot.selftest.recording.contents import Recording
+from aliquot.selftest.recording.finding import Finding
+from aliquot.selftest.recording.recorder import Recorder
+from aliquot.selftest.recording.rows import NotRecorded, RecordedDevice
 from aliquot.selftest.results import Verdict, combined
-from aliquot.selftest.signals import uninterrupted
+from aliquot.selftest.run import Hold, Run
+from aliquot.sim.models import MODELS, GpuModel
 from aliquot.support.text import plural
-from aliquot.vendors.ascend.catalog import Chip, Template
+from aliquot.vendors.ascend.catalog import Chip
 from aliquot.vendors.ascend.kinds import chips_in
-from aliquot.vendors.ascend.templates import TemplateRule
-from aliquot.vendors.nvidia.kinds import NVIDIA
-
-# The sizes in Huawei's tables are nominal. Some boards keep an eighth of a template's memory for the driver.
-_LEAST_PART_OF_MEMORY = 0.85
 
 
-class Ascend:
-    def __init__(self, discovery: Discovery, scan: Scan, config: Config) -> None:
-        self._dcmi, self._scan, self._config = discovery.driver(AscendDriver).dcmi, scan, config
-        self._devices = [device for device in scan.devices if device.kind != NVIDIA]
-        self._problems = [problem for problem in scan.problems if not problem.startswith(("GPU", "NVIDIA"))]
+class AscendSelftest(VendorSelftest[AscendDriver]):
+    row_types = rows.ROW_TYPES
+
+    def __init__(self, driver: AscendDriver, scan: Scan) -> None:
+        super().__init__(driver, scan)
+        self._dcmi = driver.dcmi
+        self._npus = npus_in(scan)
+        self._is_present = bool(scan.devices or scan.problems)
         self._trials: dict[str, list[rows.Vnpus]] = {}  # by the chip's id
 
-    @property
-    def is_present(self) -> bool:
-        return bool(self._devices or self._problems)
+    def device_name(self, device: Device) -> str:
+        return f"chip {device.index}"
 
-    @property
-    def has_only_dropped_chips(self) -> bool:
-        return self.is_present and not self._devices
+    def card_of(self, device: Device) -> Hashable:
+        # Slicing one chip of a card constrains the other.
+        return self._npus[device.id].address.card
+
+    def why_busy(self, device: Device) -> str | None:
+        return npu_use(self._npus[device.id])
+
+    def needs_no_device(self) -> bool:
+        # Chips that discovery drops are what its check is for, and that check touches no chip.
+        return self._is_present and not self.scan.devices
+
+    def describe(self, device: Device) -> RecordedDevice:
+        assert self._dcmi is not None  # It found the device.
+        try:
+            version = self._dcmi.driver_version()
+        except DriverError as error:
+            version = f"unknown ({error})"
+        return RecordedDevice(device.kind, device.model, device.memory_mib, version)
+
+    def is_simulated(self) -> bool:
+        return any("simulated" in npu.version for npu in self._npus.values())
+
+    def check(self, run: Run) -> None:
+        if self._is_present:
+            run.check("ascend-discovery", self._check_discovery)
+            run.check("ascend-templates", partial(self._check_templates, run.hold))
+
+    def record(self, run: Run) -> None:
+        if self._is_present:
+            run.record(VNPUS_PART, partial(self._record_vnpus, run.hold, run.recorder))
+
+    @staticmethod
+    def findings(recording: Recording) -> Iterator[Finding]:
+        return of_chips(recording)
+
+    @staticmethod
+    def simulated_model(device: RecordedDevice) -> str | None:
+        variants = [f"{device.kind}-{word}" for word in device.model.split()]
+        for name in (*variants, device.kind):
+            if name in MODELS and not isinstance(MODELS[name], GpuModel):
+                return name
+        return None
 
     def _chip(self, device: Device) -> Chip:
-        return chips_in(self._config.kinds)[device.kind].as_variant(device.variant)
+        return chips_in(self.driver.config.kinds)[device.kind].as_variant(device.variant)
 
-    def check_discovery(self) -> Verdict:
-        faults = list(self._problems)
+    def _check_discovery(self) -> Verdict:
+        faults = list(self.scan.problems)
         if self._dcmi is not None and not faults:
             listed = len(self._dcmi.addresses())
-            if listed != len({device.index for device in self._devices}):
+            if listed != len({device.index for device in self.scan.devices}):
                 faults.append(f"the driver lists {plural(listed, 'chip')}, but some share an id")
-        for device in self._devices:
-            faults += _size_faults(npus_in(self._scan)[device.id], self._chip(device))
+        for device in self.scan.devices:
+            faults += _size_faults(self._npus[device.id], self._chip(device))
         if faults:
             return Verdict("fail", "; ".join(dict.fromkeys(faults)))
-        counts = Counter(device.kind for device in self._devices)
+        counts = Counter(device.kind for device in self.scan.devices)
         found = ", ".join(f"{count} {kind}" for kind, count in counts.items())
         return Verdict("pass", f"each chip that the driver lists is found, with the catalog's sizes: {found}")
 
-    def check_templates(self, hold: Hold) -> Verdict:
+    def _check_templates(self, hold: Hold) -> Verdict:
         verdicts = []
-        for kind in dict.fromkeys(device.kind for device in self._devices):
+        for kind in dict.fromkeys(device.kind for device in self.scan.devices):
             if kind not in hold.devices:
                 verdicts.append(Verdict("skip", f"no {kind} is idle: {hold.refusals[kind]}"))
             elif obstacle := self._obstacle(hold.devices[kind]):
@@ -72,39 +113,49 @@ class Ascend:
                 verdicts.append(judge_templates(self._chip(device), self._try_templates(device, hold)))
         return combined(verdicts) if verdicts else Verdict("skip", "no chip was found")
 
-    def record(self, hold: Hold, recorder: Recorder) -> None:
-        for npu in npus_in(self._scan).values():
-            sizes = (npu.memory_mib, npu.ai_cores, npu.ai_cpus)
-            recorder.save(rows.Chip(npu.physical_id, npu.name, npu.variant, npu.version, *sizes, npu.health))
+    def _record_vnpus(self, hold: Hold, recorder: Recorder) -> None:
+        for npu in self._npus.values():
+            row = rows.Chip(
+                physical_id=npu.physical_id,
+                name=npu.name,
+                variant=npu.variant,
+                version=npu.version,
+                memory_mib=npu.memory_mib,
+                ai_cores=npu.ai_cores,
+                ai_cpus=npu.ai_cpus,
+                health=npu.health,
+            )
+            recorder.save(row)
         for device in hold.devices.values():
-            if device.kind == NVIDIA:
+            if not self.driver.owns(device):
                 continue
             if obstacle := self._obstacle(device):
-                recorder.save(rows.NotRecorded(f"the vNPUs of {device_name(device)}", obstacle))
+                recorder.save(NotRecorded(f"the vNPUs of {self.device_name(device)}", obstacle))
                 continue
             for trial in self._try_templates(device, hold):
                 recorder.save(trial)
 
     def _obstacle(self, device: Device) -> str | None:
-        """Why no vNPU can be tried on it."""
+        """Return why no vNPU can be tried on the chip, or None."""
         for note in device.notes:
             if note.startswith(WHOLE_ONLY):
                 return f"the {device.kind} is {note}"
         if not self._chip(device).templates:
             return f"the {device.kind} has no templates"
-        if npus_in(self._scan)[device.id].vnpus is None:
+        if self._npus[device.id].vnpus is None:
             return f"only root may make vNPUs on the {device.kind}"
         return None
 
     def _try_templates(self, device: Device, hold: Hold) -> list[rows.Vnpus]:
         assert self._dcmi is not None
         if device.id not in self._trials:
-            chip, npu = self._chip(device), npus_in(self._scan)[device.id]
+            chip = self._chip(device)
+            npu = self._npus[device.id]
             trials = []
             for template in chip.templates:
                 hold.keep()
-                count = _placed_on_one_chip(device, chip, template)
-                trials.append(_fill_chip(self._dcmi, npu, chip, template, count))
+                count = placed_on_one_chip(device, chip, template)
+                trials.append(fill_chip(self._dcmi, npu, chip, template, count))
             self._trials[device.id] = trials
         return self._trials[device.id]
 
@@ -118,72 +169,6 @@ def _size_faults(npu: Npu, chip: Chip) -> list[str]:
         faults.append(f"an {chip.word} has {npu.ai_cores} AI cores, and the catalog says {chip.ai_cores}")
     if npu.memory_mib is None:
         faults.append(f"the driver gives no size for the memory of an {chip.word}")
-    elif npu.memory_mib < _LEAST_PART_OF_MEMORY * chip.allocatable_mib and not chip.is_half_size(npu.memory_mib):
+    elif npu.memory_mib < LEAST_PART_OF_MEMORY * chip.allocatable_mib and not chip.is_half_size(npu.memory_mib):
         faults.append(f"an {chip.word} has {npu.memory_mib} MiB, and the catalog says {chip.allocatable_mib}")
     return faults
-
-
-def _placed_on_one_chip(device: Device, chip: Chip, template: Template) -> int:
-    """How many of the template the scheduler would put on the chip."""
-    rule = TemplateRule(chip)
-    request = Request(device.kind, 1, template.memory_mib, cores=chip.percent(template), template=template.name)
-    used, count = IDLE, 0
-    while rule.check(device, used, request) is None:
-        used = rule.add(used, rule.cost(rule.cut(device, request)))
-        count += 1
-    return count
-
-
-def _fill_chip(dcmi: Dcmi, npu: Npu, chip: Chip, template: Template, count: int) -> rows.Vnpus:
-    """Makes that many vNPUs, reads each back, and destroys them. A vNPU would outlive us, and even a reboot."""
-    made: list[Vnpu] = []
-    refusal = None
-    with uninterrupted(), ExitStack() as stack:
-        for _ in range(count):
-            try:
-                vnpu_id = dcmi.create_vnpu(npu.address, template.name)
-            except DriverError as error:
-                refusal = str(error)
-                break
-            stack.callback(_destroy, dcmi, npu, vnpu_id)
-            vnpu = dcmi.vnpu(npu.address, vnpu_id)
-            if vnpu is None:
-                refusal = f"vNPU {vnpu_id} was made, but the driver doesn't list it"
-                break
-            made.append(vnpu)
-    found = [rows.MadeVnpu(vnpu.template, vnpu.ai_cores, vnpu.memory_mib, vnpu.group) for vnpu in made]
-    return rows.Vnpus(chip.word, template.name, count, found, refusal)
-
-
-def _destroy(dcmi: Dcmi, npu: Npu, vnpu_id: int) -> None:
-    try:
-        dcmi.destroy_vnpu(npu.address, vnpu_id)
-    except DriverError as error:
-        command = f"npu-smi set -t destroy-vnpu -i {npu.address.card} -c {npu.address.chip} -v {vnpu_id}"
-        raise DriverError(f"vNPU {vnpu_id} can't be destroyed: {error}. Remove it with: {command}") from None
-
-
-def judge_templates(chip: Chip, trials: list[rows.Vnpus]) -> Verdict:
-    faults = []
-    for template, trial in zip(chip.templates, trials, strict=True):
-        if fault := _template_fault(template, trial):
-            faults.append(f"{template.name} on an {chip.word}: {fault}")
-    if faults:
-        return Verdict("fail", "; ".join(faults))
-    made = ", ".join(f"{trial.asked} {trial.template}" for trial in trials)
-    return Verdict("pass", f"an {chip.word} took {made}, each of the catalog's size")
-
-
-def _template_fault(template: Template, trial: rows.Vnpus) -> str | None:
-    if trial.asked == 0:
-        return "the scheduler would fit none on an idle chip"
-    if trial.refusal is not None:
-        return f"the driver made {len(trial.made)} where the scheduler would place {trial.asked}: {trial.refusal}"
-    for vnpu in trial.made:
-        if vnpu.template != template.name:
-            return f"the driver calls it {vnpu.template!r}"
-        if vnpu.ai_cores != template.ai_cores:
-            return f"it has {vnpu.ai_cores} AI cores, and the catalog says {template.ai_cores}"
-        if vnpu.memory_mib is None or vnpu.memory_mib < _LEAST_PART_OF_MEMORY * template.memory_mib:
-            return f"it has {vnpu.memory_mib or 'no'} MiB, and the catalog says {template.memory_mib}"
-    return None

@@ -16,7 +16,8 @@ from aliquot.model.device import Device
 from aliquot.selftest.nvidia.host_memory import free_host_mib
 from aliquot.selftest.nvidia.messages import Progress
 from aliquot.selftest.nvidia.progress import percent_of_gpu
-from aliquot.selftest.processes import ALIQUOT, PATIENCE_S, Worker
+from aliquot.selftest.nvidia.worker_process import Worker
+from aliquot.selftest.processes import ALIQUOT, PATIENCE_S
 from aliquot.selftest.results import CannotLookError, DisturbedError
 from aliquot.support.native import BOARD_FILE
 from aliquot.vendors.nvidia.fields import FB_USED

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from aliquot.drivers.errors import DriverError
 from aliquot.selftest.nvidia.harness import Harness
 from aliquot.selftest.nvidia.messages import CHUNK_MIB, Filled
-from aliquot.selftest.processes import Worker
+from aliquot.selftest.nvidia.worker_process import Worker
 from aliquot.selftest.results import Verdict
 
 _PLAIN_WAY = "cuMemAlloc"  # which every driver has

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from aliquot.selftest.nvidia.exporter import Exporter, Scrape, running_exporter
 from aliquot.selftest.nvidia.harness import Harness, Load
 from aliquot.selftest.nvidia.process_shares import ProcessShares
-from aliquot.selftest.processes import ChildError, Worker
+from aliquot.selftest.nvidia.worker_process import Worker
+from aliquot.selftest.processes import ChildError
 
 CAPS = (30, 70)
 

@@ -9,7 +9,7 @@ from collections.abc import Collection
 
 from aliquot.drivers.nvidia.gpu_meter import GpuMeter
 from aliquot.selftest.nvidia.exporter import COMPUTE_USED, Scrape
-from aliquot.selftest.processes import Worker
+from aliquot.selftest.nvidia.worker_process import Worker
 
 
 class ProcessShares:

@@ -4,22 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from aliquot.selftest.nvidia.recording import findings
-from aliquot.selftest.nvidia.recording.findings import Finding
-from aliquot.selftest.nvidia.recording.sample_model import of_samples
-from aliquot.selftest.recording.file import Recording
-
-_READERS = (
-    of_samples,
-    findings.of_memory,
-    findings.of_caps,
-    findings.of_time_slices,
-    findings.of_calls,
-    findings.of_frameworks,
-    findings.of_kernel_names,
-    findings.of_fields,
-    findings.of_ascend,
-)
+from aliquot.selftest.recording.contents import Recording
+from aliquot.selftest.recording.finding import Finding
+from aliquot.selftest.registry import selftest_classes
 
 
 class Compared(Struct, frozen=True):
@@ -32,8 +19,8 @@ class Compared(Struct, frozen=True):
 
 def _findings(recording: Recording) -> dict[str, Finding]:
     by_subject = {}
-    for read in _READERS:
-        for finding in read(recording):
+    for selftest_class in selftest_classes():
+        for finding in selftest_class.findings(recording):
             by_subject[finding.subject] = finding
     return by_subject
 

@@ -1,81 +1,20 @@
-"""A recording on disk: one row of JSON on each line, written as soon as it is known."""
+"""Reads a recording's file, which has one row of JSON on each line."""
 
-import os
+import operator
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import NamedTuple, TypeVar
+from functools import reduce
+from typing import Any
 
 import msgspec
 
-from aliquot.drivers.errors import DriverError
-from aliquot.selftest.processes import ChildError
-from aliquot.selftest.recording.rows import RECORDING_VERSION, Finished, Header, NotRecorded, PartBegan, PartEnded, Row
-from aliquot.selftest.results import CannotLookError
+from aliquot.selftest.recording.contents import Recording
+from aliquot.selftest.recording.rows import RECORDING_VERSION, ROW_TYPES, Finished, Header, Row
+from aliquot.selftest.registry import selftest_classes
 from aliquot.support.decoding import decode_text
 from aliquot.support.documents import MAX_BYTES
 from aliquot.support.errors import InputError
 
-R = TypeVar("R")
-
 _REMEDY = "Give the file as aliquot selftest --out wrote it."
-
-
-class Recorder:
-    """Writes a recording's rows. With no path, it keeps nothing."""
-
-    def __init__(self, path: Path | None) -> None:
-        self._path = path or Path(os.devnull)
-        with self._explained():
-            self._file = self._path.open("wb")
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InputError(f"--out: {self._path}: {error.strerror}. Give a file that can be written.") from None
-
-    def save(self, row: Row) -> None:
-        with self._explained():
-            self._file.write(msgspec.json.encode(row) + b"\n")
-            self._file.flush()
-
-    def close(self) -> None:
-        with suppress(OSError):  # `save` has reported it.
-            self._file.close()
-
-    @contextmanager
-    def attempting(self, subject: str) -> Iterator[None]:
-        """If the driver refuses, or a worker ends, that is recorded, and the recording goes on after the block."""
-        try:
-            yield
-        except (DriverError, ChildError, CannotLookError) as error:
-            self.save(NotRecorded(subject, str(error)))
-
-
-class Recording(NamedTuple):
-    header: Header
-    rows: list[Row]
-
-    def all(self, kind: type[R]) -> list[R]:
-        return [row for row in self.rows if isinstance(row, kind)]
-
-    @property
-    def parts(self) -> list[str]:
-        return [row.part for row in self.all(PartBegan)]
-
-    def cut_short(self) -> str | None:
-        """Say where the recording stops, if that is before its end."""
-        if isinstance(self.rows[-1], Finished):
-            return None
-        if not self.parts:
-            return "it stops before the first of its parts"
-        last_part = self.parts[-1]
-        if PartEnded(last_part) in self.rows:
-            return f"it stops after the part {last_part}"
-        return f"it stops in the part {last_part}"
 
 
 class _AnyVersion(msgspec.Struct):
@@ -91,7 +30,7 @@ def parse_recording(data: bytes) -> Recording:
     if not lines:
         raise InputError(f"it is empty. {_REMEDY}")
     _check_version(*lines[0])
-    decoder = msgspec.json.Decoder(Row)
+    decoder = msgspec.json.Decoder(_any_row())
     rows: list[Row] = []
     for number, line in lines:
         if rows and isinstance(rows[-1], Finished):
@@ -109,6 +48,14 @@ def parse_recording(data: bytes) -> Recording:
         rows.append(row)
     assert isinstance(rows[0], Header)
     return Recording(rows[0], rows)
+
+
+def _any_row() -> Any:
+    """Return the union of every kind of row, for msgspec."""
+    row_types: list[type[Row]] = list(ROW_TYPES)
+    for selftest_class in selftest_classes():
+        row_types += selftest_class.row_types
+    return reduce(operator.or_, row_types)
 
 
 def _check_version(number: int, line: str) -> None:

@@ -9,51 +9,59 @@ import sys
 import tempfile
 from pathlib import Path
 
+from aliquot.config.config import Config
+from aliquot.drivers.registry import all_drivers
 from aliquot.selftest.names import PARTS
-from aliquot.selftest.nvidia.recording.sample_model import sample_model
 from aliquot.selftest.processes import ALIQUOT, Child
-from aliquot.selftest.recording.file import Recording, parse_recording
+from aliquot.selftest.recording.contents import Recording
+from aliquot.selftest.recording.file import parse_recording
 from aliquot.selftest.recording.rows import RecordedDevice
+from aliquot.selftest.registry import selftest_classes
 from aliquot.selftest.session import Settings, run_selftest
 from aliquot.sim import Machine
-from aliquot.sim.models import MODELS, GpuModel
 from aliquot.support.errors import AliquotError, InputError
-from aliquot.vendors.ascend.runtime import NPU_VARIABLE
-from aliquot.vendors.nvidia.kinds import NVIDIA
-from aliquot.vendors.nvidia.runtime import GPU_VARIABLE
 
 _MOST_DURATION_S = 60  # The simulator is steadier than hardware.
 _TIMEOUT_S = 600
 
 
 def nearest_model(device: RecordedDevice) -> str | None:
-    """The simulator's name for it. For a GPU that it lacks, the closest in generation and then in size."""
-    if device.kind != NVIDIA:
-        names = [f"{device.kind}-{word}" for word in device.model.split()] + [device.kind]  # A variant comes first.
-        return next((name for name in names if name in MODELS), None)
-    gpus = {name: model for name, model in MODELS.items() if isinstance(model, GpuModel)}
+    """Return the simulator's name for the device that is most like a recorded one, if it has any."""
+    for selftest_class in selftest_classes():
+        if model := selftest_class.simulated_model(device):
+            return model
+    return None
 
-    def distance(name: str) -> tuple[int, int]:
-        model = gpus[name]
-        return abs(model.capability - (device.architecture or 0)), abs(model.memory_mib - device.memory_mib)
 
-    return min(gpus, key=distance)
+def _parts_to_simulate(recording: Recording) -> list[str]:
+    possible = set(recording.parts)
+    for selftest_class in selftest_classes():
+        possible.difference_update(selftest_class.unsimulated_parts)
+    return [part for part in PARTS if part in possible]
+
+
+def _environment_with_all_devices() -> dict[str, str]:
+    environment = dict(os.environ)
+    for driver in all_drivers(Config()):
+        environment.pop(driver.visible_variable, None)
+    return environment
 
 
 def record_simulator(recording: Recording) -> Recording:
-    models = [model for model in map(nearest_model, recording.header.devices) if model is not None]
+    nearest = [nearest_model(device) for device in recording.header.devices]
+    models = [model for model in nearest if model is not None]
     if not models:
         raise InputError("the simulator has none of its devices. Compare it with another recording, by --against.")
-    # Frameworks need kernels that are executed.
-    parts = [part for part in PARTS if part in recording.parts and part != "frameworks"]
+    parts = _parts_to_simulate(recording)
     if not parts:
         raise InputError("none of its parts can be simulated. Compare it with another recording, by --against.")
-    samples = "lottery" if sample_model(recording) == "lottery" else "exact"
+    simulator = [*ALIQUOT, "sim", f"--devices={','.join(models)}"]
+    for selftest_class in selftest_classes():
+        simulator += selftest_class.simulator_flags(recording)
     duration_s = min(recording.header.duration_s, _MOST_DURATION_S)
-    environment = {name: value for name, value in os.environ.items() if name not in (GPU_VARIABLE, NPU_VARIABLE)}
+    environment = _environment_with_all_devices()
     with tempfile.TemporaryDirectory(prefix="aliquot-selftest-") as folder:
         path = Path(folder, "simulated.jsonl")
-        simulator = [*ALIQUOT, "sim", f"--devices={','.join(models)}", f"--samples={samples}"]
         program = [sys.executable, "-m", __name__, str(path), str(duration_s), *parts]
         child = Child("the simulator's recording", [*simulator, "--", *program], environment)
         try:

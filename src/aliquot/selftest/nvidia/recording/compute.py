@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from aliquot.selftest.nvidia.harness import Harness, Kernel, Load
 from aliquot.selftest.nvidia.messages import Gaps, KernelName
 from aliquot.selftest.nvidia.recording.memory import require_framework
-from aliquot.selftest.processes import Worker
-from aliquot.selftest.recording.file import Recorder
-from aliquot.selftest.recording.rows import CallTimes, CappedLoad, Gate, KernelNames, TimeSlices
+from aliquot.selftest.nvidia.recording.rows import CallTimes, CappedLoad, Gate, KernelNames, TimeSlices
+from aliquot.selftest.nvidia.worker_process import Worker
+from aliquot.selftest.recording.recorder import Recorder
 from aliquot.selftest.results import CannotLookError
 
 _KERNELS_US = (20, 1000, 50_000)

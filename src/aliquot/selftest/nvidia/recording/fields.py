@@ -10,8 +10,8 @@ import pynvml
 from aliquot.drivers.nvidia import nvml_fields, nvml_gpm
 from aliquot.drivers.nvidia.nvml_queries import QUERIES
 from aliquot.selftest.nvidia.harness import Harness
-from aliquot.selftest.recording.file import Recorder
-from aliquot.selftest.recording.rows import Field
+from aliquot.selftest.nvidia.recording.rows import Field
+from aliquot.selftest.recording.recorder import Recorder
 
 _GPM_WINDOW_S = 0.25
 _IDENTIFYING = {53, 54}  # The serial number and the UUID are nothing that a bug report needs.

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from itertools import pairwise
 from statistics import fmean, median
-from typing import NamedTuple
 
-from aliquot.selftest.names import ASCEND_PART
 from aliquot.selftest.nvidia.progress import percent_of_gpu
-from aliquot.selftest.recording import rows
-from aliquot.selftest.recording.file import Recording
+from aliquot.selftest.nvidia.recording import rows
+from aliquot.selftest.recording.contents import Recording
+from aliquot.selftest.recording.finding import Finding
 from aliquot.support.quantity import MIB
 
 _STEP_WORDS = {
@@ -22,29 +21,6 @@ _STEP_WORDS = {
     "cuBLAS": "a first product in cuBLAS",
 }
 _SHORTEST_GAP_US = 100
-
-
-class Finding(NamedTuple):
-    part: str
-    subject: str
-    value: float | str
-    unit: str = ""
-    # Two numbers are alike if they are within `margin` of each other, or if neither is `factor` times the other.
-    margin: float = 0
-    factor: float = 1
-
-    def __str__(self) -> str:
-        if isinstance(self.value, str):
-            return self.value
-        is_whole = self.value == round(self.value)
-        digits = 0 if is_whole or abs(self.value) >= 100 else 1
-        return f"{self.value:,.{digits}f}{self.unit}"
-
-    def is_like(self, other: "Finding") -> bool:
-        if isinstance(self.value, str) or isinstance(other.value, str):
-            return self.value == other.value
-        less, more = sorted((self.value, other.value))
-        return more - less <= self.margin or more <= less * self.factor
 
 
 def of_fields(recording: Recording) -> Iterator[Finding]:
@@ -134,19 +110,3 @@ def of_kernel_names(recording: Recording) -> Iterator[Finding]:
             named = [name for name in names if not name.startswith("(")]
             subject = f"the kernels of {row.library} that {call} names"
             yield Finding("kernel-names", subject, f"{len(named)} of {len(names)}")
-
-
-def of_ascend(recording: Recording) -> Iterator[Finding]:
-    one_of_each_name = {chip.name: chip for chip in recording.all(rows.Chip)}
-    for chip in one_of_each_name.values():
-        sizes = {"AI cores": chip.ai_cores, "AI CPUs": chip.ai_cpus, "MiB": chip.memory_mib}
-        for what, number in sizes.items():
-            value = "unknown" if number is None else number
-            yield Finding(ASCEND_PART, f"the {what} of a {chip.name}", value, factor=1.01)
-    for row in recording.all(rows.Vnpus):
-        vnpus = f"{row.template} on an {row.chip}"
-        yield Finding(ASCEND_PART, f"how many {vnpus} were made", f"{len(row.made)} of {row.asked}")
-        if row.made:
-            yield Finding(ASCEND_PART, f"the AI cores of a {vnpus}", row.made[0].ai_cores)
-            memory_mib = row.made[0].memory_mib or "unknown"
-            yield Finding(ASCEND_PART, f"the memory of a {vnpus}", memory_mib, " MiB", factor=1.01)

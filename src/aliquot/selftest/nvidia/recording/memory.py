@@ -4,8 +4,8 @@ from importlib.util import find_spec
 
 from aliquot.selftest.nvidia.harness import Harness
 from aliquot.selftest.nvidia.messages import Filled
-from aliquot.selftest.recording.file import Recorder
-from aliquot.selftest.recording.rows import Framework, MemoryStep
+from aliquot.selftest.nvidia.recording.rows import Framework, MemoryStep
+from aliquot.selftest.recording.recorder import Recorder
 from aliquot.selftest.results import CannotLookError
 
 _STEPS = ("context", "first kernel", "module", "graph", "pool", "stack limit", "large stack", "cuBLAS")

@@ -7,9 +7,9 @@ from statistics import fmean, median
 from typing import Literal
 
 from aliquot.selftest.nvidia.progress import percent_of_gpu
-from aliquot.selftest.nvidia.recording.findings import Finding
-from aliquot.selftest.recording.file import Recording
-from aliquot.selftest.recording.rows import BusyProcesses, Poll, Sample
+from aliquot.selftest.nvidia.recording.rows import BusyProcesses, Poll, Sample
+from aliquot.selftest.recording.contents import Recording
+from aliquot.selftest.recording.finding import Finding
 
 Model = Literal["exact", "lottery", "neither", "absent", "unknown"]
 

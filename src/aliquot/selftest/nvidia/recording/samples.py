@@ -9,9 +9,9 @@ import pynvml
 
 from aliquot.drivers.nvidia.nvml_raw import function
 from aliquot.selftest.nvidia.harness import Harness
-from aliquot.selftest.processes import Worker
-from aliquot.selftest.recording.file import Recorder
-from aliquot.selftest.recording.rows import BusyProcesses, Poll, Sample
+from aliquot.selftest.nvidia.recording.rows import BusyProcesses, Poll, Sample
+from aliquot.selftest.nvidia.worker_process import Worker
+from aliquot.selftest.recording.recorder import Recorder
 
 SAMPLE = struct.Struct("I4xQ4I")  # nvmlProcessUtilizationSample_t
 _ROOM = 1024  # for samples, in one call

@@ -1,0 +1,149 @@
+"""Which checks a GPU gets, and which parts are recorded of it."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from aliquot.drivers.errors import DriverError
+from aliquot.drivers.nvidia.driver import NvidiaDriver
+from aliquot.drivers.nvidia.scanner import EXCLUSIVE
+from aliquot.host.state import why_unfit_for_a_ledger
+from aliquot.model.device import Device
+from aliquot.selftest.base import VendorSelftest
+from aliquot.selftest.nvidia.caps import check_caps
+from aliquot.selftest.nvidia.figures import check_compute_figures, check_memory_figures
+from aliquot.selftest.nvidia.harness import Harness
+from aliquot.selftest.nvidia.idle import gpu_use
+from aliquot.selftest.nvidia.memory_limit import check_memory_limit
+from aliquot.selftest.nvidia.names import CHECKS, PARTS
+from aliquot.selftest.nvidia.pair import Pair, Phase
+from aliquot.selftest.nvidia.recording import compute, fields, findings, memory, rows, samples
+from aliquot.selftest.nvidia.recording.sample_model import of_samples, sample_model
+from aliquot.selftest.recording.contents import Recording
+from aliquot.selftest.recording.finding import Finding
+from aliquot.selftest.recording.recorder import Recorder
+from aliquot.selftest.recording.rows import RecordedDevice
+from aliquot.selftest.results import Verdict
+from aliquot.selftest.run import Run
+from aliquot.sim.models import MODELS, GpuModel
+from aliquot.vendors.nvidia.kinds import NVIDIA
+from aliquot.vendors.nvidia.runtime import GPU_VARIABLE
+
+_RECORDERS: dict[str, Callable[[Harness, Recorder, float], None]] = {
+    "fields": fields.record_fields,
+    "samples": samples.record_samples,
+    "memory": memory.record_memory,
+    "caps": compute.record_caps,
+    "time-slices": compute.record_time_slices,
+    "calls": compute.record_calls,
+    "frameworks": memory.record_frameworks,
+    "kernel-names": compute.record_kernel_names,
+}
+
+
+class NvidiaSelftest(VendorSelftest[NvidiaDriver]):
+    row_types = rows.ROW_TYPES
+    unsimulated_parts = ("frameworks",)  # They need kernels that are executed.
+
+    _harness: Harness | None = None  # once `check` has found a GPU held
+
+    def why_unfit(self, device: Device) -> str | None:
+        return f"it is {EXCLUSIVE}" if EXCLUSIVE in device.notes else None
+
+    def withheld(self) -> dict[str, str]:
+        if "SLURM_JOB_ID" not in os.environ:
+            return {}
+        has_whole_gpus = GPU_VARIABLE in os.environ and "SLURM_SHARDS_ON_NODE" not in os.environ
+        if has_whole_gpus:
+            return {}
+        return {gpu.id: "Slurm has not given all of it to this job" for gpu in self.scan.devices}
+
+    def why_busy(self, device: Device) -> str | None:
+        return gpu_use(device)
+
+    def describe(self, device: Device) -> RecordedDevice:
+        nvml = self.driver.nvml
+        assert nvml is not None  # It found the device.
+        version = "unknown"
+        architecture = None  # such as 90 for sm_90
+        try:
+            version, _ = nvml.versions()
+            architecture = nvml.architecture(device.index)
+        except DriverError as error:
+            version += f" ({error})"
+        return RecordedDevice(device.kind, device.model, device.memory_mib, version, architecture)
+
+    def check(self, run: Run) -> None:
+        if NVIDIA in run.hold.devices:
+            folder = run.cleanup.enter_context(_new_state_dir())
+            self._harness = Harness(run.hold.devices[NVIDIA], Path(folder), run.hold.keep)
+            run.cleanup.callback(self._harness.close)
+            _check_gpu(self._harness, run)
+        elif NVIDIA in run.hold.refusals:
+            skipped = Verdict("skip", f"no GPU is idle: {run.hold.refusals[NVIDIA]}")
+            for name in CHECKS:
+                run.check(name, lambda: skipped)
+
+    def record(self, run: Run) -> None:
+        if self._harness is None:
+            return
+        for part in PARTS:
+            run.record(part, partial(_RECORDERS[part], self._harness, run.recorder, run.duration_s))
+
+    @staticmethod
+    def findings(recording: Recording) -> Iterator[Finding]:
+        yield from of_samples(recording)
+        yield from findings.of_memory(recording)
+        yield from findings.of_caps(recording)
+        yield from findings.of_time_slices(recording)
+        yield from findings.of_calls(recording)
+        yield from findings.of_frameworks(recording)
+        yield from findings.of_kernel_names(recording)
+        yield from findings.of_fields(recording)
+
+    @staticmethod
+    def simulated_model(device: RecordedDevice) -> str | None:
+        """Return the simulated GPU that is closest in generation, and then in size."""
+        if device.kind != NVIDIA:
+            return None
+        gpus = {name: model for name, model in MODELS.items() if isinstance(model, GpuModel)}
+
+        def distance(name: str) -> tuple[int, int]:
+            in_generation = abs(gpus[name].capability - (device.architecture or 0))
+            in_size = abs(gpus[name].memory_mib - device.memory_mib)
+            return in_generation, in_size
+
+        return min(gpus, key=distance)
+
+    @staticmethod
+    def simulator_flags(recording: Recording) -> list[str]:
+        model = "lottery" if sample_model(recording) == "lottery" else "exact"
+        return [f"--samples={model}"]
+
+
+def _check_gpu(harness: Harness, run: Run) -> None:
+    def save(phase: Phase) -> None:
+        job_ids = [pair.jobs[cap].job_id for cap in phase.caps]
+        load = phase.load
+        run.recorder.save(
+            rows.CheckedPhase(list(phase.caps), job_ids, load.start, load.end, load.progress, phase.scrapes)
+        )
+
+    with ExitStack() as stack:
+        pair = Pair(harness, stack, run.duration_s, scraping="compute-figures" in run.asked, save=save)
+        run.check("memory-limit", partial(check_memory_limit, harness))
+        run.check("cap-30", partial(check_caps, pair, (30,)))
+        run.check("cap-70", partial(check_caps, pair, (70,)))
+        run.check("caps-side-by-side", partial(check_caps, pair, (30, 70)))
+        run.check("compute-figures", partial(check_compute_figures, pair))
+        run.check("memory-figures", partial(check_memory_figures, pair))
+
+
+def _new_state_dir() -> tempfile.TemporaryDirectory[str]:
+    """Make a folder for the ledger of the selftest's own jobs. Under Slurm, TMPDIR is often on a shared disk."""
+    usual = Path(tempfile.gettempdir())
+    parent = "/var/tmp" if why_unfit_for_a_ledger(usual) else usual
+    return tempfile.TemporaryDirectory(prefix="aliquot-selftest-", dir=parent)
