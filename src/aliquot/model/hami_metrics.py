@@ -18,15 +18,25 @@ class HamiFamily(NamedTuple):
     old_labels: tuple[str, ...] = ()
 
     def series(self, values: Sequence[object], legacy: bool) -> Iterator[tuple[str, dict[str, str]]]:
-        for name, labels in ((self.name, self.labels), (self.old_name if legacy else None, self.old_labels)):
-            if name:
-                yield name, {label: str(value) for label, value in zip(labels, values, strict=False) if label}
+        """Yield the name and labels of one series, and with `legacy` its older ones too."""
+        if self.name:
+            yield self.name, _filled(self.labels, values)
+        if legacy and self.old_name:
+            yield self.old_name, _filled(self.old_labels, values)
 
 
 def hami_names(current: bool, legacy: bool) -> HamiNames | None:
-    return "legacy" if legacy else "current" if current else None
+    if legacy:
+        return "legacy"
+    return "current" if current else None
 
 
 def device_type(model: str, always: bool = False) -> str:
-    """A GPU's model. HAMi's monitor always adds the prefix, and its scheduler only where the name lacks it."""
-    return model if model.startswith("NVIDIA") and not always else f"NVIDIA-{model}"
+    """Return a GPU's model with HAMi's prefix. Its monitor always adds that, and its scheduler only if it is absent."""
+    if model.startswith("NVIDIA") and not always:
+        return model
+    return f"NVIDIA-{model}"
+
+
+def _filled(labels: Sequence[str], values: Sequence[object]) -> dict[str, str]:
+    return {label: str(value) for label, value in zip(labels, values, strict=False) if label}

@@ -14,14 +14,19 @@ from aliquot.monitor.sampler import Sampler
 from aliquot.monitor.snapshot import Snapshot
 
 _TEXT = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8", "Vary": "Accept-Encoding"}
+_STOP_S = 5
 
 
 class Exporter:
     def __init__(self, sampler: Sampler, naming: Naming, hostname: str, interval_s: float) -> None:
-        self._sampler, self._naming, self._hostname, self._interval_s = sampler, naming, hostname, interval_s
+        self._sampler = sampler
+        self._naming = naming
+        self._hostname = hostname
+        self._interval_s = interval_s
         self._page = Page()
         self._sampled = asyncio.Event()
-        self._text = self._compressed = b""
+        self._text = b""
+        self._compressed = b""  # until a scrape asks for it
 
     def add_routes(self, app: web.Application) -> None:
         app.router.add_get("/metrics", self._metrics)
@@ -29,7 +34,7 @@ class Exporter:
         self._page.add_routes(app)
 
     async def run(self) -> None:
-        """Until cancelled. If sampling fails, so does this, rather than serve old figures."""
+        """Sample until cancelled. If sampling fails, so does this, rather than serve old figures."""
         loop = asyncio.get_running_loop()
         ended: asyncio.Future[None] = loop.create_future()
 
@@ -48,10 +53,11 @@ class Exporter:
             await asyncio.shield(ended)
         finally:
             self._sampler.stop()
-            await asyncio.wait([ended], timeout=5)
+            await asyncio.wait([ended], timeout=_STOP_S)
 
     def _publish(self, text: bytes, shown: Snapshot) -> None:
-        self._text, self._compressed = text, b""
+        self._text = text
+        self._compressed = b""
         self._page.record(shown)
         self._sampled.set()
 
@@ -59,7 +65,8 @@ class Exporter:
         await self._sampled.wait()
         if "gzip" not in request.headers.get("Accept-Encoding", ""):
             return web.Response(body=self._text, headers=_TEXT)
-        self._compressed = self._compressed or gzip.compress(self._text, 1)
+        if not self._compressed:
+            self._compressed = gzip.compress(self._text, compresslevel=1)
         return web.Response(body=self._compressed, headers=_TEXT | {"Content-Encoding": "gzip"})
 
     async def _health(self, request: web.Request) -> web.Response:

@@ -2,45 +2,68 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from aliquot.drivers import procfs
 from aliquot.model.holding import Holding, Owner, OwnerReport
+from aliquot.model.readings import Problems
 from aliquot.support.decoding import decode_text
 from aliquot.support.errors import InputError, located
 
 _CGROUP = re.compile(rb"slurm.*?/job_(\d+)")
 _VARIABLE = re.compile(rb"(?:^|\0)SLURM_JOB_ID=(\d{1,20})\0")
-_MAPPING = re.compile(r"(\d+)(?:\.(\d+))?")
+_MAPPING_NAME = re.compile(r"(?P<index>\d+)(?:\.(?P<instance>\d+))?")  # as dcgm-exporter has it
 _MAX_MAPPING_BYTES = 2**16
+
+
+class _Mapping(NamedTuple):
+    """One of the prolog's files."""
+
+    device: str
+    jobs: list[str]
 
 
 class SlurmJobs:
     def __init__(self, mapping_dir: Path | None) -> None:
         self._mapping_dir = mapping_dir
-        self._users: dict[str, str] = {}
+        self._users: dict[str, str] = {}  # by job
 
     def report(self, pids: Collection[int]) -> OwnerReport:
-        jobs = {pid: job for pid in pids if (job := _job_of(pid))}
-        problems: dict[str, str | None] = {}
-        listed: list[tuple[str, list[str]]] = []
-        if self._mapping_dir:
-            try:
-                listed, problems["slurm"] = list(_mappings(self._mapping_dir)), None
-            except OSError as error:
-                problems["slurm"] = f"{error.filename}: {error.strerror}"
-            except InputError as error:
-                problems["slurm"] = str(error)
-        # Only a process tells whose a job is, so that is kept for as long as the job is listed.
-        users = {job: self._users.get(job, "") for job in (*jobs.values(), *(j for _, on in listed for j in on))}
-        for pid, job in jobs.items():
-            if not users[job] and (uid := procfs.real_uid(pid)) is not None:
+        jobs_by_pid = {}
+        for pid in pids:
+            if job := _job_of(pid):
+                jobs_by_pid[pid] = job
+        mappings, problems = self._read_mappings()
+        self._update_users(jobs_by_pid, mappings)
+        owners = {job: Owner(user=user, job_id=job, slurm=True) for job, user in self._users.items()}
+        holdings = []
+        for device, jobs in mappings:
+            holdings += [Holding(owners[job], device, whole=len(jobs) == 1) for job in jobs]
+        return OwnerReport(holdings, {pid: owners[job] for pid, job in jobs_by_pid.items()}, problems=problems)
+
+    def _read_mappings(self) -> tuple[list[_Mapping], Problems]:
+        if self._mapping_dir is None:
+            return [], {}
+        try:
+            return list(_mappings(self._mapping_dir)), {"slurm": None}
+        except OSError as error:
+            return [], {"slurm": f"{error.filename}: {error.strerror}"}
+        except InputError as error:
+            return [], {"slurm": str(error)}
+
+    def _update_users(self, jobs_by_pid: Mapping[int, str], mappings: list[_Mapping]) -> None:
+        """Only a process tells whose a job is, so that is kept for as long as the job is listed."""
+        listed = [job for mapping in mappings for job in mapping.jobs]
+        users = {job: self._users.get(job, "") for job in (*jobs_by_pid.values(), *listed)}
+        for pid, job in jobs_by_pid.items():
+            if users[job]:
+                continue
+            uid = procfs.real_uid(pid)
+            if uid is not None:
                 users[job] = procfs.user_name(uid)
         self._users = users
-        owners = {job: Owner(user=user, job_id=job, slurm=True) for job, user in users.items()}
-        holdings = [Holding(owners[job], device, whole=len(on) == 1) for device, on in listed for job in on]
-        return OwnerReport(holdings, {pid: owners[job] for pid, job in jobs.items()}, problems=problems)
 
 
 def _job_of(pid: int) -> str | None:
@@ -49,13 +72,21 @@ def _job_of(pid: int) -> str | None:
     return match[1].decode() if match else None
 
 
-def _mappings(folder: Path) -> Iterator[tuple[str, list[str]]]:
-    for name in sorted(os.listdir(folder)) if folder.exists() else ():
-        if (match := _MAPPING.fullmatch(name)) and (folder / name).is_file():
-            try:
-                with (folder / name).open("rb") as file, located(str(folder / name)):
-                    text = decode_text(file.read(_MAX_MAPPING_BYTES))
-            except FileNotFoundError:  # The epilog has just removed it.
-                continue
-            device = f"gpu{int(match[1])}" + (f"/gi{int(match[2])}" if match[2] else "")
-            yield device, list(dict.fromkeys(filter(None, map(str.strip, text.splitlines()))))
+def _mappings(folder: Path) -> Iterator[_Mapping]:
+    if not folder.exists():
+        return
+    for name in sorted(os.listdir(folder)):
+        path = folder / name
+        match = _MAPPING_NAME.fullmatch(name)
+        if not match or not path.is_file():
+            continue
+        try:
+            with path.open("rb") as file, located(str(path)):
+                text = decode_text(file.read(_MAX_MAPPING_BYTES))
+        except FileNotFoundError:  # The epilog has just removed it.
+            continue
+        device = f"gpu{int(match['index'])}"
+        if match["instance"]:
+            device += f"/gi{int(match['instance'])}"
+        jobs = [line.strip() for line in text.splitlines() if line.strip()]
+        yield _Mapping(device, list(dict.fromkeys(jobs)))  # each once

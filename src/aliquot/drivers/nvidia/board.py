@@ -7,10 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-_SEATS, _TURN_VERSION = 512, 1
-_TURNS_OFFSET = _SEATS * 32
-_TURN = struct.Struct("I4xQ8xQ24xQQQQ16x")
-_FLOCK = struct.Struct("hhqqi4x")
+_SEATS = 512
+_POST_BYTES = 32
+_TURNS_OFFSET = _SEATS * _POST_BYTES  # Each seat has a post in one table, and a turn in the next.
+_TURN_VERSION = 1
+_TURN = struct.Struct("I4xQ8xQ24xQQQQ16x")  # version, device, pid, and then Metered's fields
+_FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 
 
 class Metered(NamedTuple):
@@ -23,7 +25,7 @@ class Metered(NamedTuple):
 
 
 def read_metered(boards: Iterable[Path], uuid: str) -> dict[int, Metered]:
-    """By the host's process id. A board that can't be read adds nobody, which leaves them to NVML's samples."""
+    """Return a GPU's processes by the host's pid. Those on a board that can't be read are left to NVML's samples."""
     found: dict[int, Metered] = {}
     for path in boards:
         try:
@@ -52,6 +54,7 @@ def _read_turns(descriptor: int, wanted_device: int) -> dict[int, Metered]:
 
 
 def _device_key(uuid: str) -> int:
+    """Hash a UUID as the limiter does."""
     key = 0
     for letter in uuid.encode():
         key = (key * 131 + letter) % 2**64
@@ -61,5 +64,5 @@ def _device_key(uuid: str) -> int:
 def _is_taken(descriptor: int, seat: int) -> bool:
     """A dead process's post stays, and its id may have gone to another."""
     asked = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, seat, 1, 0)
-    kind = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_GETLK, asked))[0]
-    return bool(kind != fcntl.F_UNLCK)
+    lock_type, *_ = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_GETLK, asked))
+    return bool(lock_type != fcntl.F_UNLCK)

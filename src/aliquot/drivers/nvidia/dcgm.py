@@ -2,24 +2,24 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from aliquot.drivers.errors import DriverError
-from aliquot.drivers.nvidia.dcgm_api import MAX_FIELDS, Connection, Entity, Kind, RefusedError, batches
+from aliquot.drivers.nvidia.dcgm_api import MAX_FIELDS, Connection, Entity, EntityGroup, RefusedError, batches
 from aliquot.drivers.nvidia.dcgm_entities import UUID_FIELD, Gpu, Inventory, Labels
 from aliquot.drivers.nvidia.dcgm_health import HealthWatch
 from aliquot.drivers.nvidia.dcgm_watch import Watch
 from aliquot.drivers.nvidia.readings import EngineReading, EntityReading, Fields, GpuReading, Health, InstanceReading
 from aliquot.model.readings import Missing
-from aliquot.vendors.nvidia.fields import PROFILING_FIELDS
+from aliquot.vendors.nvidia.fields import PROFILING_FIELDS, XID_ERRORS
 
-_XID = 230
 _PROFILING = frozenset((*PROFILING_FIELDS, 1532, 1533))  # The last two are per link.
 # Stored when something happens, so that an old value is still the right one.
 _EVENT_FIELDS = frozenset((6, *range(350, 364), 450, 856, 857))
 _SWITCH_FIELDS = range(700, 900)
-_PART_KINDS = (Kind.SWITCH, Kind.LINK, Kind.CPU, Kind.CORE, Kind.CONNECTX)
+_OTHER_GROUPS = (EntityGroup.SWITCH, EntityGroup.LINK, EntityGroup.CPU, EntityGroup.CORE, EntityGroup.CONNECTX)
 
 _LEAST_PERIOD_S = 0.1  # DCGM's profiling can go no faster.
 _LATE_S = 2.0  # A value is stale when it is this much older than two periods.
@@ -29,6 +29,16 @@ _CLOSE_S = 2.0
 
 class _StaleError(DriverError):
     """The engine answers from a cache that it no longer refreshes, as it does while a GPU hangs."""
+
+
+class _EntityType(NamedTuple):
+    """Entities other than GPUs that have the same fields."""
+
+    group: int
+    of_switches: bool = False  # for links, which may be a GPU's too
+
+
+_OtherEntities = dict[_EntityType, dict[Entity, Labels]]
 
 
 class Engine:
@@ -42,11 +52,12 @@ class Engine:
         self._closed = False
 
     def read(self, fields: Collection[int], interval_s: float, *, profiling: bool, health: bool) -> EngineReading:
-        """Raises DriverError if there is no engine or nothing fresh in it. An engine that hangs can block it."""
+        """Raise DriverError if there is no engine or nothing fresh in it. An engine that hangs can block this."""
         with self._lock:
             if self._closed:
                 raise DriverError("DCGM: the connection was closed")
-            self._session = self._session or _Session(Connection(self._address), self._xids)
+            if self._session is None:
+                self._session = _Session(Connection(self._address), self._xids)
             try:
                 return self._session.read(frozenset(fields), max(interval_s, _LEAST_PERIOD_S), profiling, health)
             except _StaleError:
@@ -56,7 +67,7 @@ class Engine:
                 raise
 
     def close(self) -> None:
-        """Waits only briefly for an engine that hangs, which is then let go when it answers."""
+        """Wait only briefly for an engine that hangs, which is then let go when it answers."""
 
         def finish() -> None:
             with self._lock:
@@ -83,6 +94,47 @@ class _Xids:
         self.last: dict[str, int] = {}  # by UUID
         self.unreported: dict[str, list[int]] = {}
 
+    def collect(self, watches: Sequence[Watch], gpus: Sequence[Gpu], connection: Connection, now_us: int) -> None:
+        uuids = {entity: gpu.uuid for gpu in gpus for entity in gpu.family()}
+        seen_us = now_us if self.seen_us is None else self.seen_us
+        events = []
+        for watch in watches:
+            watch.ensure(now_us)
+            latest = [
+                (time_us, entity, code) for entity, _, time_us, code in connection.latest(watch.entities, watch.fields)
+            ]
+            latest.sort(key=lambda stamped: stamped[0])
+            for _, entity, code in latest:
+                if isinstance(code, int):
+                    self.last[uuids[entity]] = code
+            if any(time_us > seen_us for time_us, _, _ in latest):
+                events += watch.events(seen_us + 1)
+        for event in sorted(events):
+            self.unreported.setdefault(uuids[event.entity], []).append(event.value)
+            seen_us = max(seen_us, event.time_us)
+        self.seen_us = seen_us
+
+
+class _SortedFields:
+    """The fields that were asked for, by whose they are. XIDs are in none of the lists."""
+
+    def __init__(self, asked: frozenset[int], connection: Connection) -> None:
+        self.asked = asked
+        self.of_gpus: list[int] = []
+        self.of_others: dict[_EntityType, list[int]] = {}
+        self.unknown: list[int] = []
+        for field in sorted(asked - {XID_ERRORS}):
+            group = connection.entity_group_of(field)
+            if group is None:
+                self.unknown.append(field)
+            elif group in _OTHER_GROUPS:
+                entity_type = _EntityType(group, of_switches=group == EntityGroup.LINK and field in _SWITCH_FIELDS)
+                self.of_others.setdefault(entity_type, []).append(field)
+            else:
+                self.of_gpus.append(field)
+        if of_cores := self.of_others.get(_EntityType(EntityGroup.CORE)):  # A CPU has its cores' fields too.
+            self.of_others.setdefault(_EntityType(EntityGroup.CPU), []).extend(of_cores)
+
 
 class _Session:
     """One connection's watches."""
@@ -94,16 +146,13 @@ class _Session:
         self._gpus: tuple[Gpu, ...] = ()
         self._xid_watches: list[Watch] = []
         self._health: HealthWatch | None = None
-        self._asked: frozenset[int] | None = None
-        self._gpu_fields: list[int] = []
-        self._part_fields: dict[tuple[int, bool], list[int]] = {}  # by kind, and whether it is a switch's
-        self._unknown: Fields = {}
-        self._plan: object = None
+        self._fields = _SortedFields(frozenset(), connection)
+        self._plan: object = None  # all that the watches depend on
         self._watches: list[Watch] = []
         self._paused = False
 
     def pause(self, paused: bool) -> None:
-        """For the engine's other clients too, whose watches would keep the counters from a profiler."""
+        """Pause profiling for the engine's other clients too, whose watches would keep the counters from a profiler."""
         if paused != self._paused:
             self._paused = paused
             with suppress(RefusedError):  # Its profiling module may not be loaded.
@@ -112,137 +161,149 @@ class _Session:
     def read(self, fields: frozenset[int], period_s: float, profiling: bool, health: bool) -> EngineReading:
         self.pause(not profiling)
         self._follow(self._inventory.gpus())
-        if fields != self._asked:
-            self._sort(fields)
-        parts = {key: self._inventory.parts(key[0], of_switches=key[1]) for key in self._part_fields}
-        if self._plan != (plan := (fields, period_s, profiling, self._gpus, parts)):
-            self._rewatch(parts, period_s, profiling)
+        if fields != self._fields.asked:
+            self._fields = _SortedFields(fields, self.connection)
+        others = {
+            entity_type: self._inventory.other_entities(entity_type.group, of_switches=entity_type.of_switches)
+            for entity_type in self._fields.of_others
+        }
+        plan = (fields, period_s, profiling, self._gpus, others)
+        if plan != self._plan:
+            self._rewatch(others, period_s, profiling)
             self._plan = plan
-        self._collect_xids()
+        self._xids.collect(self._xid_watches, self._gpus, self.connection, self._inventory.now_us())
         values = self._values(period_s)
-        absent = dict(self._unknown)
-        part_readings = []
-        for key, found in parts.items():
-            ids = self._part_fields[key]
-            absent |= {} if found else dict.fromkeys(ids, Missing.NOT_SUPPORTED)
-            part_readings += [EntityReading(labels, _pick(values[part], ids)) for part, labels in found.items()]
-        results = self._check_health(health)
-        return EngineReading(tuple(self._gpu(gpu, values, absent) for gpu in self._gpus), tuple(part_readings), results)
+
+        absent: Fields = dict.fromkeys(self._fields.unknown, Missing.NOT_SUPPORTED)
+        other_readings = []
+        for entity_type, entities in others.items():
+            its_fields = self._fields.of_others[entity_type]
+            if not entities:
+                absent |= dict.fromkeys(its_fields, Missing.NOT_SUPPORTED)
+            for entity, labels in entities.items():
+                other_readings.append(EntityReading(labels, _pick(values[entity], its_fields)))
+        verdicts = self._check_health(health)
+        gpus = tuple(self._gpu_reading(gpu, values, absent) for gpu in self._gpus)
+        return EngineReading(gpus, tuple(other_readings), verdicts)
 
     def _follow(self, gpus: tuple[Gpu, ...]) -> None:
         """XIDs are watched apart from the fields, so that none falls in a gap when those change."""
-        if gpus != self._gpus:
-            self._check_health(False)
-            for watch in self._xid_watches:
-                watch.stop()
-            self._gpus = gpus
-            entities = [entity for gpu in gpus for entity in gpu.family()]
-            self._xid_watches = self._new_watches(entities, [_XID], _XID_KEEP_S, _XID_KEEP_S)
+        if gpus == self._gpus:
+            return
+        self._stop_health()
+        for watch in self._xid_watches:
+            watch.stop()
+        self._gpus = gpus
+        entities = [entity for gpu in gpus for entity in gpu.family()]
+        self._xid_watches = self._new_watches(entities, [XID_ERRORS], period_s=_XID_KEEP_S, keep_s=_XID_KEEP_S)
 
-    def _sort(self, fields: frozenset[int]) -> None:
-        self._asked, self._gpu_fields, self._part_fields, self._unknown = fields, [], {}, {}
-        for field in sorted(fields - {_XID}):
-            kind = self.connection.kind_of(field)
-            if kind is None:
-                self._unknown[field] = Missing.NOT_SUPPORTED
-            elif kind in _PART_KINDS:
-                self._part_fields.setdefault((kind, kind == Kind.LINK and field in _SWITCH_FIELDS), []).append(field)
-            else:
-                self._gpu_fields.append(field)
-        if cores := self._part_fields.get((Kind.CORE, False)):  # A CPU has its cores' fields too.
-            self._part_fields.setdefault((Kind.CPU, False), []).extend(cores)
-
-    def _rewatch(self, parts: dict[tuple[int, bool], dict[Entity, Labels]], period_s: float, profiling: bool) -> None:
+    def _rewatch(self, others: _OtherEntities, period_s: float, profiling: bool) -> None:
         for watch in self._watches:
             watch.stop()
-        by_model: dict[tuple[str, bool], list[Entity]] = {}
-        for gpu in self._gpus:
-            by_model.setdefault((gpu.name, bool(gpu.instances)), []).extend(gpu.measured())
-        everyone = [entity for gpu in self._gpus for entity in gpu.measured()]
-        # The UUID is always there, so its age tells whether the cache is alive.
-        wanted = [(everyone, sorted({UUID_FIELD, *self._gpu_fields} - _PROFILING))]
-        wanted += [
-            (list(parts[key]), [f for f in ids if f not in _PROFILING]) for key, ids in self._part_fields.items()
-        ]
+        wanted = list(self._plain_fields(others))
         if profiling:
-            # DCGM profiles only alike GPUs together.
-            profiled = [(alike, self._gpu_fields) for alike in by_model.values()]
-            profiled += [(list(parts[key]), ids) for key, ids in self._part_fields.items()]
-            wanted += [(entities, [f for f in ids if f in _PROFILING]) for entities, ids in profiled]
-        keep_s = 2 * period_s + _LATE_S
-        self._watches = [w for entities, ids in wanted for w in self._new_watches(entities, ids, period_s, keep_s)]
+            wanted += self._profiling_fields(others)
+        self._watches = []
+        for entities, fields in wanted:
+            self._watches += self._new_watches(entities, fields, period_s, keep_s=_fresh_s(period_s))
+
+    def _plain_fields(self, others: _OtherEntities) -> Iterator[tuple[list[Entity], list[int]]]:
+        measured = [entity for gpu in self._gpus for entity in gpu.measured()]
+        # The UUID is always there, so its age tells whether the cache is alive.
+        yield measured, sorted({UUID_FIELD, *self._fields.of_gpus} - _PROFILING)
+        for entity_type, fields in self._fields.of_others.items():
+            yield list(others[entity_type]), [field for field in fields if field not in _PROFILING]
+
+    def _profiling_fields(self, others: _OtherEntities) -> Iterator[tuple[list[Entity], list[int]]]:
+        # DCGM profiles only alike GPUs together: of one model, and all with MIG or all without.
+        alike: dict[tuple[str, bool], list[Entity]] = {}
+        for gpu in self._gpus:
+            alike.setdefault((gpu.name, bool(gpu.instances)), []).extend(gpu.measured())
+        for entities in alike.values():
+            yield entities, [field for field in self._fields.of_gpus if field in _PROFILING]
+        for entity_type, fields in self._fields.of_others.items():
+            yield list(others[entity_type]), [field for field in fields if field in _PROFILING]
 
     def _new_watches(self, entities: list[Entity], fields: list[int], period_s: float, keep_s: float) -> list[Watch]:
         return [
-            Watch(self.connection, some, some_fields, period_s, keep_s)
-            for some in batches(entities, self.connection.max_group_size)
+            Watch(self.connection, some_entities, some_fields, period_s, keep_s)
+            for some_entities in batches(entities, self.connection.max_group_size)
             for some_fields in batches(fields, MAX_FIELDS)
         ]
 
     def _values(self, period_s: float) -> dict[Entity, Fields]:
         values: dict[Entity, Fields] = defaultdict(dict)
-        beats = []
+        are_uuids_fresh = []
         for watch in self._watches:
             watch.ensure(self._inventory.now_us())
             for entity in watch.entities:
                 values[entity].update(watch.refused)
-            oldest_us = self._inventory.now_us() - round((2 * period_s + _LATE_S) * 1e6)
+            oldest_us = self._inventory.now_us() - round(_fresh_s(period_s) * 1e6)
+            # The cache also keeps what was last measured before a pause.
+            oldest_profiled_us = max(oldest_us, watch.started_us)
             stale = Missing.NO_SAMPLE_YET if watch.started_us > oldest_us else Missing.FAILED
             for entity, field, time_us, value in self.connection.latest(watch.entities, watch.fields):
-                # The cache also keeps what was last measured before a pause.
-                if time_us and time_us < (max(oldest_us, watch.started_us) if field in _PROFILING else oldest_us):
-                    value = value if field in _EVENT_FIELDS or value is Missing.NOT_SUPPORTED else stale
-                values[entity][field] = value
+                fresh_from_us = oldest_profiled_us if field in _PROFILING else oldest_us
+                is_old = time_us and time_us < fresh_from_us
+                if is_old and field not in _EVENT_FIELDS and value is not Missing.NOT_SUPPORTED:
+                    values[entity][field] = stale
+                else:
+                    values[entity][field] = value
                 if field == UUID_FIELD and time_us:
-                    beats.append(max(time_us, watch.started_us) >= oldest_us)
-        if beats and not any(beats):
+                    are_uuids_fresh.append(max(time_us, watch.started_us) >= oldest_us)
+        if are_uuids_fresh and not any(are_uuids_fresh):
             raise _StaleError("DCGM has stopped refreshing its values. A GPU may be hung.")
         return values
 
-    def _collect_xids(self) -> None:
-        xids, now_us = self._xids, self._inventory.now_us()
-        owners = {entity: gpu.uuid for gpu in self._gpus for entity in gpu.family()}
-        seen_us = now_us if xids.seen_us is None else xids.seen_us
-        events = []
-        for watch in self._xid_watches:
-            watch.ensure(now_us)
-            latest = sorted(self.connection.latest(watch.entities, watch.fields), key=lambda sample: sample[2])
-            xids.last |= {owners[entity]: code for entity, _, _, code in latest if isinstance(code, int)}
-            if latest and latest[-1][2] > seen_us:
-                events += watch.events(seen_us + 1)
-        for event in sorted(events):
-            xids.unreported.setdefault(owners[event.entity], []).append(event.value)
-        xids.seen_us = max([seen_us, *(event.time_us for event in events)])
-
     def _check_health(self, wanted: bool) -> dict[str, tuple[Health, ...]]:
-        if wanted and self._gpus:
-            with suppress(RefusedError):  # The engine's health module may be switched off.
-                self._health = self._health or HealthWatch(self.connection, self._gpus)
-                return self._health.check()
-        elif self._health:
+        if not (wanted and self._gpus):
+            self._stop_health()
+            return {}
+        try:
+            if self._health is None:
+                self._health = HealthWatch(self.connection, self._gpus)
+            return self._health.check()
+        except RefusedError:  # The engine's health module may be switched off.
+            return {}
+
+    def _stop_health(self) -> None:
+        if self._health:
             self._health.stop()
             self._health = None
-        return {}
 
-    def _gpu(self, gpu: Gpu, values: dict[Entity, Fields], absent: Fields) -> GpuReading:
-        refusal = next((w.refused[_XID] for w in self._xid_watches if w.refused and gpu.entity in w.entities), None)
-        if _XID in (self._asked or ()):
-            absent = absent | {_XID: refusal or self._xids.last.get(gpu.uuid, 0)}
+    def _why_no_xids(self, gpu: Gpu) -> Missing | None:
+        for watch in self._xid_watches:
+            if watch.refused and gpu.entity in watch.entities:
+                return watch.refused[XID_ERRORS]
+        return None
+
+    def _gpu_reading(self, gpu: Gpu, values: dict[Entity, Fields], absent: Fields) -> GpuReading:
+        why_no_xids = self._why_no_xids(gpu)
+        common = dict(absent)  # to the GPU and its instances
+        if XID_ERRORS in self._fields.asked:
+            common[XID_ERRORS] = why_no_xids or self._xids.last.get(gpu.uuid, 0)
+        instances = []
+        for instance in gpu.instances:
+            fields = _pick(values[instance.entity], self._fields.of_gpus) | common
+            instances.append(
+                InstanceReading(instance.id, instance.profile, instance.uuids, instance.share, fields, processes=None)
+            )
+        _, index = gpu.entity
         return GpuReading(
-            index=gpu.entity[1],
+            index=index,
             uuid=gpu.uuid,
             name=gpu.name,
             pci_bus_id=gpu.pci_bus_id,
             minor=gpu.minor,
-            fields=_pick(values[gpu.entity], self._gpu_fields) | absent,
-            instances=tuple(
-                InstanceReading(
-                    i.id, i.profile, i.uuids, i.share, _pick(values[i.entity], self._gpu_fields) | absent, None
-                )
-                for i in gpu.instances
-            ),
-            xids=None if refusal else tuple(self._xids.unreported.pop(gpu.uuid, ())),
+            fields=_pick(values[gpu.entity], self._fields.of_gpus) | common,
+            instances=tuple(instances),
+            xids=None if why_no_xids else tuple(self._xids.unreported.pop(gpu.uuid, ())),
         )
+
+
+def _fresh_s(period_s: float) -> float:
+    """Return for how long a value counts as fresh."""
+    return 2 * period_s + _LATE_S
 
 
 def _pick(values: Fields, fields: Sequence[int]) -> Fields:

@@ -17,30 +17,56 @@ T = TypeVar("T")
 MAX_FIELDS = 128  # in a field group, or a request
 _VALUES_PER_CALL = 512  # Each takes 4 KiB.
 _CONNECT_TIMEOUT_MS = 3000
+_FROM_CACHE = 0
 _LIVE = 1
+_AUTOMATIC_MODE = 1  # An embedded engine refreshes its cache by itself.
 
-_VERSION_MISMATCH, _TIMEOUT, _NOT_CONNECTED = -12, -11, -21
+# Values of dcgmReturn_t.
+_TIMEOUT = -11
+_VERSION_MISMATCH = -12
+_FUNCTION_NOT_FOUND = -20
+_NOT_CONNECTED = -21
 _NO_GPUS = (-8, -56)  # NVML failed, or could not be loaded
 _REASONS = {
-    **dict.fromkeys((-6, -13, -20, -22, -33, -36, -44), Missing.NOT_SUPPORTED),
-    **dict.fromkeys((-17, -29), Missing.NO_PERMISSION),
+    -6: Missing.NOT_SUPPORTED,
+    -13: Missing.NOT_SUPPORTED,  # an unknown field
+    _FUNCTION_NOT_FOUND: Missing.NOT_SUPPORTED,
+    -22: Missing.NOT_SUPPORTED,  # this GPU
+    -33: Missing.NOT_SUPPORTED,  # its module isn't loaded
+    -36: Missing.NOT_SUPPORTED,  # profiling
+    -44: Missing.NOT_SUPPORTED,  # the driver is too old
+    -17: Missing.NO_PERMISSION,
+    -29: Missing.NO_PERMISSION,  # it needs root
     -14: Missing.NO_SAMPLE_YET,
     -34: Missing.IN_USE,
     -54: Missing.PAUSED,
 }
 # In place of a value DCGM stores a base plus 0 to 3: blank, not found, not supported or no permission.
 _BLANKS = (Missing.FAILED, Missing.NOT_SUPPORTED, Missing.NOT_SUPPORTED, Missing.NO_PERMISSION)
-_INT64_BLANK, _INT32_BLANK, _DOUBLE_BLANK = 0x7FFFFFFFFFFFFFF0, 0x7FFFFFF0, 2**47
-_BLANK_TEXTS = dict(
-    zip(("<<<NULL>>>", "<<<NOT_FOUND>>>", "<<<NOT_SUPPORTED>>>", "<<<NOT_PERM>>>"), _BLANKS, strict=True)
-)
-_INT, _TIMESTAMP, _DOUBLE, _STRING, _BLOB = b"itdsb"
+_INT64_BLANK = 0x7FFFFFFFFFFFFFF0
+_INT32_BLANK = 0x7FFFFFF0
+_DOUBLE_BLANK = 2**47
+_BLANK_TEXTS = {
+    "<<<NULL>>>": Missing.FAILED,
+    "<<<NOT_FOUND>>>": Missing.NOT_SUPPORTED,
+    "<<<NOT_SUPPORTED>>>": Missing.NOT_SUPPORTED,
+    "<<<NOT_PERM>>>": Missing.NO_PERMISSION,
+}
 
-_VALUE = struct.Struct("=4xIIHHi4xqq4088x")  # entity kind, entity id, field, type, status, time, value
+# The types of fields.
+_INT = ord("i")
+_TIMESTAMP = ord("t")
+_DOUBLE = ord("d")
+_STRING = ord("s")
+_BLOB = ord("b")
+
+_VALUE = struct.Struct("=4xIIHHi4xqq4088x")  # entity group, entity id, field, type, status, time, value
 _VALUE_OFFSET = 32
 _PAST_VALUE = struct.Struct("=8xi4xqq4088x")  # status, time, value
-_FIELD_META = struct.Struct("=2xB57xI")  # type, entity kind
-_AS_DOUBLE, _AS_TEXT = struct.Struct("=d"), struct.Struct("=256s")
+_FIELD_META = struct.Struct("=2xB57xI")  # type, entity group
+_AS_DOUBLE = struct.Struct("=d")
+_AS_TEXT = struct.Struct("=256s")
+_CONNECT_OPTIONS = struct.Struct("=4I")  # version, whether watches outlast us, timeout, whether it is a Unix socket
 _PastValues = ctypes.CFUNCTYPE(
     ctypes.c_int, ctypes.c_uint, ctypes.c_uint, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p
 )
@@ -50,9 +76,7 @@ _users: set["Connection"] = set()
 _users_lock = threading.Lock()
 
 
-class Kind(IntEnum):
-    """DCGM's entity groups."""
-
+class EntityGroup(IntEnum):
     NONE = 0
     GPU = 1
     VGPU = 2
@@ -65,8 +89,9 @@ class Kind(IntEnum):
     CONNECTX = 9
 
 
-Entity = tuple[int, int]  # its kind and id
-Sample = tuple[Entity, int, int, Value | Missing]  # whose, which field, microseconds since 1970, value
+Entity = tuple[int, int]  # its group and id
+# No NamedTuple, since a reading makes thousands.
+FieldValue = tuple[Entity, int, int, Value | Missing]  # whose, which field, microseconds since 1970, value
 
 
 class Event(NamedTuple):
@@ -105,23 +130,29 @@ class Connection:
 
     def close(self) -> None:
         """The engine drops our groups and watches with it."""
-        (self._library.dcgmStopEmbedded if self._embedded else self._library.dcgmDisconnect)(self._handle)
+        if self._embedded:
+            self._library.dcgmStopEmbedded(self._handle)
+        else:
+            self._library.dcgmDisconnect(self._handle)
         self._leave()
 
     def call(self, function: str, *arguments: object) -> None:
-        """Raises RefusedError, or plain DriverError if the connection is of no more use."""
+        """Raise RefusedError, or plain DriverError if the connection is of no more use."""
         if not hasattr(self._library, function):
-            raise RefusedError(f"{self._name}: this version has no {function}", -20)
+            raise RefusedError(f"{self._name}: this version has no {function}", _FUNCTION_NOT_FOUND)
         self._check(function, getattr(self._library, function)(self._handle, *arguments))
 
     def query(self, function: str, sizes: dict[int, int], *arguments: object) -> tuple[int, memoryview]:
-        """Fills a versioned struct, trying each version of `sizes`. The reply lasts until this is asked again."""
+        """Fill a versioned struct, and return its version and bytes, which last until this is asked again.
+
+        `sizes` has the struct's size by version. Each is tried in turn.
+        """
         if function in self._replies:
             version, reply = self._replies[function]
-            struct.pack_into("=I", reply, 0, version << 24 | len(reply))
+            struct.pack_into("=I", reply, 0, _version_word(version, len(reply)))
             self.call(function, *arguments, reply)
             return version, memoryview(reply).cast("B")
-        *_, last = sizes
+        last = list(sizes)[-1]
         for version, size in sizes.items():
             self._replies[function] = version, ctypes.create_string_buffer(size)
             try:
@@ -132,14 +163,17 @@ class Connection:
                     raise
         raise ValueError("no versions")
 
-    def kind_of(self, field: int) -> int | None:
-        """The smallest entity that has the field. None if this DCGM doesn't know it, or it is no number or text."""
+    def entity_group_of(self, field: int) -> int | None:
+        """Return the smallest sort of entity that has the field, or None if it is unknown, or no number or text."""
         meta = self._library.DcgmFieldGetById(ctypes.c_ushort(field))
-        type, kind = _FIELD_META.unpack(ctypes.string_at(meta, _FIELD_META.size)) if meta else (_BLOB, None)
-        return None if type == _BLOB else kind
+        if not meta:
+            return None
+        field_type, entity_group = _FIELD_META.unpack(ctypes.string_at(meta, _FIELD_META.size))
+        return None if field_type == _BLOB else int(entity_group)
 
-    def latest(self, entities: Sequence[Entity], fields: Sequence[int], *, live: bool = False) -> Iterator[Sample]:
-        """From the engine's cache, or `live` from the driver. Finish with one call's samples before the next call."""
+    def latest(self, entities: Sequence[Entity], fields: Sequence[int], *, live: bool = False) -> Iterator[FieldValue]:
+        """Yield values from the engine's cache, or `live` from the driver. Use them up before the next call."""
+        flags = _LIVE if live else _FROM_CACHE
         for some_fields in batches(fields, MAX_FIELDS):
             ids = (ctypes.c_ushort * len(some_fields))(*some_fields)
             for some in batches(entities, _VALUES_PER_CALL // len(ids)):
@@ -148,34 +182,39 @@ class Connection:
                     self._values = bytearray(size)
                 pairs = struct.pack(f"={2 * len(some)}I", *(number for entity in some for number in entity))
                 out = ctypes.byref(ctypes.c_char.from_buffer(self._values))
-                self.call("dcgmEntitiesGetLatestValues", pairs, len(some), ids, len(ids), _LIVE * live, out)
-                yield from _samples(memoryview(self._values)[:size])
+                self.call("dcgmEntitiesGetLatestValues", pairs, len(some), ids, len(ids), flags, out)
+                yield from _field_values(memoryview(self._values)[:size])
 
     def events(self, group: ctypes.c_size_t, field_group: ctypes.c_size_t, since_us: int) -> list[Event]:
-        """Every value that the engine has kept of an integer field, from that time on."""
+        """Return every value that the engine has kept of an integer field, from that time on."""
         found: list[Event] = []
 
-        def take(kind: int, id: int, values: int, count: int, _: object) -> int:
+        def take(entity_group: int, entity_id: int, values: int, count: int, _: object) -> int:
             for status, time_us, value in _PAST_VALUE.iter_unpack(ctypes.string_at(values, count * _PAST_VALUE.size)):
                 if status == 0 and not isinstance(_integer(value), Missing):
-                    found.append(Event(time_us, (kind, id), value))
+                    found.append(Event(time_us, (entity_group, entity_id), value))
             return 0
 
-        since, following = ctypes.c_longlong(since_us), ctypes.byref(ctypes.c_longlong())
-        self.call("dcgmGetValuesSince_v2", group, field_group, since, following, _PastValues(take), None)
+        since = ctypes.c_longlong(since_us)
+        next_since = ctypes.byref(ctypes.c_longlong())
+        self.call("dcgmGetValuesSince_v2", group, field_group, since, next_since, _PastValues(take), None)
         return found
 
     def _connect(self, address: str | None) -> None:
         handle = ctypes.byref(self._handle)
         if address is None:
-            status = self._library.dcgmStartEmbedded(1, handle)  # 1: it refreshes its cache by itself
+            status = self._library.dcgmStartEmbedded(_AUTOMATIC_MODE, handle)
             if status in _NO_GPUS:
                 raise DriverAbsentError(f"DCGM: {self._text(status)}")
             self._check("dcgmStartEmbedded", status)
             return
-        path = address.removeprefix("unix://")
-        options = (ctypes.c_uint * 4)(2 << 24 | 16, False, _CONNECT_TIMEOUT_MS, path != address)
-        if status := self._library.dcgmConnect_v2(path.removeprefix("tcp://").encode(), options, handle):
+        is_unix_socket = address.startswith("unix://")
+        target = address.removeprefix("unix://").removeprefix("tcp://")
+        version = _version_word(2, _CONNECT_OPTIONS.size)
+        options = ctypes.create_string_buffer(
+            _CONNECT_OPTIONS.pack(version, False, _CONNECT_TIMEOUT_MS, is_unix_socket)
+        )
+        if status := self._library.dcgmConnect_v2(target.encode(), options, handle):
             raise DriverError(f"{self._name}: can't connect: {self._text(status)}. Is nv-hostengine running there?")
 
     def _leave(self) -> None:
@@ -185,20 +224,30 @@ class Connection:
                 self._library.dcgmShutdown()
 
     def _check(self, function: str, status: int) -> None:
-        if status != 0:
-            message = f"{self._name}: {function}: {self._text(status)}"
-            raise DriverError(message) if status in (_TIMEOUT, _NOT_CONNECTED) else RefusedError(message, status)
+        if status == 0:
+            return
+        message = f"{self._name}: {function}: {self._text(status)}"
+        if status in (_TIMEOUT, _NOT_CONNECTED):
+            raise DriverError(message)
+        raise RefusedError(message, status)
 
     def _text(self, status: int) -> str:
-        return f"{(self._library.errorString(status) or b'error').decode(errors='replace')} ({status})"
+        text = self._library.errorString(status) or b"error"
+        return f"{text.decode(errors='replace')} ({status})"
 
 
 def batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
+def _version_word(version: int, size: int) -> int:
+    """Return what each of DCGM's structs starts with."""
+    return version << 24 | size
+
+
 @functools.cache
 def _load() -> tuple[ctypes.CDLL, int]:
+    """Return the newest library that is installed, and its major version."""
     for major in (4, 3, 2):
         name = f"libdcgm.so.{major}"
         try:
@@ -213,22 +262,24 @@ def _load() -> tuple[ctypes.CDLL, int]:
     raise DriverAbsentError("DCGM: libdcgm.so.4 not found. It is needed for a remote engine too.")
 
 
-def _samples(values: memoryview) -> Iterator[Sample]:
+def _field_values(values: memoryview) -> Iterator[FieldValue]:
     value: Value | Missing
-    for index, (kind, id, field, type, status, time_us, number) in enumerate(_VALUE.iter_unpack(values)):
+    for index, entry in enumerate(_VALUE.iter_unpack(values)):
+        entity_group, entity_id, field, field_type, status, time_us, number = entry
         if status != 0:
-            value, time_us = _REASONS.get(status, Missing.FAILED), 0
-        elif type in (_INT, _TIMESTAMP):
+            value = _REASONS.get(status, Missing.FAILED)
+            time_us = 0
+        elif field_type in (_INT, _TIMESTAMP):
             value = _integer(number)
-        elif type == _DOUBLE:
+        elif field_type == _DOUBLE:
             value = _double(*_AS_DOUBLE.unpack_from(values, index * _VALUE.size + _VALUE_OFFSET))
-        elif type == _STRING:
+        elif field_type == _STRING:
             raw = _AS_TEXT.unpack_from(values, index * _VALUE.size + _VALUE_OFFSET)[0]
             text = raw.partition(b"\0")[0].decode(errors="replace")
             value = _BLANK_TEXTS.get(text, text)
         else:
             value = Missing.NOT_SUPPORTED
-        yield (kind, id), field, time_us, value
+        yield (entity_group, entity_id), field, time_us, value
 
 
 def _integer(number: int) -> int | Missing:
@@ -240,4 +291,6 @@ def _integer(number: int) -> int | Missing:
 def _double(number: float) -> float | Missing:
     if number < _DOUBLE_BLANK:
         return number
-    return _BLANKS[int(number) % len(_BLANKS)] if number < _DOUBLE_BLANK + len(_BLANKS) else Missing.FAILED
+    if number < _DOUBLE_BLANK + len(_BLANKS):
+        return _BLANKS[int(number) - _DOUBLE_BLANK]
+    return Missing.FAILED

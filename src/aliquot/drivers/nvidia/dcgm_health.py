@@ -10,8 +10,19 @@ from aliquot.drivers.nvidia.dcgm_watch import create_group
 from aliquot.drivers.nvidia.readings import Health
 
 _ALL = 0xFFFFFFFF  # As an incident's system, a fault of the whole GPU.
-_BITS = ("PCIE", "NVLINK", "PMU", "MCU", "MEM", "SM", "INFOROM", "THERMAL", "POWER", "DRIVER")
-_SYSTEMS = {1 << bit: name for bit, name in enumerate(_BITS)} | {_ALL: "ALL"}
+_SYSTEMS = {
+    0x1: "PCIE",
+    0x2: "NVLINK",
+    0x4: "PMU",
+    0x8: "MCU",
+    0x10: "MEM",
+    0x20: "SM",
+    0x40: "INFOROM",
+    0x80: "THERMAL",
+    0x100: "POWER",
+    0x200: "DRIVER",
+    _ALL: "ALL",
+}
 # Those that health watches raise. DCGM's other codes are its diagnostics'.
 _ERRORS = {
     0: "OK",
@@ -47,9 +58,10 @@ _ERRORS = {
     131: "CONTAINED_ERROR",
     132: "UNCORRECTABLE_ROW_REMAP_LIMIT",
 }
-_INCIDENT = struct.Struct("=II1024xIII")  # system, result, error, entity
-_HEADER = struct.Struct("=8xI")  # incidents
-_SIZES = {5: _HEADER.size + 1024 * _INCIDENT.size, 4: _HEADER.size + 64 * _INCIDENT.size}
+_INCIDENT = struct.Struct("=II1024xIII")  # system, result, error, entity group, entity id
+_HEADER = struct.Struct("=8xI")  # the number of incidents
+_SIZES = {5: _HEADER.size + 1024 * _INCIDENT.size, 4: _HEADER.size + 64 * _INCIDENT.size}  # by version
+_PASSED = {system: Health(watch, "DCGM_FR_OK", result=0) for system, watch in _SYSTEMS.items()}
 
 
 class HealthWatch:
@@ -64,15 +76,15 @@ class HealthWatch:
             raise
 
     def check(self) -> dict[str, tuple[Health, ...]]:
-        """By UUID, each watch's worst incident."""
+        """Return each watch's worst incident, by the GPU's UUID."""
         _, reply = self._connection.query("dcgmHealthCheck", _SIZES, self._group)
         (count,) = _HEADER.unpack_from(reply)
         incidents = sorted(_INCIDENT.iter_unpack(reply[_HEADER.size :][: count * _INCIDENT.size]))
-        worst = {((kind, id), system): (result, error) for system, result, error, kind, id in incidents}
-        return {
-            gpu.uuid: tuple(_health(name, *worst.get((gpu.entity, bit), (0, 0))) for bit, name in _SYSTEMS.items())
-            for gpu in self._gpus
-        }
+        found = {gpu.entity: dict(_PASSED) for gpu in self._gpus}
+        for system, result, error, group, entity_id in incidents:  # A system's worst comes last.
+            if (group, entity_id) in found and system in _SYSTEMS:
+                found[group, entity_id][system] = _health(_SYSTEMS[system], result, error)
+        return {gpu.uuid: tuple(found[gpu.entity].values()) for gpu in self._gpus}
 
     def stop(self) -> None:
         with suppress(RefusedError):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from threading import Thread
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynvml
 
@@ -17,15 +17,17 @@ from aliquot.drivers.nvidia.nvml_fields import FieldReader
 from aliquot.drivers.nvidia.nvml_gpm import GpmReader, has_gpm
 from aliquot.drivers.nvidia.nvml_processes import ProcessReader
 from aliquot.drivers.nvidia.nvml_queries import MEMORY
-from aliquot.drivers.nvidia.nvml_raw import LASTING, reason
+from aliquot.drivers.nvidia.nvml_raw import LASTING, raise_if_gone, reason
 from aliquot.drivers.nvidia.readings import Fields, GpuReading, InstanceReading
 from aliquot.model.readings import Missing
-from aliquot.vendors.nvidia.fields import PROFILING_FIELDS
+from aliquot.vendors.nvidia.fields import MIG_MODE, PROFILING_FIELDS, XID_ERRORS
 
-_MIG_MODE, _LAST_XID = 67, 230
+_MOST_XIDS_AT_ONCE = 1000
+# What comes before the profile in "NVIDIA A100-SXM4-40GB MIG 1c.3g.20gb", where 1c is the compute instance's part.
+_BEFORE_PROFILE = re.compile(r".* MIG (\d+c\.)?")
 _PEER_WAIT_S = 1.0
 
-NVML_FIELDS = nvml_fields.FIELDS | nvml_gpm.FIELDS | {_MIG_MODE, _LAST_XID}
+NVML_FIELDS = nvml_fields.FIELDS | nvml_gpm.FIELDS | {MIG_MODE, XID_ERRORS}
 
 
 @cache
@@ -38,27 +40,40 @@ def count_gpus() -> int:
 
 
 def _ask(function: Any, *arguments: object) -> Any:
-    """The answer, or a Missing."""
+    """Return NVML's answer, or the Missing that says why there is none."""
     try:
         return function(*arguments)
     except pynvml.NVMLError as error:
         return reason(error.value)
 
 
-class _Readers:
-    """For one set of fields, of a GPU or of one of its MIG instances."""
+class _Asked(NamedTuple):
+    """What the readers depend on."""
 
-    def __init__(self, gpu: Any, plain: FieldReader, fields: frozenset[int], profiling: bool, id: int | None) -> None:
+    fields: frozenset[int]
+    profiling: bool
+    mig: bool  # It changes what is supported.
+
+
+class _Readers:
+    """Reads one set of fields, of a GPU or of one of its MIG instances."""
+
+    def __init__(
+        self, gpu: Any, plain: FieldReader, fields: frozenset[int], profiling: bool, instance_id: int | None
+    ) -> None:
         self._plain = plain
         measured = fields & nvml_gpm.FIELDS if profiling and has_gpm(gpu) else frozenset()
-        self._gpm = GpmReader(gpu, id, measured) if measured else None
-        self._absent: Fields = {
-            field: Missing.PAUSED if field in PROFILING_FIELDS and not profiling else Missing.NEEDS_DCGM
-            for field in fields - nvml_fields.FIELDS - measured
-        }
+        self._gpm = GpmReader(gpu, instance_id, measured) if measured else None
+        self._absent: Fields = {}
+        for field in fields - nvml_fields.FIELDS - measured:
+            is_paused = field in PROFILING_FIELDS and not profiling
+            self._absent[field] = Missing.PAUSED if is_paused else Missing.NEEDS_DCGM
 
     def read(self) -> Fields:
-        return {**self._absent, **self._plain.read(), **(self._gpm.read() if self._gpm else {})}
+        found = self._absent | self._plain.read()
+        if self._gpm:
+            found |= self._gpm.read()
+        return found
 
     def close(self) -> None:
         if self._gpm:
@@ -66,26 +81,26 @@ class _Readers:
 
 
 class _Instance:
-    """Its fields are its memory and the profiling ones. The rest are the whole GPU's."""
+    """A MIG GPU instance. Its fields are its memory and the profiling ones. The rest are the whole GPU's."""
 
-    def __init__(self, gpu: Any, id: int, handle: Any, slices: int, fields: frozenset[int], profiling: bool) -> None:
-        own = frozenset(field for field in fields if field in MEMORY.fields or field in PROFILING_FIELDS)
-        # As in "NVIDIA A100-SXM4-40GB MIG 1c.3g.20gb", where 1c is the compute instance's part.
-        self.profile = re.sub(r".* MIG (\d+c\.)?", "", pynvml.nvmlDeviceGetName(handle))
+    def __init__(self, gpu: Any, instance_id: int, handle: Any, slices: int, asked: _Asked) -> None:
+        own = frozenset(field for field in asked.fields if field in MEMORY.fields or field in PROFILING_FIELDS)
+        self.profile = _BEFORE_PROFILE.sub("", pynvml.nvmlDeviceGetName(handle))
         attributes = _ask(pynvml.nvmlDeviceGetAttributes, handle)
         self.share = None if isinstance(attributes, Missing) else attributes.gpuInstanceSliceCount / slices
         self.processes = ProcessReader()
-        self.readers = _Readers(gpu, FieldReader(handle, own, [MEMORY]), own, profiling, id)
+        self.readers = _Readers(gpu, FieldReader(handle, own, [MEMORY]), own, asked.profiling, instance_id)
 
 
 class GpuMeter:
-    """For one thread, which a hung GPU can hold up in `read`."""
+    """Use it from one thread, which a hung GPU can hold up in `read`."""
 
     def __init__(self, index: int, boards: Sequence[Path] = ()) -> None:
-        self._index, self._boards = index, boards
+        self._index = index
+        self._boards = boards
         self._handle: Any = None
-        self._asked: tuple[frozenset[int], bool, bool] | None = None
-        self._instances: dict[tuple[int, tuple[str, ...]], _Instance] = {}
+        self._asked: _Asked | None = None
+        self._instances: dict[tuple[int, tuple[str, ...]], _Instance] = {}  # by id and UUIDs
         self._events: Any = None
         self._last_xid: int | Missing = Missing.FAILED
         self._peer_calls: dict[int, Thread] = {}
@@ -98,24 +113,25 @@ class GpuMeter:
             raise driver_error(f"GPU {self._index}", error) from None
 
     def take_xids(self) -> tuple[int, ...] | None:
-        """Those raised since the last reading. It works on a lost GPU, whose last XID says why it was lost."""
+        """Return the XIDs since the last reading. This works on a lost GPU, whose last XID says why it was lost."""
         if not self._events:
             return None
         codes = []
         with suppress(pynvml.NVMLError):  # A timeout is how NVML says that there are no more.
-            for _ in range(1000):
-                self._last_xid = pynvml.nvmlEventSetWait_v2(self._events, 0).eventData
+            for _ in range(_MOST_XIDS_AT_ONCE):
+                self._last_xid = pynvml.nvmlEventSetWait_v2(self._events, timeoutms=0).eventData
                 codes.append(int(self._last_xid))
         return tuple(codes)
 
     def p2p_status(self) -> dict[int, int]:
-        """NVML's status of NVLink to each other GPU, by its index: 0 is fine. Peers that don't answer are left out."""
+        """Return NVML's status of NVLink to each other GPU that answers, by its index. 0 is fine."""
         found: dict[int, int] = {}
 
         def ask(peer: int) -> None:
             with suppress(pynvml.NVMLError):
-                handles = map(pynvml.nvmlDeviceGetHandleByIndex, (self._index, peer))
-                found[peer] = pynvml.nvmlDeviceGetP2PStatus(*handles, NVLINK)
+                ours = pynvml.nvmlDeviceGetHandleByIndex(self._index)
+                theirs = pynvml.nvmlDeviceGetHandleByIndex(peer)
+                found[peer] = pynvml.nvmlDeviceGetP2PStatus(ours, theirs, NVLINK)
 
         # A call about a hung peer can hang too, and must not take this GPU's thread with it.
         stuck = {peer: call for peer, call in self._peer_calls.items() if call.is_alive()}
@@ -134,14 +150,18 @@ class GpuMeter:
         if self._events:
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlEventSetFree(self._events)
-        self._handle = self._events = None
+        self._handle = None
+        self._events = None
 
     def _open(self) -> None:
-        _nvml()
+        _nvml()  # loads the library
         self._drop_readers()
-        self._handle = handle = pynvml.nvmlDeviceGetHandleByIndex(self._index)
-        self._uuid, self._name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
-        pci, minor = _ask(pynvml.nvmlDeviceGetPciInfo, handle), _ask(pynvml.nvmlDeviceGetMinorNumber, handle)
+        handle = pynvml.nvmlDeviceGetHandleByIndex(self._index)
+        self._handle = handle
+        self._uuid = pynvml.nvmlDeviceGetUUID(handle)
+        self._name = pynvml.nvmlDeviceGetName(handle)
+        pci = _ask(pynvml.nvmlDeviceGetPciInfo, handle)
+        minor = _ask(pynvml.nvmlDeviceGetMinorNumber, handle)
         self._bus_id = "" if isinstance(pci, Missing) else pci.busId
         self._minor = None if isinstance(minor, Missing) else minor
         self._has_mig = _ask(pynvml.nvmlDeviceGetMigMode, handle) not in LASTING
@@ -152,10 +172,12 @@ class GpuMeter:
         if isinstance(events, Missing):
             self._last_xid = events
             return
-        new, self._events = not self._events, events
+        is_first_time = not self._events
+        self._events = events
         refusal = _ask(pynvml.nvmlDeviceRegisterEvents, self._handle, pynvml.nvmlEventTypeXidCriticalError, events)
-        if refusal and new:
-            self._events, self._last_xid = None, refusal
+        if refusal and is_first_time:
+            self._events = None
+            self._last_xid = refusal
             pynvml.nvmlEventSetFree(events)
         elif isinstance(self._last_xid, Missing):
             self._last_xid = 0
@@ -165,50 +187,75 @@ class GpuMeter:
             self._readers.close()
         for instance in self._instances.values():
             instance.readers.close()
-        self._asked, self._instances = None, {}
+        self._asked = None
+        self._instances = {}
+
+    def _is_mig_on(self) -> bool:
+        if not self._has_mig:
+            return False
+        current, _pending = pynvml.nvmlDeviceGetMigMode(self._handle)
+        return bool(current)
 
     def _read(self, fields: frozenset[int], profiling: bool) -> GpuReading:
         if not self._handle:
             self._open()
-        mig = self._has_mig and bool(pynvml.nvmlDeviceGetMigMode(self._handle)[0])
-        if self._asked != (fields, profiling, mig):  # MIG changes what is supported.
+        asked = _Asked(fields, profiling, mig=self._is_mig_on())
+        if asked != self._asked:
             self._drop_readers()
-            self._readers = _Readers(self._handle, FieldReader(self._handle, fields), fields, profiling, None)
+            plain = FieldReader(self._handle, fields)
+            self._readers = _Readers(self._handle, plain, fields, profiling, instance_id=None)
             self._processes = ProcessReader(self._uuid, self._boards)
-            self._asked = fields, profiling, mig
+            self._asked = asked
         found = self._readers.read()
         # On MIG the processes are listed under their instances only, so that none counts twice.
-        processes = () if mig else self._processes.read([self._handle])
-        instances = self._read_instances(fields, profiling) if mig else ()
+        processes = () if asked.mig else self._processes.read([self._handle])
+        instances = self._read_instances(asked) if asked.mig else ()
         xids = self.take_xids()
-        for field, value in ((_MIG_MODE, int(mig)), (_LAST_XID, self._last_xid)):
-            if field in fields:
-                found[field] = value
+        if MIG_MODE in fields:
+            found[MIG_MODE] = int(asked.mig)
+        if XID_ERRORS in fields:
+            found[XID_ERRORS] = self._last_xid
         return GpuReading(
-            self._index, self._uuid, self._name, self._bus_id, self._minor, found, processes, instances, xids
+            index=self._index,
+            uuid=self._uuid,
+            name=self._name,
+            pci_bus_id=self._bus_id,
+            minor=self._minor,
+            fields=found,
+            processes=processes,
+            instances=instances,
+            xids=xids,
         )
 
     def _mig_devices(self, slices: int) -> dict[int, dict[str, Any]]:
-        """Their handles, by GPU instance and UUID. They can come and go at any time."""
+        """Return the MIG devices' handles, by GPU instance and UUID. They can come and go at any time."""
         devices: dict[int, dict[str, Any]] = {}
-        for at in range(slices):
+        for index in range(slices):
             try:
-                handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(self._handle, at)
+                handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(self._handle, index)
                 uuid = pynvml.nvmlDeviceGetUUID(handle)
-                devices.setdefault(pynvml.nvmlDeviceGetGpuInstanceId(handle), {})[uuid] = handle
+                instance_id = pynvml.nvmlDeviceGetGpuInstanceId(handle)
             except pynvml.NVMLError as error:
-                reason(error.value)
+                raise_if_gone(error.value)
+            else:
+                devices.setdefault(instance_id, {})[uuid] = handle
         return devices
 
-    def _read_instances(self, fields: frozenset[int], profiling: bool) -> tuple[InstanceReading, ...]:
+    def _read_instances(self, asked: _Asked) -> tuple[InstanceReading, ...]:
         slices = pynvml.nvmlDeviceGetMaxMigDeviceCount(self._handle)
-        present = {(id, tuple(handles)): [*handles.values()] for id, handles in self._mig_devices(slices).items()}
-        for key in self._instances.keys() - present.keys():
-            self._instances.pop(key).readers.close()
+        present = {}
+        for instance_id, by_uuid in self._mig_devices(slices).items():
+            present[instance_id, tuple(by_uuid)] = list(by_uuid.values())
+        for gone in self._instances.keys() - present.keys():
+            self._instances.pop(gone).readers.close()
+
         readings = []
-        for (id, uuids), handles in sorted(present.items()):
-            if not (one := self._instances.get((id, uuids))):
-                one = self._instances[id, uuids] = _Instance(self._handle, id, handles[0], slices, fields, profiling)
-            processes = one.processes.read(handles)
-            readings.append(InstanceReading(id, one.profile, uuids, one.share, one.readers.read(), processes))
+        for key, handles in sorted(present.items()):
+            instance_id, uuids = key
+            if key not in self._instances:
+                self._instances[key] = _Instance(self._handle, instance_id, handles[0], slices, asked)
+            instance = self._instances[key]
+            processes = instance.processes.read(handles)
+            fields = instance.readers.read()
+            readings.append(InstanceReading(instance_id, instance.profile, uuids, instance.share, fields, processes))
         return tuple(readings)

@@ -17,7 +17,7 @@ _SHORTEST_US = 10**6  # Samples come late and as seldom as once a second, so a s
 _KEPT_US = 10 * 10**6  # by the driver
 _NEWCOMERS_US = 3 * 10**6
 _PERIOD_US = 10**6 / 6
-_UNLIKELY = 0.005
+_UNLIKELY = 0.005  # the chance below which a run of lost draws is no bad luck
 _SHORTEST_METERED_NS = 800 * 10**6  # Capped jobs take turns of up to 160 ms.
 
 
@@ -31,7 +31,8 @@ SampleSource = Callable[[int], Sequence[Sample] | None]  # those after a time, o
 
 
 def mean_ratios(samples: Sequence[Sample]) -> dict[int, float]:
-    """NVML documents one sample for each process, already averaged. A driver that gives more gives each period's."""
+    """Return each process's share of the time that the samples cover."""
+    # NVML documents one sample for each process, already averaged. A driver that gives more gives each period's.
     is_averaged = len({sample.pid for sample in samples}) == len(samples)
     periods = 1 if is_averaged else len({sample.stamp_us for sample in samples})
     ratios: dict[int, float] = {}
@@ -46,7 +47,10 @@ def scaled_to(total: float, weights: Mapping[int, float]) -> dict[int, float]:
 
 
 def divide(total: float, metered: Mapping[int, float], drawn: Mapping[int, float]) -> dict[int, float]:
-    """`drawn` is what the lottery gave the other processes. The result adds up to the total, or is empty."""
+    """Give the metered processes their shares, and divide the rest of the total as the lottery drew the others.
+
+    The result adds up to the total, or is empty.
+    """
     left = total - sum(metered.values())
     if left > 0 and any(drawn.values()):
         return {**metered, **scaled_to(left, drawn)}
@@ -54,7 +58,7 @@ def divide(total: float, metered: Mapping[int, float], drawn: Mapping[int, float
 
 
 def beside_metered(metered: Mapping[int, float], sampled: Mapping[int, float]) -> dict[int, float]:
-    """For a time of which the driver has kept only the end. Its total then says nothing about what was metered."""
+    """Return the shares of a time of which the driver has kept only the end, so that its total can't be trusted."""
     metered_total = min(1, sum(metered.values()))
     others = {pid: ratio for pid, ratio in sampled.items() if pid not in metered}
     others_total = min(1 - metered_total, sum(others.values()))
@@ -62,7 +66,7 @@ def beside_metered(metered: Mapping[int, float], sampled: Mapping[int, float]) -
 
 
 def still_busy(samples: Sequence[Sample]) -> dict[int, float]:
-    """Their ratios, but for those that would almost surely have been drawn again if they had gone on as before."""
+    """Return the processes' ratios, without those that would almost surely have been drawn again if still busy."""
     ratios = mean_ratios(samples)
     last_us = {sample.pid: sample.stamp_us for sample in sorted(samples)}
     newest_us = max(last_us.values(), default=0)
@@ -75,17 +79,22 @@ def still_busy(samples: Sequence[Sample]) -> dict[int, float]:
 
 
 def _shares_a_period(samples: Iterable[Sample]) -> bool:
-    """In a lottery, no two processes are ever given the same one."""
+    """Return whether two processes have a sample of the same period, as they never do in a lottery."""
     winners: dict[int, int] = {}
-    return any(winners.setdefault(sample.stamp_us, sample.pid) != sample.pid for sample in samples)
+    for sample in samples:
+        winner = winners.setdefault(sample.stamp_us, sample.pid)
+        if winner != sample.pid:
+            return True
+    return False
 
 
 class GpuShares:
-    """One GPU's, from each reading to the next."""
+    """Divides one GPU's time, from each reading to the next."""
 
     def __init__(self, uuid: str, boards: Sequence[Path]) -> None:
-        self._uuid, self._boards = uuid, boards
-        self._is_exact = False
+        self._uuid = uuid
+        self._boards = boards
+        self._is_exact = False  # True once the driver has shown that its samples are no lottery
         self._read_at_us: int | None = None
         self._pids: set[int] | None = None
         self._joined_at_us = 0  # when a process was last new
@@ -93,7 +102,7 @@ class GpuShares:
         self._metered_at_ns = 0
 
     def read(self, pids: Collection[int], source: SampleSource) -> dict[int, float] | None:
-        """Each process's share of the time since the last reading, or of the last second. Idle ones are left out."""
+        """Return each busy process's share of the time since the last reading, or of the last second if longer."""
         now_us = time.time_ns() // 1000
         since_us = min(self._read_at_us or now_us, now_us - _SHORTEST_US)
         self._read_at_us = now_us
@@ -110,9 +119,10 @@ class GpuShares:
             return scaled_to(total, recent)
 
         # From before a process came, the samples would say that it is idle.
-        kept_since_us = min(max(now_us - _KEPT_US, self._joined_at_us), now_us - _NEWCOMERS_US, since_us)
+        unchanged_since_us = max(now_us - _KEPT_US, self._joined_at_us)
+        kept_since_us = min(unchanged_since_us, now_us - _NEWCOMERS_US, since_us)
         kept = still_busy(self._samples(source, kept_since_us) or ())
-        if self._is_exact:
+        if self._is_exact:  # The longer list has just shown it.
             return scaled_to(total, recent)
         metered = self._metered_ratios()
         if metered and since_us < now_us - _KEPT_US:
@@ -137,10 +147,13 @@ class GpuShares:
         for pid, metered in current.items():
             before = self._metered.get(pid)
             if before and before.counted_since_ns == metered.counted_since_ns and is_long_enough:
-                since_ns, used_before_ns = self._metered_at_ns, before.used_ns
+                since_ns = self._metered_at_ns
+                used_ns = metered.used_ns - before.used_ns
             else:
-                since_ns, used_before_ns = metered.earlier_at_ns, metered.earlier_used_ns
+                since_ns = metered.earlier_at_ns
+                used_ns = metered.used_ns - metered.earlier_used_ns
             if pid in (self._pids or ()) and now_ns > since_ns:
-                ratios[pid] = min(1, max(0, metered.used_ns - used_before_ns) / (now_ns - since_ns))
-        self._metered, self._metered_at_ns = current, now_ns
+                ratios[pid] = min(1, max(0, used_ns) / (now_ns - since_ns))
+        self._metered = current
+        self._metered_at_ns = now_ns
         return ratios

@@ -8,18 +8,39 @@ import pynvml
 from aliquot.drivers.nvidia.readings import Value
 from aliquot.model.readings import Missing
 from aliquot.support.quantity import MIB
+from aliquot.vendors.nvidia.fields import field_id
 
-_BRANDS = dict(enumerate((
-    "Unknown", "Quadro", "Tesla", "NVS", "Grid", "GeForce", "Titan", "NVIDIA Virtual Applications", "NVIDIA Virtual PC",
-    "NVIDIA Virtual Compute Server", "NVIDIA RTX Virtual Workstation", "NVIDIA vGaming", "Quadro RTX", "NVIDIA RTX",
-    "NVIDIA", "GeForce RTX", "Titan RTX",
-)))  # fmt: skip
+_BRANDS = {
+    0: "Unknown",
+    1: "Quadro",
+    2: "Tesla",
+    3: "NVS",
+    4: "Grid",
+    5: "GeForce",
+    6: "Titan",
+    7: "NVIDIA Virtual Applications",
+    8: "NVIDIA Virtual PC",
+    9: "NVIDIA Virtual Compute Server",
+    10: "NVIDIA RTX Virtual Workstation",
+    11: "NVIDIA vGaming",
+    12: "Quadro RTX",
+    13: "NVIDIA RTX",
+    14: "NVIDIA",
+    15: "GeForce RTX",
+    16: "Titan RTX",
+}
 
 
 class Query(NamedTuple):
     ask: Callable[[Any], Any]  # of a device's handle
-    fields: dict[int, Callable[[Any], Value | Missing]]  # from its answer
-    static: bool = False
+    fields: dict[int, Callable[[Any], Value | Missing]]  # by id, what takes each from the answer
+    static: bool = False  # If so, its answer never changes.
+
+
+def _query(
+    ask: Callable[[Any], Any], fields: dict[str, Callable[[Any], Value | Missing]], *, static: bool = False
+) -> Query:
+    return Query(ask, {field_id(name): convert for name, convert in fields.items()}, static)
 
 
 def _device(name: str, *arguments: int) -> Callable[[Any], Any]:
@@ -49,88 +70,118 @@ def _watts(milliwatts: int) -> float:
     return milliwatts / 1000
 
 
+def _percent(answer: tuple[int, int]) -> int:
+    percent, _period_us = answer
+    return percent
+
+
 def _licensed(answer: Any) -> int:
-    features = answer.gridLicensableFeatures[: answer.licensableFeaturesCount] if answer.isGridLicenseSupported else ()
-    return int(any(f.featureCode == pynvml.NVML_GRID_LICENSE_FEATURE_CODE_VGPU and f.featureState for f in features))
+    if not answer.isGridLicenseSupported:
+        return 0
+    for feature in answer.gridLicensableFeatures[: answer.licensableFeaturesCount]:
+        if feature.featureCode == pynvml.NVML_GRID_LICENSE_FEATURE_CODE_VGPU and feature.featureState:
+            return 1
+    return 0
 
 
-def _plain(field: int, name: str, *arguments: int, static: bool = False) -> Query:
-    return Query(_device(name, *arguments), {field: _same}, static)
+def _packed_capability(answer: tuple[int, int]) -> int:
+    major, minor = answer
+    return major << 16 | minor
+
+
+def _plain(field: str, function: str, *arguments: int, static: bool = False) -> Query:
+    """Return the query for a field that is just what nvmlDeviceGet<function> answers."""
+    return _query(_device(function, *arguments), {field: _same}, static=static)
 
 
 # Before driver 510, what the driver reserves counts as used.
-MEMORY = Query(
+MEMORY = _query(
     _or_older(_device("MemoryInfo", pynvml.nvmlMemory_v2), _device("MemoryInfo")),
     {
-        250: lambda memory: memory.total // MIB,
-        251: lambda memory: memory.free // MIB,
-        252: lambda memory: memory.used // MIB,
-        253: lambda memory: memory.reserved // MIB if hasattr(memory, "reserved") else Missing.NOT_SUPPORTED,
-        254: lambda memory: memory.used / ((memory.used + memory.free) or 1),
+        "DEV_FB_TOTAL": lambda memory: memory.total // MIB,
+        "DEV_FB_FREE": lambda memory: memory.free // MIB,
+        "DEV_FB_USED": lambda memory: memory.used // MIB,
+        "DEV_FB_RESERVED": lambda memory: (
+            memory.reserved // MIB if hasattr(memory, "reserved") else Missing.NOT_SUPPORTED
+        ),
+        "DEV_FB_USED_PERCENT": lambda memory: memory.used / ((memory.used + memory.free) or 1),
     },
 )
 
 QUERIES = (
-    Query(_system("DriverVersion"), {1: _same}, static=True),
-    Query(_system("NVMLVersion"), {2: _same}, static=True),
-    Query(_system("CudaDriverVersion"), {5: _same}, static=True),
-    _plain(50, "Name", static=True),
-    Query(_device("Brand"), {51: lambda brand: _BRANDS.get(brand, "Unknown")}, static=True),
-    _plain(52, "Index", static=True),
-    _plain(53, "Serial", static=True),
-    _plain(54, "UUID", static=True),
-    _plain(55, "MinorNumber", static=True),
-    _plain(56, "InforomVersion", pynvml.NVML_INFOROM_OEM, static=True),
-    Query(
+    _query(_system("DriverVersion"), {"DRIVER_VERSION": _same}, static=True),
+    _query(_system("NVMLVersion"), {"NVML_VERSION": _same}, static=True),
+    _query(_system("CudaDriverVersion"), {"CUDA_DRIVER_VERSION": _same}, static=True),
+    _plain("DEV_NAME", "Name", static=True),
+    _query(_device("Brand"), {"DEV_BRAND": lambda brand: _BRANDS.get(brand, "Unknown")}, static=True),
+    _plain("DEV_NVML_INDEX", "Index", static=True),
+    _plain("DEV_SERIAL", "Serial", static=True),
+    _plain("DEV_UUID", "UUID", static=True),
+    _plain("DEV_MINOR_NUMBER", "MinorNumber", static=True),
+    _plain("DEV_OEM_INFOROM_VER", "InforomVersion", pynvml.NVML_INFOROM_OEM, static=True),
+    _query(
         _device("PciInfo"),
-        {57: lambda pci: pci.busId, 58: lambda pci: pci.pciDeviceId, 59: lambda pci: pci.pciSubSystemId},
+        {
+            "DEV_PCI_BUSID": lambda pci: pci.busId,
+            "DEV_PCI_COMBINED_ID": lambda pci: pci.pciDeviceId,
+            "DEV_PCI_SUBSYS_ID": lambda pci: pci.pciSubSystemId,
+        },
         static=True,
     ),
-    Query(_device("CudaComputeCapability"), {63: lambda pair: pair[0] << 16 | pair[1]}, static=True),
-    _plain(65, "ComputeMode"),
-    _plain(66, "PersistenceMode"),
-    _plain(80, "InforomVersion", pynvml.NVML_INFOROM_ECC, static=True),
-    _plain(81, "InforomVersion", pynvml.NVML_INFOROM_POWER, static=True),
-    _plain(82, "InforomImageVersion", static=True),
-    _plain(85, "VbiosVersion", static=True),
-    Query(
+    _query(_device("CudaComputeCapability"), {"DEV_CUDA_COMPUTE_CAPABILITY": _packed_capability}, static=True),
+    _plain("DEV_COMPUTE_MODE", "ComputeMode"),
+    _plain("DEV_PERSISTENCE_MODE", "PersistenceMode"),
+    _plain("DEV_ECC_INFOROM_VER", "InforomVersion", pynvml.NVML_INFOROM_ECC, static=True),
+    _plain("DEV_POWER_INFOROM_VER", "InforomVersion", pynvml.NVML_INFOROM_POWER, static=True),
+    _plain("DEV_INFOROM_IMAGE_VER", "InforomImageVersion", static=True),
+    _plain("DEV_VBIOS_VERSION", "VbiosVersion", static=True),
+    _query(
         _device("BAR1MemoryInfo"),
         {
-            90: lambda bar: bar.bar1Total // MIB,
-            92: lambda bar: bar.bar1Used // MIB,
-            93: lambda bar: bar.bar1Free // MIB,
+            "DEV_BAR1_TOTAL": lambda bar: bar.bar1Total // MIB,
+            "DEV_BAR1_USED": lambda bar: bar.bar1Used // MIB,
+            "DEV_BAR1_FREE": lambda bar: bar.bar1Free // MIB,
         },
     ),
-    _plain(100, "ClockInfo", pynvml.NVML_CLOCK_SM),
-    _plain(101, "ClockInfo", pynvml.NVML_CLOCK_MEM),
-    _plain(102, "ClockInfo", pynvml.NVML_CLOCK_VIDEO),
-    Query(_or_older(_device("CurrentClocksEventReasons"), _device("CurrentClocksThrottleReasons")), {112: _same}),
-    _plain(113, "MaxClockInfo", pynvml.NVML_CLOCK_SM, static=True),
-    _plain(114, "MaxClockInfo", pynvml.NVML_CLOCK_MEM, static=True),
-    _plain(115, "MaxClockInfo", pynvml.NVML_CLOCK_VIDEO, static=True),
-    _plain(150, "Temperature", pynvml.NVML_TEMPERATURE_GPU),
-    _plain(151, "TemperatureThreshold", pynvml.NVML_TEMPERATURE_THRESHOLD_MEM_MAX, static=True),
-    _plain(152, "TemperatureThreshold", pynvml.NVML_TEMPERATURE_THRESHOLD_GPU_MAX, static=True),
-    Query(_device("PowerUsage"), {155: _watts}),
-    _plain(158, "TemperatureThreshold", pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN, static=True),
-    _plain(159, "TemperatureThreshold", pynvml.NVML_TEMPERATURE_THRESHOLD_SHUTDOWN, static=True),
-    Query(_device("PowerManagementLimit"), {160: _watts}),
-    Query(
+    _plain("DEV_SM_CLOCK", "ClockInfo", pynvml.NVML_CLOCK_SM),
+    _plain("DEV_MEM_CLOCK", "ClockInfo", pynvml.NVML_CLOCK_MEM),
+    _plain("DEV_VIDEO_CLOCK", "ClockInfo", pynvml.NVML_CLOCK_VIDEO),
+    _query(
+        _or_older(_device("CurrentClocksEventReasons"), _device("CurrentClocksThrottleReasons")),
+        {"DEV_CLOCK_THROTTLE_REASONS": _same},
+    ),
+    _plain("DEV_MAX_SM_CLOCK", "MaxClockInfo", pynvml.NVML_CLOCK_SM, static=True),
+    _plain("DEV_MAX_MEM_CLOCK", "MaxClockInfo", pynvml.NVML_CLOCK_MEM, static=True),
+    _plain("DEV_MAX_VIDEO_CLOCK", "MaxClockInfo", pynvml.NVML_CLOCK_VIDEO, static=True),
+    _plain("DEV_GPU_TEMP", "Temperature", pynvml.NVML_TEMPERATURE_GPU),
+    _plain("DEV_MEM_MAX_OP_TEMP", "TemperatureThreshold", pynvml.NVML_TEMPERATURE_THRESHOLD_MEM_MAX, static=True),
+    _plain("DEV_GPU_MAX_OP_TEMP", "TemperatureThreshold", pynvml.NVML_TEMPERATURE_THRESHOLD_GPU_MAX, static=True),
+    _query(_device("PowerUsage"), {"DEV_POWER_USAGE": _watts}),
+    _plain("DEV_SLOWDOWN_TEMP", "TemperatureThreshold", pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN, static=True),
+    _plain("DEV_SHUTDOWN_TEMP", "TemperatureThreshold", pynvml.NVML_TEMPERATURE_THRESHOLD_SHUTDOWN, static=True),
+    _query(_device("PowerManagementLimit"), {"DEV_POWER_MGMT_LIMIT": _watts}),
+    _query(
         _device("PowerManagementLimitConstraints"),
-        {161: lambda pair: _watts(pair[0]), 162: lambda pair: _watts(pair[1])},
+        {
+            "DEV_POWER_MGMT_LIMIT_MIN": lambda limits: _watts(limits[0]),
+            "DEV_POWER_MGMT_LIMIT_MAX": lambda limits: _watts(limits[1]),
+        },
         static=True,
     ),
-    Query(_device("PowerManagementDefaultLimit"), {163: _watts}, static=True),
-    Query(_device("EnforcedPowerLimit"), {164: _watts}),
-    _plain(190, "PerformanceState"),
-    _plain(191, "FanSpeed"),
-    Query(_device("UtilizationRates"), {203: lambda rates: rates.gpu, 204: lambda rates: rates.memory}),
-    Query(_device("EncoderUtilization"), {206: lambda pair: pair[0]}),
-    Query(_device("DecoderUtilization"), {207: lambda pair: pair[0]}),
-    _plain(235, "MaxPcieLinkGeneration", static=True),
-    _plain(236, "MaxPcieLinkWidth", static=True),
-    _plain(237, "CurrPcieLinkGeneration"),
-    _plain(238, "CurrPcieLinkWidth"),
+    _query(_device("PowerManagementDefaultLimit"), {"DEV_POWER_MGMT_LIMIT_DEF": _watts}, static=True),
+    _query(_device("EnforcedPowerLimit"), {"DEV_ENFORCED_POWER_LIMIT": _watts}),
+    _plain("DEV_PSTATE", "PerformanceState"),
+    _plain("DEV_FAN_SPEED", "FanSpeed"),
+    _query(
+        _device("UtilizationRates"),
+        {"DEV_GPU_UTIL": lambda rates: rates.gpu, "DEV_MEM_COPY_UTIL": lambda rates: rates.memory},
+    ),
+    _query(_device("EncoderUtilization"), {"DEV_ENC_UTIL": _percent}),
+    _query(_device("DecoderUtilization"), {"DEV_DEC_UTIL": _percent}),
+    _plain("DEV_PCIE_MAX_LINK_GEN", "MaxPcieLinkGeneration", static=True),
+    _plain("DEV_PCIE_MAX_LINK_WIDTH", "MaxPcieLinkWidth", static=True),
+    _plain("DEV_PCIE_LINK_GEN", "CurrPcieLinkGeneration"),
+    _plain("DEV_PCIE_LINK_WIDTH", "CurrPcieLinkWidth"),
     MEMORY,
-    Query(_device("GridLicensableFeatures"), {526: _licensed}),
+    _query(_device("GridLicensableFeatures"), {"DEV_VGPU_LICENSE_STATUS": _licensed}),
 )

@@ -1,5 +1,7 @@
-"""NVML for callers that ask again and again. They keep their own buffers, since nvidia-ml-py builds objects on each
-call that cost more than the driver's answer."""
+"""NVML for callers that ask again and again.
+
+They keep their own buffers, since nvidia-ml-py builds objects on each call that cost more than the driver's answer.
+"""
 
 from collections.abc import Callable
 
@@ -23,10 +25,14 @@ _GONE = (
 )
 
 
-def reason(status: int) -> Missing:
-    """Return why one figure is missing. Raise NVMLError if the whole GPU is."""
+def raise_if_gone(status: int) -> None:
     if status in _GONE:
         raise pynvml.NVMLError(status)
+
+
+def reason(status: int) -> Missing:
+    """Return why one figure is missing. Raise NVMLError if the whole GPU is gone."""
+    raise_if_gone(status)
     return _REASONS.get(status, Missing.FAILED)
 
 

@@ -15,6 +15,9 @@ from aliquot.support.quantity import MIB
 _MOST_STEPS = 2016  # a week in steps of five minutes
 _STEPS_AT_ONCE = 288
 _LEAST_STEP_S = 60
+_LONGEST_GAP_STEPS = 3  # within one stay
+_TO_MIB = 1 / MIB
+_TO_PERCENT = 100
 
 
 class _Key(NamedTuple):
@@ -22,68 +25,85 @@ class _Key(NamedTuple):
     device: str
 
 
+class _Limits(NamedTuple):
+    memory_mib: int | None
+    cores: int
+
+
+_WHOLE_DEVICE = _Limits(memory_mib=None, cores=100)
+
+
 @dataclass
 class _Stay:
-    """Of one holder on one device, under one grant."""
+    """The time that one holder spent on one device, under the same limits."""
 
     model: str
-    grant: tuple[int | None, int]
+    limits: _Limits
     first: int
     last: int = 0
     steps: int = 0
     tally: Tally = field(default_factory=Tally)
 
 
-_Points = dict[_Key, dict[int, float]]
+_Points = dict[_Key, dict[int, float]]  # and then by time
+
+
+class _Figures(NamedTuple):
+    memory_mib: _Points
+    mean_cores: _Points
+    most_cores: _Points
 
 
 class Reader:
     """Each step gives the highest sample in it, so no spike that was scraped is missed."""
 
     def __init__(self, prometheus: Prometheus, start: int, end: int) -> None:
-        self._prometheus, self._start, self._end = prometheus, start, end
-        self.step_s = _LEAST_STEP_S * max(1, math.ceil((end - start) / _MOST_STEPS / _LEAST_STEP_S))
+        self._prometheus = prometheus
+        self._start = start
+        self._end = end
+        minutes_a_step = math.ceil((end - start) / _MOST_STEPS / _LEAST_STEP_S)
+        self.step_s = _LEAST_STEP_S * max(1, minutes_a_step)
         self.left_out: set[str] = set()  # devices that are split in ways that a request can't change
         self._stays: dict[_Key, list[_Stay]] = defaultdict(list)
-        self._models: dict[str, str] = {}
-        self._sizes: dict[str, int] = {}
-        self._renaming: set[str | None] = set()  # scrape jobs
+        self._models: dict[str, str] = {}  # by device
+        self._sizes_mib: dict[str, int] = {}  # by device
+        self._renaming_jobs: set[str | None] = set()  # scrape jobs that move a workload's labels to exported_*
 
     def runs(self) -> Iterator[Run]:
-        times = range(self._end, self._start, -self.step_s)[::-1]
-        for at in range(0, len(times), _STEPS_AT_ONCE):
-            some = times[at : at + _STEPS_AT_ONCE]
-            sliced = self._read_slices(some)
-            self._read_sizes(some)
-            self._read_whole(some, sliced)
-        together: dict[tuple[Holder, int], dict[str, _Stay]] = defaultdict(dict)
-        for key, stays in self._stays.items():
-            for stay in stays:
-                # A holder's devices are scraped together, so their series begin in the same step.
-                together[key.holder, stay.first][key.device] = stay
-        are_several = len({key.holder.cluster for key in self._stays}) > 1
-        for (holder, first), own in together.items():
-            last = max(stay.last for stay in own.values())
-            uses = {device: self._use(stay, self._sizes.get(device)) for device, stay in own.items()}
+        times = range(self._end, self._start, -self.step_s)[::-1]  # The last step ends at the end.
+        for offset in range(0, len(times), _STEPS_AT_ONCE):
+            some_times = times[offset : offset + _STEPS_AT_ONCE]
+            sliced = self._read_slices(some_times)
+            self._read_sizes(some_times)
+            self._read_whole(some_times, sliced)
+
+        has_several_clusters = len({key.holder.cluster for key in self._stays}) > 1
+        for (holder, first), stays in self._stays_by_run().items():
+            last = max(stay.last for stay in stays.values())
             is_whole_life = first > times[0] and last < times[-1]
-            cluster = holder.cluster if are_several else ""
-            workload = f"{cluster}: {holder.workload}" if cluster else holder.workload
+            cluster = holder.cluster if has_several_clusters else ""
             yield Run(
-                workload,
-                holder.dialect,
-                first - self.step_s,
-                last,
-                uses,
-                "ended" if is_whole_life else "unknown",
-                cluster,
+                workload=f"{cluster}: {holder.workload}" if cluster else holder.workload,
+                dialect=holder.dialect,
+                began=first - self.step_s,
+                ended=last,
+                devices={device: self._use(stay, self._sizes_mib.get(device)) for device, stay in stays.items()},
+                ending="ended" if is_whole_life else "unknown",
+                cluster=cluster,
                 namespace=holder.namespace,
             )
 
+    def _stays_by_run(self) -> dict[tuple[Holder, int], dict[str, _Stay]]:
+        """A holder's devices are scraped together, so the stays of one run begin in the same step."""
+        by_run: dict[tuple[Holder, int], dict[str, _Stay]] = defaultdict(dict)
+        for key, stays in self._stays.items():
+            for stay in stays:
+                by_run[key.holder, stay.first][key.device] = stay
+        return by_run
+
     def _use(self, stay: _Stay, device_mib: int | None) -> Use:
-        memory_mib, cores = stay.grant
-        if memory_mib is None and cores == 100:
-            memory_mib = device_mib
-        return stay.tally.summary(stay.steps * self.step_s, stay.model, device_mib, memory_mib, cores)
+        memory_mib = device_mib if stay.limits == _WHOLE_DEVICE else stay.limits.memory_mib
+        return stay.tally.summary(stay.steps * self.step_s, stay.model, device_mib, memory_mib, stay.limits.cores)
 
     def _ask(self, query: str, times: range) -> list[Series]:
         return self._prometheus.between(query, times[0], times[-1], self.step_s)
@@ -92,80 +112,104 @@ class Reader:
         return self._ask(f"{function}_over_time({self._prometheus.select(metric)}[{self.step_s}s])", times)
 
     def _read_slices(self, times: range) -> dict[str, set[int]]:
-        """Returns the times at which each device had slices."""
+        """Note each slice's use, and return the times at which each device had slices."""
 
-        def slices(function: str, family: str, scale: float) -> _Points:
-            return self._by_key(self._over_time(function, f"aliquot_slice_{family}", times), scale, self._is_resizable)
+        def read(function: str, family: str, scale: float) -> _Points:
+            found = self._over_time(function, f"aliquot_slice_{family}", times)
+            return self._by_key(found, scale, self._is_resizable)
 
-        limits, caps = slices("max", "memory_limit_bytes", 1 / MIB), slices("max", "compute_limit_ratio", 100)
-        memory = slices("max", "memory_used_bytes", 1 / MIB)
-        mean, most = (slices(function, "compute_used_ratio", 100) for function in ("avg", "max"))
+        memory_limits = read("max", "memory_limit_bytes", _TO_MIB)
+        caps = read("max", "compute_limit_ratio", _TO_PERCENT)
+        figures = _Figures(
+            memory_mib=read("max", "memory_used_bytes", _TO_MIB),
+            mean_cores=read("avg", "compute_used_ratio", _TO_PERCENT),
+            most_cores=read("max", "compute_used_ratio", _TO_PERCENT),
+        )
         sliced: dict[str, set[int]] = defaultdict(set)
-        for key in {**limits, **memory}:
-            for time in sorted({*limits.get(key, ()), *memory.get(key, ())}):
-                limit, cap = (points.get(key, {}).get(time) for points in (limits, caps))
-                self._note(key, time, (round(limit) if limit else None, round(cap or 0)), memory, mean, most)
+        # A slice may lack either a limit or a figure for its use.
+        for key in memory_limits | figures.memory_mib:
+            for time in sorted({*memory_limits.get(key, ()), *figures.memory_mib.get(key, ())}):
+                limit_mib = _at(memory_limits, key, time)
+                cap = _at(caps, key, time)
+                limits = _Limits(memory_mib=round(limit_mib) if limit_mib else None, cores=round(cap or 0))
+                self._note(key, time, limits, figures)
                 sliced[key.device].add(time)
         return sliced
 
     def _read_sizes(self, times: range) -> None:
-        used, free = map(self._prometheus.select, ("DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_FB_FREE"))
+        used = self._prometheus.select("DCGM_FI_DEV_FB_USED")
+        free = self._prometheus.select("DCGM_FI_DEV_FB_FREE")
         for series in self._ask(f"{used} + {free}", times):
-            if "GPU_I_ID" not in series.metric and (size := max(series.points().values(), default=0)):
-                self._sizes[_device(series)] = round(size)
+            if "GPU_I_ID" in series.metric:
+                continue
+            if size_mib := max(series.points().values(), default=0):
+                self._sizes_mib[_device(series)] = round(size_mib)
 
     def _read_whole(self, times: range, sliced: dict[str, set[int]]) -> None:
-        def whole(function: str, metric: str, scale: float = 1) -> _Points:
-            found = self._over_time(function, metric, times)
-            return self._by_key(found, scale, lambda each: self._is_resizable(each) and self._is_whole(each))
+        def read(function: str, metric: str, scale: float = 1) -> _Points:
+            return self._by_key(self._over_time(function, metric, times), scale, self._is_whole)
 
-        memory = whole("max", "DCGM_FI_DEV_FB_USED")
+        def read_cores(function: str) -> _Points:
+            profiled = read(function, "DCGM_FI_PROF_GR_ENGINE_ACTIVE", _TO_PERCENT)
+            return profiled | read(function, "DCGM_FI_DEV_GPU_UTIL")
+
+        memory = read("max", "DCGM_FI_DEV_FB_USED")
         if not memory:
             return
-        mean, most = (
-            whole(function, "DCGM_FI_PROF_GR_ENGINE_ACTIVE", 100) | whole(function, "DCGM_FI_DEV_GPU_UTIL")
-            for function in ("avg", "max")
-        )
+        figures = _Figures(memory_mib=memory, mean_cores=read_cores("avg"), most_cores=read_cores("max"))
         for key, points in memory.items():
             for time in sorted(points.keys() - sliced[key.device]):
-                self._note(key, time, (None, 100), memory, mean, most)
+                self._note(key, time, _WHOLE_DEVICE, figures)
 
-    def _note(self, key: _Key, time: int, grant: tuple[int | None, int], *figures: _Points) -> None:
+    def _note(self, key: _Key, time: int, limits: _Limits, figures: _Figures) -> None:
         stays = self._stays[key]
         # A StatefulSet's pod comes back under its name, maybe with another request.
-        if not stays or stays[-1].grant != grant or time - stays[-1].last > 3 * self.step_s:
-            stays.append(_Stay(self._models[key.device], grant, time))
+        if not stays or stays[-1].limits != limits or time - stays[-1].last > _LONGEST_GAP_STEPS * self.step_s:
+            stays.append(_Stay(self._models[key.device], limits, first=time))
         stay = stays[-1]
-        stay.last, stay.steps = time, stay.steps + 1
-        memory, mean, most = (points.get(key, {}).get(time) for points in figures)
-        if memory is not None:
-            stay.tally.add_memory(memory, self.step_s)
+        stay.last = time
+        stay.steps += 1
+        memory_mib = _at(figures.memory_mib, key, time)
+        if memory_mib is not None:
+            stay.tally.add_memory(memory_mib, self.step_s)
+        mean = _at(figures.mean_cores, key, time)
+        most = _at(figures.most_cores, key, time)
         if mean is not None and most is not None:
             stay.tally.add_compute(mean, most, self.step_s)
 
     def _by_key(self, found: list[Series], scale: float, counts: Callable[[Series], bool]) -> _Points:
-        """Two scrapers, or an exporter that was replaced, give one holder several series."""
-        self._renaming.update(series.metric.get("job") for series in found if "exported_pod" in series.metric)
+        """Merge each holder's series. Two scrapers, or an exporter that was replaced, give it several."""
+        self._renaming_jobs.update(series.metric.get("job") for series in found if "exported_pod" in series.metric)
         merged: _Points = {}
         for series in found:
             labels = series.metric
-            if (holder := holder_of(labels, labels.get("job") in self._renaming)) and counts(series):
-                points = merged.setdefault(key := _Key(holder, _device(series)), {})
-                self._models[key.device] = labels.get("modelName", "")
-                for time, value in series.points().items():
-                    points[time] = max(value * scale, points.get(time, 0))
+            holder = holder_of(labels, is_renamed=labels.get("job") in self._renaming_jobs)
+            if holder is None or not counts(series):
+                continue
+            key = _Key(holder, _device(series))
+            self._models[key.device] = labels.get("modelName", "")
+            points = merged.setdefault(key, {})
+            for time, value in series.points().items():
+                points[time] = max(value * scale, points.get(time, 0))
         return merged
 
     def _is_resizable(self, series: Series) -> bool:
-        if is_instance := "GPU_I_ID" in series.metric:
+        if "GPU_I_ID" in series.metric:  # a MIG instance
             self.left_out.add(_device(series))
-        return not is_instance
+            return False
+        return True
 
     def _is_whole(self, series: Series) -> bool:
-        """Under time-slicing, dcgm-exporter gives each sharer the whole GPU's figures."""
-        if is_replica := "vgpu" in series.metric:
+        if not self._is_resizable(series):
+            return False
+        if "vgpu" in series.metric:  # Under time-slicing, dcgm-exporter gives each sharer the whole GPU's figures.
             self.left_out.add(_device(series))
-        return not (is_replica or may_be_scrapers(series.metric))
+            return False
+        return not may_be_scrapers(series.metric)
+
+
+def _at(points: _Points, key: _Key, time: int) -> float | None:
+    return points.get(key, {}).get(time)
 
 
 def _device(series: Series) -> str:

@@ -21,38 +21,50 @@ class Holder(NamedTuple):
 
 
 def node_of(labels: Mapping[str, str]) -> str:
-    return labels.get("Hostname") or labels.get("hostname") or labels.get("instance", "")
+    return _first_of(labels, "Hostname", "hostname", "instance")
 
 
 def holder_of(labels: Mapping[str, str], is_renamed: bool) -> Holder | None:
     """`is_renamed`: the scraper is known to move workloads' labels to exported_*, so plain ones are its own."""
-    cluster = labels.get("cluster", "")
     if job := labels.get("job_id") or labels.get("hpc_job"):
-        is_slurm, user = "hpc_job" in labels, labels.get("user")
-        workload = f"{user}: {'Slurm ' * is_slurm}jobs" if user else f"job {job}"
-        return Holder(cluster, "", workload, f"{node_of(labels)}/{job}", "plain" if is_slurm else "command")
-
-    def label(name: str, older: str) -> str:
-        return (
-            labels.get(f"exported_{name}")
-            or labels.get(older)
-            or ("" if name == "pod" and is_renamed else labels.get(name, ""))
-        )
-
-    pod, namespace, container = (
-        label("pod", "pod_name"),
-        label("namespace", "pod_namespace"),
-        label("container", "container_name"),
-    )
+        return _job_holder(labels, job)
+    # Each may have been renamed by the scraper, or have dcgm-exporter's older name.
+    pod = _first_of(labels, "exported_pod", "pod_name")
+    if not pod and not is_renamed:
+        pod = labels.get("pod", "")
+    namespace = _first_of(labels, "exported_namespace", "pod_namespace", "namespace")
+    container = _first_of(labels, "exported_container", "container_name", "container")
     if not pod or container == "(shared)":
         return None
-    return Holder(cluster, namespace, f"{namespace}/{_POD_SUFFIX.sub('', pod) or pod}/{container}", pod, "pod")
+    name = _POD_SUFFIX.sub("", pod) or pod
+    workload = f"{namespace}/{name}/{container}"
+    return Holder(labels.get("cluster", ""), namespace, workload, instance=pod, dialect="pod")
 
 
 def may_be_scrapers(labels: Mapping[str, str]) -> bool:
-    """A free GPU has no pod of its own, so a scraper gives it the exporter's."""
-    return (
-        "exported_pod" not in labels
-        and "pod_name" not in labels
-        and bool(re.search("exporter|dcgm", labels.get("pod", "")))
+    """Return whether the pod label may be the exporter's own, which a scraper gives to a free GPU's series."""
+    if "exported_pod" in labels or "pod_name" in labels:
+        return False
+    pod = labels.get("pod", "")
+    return "exporter" in pod or "dcgm" in pod
+
+
+def _job_holder(labels: Mapping[str, str], job: str) -> Holder:
+    is_slurm = "hpc_job" in labels
+    workload = f"job {job}"
+    if user := labels.get("user"):
+        workload = f"{user}: Slurm jobs" if is_slurm else f"{user}: jobs"
+    return Holder(
+        cluster=labels.get("cluster", ""),
+        namespace="",
+        workload=workload,
+        instance=f"{node_of(labels)}/{job}",
+        dialect="plain" if is_slurm else "command",
     )
+
+
+def _first_of(labels: Mapping[str, str], *names: str) -> str:
+    for name in names:
+        if value := labels.get(name):
+            return value
+    return ""

@@ -1,7 +1,7 @@
 """All the advice for a set of runs, and its figures in words. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from msgspec import Struct
@@ -35,39 +35,51 @@ def advise(
     for run in runs:
         if rules.namespace in (None, run.namespace):
             by_workload[run.workload].append(run)
-    advice = {workload: size_up(own, rules) for workload, own in by_workload.items()}
-    found = list(pools(runs, advice, rules.config))
-    for pool in found:
-        if matching := [part for part in prices if part.lower() in pool.model.lower()]:
-            part = max(matching, key=len)
-            pool.price_per_hour = prices[part]
-            pool.saving_per_month = round(pool.freed * prices[part] * HOURS_A_MONTH, 2)
-    savings = [pool.saving_per_month for pool in found if pool.saving_per_month is not None]
-    unsized = {use.model for run in runs for use in run.devices.values()} - {pool.model for pool in found}
-    remarks = [
-        f"Nothing says how large {model or 'the GPU'} is, so its requests were not placed." for model in sorted(unsized)
-    ]
-    remarks += [f"No --price matches {pool.model}." for pool in found if prices and pool.price_per_hour is None]
-    remarks += [
-        f"The {pool.model} devices were held {pool.occupancy:.0%} of the time. "
-        "If they are paid for only then, the saving "
-        f"is nearer {pool.saving_per_month * pool.occupancy:,.0f} a month."
-        for pool in found
-        if pool.saving_per_month and pool.occupancy < _MOSTLY
-    ]
+    advice = {workload: size_up(its_runs, rules) for workload, its_runs in by_workload.items()}
+    found_pools = list(pools(runs, advice, rules.config))
+    for pool in found_pools:
+        _set_price(pool, prices)
+    savings = [pool.saving_per_month for pool in found_pools if pool.saving_per_month is not None]
     return Report(
-        source,
-        _moment(min((run.began for run in runs), default=None)),
-        _moment(max((run.ended for run in runs), default=None)),
-        sorted(advice.values(), key=lambda each: (-(each.idle_device_hours or 0), -each.device_hours, each.workload)),
-        found,
-        sum(pool.freed for pool in found),
-        round(sum(savings), 2) if savings else None,
-        [*notes, *remarks],
+        source=source,
+        start=_moment(min((run.began for run in runs), default=None)),
+        end=_moment(max((run.ended for run in runs), default=None)),
+        workloads=sorted(advice.values(), key=_most_idle_first),
+        pools=found_pools,
+        freed_devices=sum(pool.freed for pool in found_pools),
+        saving_per_month=round(sum(savings), 2) if savings else None,
+        notes=[*notes, *_remarks(runs, found_pools, has_prices=bool(prices))],
     )
 
 
+def _set_price(pool: Pool, prices: Mapping[str, float]) -> None:
+    matching = [part for part in prices if part.lower() in pool.model.lower()]
+    if matching:
+        pool.price_per_hour = prices[max(matching, key=len)]
+        pool.saving_per_month = round(pool.freed * pool.price_per_hour * HOURS_A_MONTH, 2)
+
+
+def _most_idle_first(advice: Advice) -> tuple[float, float, str]:
+    return -(advice.idle_device_hours or 0), -advice.device_hours, advice.workload
+
+
+def _remarks(runs: Sequence[Run], found_pools: Sequence[Pool], has_prices: bool) -> Iterator[str]:
+    models = {use.model for run in runs for use in run.devices.values()}
+    for model in sorted(models - {pool.model for pool in found_pools}):
+        yield f"Nothing says how large {model or 'the GPU'} is, so its requests were not placed."
+    for pool in found_pools:
+        if has_prices and pool.price_per_hour is None:
+            yield f"No --price matches {pool.model}."
+    for pool in found_pools:
+        if pool.saving_per_month and pool.occupancy < _MOSTLY:
+            yield (
+                f"The {pool.model} devices were held {pool.occupancy:.0%} of the time. If they are paid for only then, "
+                f"the saving is nearer {pool.saving_per_month * pool.occupancy:,.0f} a month."
+            )
+
+
 def cells(advice: Advice) -> tuple[str, ...]:
+    """Return a workload's row, under HEADINGS."""
     verdict = _size(advice.suggested) if advice.suggested else advice.verdict.replace("-", " ")
     idle = "?" if advice.idle_device_hours is None else f"{advice.idle_device_hours:,.1f}"
     return (
@@ -82,14 +94,16 @@ def cells(advice: Advice) -> tuple[str, ...]:
 
 
 def pool_cells(pool: Pool) -> tuple[str, ...]:
+    """Return a pool's row, under POOL_HEADINGS."""
     saving = "" if pool.saving_per_month is None else f"{pool.saving_per_month:,.0f}"
     name = f"{pool.cluster}: {pool.model}" if pool.cluster else pool.model
-    return name, *map(str, (pool.held, pool.needed_as_asked, pool.needed, pool.freed)), saving
+    return name, str(pool.held), str(pool.needed_as_asked), str(pool.needed), str(pool.freed), saving
 
 
 def headline(report: Report) -> str:
-    count, held = sum(each.verdict == "resize" for each in report.workloads), sum(pool.held for pool in report.pools)
-    text = f"{count} of {len(report.workloads)} workloads can be resized."
+    resizable = [advice for advice in report.workloads if advice.verdict == "resize"]
+    held = sum(pool.held for pool in report.pools)
+    text = f"{len(resizable)} of {len(report.workloads)} workloads can be resized."
     if report.pools:
         text += f" At the busiest moment, {report.freed_devices} of {held} devices would be free"
         text += "." if report.saving_per_month is None else f", worth {report.saving_per_month:,.0f} a month."
@@ -105,7 +119,9 @@ def _size(size: Size) -> str:
 
 
 def _pair(memory_mib: int | None, cores: float | None) -> str:
-    return f"{'?' if memory_mib is None else memory_mib} MiB, {'?' if cores is None else round(cores)}%"
+    memory = "?" if memory_mib is None else memory_mib
+    percent = "?" if cores is None else round(cores)
+    return f"{memory} MiB, {percent}%"
 
 
 def _moment(time: float | None) -> str | None:

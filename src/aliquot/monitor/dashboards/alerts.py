@@ -24,7 +24,7 @@ def _xids(cause: str) -> str:
 
 
 def _slices(condition: str) -> str:
-    """With the workload's namespace, for routing."""
+    """Return the slices that meet a condition, each with its workload's namespace, for routing."""
     return copy_label(per_slice(condition), "namespace", "owner", "([^/]+)/[^/]+/[^/]+")
 
 

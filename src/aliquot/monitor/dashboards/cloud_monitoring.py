@@ -15,11 +15,11 @@ _FILTERS = (
 
 
 def dashboard() -> dict[str, Any]:
-    tiles = [
-        dict(zip(("xPos", "yPos", "width", "height"), box, strict=True))
-        | {"widget": {"title": item.title} | (_chart(item) if isinstance(item, Panel) else {"sectionHeader": {}})}
-        for item, box in arrange(SECTIONS, _COLUMNS, 4, 16)
-    ]
+    tiles = []
+    for item, box in arrange(SECTIONS, columns=_COLUMNS, heading_height=4, panel_height=16):
+        content = _chart(item) if isinstance(item, Panel) else {"sectionHeader": {}}
+        place = {"xPos": box.x, "yPos": box.y, "width": box.width, "height": box.height}
+        tiles.append({**place, "widget": {"title": item.title, **content}})
     return {
         "displayName": TITLE,
         "dashboardFilters": [

@@ -11,12 +11,13 @@ _SOURCE = {"type": "prometheus", "uid": "${datasource}"}
 
 
 def dashboard() -> dict[str, Any]:
-    placed = arrange((section for section in SECTIONS if not section.google_only), 24, 1, 9)
-    panels = [
-        {"id": number, "title": item.title, "gridPos": dict(zip("xywh", box, strict=True))}
-        | (_chart(item) if isinstance(item, Panel) else {"type": "row", "collapsed": False, "panels": []})
-        for number, (item, box) in enumerate(placed, 1)
-    ]
+    sections = [section for section in SECTIONS if not section.google_only]
+    placed = arrange(sections, columns=24, heading_height=1, panel_height=9)
+    panels = []
+    for number, (item, box) in enumerate(placed, start=1):
+        content = _chart(item) if isinstance(item, Panel) else {"type": "row", "collapsed": False, "panels": []}
+        place = {"x": box.x, "y": box.y, "w": box.width, "h": box.height}
+        panels.append({"id": number, "title": item.title, "gridPos": place, **content})
     variables = [
         {"name": "datasource", "label": "Data source", "type": "datasource", "query": "prometheus"},
         _filter("cluster", "label_values(aliquot_source_up, cluster)"),
@@ -54,7 +55,9 @@ def _filter(name: str, query: str, regex: str = "") -> dict[str, Any]:
 
 
 def _chart(panel: Panel) -> dict[str, Any]:
-    style = {"fillOpacity": 8, "showPoints": "never"} | ({"axisSoftMax": 1} if panel.unit is Unit.RATIO else {})
+    style = {"fillOpacity": 8, "showPoints": "never"}
+    if panel.unit is Unit.RATIO:
+        style["axisSoftMax"] = 1
     return {
         "type": "timeseries",
         "description": panel.description,

@@ -16,11 +16,12 @@ class Box(NamedTuple):
 def arrange(
     sections: Iterable[Section], columns: int, heading_height: int, panel_height: int
 ) -> Iterator[tuple[Section | Panel, Box]]:
-    y, half = 0, columns // 2
+    half = columns // 2
+    y = 0
     for section in sections:
-        yield section, Box(0, y, columns, heading_height)
+        yield section, Box(x=0, y=y, width=columns, height=heading_height)
         y += heading_height
         for start in range(0, len(section.panels), 2):
             for column, panel in enumerate(section.panels[start : start + 2]):
-                yield panel, Box(column * half, y, half, panel_height)
+                yield panel, Box(x=column * half, y=y, width=half, height=panel_height)
             y += panel_height

@@ -20,7 +20,8 @@ class Unit(Enum):
     NUMBER = "short", "1"
 
     def __init__(self, grafana: str, cloud_monitoring: str) -> None:
-        self.grafana, self.cloud_monitoring = grafana, cloud_monitoring
+        self.grafana = grafana
+        self.cloud_monitoring = cloud_monitoring
 
 
 class Panel(NamedTuple):
@@ -59,8 +60,10 @@ def _gke(title: str, unit: Unit, metric: str, scale: str = "") -> Panel:
     return Panel(title, unit, "GKE's own figure, for containers that have whole GPUs.", {legend: query + scale})
 
 
-_MEMORY_USED, _MEMORY_LIMIT = (slices(f"aliquot_slice_memory_{kind}_bytes") for kind in ("used", "limit"))
-_COMPUTE_USED, _COMPUTE_LIMIT = (slices(f"aliquot_slice_compute_{kind}_ratio") for kind in ("used", "limit"))
+_MEMORY_USED = slices("aliquot_slice_memory_used_bytes")
+_MEMORY_LIMIT = slices("aliquot_slice_memory_limit_bytes")
+_COMPUTE_USED = slices("aliquot_slice_compute_used_ratio")
+_COMPUTE_LIMIT = slices("aliquot_slice_compute_limit_ratio")
 
 
 def _totals(title: str, unit: Unit, used: str, limit: str, description: str) -> Panel:
@@ -106,10 +109,9 @@ _NVIDIA = [
     _gpu("SM activity", Unit.RATIO, "PROF_SM_ACTIVE", "Multiprocessors with work. Low means that kernels are small."),
     _gpu("SM occupancy", Unit.RATIO, "PROF_SM_OCCUPANCY", "Resident warps, of the most that the GPU can hold."),
     _gpu("Tensor activity", Unit.RATIO, "PROF_PIPE_TENSOR_ACTIVE", "Cycles in which the tensor cores worked."),
-    *(
-        _gpu(f"{pipe} activity", Unit.RATIO, f"PROF_PIPE_{pipe}_ACTIVE", f"Cycles of {pipe} work outside tensor cores.")
-        for pipe in ("FP64", "FP32", "FP16")
-    ),
+    _gpu("FP64 activity", Unit.RATIO, "PROF_PIPE_FP64_ACTIVE", "Cycles of FP64 work outside tensor cores."),
+    _gpu("FP32 activity", Unit.RATIO, "PROF_PIPE_FP32_ACTIVE", "Cycles of FP32 work outside tensor cores."),
+    _gpu("FP16 activity", Unit.RATIO, "PROF_PIPE_FP16_ACTIVE", "Cycles of FP16 work outside tensor cores."),
     _gpu("Memory copy utilisation", Unit.RATIO, "DEV_MEM_COPY_UTIL", "Time in which memory was in use.", _FROM_PERCENT),
     _gpu("Memory bandwidth", Unit.RATIO, "PROF_DRAM_ACTIVE", "Cycles in which memory moved data."),
     _gpu("PCIe Tx", Unit.BYTES_PER_S, "PROF_PCIE_TX_BYTES", "From the GPU to the host."),

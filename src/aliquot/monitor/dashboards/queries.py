@@ -29,15 +29,18 @@ def copy_label(series: str, target: str, source: str, pattern: str = "(.+)") -> 
 
 
 def with_owner(series: str) -> str:
-    """Adds `owner` to slices: namespace/pod/container or user/job_id.
+    """Add `owner` to slices: namespace/pod/container or user/job_id.
 
     Overwriting the scraper's labels instead would fail a query, by making two series alike, once its pod is replaced.
     """
-    names = [f"{prefix}{name}" for name in ("namespace", "pod", "container") for prefix in ("exported_", "")]
-    sources = ", ".join(f'"{name}"' for name in (*names, "user", "job_id"))
+    # Join all that may name an owner, with slashes between them.
+    of_pods = ("exported_namespace", "namespace", "exported_pod", "pod", "exported_container", "container")
+    sources = ", ".join(f'"{name}"' for name in (*of_pods, "user", "job_id"))
     joined = f'label_join({series}, "owner", "/", {sources})'
+    # For a pod, whose last two are empty, keep the first of each pair that has a value.
     first_of_two = "(?:([^/]+)/[^/]*|/([^/]*))/"
     pods = f'label_replace({joined}, "owner", "$1$2/$3$4/$5$6", "owner", "{first_of_two * 3}/")'
+    # For a job, drop those six.
     return copy_label(pods, "owner", "owner", "(?:[^/]*/){6}/?(.*)")
 
 
@@ -54,40 +57,42 @@ def per_gpu(series: str, labels: str = DEVICE) -> str:
 
 
 def per_npu(series: str) -> str:
-    """Under the labels that a GPU has."""
+    """Return one series for each chip, under the labels that a GPU has."""
     named = f'label_replace({copy_label(series, "UUID", "vdie_id")}, "device", "davinci$1", "id", "(.+)")'
     return f"max by ({DEVICE}, model_name) ({named})"
 
 
 def gpus(metric: str) -> str:
-    """One series for each GPU or MIG instance, however many exporters or pods repeat it."""
+    """Return one series for each GPU or MIG instance, however many exporters or pods repeat it."""
     labels = f"{DEVICE}, modelName, GPU_I_ID, GPU_I_PROFILE"
-    chosen, unfiltered = (
-        per_gpu(select(metric, CLUSTER, *_EITHER_NODE, *extra), labels) for extra in ((), (_ALL_NAMESPACES,))
-    )
+    chosen = per_gpu(select(metric, CLUSTER, *_EITHER_NODE), labels)
+    unfiltered = per_gpu(select(metric, CLUSTER, *_EITHER_NODE, _ALL_NAMESPACES), labels)
     return _owned(chosen, unfiltered)
 
 
 def npus(*metrics: str) -> str:
-    """One series for each chip, from the first of the metrics that it has."""
-    chosen, unfiltered = (
-        per_npu(" or ".join(select(metric, *SCOPE, *extra) for metric in metrics)) for extra in ((), (_ALL_NAMESPACES,))
-    )
+    """Return one series for each chip, from the first of the metrics that it has."""
+    chosen = per_npu(_select_any(metrics, *SCOPE))
+    unfiltered = per_npu(_select_any(metrics, *SCOPE, _ALL_NAMESPACES))
     return _owned(chosen, unfiltered)
 
 
 def devices(metric: str, labels: str = DEVICE) -> str:
-    """One of Aliquot's own families that are about a whole device."""
+    """Return one of Aliquot's own families that are about a whole device."""
     held = f"{select(metric, *SCOPE)} and on (UUID) ({_held_in_namespace()})"
     return f"max by ({labels}) ({select(metric, *SCOPE, _ALL_NAMESPACES)} or {held})"
 
 
 def namespaces(window: str) -> str:
-    """Those that have held a slice within the window."""
+    """Return the namespaces that have held a slice within the window."""
     pods = (select(metric, *SCOPE, 'job_id=""') for metric in _HELD)
     held = " or ".join(f"last_over_time({series}[{window}])" for series in pods)
     named = copy_label(f"group by (owner) ({with_owner(held)})", "namespace", "owner", "([^/]+)/.*")
     return f"group by (namespace) ({named})"
+
+
+def _select_any(metrics: tuple[str, ...], *matchers: str) -> str:
+    return " or ".join(select(metric, *matchers) for metric in metrics)
 
 
 def _in_namespace(metric: str) -> str:
@@ -101,8 +106,8 @@ def _held_in_namespace() -> str:
 
 
 def _owned(chosen: str, unfiltered: str) -> str:
-    """The devices on which the chosen namespaces have a slice, with their owner. With no such filter, the rest too."""
-    holders = f"group by ({_PART}, owner) ({with_owner(' or '.join(select(metric, *SCOPE) for metric in _HELD))})"
+    """Return the devices on which the chosen namespaces have a slice, with their owner. With no such filter, all."""
+    holders = f"group by ({_PART}, owner) ({with_owner(_select_any(_HELD, *SCOPE))})"
     shared = f'label_replace(group by ({_PART}) (count by ({_PART}) ({holders}) > 1), "owner", "(shared)", "", "")'
     return (
         f"({chosen}\n"

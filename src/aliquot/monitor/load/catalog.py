@@ -32,10 +32,14 @@ LOADS = (Load("engine", 1001, work.share_of_time), *CYCLE)
 
 
 def choose(words: Iterable[str]) -> list[Load]:
-    """Names or field ids, apart or joined by commas. `pcie` and `nvlink` are both directions, and none is the cycle."""
+    """Return the loads with these names or field ids, which may be joined by commas.
+
+    `pcie` and `nvlink` mean both directions, and no word at all means the whole cycle.
+    """
     known: dict[str, list[Load]] = {}
     for load in LOADS:
-        for key in {load.name, load.name.partition("-")[0], str(load.field)}:
+        without_direction = load.name.partition("-")[0]
+        for key in {load.name, without_direction, str(load.field)}:
             known.setdefault(key, []).append(load)
     chosen = []
     for word in " ".join(words).replace(",", " ").split():

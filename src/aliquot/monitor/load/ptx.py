@@ -9,6 +9,7 @@ from typing import NamedTuple
 CHAINS = 8  # independent of each other, so that a unit never waits for its last result
 STEPS = 16  # along each chain per repeat, so that counting the repeats costs little
 BYTES_PER_THREAD = 16  # that burn_memory reads and writes per repeat
+_TILE_REGISTERS = 8  # in which each thread holds its part of a matrix
 
 
 class Source(NamedTuple):
@@ -62,20 +63,25 @@ def _arithmetic(name: str, kind: str, bits: int, half: int, architecture: int = 
     return _kernel(name, setup, body, ending, architecture=architecture)
 
 
+def _vector(registers: list[str]) -> str:
+    return "{" + ", ".join(registers) + "}"
+
+
 def _tensor() -> Source:
     """Products of 16 by 16 matrices that stay in registers. WMMA is the one form that every tensor core runs."""
-    tiles = [[f"sum{8 * tile + at}" for at in range(8)] for tile in range(CHAINS // 2)]
-    sums = [register for tile in tiles for register in tile]
+    tile_count = CHAINS // 2
+    sums = [f"sum{number}" for number in range(tile_count * _TILE_REGISTERS)]
     setup = [
         f".reg .b32 a, sum<{len(sums)}>",
         "or.b32 a, thread, 0x14001400",  # two halves of about 0.001
-        *(f"add.u32 {register}, a, {at}" for at, register in enumerate(sums)),
+        *(f"add.u32 {register}, a, {number}" for number, register in enumerate(sums)),
     ]
-    matrix = "{" + ", ".join("a" * 8) + "}"
-    body = [
-        f"wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32 {total}, {matrix}, {matrix}, {total}"
-        for total in ("{" + ", ".join(tile) + "}" for tile in tiles)
-    ] * STEPS
+    matrix = _vector(["a"] * _TILE_REGISTERS)
+    step = []
+    for start in range(0, len(sums), _TILE_REGISTERS):
+        tile = _vector(sums[start : start + _TILE_REGISTERS])
+        step.append(f"wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32 {tile}, {matrix}, {matrix}, {tile}")
+    body = step * STEPS
     ending = [f"st.volatile.shared.b32 [sink], {register}" for register in sums]
     return _kernel("burn_tensor", setup, body, ending, architecture=70)
 
@@ -101,21 +107,21 @@ def _memory() -> Source:
         "and.b64 offset, offset, wrap",
         "add.u64 at, start, offset",
         "ld.global.cg.v4.u32 {word0, word1, word2, word3}, [at]",
-        *(f"add.u32 word{at}, word{at}, thread" for at in range(4)),
+        *(f"add.u32 word{number}, word{number}, thread" for number in range(4)),
         "st.global.cg.v4.u32 [at], {word0, word1, word2, word3}",
         "add.u64 offset, offset, stride",
     ]
-    return _kernel("burn_memory", setup, body, [], parameters=", .param .u64 buffer, .param .u64 size")
+    return _kernel("burn_memory", setup, body, ending=[], parameters=", .param .u64 buffer, .param .u64 size")
 
 
 SPIN = _kernel(
     "burn_spin",
-    [".reg .b32 ticks"],
-    ["mov.u32 ticks, %clock", "xor.b32 thread, thread, ticks"],
-    ["st.volatile.shared.b32 [sink], thread"],
+    setup=[".reg .b32 ticks"],
+    body=["mov.u32 ticks, %clock", "xor.b32 thread, thread, ticks"],
+    ending=["st.volatile.shared.b32 [sink], thread"],
 )
-FP64 = _arithmetic("burn_fp64", "f64", 64, 0x3FE0000000000000)
-FP32 = _arithmetic("burn_fp32", "f32", 32, 0x3F000000)
-FP16 = _arithmetic("burn_fp16", "f16x2", 32, 0x38003800, architecture=53)
+FP64 = _arithmetic("burn_fp64", "f64", bits=64, half=0x3FE0000000000000)
+FP32 = _arithmetic("burn_fp32", "f32", bits=32, half=0x3F000000)
+FP16 = _arithmetic("burn_fp16", "f16x2", bits=32, half=0x38003800, architecture=53)
 TENSOR = _tensor()
 MEMORY = _memory()

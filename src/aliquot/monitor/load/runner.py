@@ -8,12 +8,15 @@ from itertools import combinations
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from aliquot.drivers.errors import DriverError
 from aliquot.drivers.nvidia.cuda import Context, Device, OutOfMemoryError
 from aliquot.drivers.nvidia.nvml import Nvml
 from aliquot.monitor.load.catalog import Load
-from aliquot.monitor.load.work import PERIOD_S, Bench, UnavailableError
+from aliquot.monitor.load.work import PERIOD_S, Bench, UnavailableError, Work
+
+_TICK_S = 0.2
 
 
 class Course(NamedTuple):
@@ -22,7 +25,9 @@ class Course(NamedTuple):
     ramp: bool  # rise to the level from 0
 
     def level_at(self, elapsed_s: float) -> float:
-        return self.level * (min(1, (elapsed_s + PERIOD_S) / self.duration_s) if self.ramp else 1)
+        if not self.ramp:
+            return self.level
+        return self.level * min(1, (elapsed_s + PERIOD_S) / self.duration_s)
 
 
 class Outcome(Struct, frozen=True):
@@ -50,12 +55,12 @@ class Runner:
         places = _pairs(self._contexts) if load.paired else [(context, None) for context in self._contexts]
         began = time.monotonic()
         with ThreadPoolExecutor(len(places)) as pool:
-            futures = [pool.submit(self._drive, load, *place) for place in places]
+            futures = [pool.submit(self._drive, load, context, peer) for context, peer in places]
             try:
-                while wait(futures, 0.2, FIRST_EXCEPTION).not_done and not self.stopping:
+                while wait(futures, timeout=_TICK_S, return_when=FIRST_EXCEPTION).not_done and not self.stopping:
                     for future in futures:
                         if future.done():
-                            future.result()
+                            future.result()  # raises if it failed
                     tick(time.monotonic() - began)
             except BaseException:
                 self.stopping = True
@@ -63,24 +68,32 @@ class Runner:
         return [future.result() for future in futures]
 
     def _drive(self, load: Load, context: Context, peer: Context | None) -> Outcome:
-        place = (load.name, load.field, context.device.ordinal, peer.device.ordinal if peer else None)
+        outcome = Outcome(load.name, load.field, gpu=context.device.ordinal, peer=peer.device.ordinal if peer else None)
         try:
             with ExitStack() as held:
                 work = load.prepare(Bench(context, peer, held))
-                copied_bytes = 0
-                due = began = time.monotonic()
-                while (elapsed_s := time.monotonic() - began) < self.course.duration_s and not self.stopping:
-                    copied_bytes += work(self.course.level_at(elapsed_s))
-                    # A late period is made up for, but a long stall is not followed by a burst.
-                    due = max(due + PERIOD_S, time.monotonic() - 2 * PERIOD_S)
-                    time.sleep(max(0, due - time.monotonic()))
-                return Outcome(*place, elapsed_s, copied_bytes)
+                seconds, copied_bytes = self._follow_course(work)
+                return replace(outcome, seconds=seconds, copied_bytes=copied_bytes)
         except UnavailableError as reason:
-            return Outcome(*place, skipped=str(reason))
+            return replace(outcome, skipped=str(reason))
         except OutOfMemoryError:
-            return Outcome(*place, skipped="no device memory is free")
+            return replace(outcome, skipped="no device memory is free")
         except DriverError as error:
             raise DriverError(f"{load.name} on GPU {context.device.ordinal}: {error}") from None
+
+    def _follow_course(self, work: Work) -> tuple[float, int]:
+        """Work one period after another. Return the seconds that it took, and the bytes that were copied."""
+        copied_bytes = 0
+        began = time.monotonic()
+        due = began
+        while True:
+            elapsed_s = time.monotonic() - began
+            if self.stopping or elapsed_s >= self.course.duration_s:
+                return elapsed_s, copied_bytes
+            copied_bytes += work(self.course.level_at(elapsed_s))
+            # A late period is made up for, but a long stall is not followed by a burst.
+            due = max(due + PERIOD_S, time.monotonic() - 2 * PERIOD_S)
+            time.sleep(max(0, due - time.monotonic()))
 
 
 def _open(device: Device) -> Context:
@@ -94,14 +107,17 @@ def _open(device: Device) -> Context:
 
 
 def _pairs(contexts: list[Context]) -> list[tuple[Context, Context | None]]:
-    """Each GPU with one that NVLink joins it to, or alone. CUDA's own peer access would count PCIe too."""
+    """Pair each GPU with one that NVLink joins it to, or with None. CUDA's own peer access would count PCIe too."""
     pairs: list[tuple[Context, Context | None]] = []
     alone = list(contexts)
     if len(contexts) > 1:
         nvml = Nvml()
         indices = {nvml.gpu(index).uuid: index for index in range(nvml.count())}
-        for pair in combinations([context for context in contexts if context.device.uuid in indices], 2):
-            if set(pair) <= set(alone) and nvml.linked(*(indices[context.device.uuid] for context in pair)):
-                pairs.append(pair)
-                alone = [context for context in alone if context not in pair]
+        known = [context for context in contexts if context.device.uuid in indices]
+        for first, second in combinations(known, 2):
+            are_free = first in alone and second in alone
+            if are_free and nvml.linked(indices[first.device.uuid], indices[second.device.uuid]):
+                pairs.append((first, second))
+                alone.remove(first)
+                alone.remove(second)
     return pairs + [(context, None) for context in alone]

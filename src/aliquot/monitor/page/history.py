@@ -1,5 +1,7 @@
 """The last few samples of each device and slice, at a byte a figure."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from aliquot.model.holding import Owner
@@ -10,7 +12,12 @@ POINTS = 120
 FULL = 200  # the byte for 100%; those above it show an overrun
 UNKNOWN = 255
 
-_Key = tuple[str, Owner | None, int | None]
+
+class _Key(NamedTuple):
+    device: str  # its name
+    model: str  # Two vendors may both have a GPU 0.
+    owner: Owner | None = None  # None for the whole device
+    part_id: int | None = None
 
 
 class Series(Struct, frozen=True):
@@ -42,31 +49,38 @@ class History:
 
     def add(self, snapshot: Snapshot) -> None:
         """Whatever the snapshot lacks is forgotten."""
-        self._times = [*self._times[1 - POINTS :], round(snapshot.time, 2)]
-        before, self._series = self._series, {}
+        self._times = [*self._times[-(POINTS - 1) :], round(snapshot.time, 2)]
+        before = self._series
+        self._series = {}
+
+        def extend(key: _Key, use: DeviceUse | SliceUse, of_bytes: int | None) -> None:
+            series = before.get(key, Series())
+            self._series[key] = series.extended(use.memory_used_bytes, of_bytes, use.compute_used_ratio)
+
         for device in snapshot.devices:
-            uses: tuple[DeviceUse | SliceUse, ...] = (device, *device.slices)
-            for use in uses:
-                limit_bytes = use.memory_limit_bytes if isinstance(use, SliceUse) else None
-                key = _key(device, use)
-                self._series[key] = before.get(key, Series()).extended(
-                    use.memory_used_bytes, limit_bytes or device.memory_total_bytes, use.compute_used_ratio
-                )
+            extend(_device_key(device), device, device.memory_total_bytes)
+            for use in device.slices:
+                extend(_slice_key(device, use), use, use.memory_limit_bytes or device.memory_total_bytes)
 
     def of(self, snapshot: Snapshot) -> Recent:
-        """For the snapshot that was added last."""
-        devices = [
-            DeviceHistory(self._series[_key(device, device)], [self._series[_key(device, s)] for s in device.slices])
-            for device in snapshot.devices
-        ]
+        """Return the history behind the snapshot that was added last."""
+        devices = []
+        for device in snapshot.devices:
+            slices = [self._series[_slice_key(device, use)] for use in device.slices]
+            devices.append(DeviceHistory(self._series[_device_key(device)], slices))
         return Recent(snapshot, self._times, devices)
 
 
-def _key(device: DeviceUse, use: DeviceUse | SliceUse) -> _Key:
-    # By name, since a device that has never answered has no UUID.
-    return (device.name, use.owner, use.part_id) if isinstance(use, SliceUse) else (device.name, None, None)
+def _device_key(device: DeviceUse) -> _Key:
+    return _Key(device.name, device.model)
+
+
+def _slice_key(device: DeviceUse, use: SliceUse) -> _Key:
+    return _Key(device.name, device.model, use.owner, use.part_id)
 
 
 def _append(points: bytes, ratio: float | None) -> bytes:
-    known = ratio is not None and ratio >= 0  # which NaN is not
-    return points[1 - POINTS :] + bytes([round(min((ratio or 0) * FULL, UNKNOWN - 1)) if known else UNKNOWN])
+    point = UNKNOWN
+    if ratio is not None and ratio >= 0:  # which NaN is not
+        point = round(min(ratio * FULL, UNKNOWN - 1))
+    return points[-(POINTS - 1) :] + bytes([point])

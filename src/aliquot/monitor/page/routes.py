@@ -23,7 +23,8 @@ class Page:
 
     def record(self, snapshot: Snapshot) -> None:
         self._history.add(snapshot)
-        self._snapshot, self._recorded_at = snapshot, time.monotonic()
+        self._snapshot = snapshot
+        self._recorded_at = time.monotonic()
 
     def add_routes(self, app: web.Application) -> None:
         app.router.add_get("/", self._index)
@@ -52,12 +53,13 @@ class Page:
 
 
 def _assemble() -> tuple[str, str]:
-    """One document, so that it loads under any proxy path, and a policy that allows its script and style alone."""
+    """Return the page as one document, which loads under any proxy path, and a policy that allows only its own code."""
     folder = files(__package__) / "assets"
     html = (folder / "page.html").read_text("utf-8")
     policy = ["default-src 'none'", "connect-src 'self'", "img-src data:", "base-uri 'none'", "form-action 'none'"]
     for tag, name in (("style", "page.css"), ("script", "page.js")):
         text = (folder / name).read_text("utf-8")
         html = html.replace(f"<{tag}></{tag}>", f"<{tag}>{text}</{tag}>")
-        policy.append(f"{tag}-src 'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'")
+        digest = hashlib.sha256(text.encode()).digest()
+        policy.append(f"{tag}-src 'sha256-{base64.b64encode(digest).decode()}'")
     return html, "; ".join([*policy, "require-trusted-types-for 'script'"])

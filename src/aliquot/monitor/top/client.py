@@ -27,12 +27,13 @@ class Client:
         self.url = self._remote.url
 
     def read(self) -> tuple[Recent, float]:
-        """The figures, and their age in seconds."""
+        """Return the figures, and their age in seconds."""
         body, age = self._get()
         try:
             recent = msgspec.json.decode(body, type=Recent)
-            shapes = ([len(device.slices) for device in each] for each in (recent.devices, recent.snapshot.devices))
-            if recent.snapshot.version != SNAPSHOT_VERSION or next(shapes) != next(shapes):
+            slices_now = [len(device.slices) for device in recent.snapshot.devices]
+            slices_in_history = [len(device.slices) for device in recent.devices]
+            if recent.snapshot.version != SNAPSHOT_VERSION or slices_now != slices_in_history:
                 raise ValueError
             return recent, float(age)
         except (ValueError, RecursionError, msgspec.DecodeError):

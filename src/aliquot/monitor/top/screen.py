@@ -18,32 +18,53 @@ from aliquot.monitor.top.view import View
 
 Frame = tuple[Recent, str]  # the figures, and why they are old if they are
 
-_LINES = {b"j": 1, b"\x1b[B": 1, b"k": -1, b"\x1b[A": -1}
-_PAGES = {b" ": 1, b"\x1b[6~": 1, b"b": -1, b"\x1b[5~": -1}
+_STDIN = 0
+_KEY = re.compile(rb"\x1b\[[0-9]*.|.")  # an escape sequence, or one byte
+_UP = b"\x1b[A"
+_DOWN = b"\x1b[B"
+_PAGE_UP = b"\x1b[5~"
+_PAGE_DOWN = b"\x1b[6~"
 
 
 class _Screen:
     def __init__(self, frame: Frame, printable: Callable[[str], str]) -> None:
-        self.frame, self._printable = frame, printable
-        self._first, self._room = 0, 1
+        self.frame = frame
+        self._printable = printable
+        self._first_line = 0  # of the body
+        self._body_height = 1
 
     def press(self, key: bytes) -> None:
-        self._first += _LINES.get(key, 0) + self._room * _PAGES.get(key, 0)
+        if key in (b"j", _DOWN):
+            self._first_line += 1
+        elif key in (b"k", _UP):
+            self._first_line -= 1
+        elif key in (b" ", _PAGE_DOWN):
+            self._first_line += self._body_height
+        elif key in (b"b", _PAGE_UP):
+            self._first_line -= self._body_height
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        (recent, outage), view = self.frame, View(options.max_width, self._printable)
-        heading, body = view.heading(recent, outage), view.body(recent)
-        self._room = room = max(1, options.size.height - len(heading) - 1)
-        self._first = first = max(0, min(self._first, len(body) - room))
-        shown = body[first : first + room]
-        place = f" · ↑ ↓ space b scroll · lines {first + 1} to {first + room} of {len(body)}" * (len(body) > room)
-        for line in (*heading, *shown, *[Text()] * (room - len(shown)), Text(f"q quits{place}", "dim")):
+        recent, outage = self.frame
+        view = View(options.max_width, self._printable)
+        heading = view.heading(recent, outage)
+        body = view.body(recent)
+        height = max(1, options.size.height - len(heading) - 1)  # The last line is the footer.
+        first = max(0, min(self._first_line, len(body) - height))
+        self._body_height = height
+        self._first_line = first
+
+        shown = body[first : first + height]
+        blank = [Text()] * (height - len(shown))
+        footer = "q quits"
+        if len(body) > height:
+            footer += f" · ↑ ↓ space b scroll · lines {first + 1} to {first + height} of {len(body)}"
+        for line in (*heading, *shown, *blank, Text(footer, "dim")):
             line.truncate(options.max_width)
             yield line
 
 
 def watch(first: Frame, later: Iterable[Frame], console: Console, printable: Callable[[str], str]) -> None:
-    """Until q, Ctrl-C or SIGTERM."""
+    """Show each frame as it comes, until q, Ctrl-C or SIGTERM."""
     screen = _Screen(first, printable)
     live = Live(screen, console=console, screen=True, refresh_per_second=1)
 
@@ -57,26 +78,27 @@ def watch(first: Frame, later: Iterable[Frame], console: Console, printable: Cal
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), _keys(press), live:
         live.refresh()
-        for screen.frame in later:
+        for frame in later:
+            screen.frame = frame
             live.refresh()
 
 
 @contextmanager
 def _keys(press: Callable[[bytes], None]) -> Iterator[None]:
-    if not os.isatty(0):
+    if not os.isatty(_STDIN):
         yield
         return
 
     def listen() -> None:
         with suppress(OSError):
-            while typed := os.read(0, 256):
-                for key in re.findall(rb"\x1b\[[0-9]*.|.", typed):
+            while typed := os.read(_STDIN, 256):
+                for key in _KEY.findall(typed):
                     press(key)
 
-    before = termios.tcgetattr(0)
+    before = termios.tcgetattr(_STDIN)
     try:
-        tty.setcbreak(0)
+        tty.setcbreak(_STDIN)
         threading.Thread(target=listen, daemon=True).start()
         yield
     finally:
-        termios.tcsetattr(0, termios.TCSAFLUSH, before)
+        termios.tcsetattr(_STDIN, termios.TCSAFLUSH, before)

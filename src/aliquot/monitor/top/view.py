@@ -10,42 +10,66 @@ from rich.text import Text
 from aliquot.model.shares import SliceUse
 from aliquot.monitor.page.history import FULL, UNKNOWN, DeviceHistory, Recent, Series
 from aliquot.monitor.snapshot import DeviceUse
+from aliquot.support.quantity import MIB
+from aliquot.support.text import plural
 
 NEAR_LIMIT = 0.9
+_GIB = 1024 * MIB
 _LEVELS = "_▁▂▃▄▅▆▇"  # A full block would run into the row above.
-_MEMORY_CELLS, _COMPUTE_CELLS = 16, 12  # as "78.1 of 79.6 GiB" and "100% of 100%"
+
+# Widths, in the terminal's cells.
+_MEMORY_CELLS = 16  # as "78.1 of 79.6 GiB"
+_COMPUTE_CELLS = 12  # as "100% of 100%"
+_GAP_CELLS = 5  # between the columns, in all
+_MOST_CHART_CELLS = 40
+_LEAST_NAME_CELLS = 8
+_SHORT_NAME_CELLS = 16  # Charts shrink to nothing to leave this much.
+_LONG_NAME_CELLS = 48  # Charts take whatever is left beside this much.
+_INDENT = "  "
+_MOST_NOTICE_LINES = 3
 
 
 class View:
     def __init__(self, width: int, printable: Callable[[str], str]) -> None:
         """`printable` makes users' text safe for a terminal."""
-        self._width, self._printable = width, printable
-        spare = width - _MEMORY_CELLS - _COMPUTE_CELLS - 5
-        self._chart_cells = max(0, min(40, (spare - 16) // 2, max(spare // 5, (spare - 48) // 2)))
-        self._name_cells = max(8, spare - 2 * self._chart_cells)
+        self._width = width
+        self._printable = printable
+        spare = width - _MEMORY_CELLS - _COMPUTE_CELLS - _GAP_CELLS  # for the name and two charts
+        preferred = max(spare // 5, (spare - _LONG_NAME_CELLS) // 2)
+        most = min(_MOST_CHART_CELLS, (spare - _SHORT_NAME_CELLS) // 2)
+        self._chart_cells = max(0, min(preferred, most))
+        self._name_cells = max(_LEAST_NAME_CELLS, spare - 2 * self._chart_cells)
 
     def heading(self, recent: Recent, outage: str = "") -> list[Text]:
         snapshot = recent.snapshot
-        counts = {"device": len(snapshot.devices), "slice": sum(len(device.slices) for device in snapshot.devices)}
-        summary = "".join(f" · {number} {noun}{'s' * (number != 1)}" for noun, number in counts.items())
-        summary += f" · every {snapshot.interval_s:g} s" + " · profiling paused" * snapshot.profiling_paused
-        host = self._fit(snapshot.hostname, max(8, self._width - len(summary)))
+        devices = plural(len(snapshot.devices), "device")
+        slices = plural(sum(len(device.slices) for device in snapshot.devices), "slice")
+        summary = f" · {devices} · {slices} · every {snapshot.interval_s:g} s"
+        if snapshot.profiling_paused:
+            summary += " · profiling paused"
+        host = self._fit(snapshot.hostname, max(_LEAST_NAME_CELLS, self._width - len(summary)))
         lines = [Text.assemble((host, "bold"), (summary, "dim")), *self._notice(outage, "bold red")]
         for source, problem in snapshot.problems.items():
             lines += self._notice(f"{source}: {problem}", "yellow")
         return [*lines, self._row("", Text("MEMORY", "bold"), Text("COMPUTE", "bold"))]
 
     def body(self, recent: Recent) -> list[Text]:
-        pairs = zip(recent.snapshot.devices, recent.devices, strict=True)
-        lines = [line for pair in pairs for line in (Text(), *self._device(*pair))]
-        return lines[1:] or [Text("No NVIDIA GPU or Ascend chip found.")]
+        lines: list[Text] = []
+        for device, history in zip(recent.snapshot.devices, recent.devices, strict=True):
+            if lines:
+                lines.append(Text())
+            lines += self._device(device, history)
+        return lines or [Text("No NVIDIA GPU or Ascend chip found.")]
 
     def _device(self, device: DeviceUse, history: DeviceHistory) -> Iterator[Text]:
-        sensors = ((device.temperature_c, "°C"), (device.power_w, "W"))
-        sensed = "".join(f" · {value:.0f} {unit}" for value, unit in sensors if value is not None)
-        name = self._fit(device.name, 16)
-        model = self._fit(device.model, max(8, self._width - cell_len(name) - len(sensed) - 1))
-        yield Text.assemble((name, "bold"), " ", model, (sensed, "dim"))
+        sensors = ""
+        if device.temperature_c is not None:
+            sensors += f" · {device.temperature_c:.0f} °C"
+        if device.power_w is not None:
+            sensors += f" · {device.power_w:.0f} W"
+        name = self._fit(device.name, _SHORT_NAME_CELLS)
+        model = self._fit(device.model, max(_LEAST_NAME_CELLS, self._width - cell_len(name) - len(sensors) - 1))
+        yield Text.assemble((name, "bold"), " ", model, (sensors, "dim"))
         yield from self._notice(device.trouble, "bold red")
         memory = _memory(device.memory_used_bytes, device.memory_total_bytes)
         yield self._row("whole device", memory, _compute(device.compute_used_ratio, None), history.whole)
@@ -56,61 +80,89 @@ class View:
             yield self._row("other processes", memory, _compute(device.unowned_compute_ratio, None))
 
     def _slice(self, piece: SliceUse, series: Series) -> Text:
-        used, limit, cap = piece.memory_used_bytes, piece.memory_limit_bytes, piece.compute_limit_ratio
+        used = piece.memory_used_bytes
+        limit = piece.memory_limit_bytes
         memory = _memory(used, limit)
         if used and limit and used >= NEAR_LIMIT * limit:
             memory.stylize("bold yellow")
         name = f"{piece.owner} ({piece.part})" if piece.part else str(piece.owner)
-        if cell_len(name) > self._name_cells - 2:
+        if cell_len(name) > self._name_cells - len(_INDENT):
             name = str(piece.owner)
+        cap = piece.compute_limit_ratio
         return self._row(name, memory, _compute(piece.compute_used_ratio, cap), series, cap or 1)
 
     def _row(self, name: str, memory: Text, compute: Text, series: Series | None = None, cap: float = 1) -> Text:
         series = series or Series()
+        indented_name = _INDENT + self._fit(name, self._name_cells - len(_INDENT))
         row = Text.assemble(
-            set_cell_size(f"  {self._fit(name, self._name_cells - 2)}", self._name_cells),
-            " " * max(1, 1 + _MEMORY_CELLS - len(memory)),
+            set_cell_size(indented_name, self._name_cells),
+            _padding(memory, _MEMORY_CELLS + 1),
             memory,
-            (f" {self._chart(series.memory, 1)}", "blue"),
-            " " * max(1, 2 + _COMPUTE_CELLS - len(compute)),
+            (f" {self._chart(series.memory, top=1)}", "blue"),
+            _padding(compute, _COMPUTE_CELLS + 2),
             compute,
-            (f" {self._chart(series.compute, cap)}", "cyan"),
+            (f" {self._chart(series.compute, top=cap)}", "cyan"),
         )
         row.rstrip()
         return row
 
     def _chart(self, points: bytes, top: float) -> str:
-        """A cell for each sample, which is full at `top`."""
-        cells = (
-            " " if point == UNKNOWN else _LEVELS[max(0, math.ceil(min(7, 7 * point / (FULL * top))))]
-            for point in points[max(0, len(points) - self._chart_cells) :]
-        )
-        return "".join(cells).rjust(self._chart_cells)
+        """Draw a cell for each of the latest samples. It is full at the ratio `top`."""
+        latest = points[max(0, len(points) - self._chart_cells) :]
+        return "".join(_bar(point, top) for point in latest).rjust(self._chart_cells)
 
     def _notice(self, text: str, style: str) -> list[Text]:
-        notice = Text(self._fit(text, 3 * self._width), style)
-        return list(notice.wrap(Console(), self._width, overflow="fold")) if text else []
+        if not text:
+            return []
+        notice = Text(self._fit(text, _MOST_NOTICE_LINES * self._width), style)
+        return list(notice.wrap(Console(), self._width, overflow="fold"))
 
     def _fit(self, text: str, cells: int) -> str:
-        """Cuts from the middle, since the pods of one workload differ only at the end."""
+        """Cut from the middle, since the pods of one workload differ only at the end."""
         text = self._printable(text)
         if cell_len(text) <= cells:
             return text
-        tail = text[-(cells * 3 // 5) :]
-        while cell_len(tail) > cells * 3 // 5:
+        tail_cells = cells * 3 // 5
+        tail = text[-tail_cells:]
+        while cell_len(tail) > tail_cells:  # Some characters take two cells.
             tail = tail[1:]
-        return f"{set_cell_size(text, cells - cell_len(tail) - 1)}…{tail}"
+        head = set_cell_size(text, cells - cell_len(tail) - 1)
+        return f"{head}…{tail}"
 
 
-def _memory(used: int | None, of: int | None) -> Text:
-    size, unit = (2**30, "GiB") if (of or used or 0) >= 2**30 else (2**20, "MiB")
-
-    def figure(amount: int) -> str:
-        return f"{amount / size:.{int(unit == 'GiB' and amount < 100 * size)}f}"
-
-    rest = f" of {figure(of).removesuffix('.0')} {unit}" if of else "" if used is None else f" {unit}"
-    return Text.assemble("?" if used is None else figure(used), (rest, "dim"))
+def _padding(text: Text, cells: int) -> str:
+    """Return the spaces that align a text to the right of a column. There is always one."""
+    return " " * max(1, cells - len(text))
 
 
-def _compute(used: float | None, cap: float | None) -> Text:
-    return Text.assemble("?" if used is None else f"{used:.0%}", (f" of {cap:.0%}" if cap else "", "dim"))
+def _bar(point: int, top: float) -> str:
+    if point == UNKNOWN:
+        return " "
+    highest = len(_LEVELS) - 1
+    level = min(highest, highest * point / (FULL * top))
+    return _LEVELS[max(0, math.ceil(level))]
+
+
+def _memory(used_bytes: int | None, of_bytes: int | None) -> Text:
+    in_gib = (of_bytes or used_bytes or 0) >= _GIB
+    unit = "GiB" if in_gib else "MiB"
+
+    def figure(size_bytes: int) -> str:
+        if not in_gib:
+            return f"{size_bytes / MIB:.0f}"
+        gib = size_bytes / _GIB
+        return f"{gib:.1f}" if gib < 100 else f"{gib:.0f}"
+
+    rest = ""
+    if of_bytes:
+        rest = f" of {figure(of_bytes).removesuffix('.0')} {unit}"
+    elif used_bytes is not None:
+        rest = f" {unit}"
+    used = "?" if used_bytes is None else figure(used_bytes)
+    return Text.assemble(used, (rest, "dim"))
+
+
+def _compute(used_ratio: float | None, cap: float | None) -> Text:
+    used = "?" if used_ratio is None else f"{used_ratio:.0%}"
+    rest = f" of {cap:.0%}" if cap else ""
+    return Text.assemble(used, (rest, "dim"))

@@ -19,6 +19,7 @@ GR_ENGINE_ACTIVE = 1001
 
 
 def _spellings(word: str) -> Iterator[str]:
+    """Yield the full names that one word of fields.txt stands for."""
     if word.islower():
         yield word
         return
@@ -29,9 +30,20 @@ def _spellings(word: str) -> Iterator[str]:
 
 
 def _table() -> dict[str, int]:
-    lines = Path(__file__).with_suffix(".txt").read_text().splitlines()
-    rows = (line.split() for line in lines if not line.startswith("#"))
-    return {name: int(id) for id, *words in rows for word in words for name in _spellings(word)}
+    ids = {}
+    for line in Path(__file__).with_suffix(".txt").read_text().splitlines():
+        if line.startswith("#"):
+            continue
+        number, *words = line.split()
+        for word in words:
+            for name in _spellings(word):
+                ids[name] = int(number)
+    return ids
 
 
 FIELD_IDS: Mapping[str, int] = _table()
+
+
+def field_id(name: str) -> int:
+    """Return the id of the field DCGM_FI_<name>."""
+    return FIELD_IDS[f"DCGM_FI_{name}"]
