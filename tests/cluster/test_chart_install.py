@@ -18,9 +18,9 @@ import yaml
 from aliquot.kube.objects.device_hold import HOLD_ANNOTATION
 from aliquot.kube.webhook import certificates
 from aliquot.model.device import CORDON_ANNOTATION
+from aliquot.selftest.comparison.file import parse_recording
 from aliquot.selftest.names import CHECKS
 from aliquot.selftest.nvidia.recording.rows import BusyProcesses
-from aliquot.selftest.recording.file import parse_recording
 from aliquot.support.native import LIMITER
 from tests.cluster import chart_images, cuda_pod, images, nvidia_toolkit, services
 from tests.cluster.ascend_node import DRIVER_LIBRARY

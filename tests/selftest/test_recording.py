@@ -6,11 +6,11 @@ import random
 import msgspec
 import pytest
 
+from aliquot.selftest.comparison.file import parse_recording
+from aliquot.selftest.comparison.findings import compare
 from aliquot.selftest.nvidia.recording import rows as gpu_rows
 from aliquot.selftest.nvidia.recording.sample_model import sample_model
 from aliquot.selftest.recording import rows
-from aliquot.selftest.recording.comparison import compare
-from aliquot.selftest.recording.file import parse_recording
 from aliquot.support.errors import InputError
 from tests.helpers import aliquot
 from tests.selftest.running import only, refusal, start

@@ -7,12 +7,12 @@ import msgspec
 
 from aliquot.cli.inputs import display_name, read_file
 from aliquot.cli.text import print_json, printable
+from aliquot.selftest.comparison.file import parse_recording
+from aliquot.selftest.comparison.findings import Compared, compare
+from aliquot.selftest.comparison.simulated import record_simulator
 from aliquot.selftest.nvidia.recording.sample_model import MODEL_WORDS, sample_model
-from aliquot.selftest.recording.comparison import Compared, compare
 from aliquot.selftest.recording.contents import Recording
-from aliquot.selftest.recording.file import parse_recording
 from aliquot.selftest.recording.rows import Checked, NotRecorded
-from aliquot.selftest.recording.simulated import record_simulator
 from aliquot.selftest.signals import exit_on_signals
 from aliquot.support.errors import InputError, located
 

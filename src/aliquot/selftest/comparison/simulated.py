@@ -11,10 +11,10 @@ from pathlib import Path
 
 from aliquot.config.config import Config
 from aliquot.drivers.registry import all_drivers
+from aliquot.selftest.comparison.file import parse_recording
 from aliquot.selftest.names import PARTS
 from aliquot.selftest.processes import ALIQUOT, Child
 from aliquot.selftest.recording.contents import Recording
-from aliquot.selftest.recording.file import parse_recording
 from aliquot.selftest.recording.rows import RecordedDevice
 from aliquot.selftest.registry import selftest_classes
 from aliquot.selftest.session import Settings, run_selftest

@@ -1,0 +1,1 @@
+"""Reads recordings, and compares one with another or with the simulator."""
