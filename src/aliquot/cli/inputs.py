@@ -79,9 +79,14 @@ def load_config(paths: tuple[Path, ...]) -> "Config":
     from aliquot.config.hami_config import parse_config
 
     config = parse_config((display_name(path), read_file(path)) for path in paths)
+    print_warnings(config)
+    return config
+
+
+def print_warnings(config: "Config") -> None:
+    """Name the keys of a device configuration that were passed over."""
     for warning in config.warnings:
         print(f"aliquot: warning: {printable(warning)}", file=sys.stderr)
-    return config
 
 
 def load_project() -> "Project":

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
 
-from aliquot.cli.inputs import load_config
+from aliquot.cli.inputs import load_config, print_warnings
 from aliquot.kube.client.api import Api, connect
 from aliquot.kube.inspect.live import Installed, installed_settings
 
@@ -23,6 +23,8 @@ def on_cluster(kubeconfig: Path | None, config: tuple[Path, ...], ask: Callable[
                 installed = installed._replace(config=load_config(config))
             elif installed.warning:
                 print(f"aliquot: {installed.warning}", file=sys.stderr)
+            else:
+                print_warnings(installed.config)
             return await ask(api, installed)
 
     return asyncio.run(run())
