@@ -55,25 +55,32 @@ def _service_account() -> Access:
     return Access(f"https://{host}:{port}", session, headers)
 
 
-def _require_file(path: Path | None) -> None:
+def _kubeconfig_files(path: Path | None) -> list[str]:
     """Raise InputError if there is no kubeconfig. The loader would call a missing file an invalid one."""
     files = [str(path)] if path else os.environ.get("KUBECONFIG", "~/.kube/config").split(":")
     if not any(os.path.exists(os.path.expanduser(file)) for file in files):
         raise InputError("there is no such file" if path else f"there is none at {' or '.join(files)}")
+    return files
 
 
 async def _from_kubeconfig(path: Path | None) -> Access:
-    _require_file(path)
+    files = _kubeconfig_files(path)
     from kubernetes_asyncio.client import Configuration
     from kubernetes_asyncio.client.rest import RESTClientObject
-    from kubernetes_asyncio.config import load_kube_config
+
+    from aliquot.kube.client.kubeconfig import loader_for
 
     settings: Any = Configuration()
-    await load_kube_config(str(path) if path else None, client_configuration=settings)
+    await loader_for(":".join(files)).load_and_set(settings)
 
     async def headers() -> dict[str, str]:
         schemes = await settings.auth_settings()
-        return {scheme["key"]: scheme["value"] for scheme in schemes.values()}
+        # A tokenFile usually ends with a newline, which no header may have.
+        return {scheme["key"]: scheme["value"].strip() for scheme in schemes.values()}
+
+    for value in (await headers()).values():
+        if not (value.isascii() and value.isprintable()):
+            raise InputError("the token is not one line of ASCII. Remove any line break or byte order mark from it")
 
     # aiohttp would look for a proxy and a .netrc at every call, on another thread.
     settings.trust_env = False
