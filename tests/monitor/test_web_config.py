@@ -52,6 +52,7 @@ def test_tls_and_passwords_guard_every_page_and_the_certificate_renews(lab, tmp_
     ("text", "message"),
     [
         ("basic_auth_users: {prom: plain}", "not a bcrypt hash"),
+        ("basic_auth_users:\n  prom:\n", "basic_auth_users.prom is not a bcrypt hash"),
         ("tls_server_config: {cert_file: a, key_file: b, client_allowed_sans: [x]}", "client_allowed_sans"),
         ("tls_server_config: {cert_file: a, key_file: b}", "No such file"),
     ],

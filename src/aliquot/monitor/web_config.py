@@ -55,8 +55,8 @@ class WebConfig:
         self._accepted: set[bytes] = set()  # digests of credentials that were right
         self._one_hash_at_a_time = asyncio.Lock()
         self._unchecked = asyncio.Semaphore(_MAX_UNCHECKED)
-        for user, hashed in self._settings.basic_auth_users.items():
-            if not _BCRYPT.fullmatch(hashed):
+        for user, hashed in _users_as_written(data).items():
+            if not _BCRYPT.fullmatch(hashed or ""):
                 raise InputError(f"basic_auth_users.{user[:80]} is not a bcrypt hash. Make one with htpasswd -nB.")
         tls = self._settings.tls_server_config
         if tls and bool(tls.client_ca_file) != (tls.client_auth_type in _CLIENT_CHECKS):
@@ -135,6 +135,13 @@ class WebConfig:
         async with self._unchecked, self._one_hash_at_a_time:
             matches = await asyncio.to_thread(bcrypt.checkpw, password[:_BCRYPT_MAX_BYTES], hashed.encode())
         return matches and user in hashes
+
+
+def _users_as_written(data: bytes) -> dict[str, str | None]:
+    """Include users who have no hash. If the only user were left out, no password would be asked for."""
+    documents = load_documents(data, keep_nulls=True) or [{}]
+    users = documents[0].get("basic_auth_users") or {}
+    return convert(users, dict[str, str | None])
 
 
 def _basic_credentials(header: str) -> bytes:

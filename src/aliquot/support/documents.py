@@ -58,15 +58,18 @@ class _Loader(yaml.CSafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def load_documents(data: bytes | str) -> list[Any]:
-    """Return every document in a YAML or JSON text. Keys set to null are left out, as Kubernetes does."""
+def load_documents(data: bytes | str, *, keep_nulls: bool = False) -> list[Any]:
+    """Return every document in a YAML or JSON text. By default keys set to null are left out, as Kubernetes does."""
     if len(data) > MAX_BYTES:
         raise InputError(f"larger than {MAX_BYTES // 2**20} MiB. Split it into several files.")
     text = data if isinstance(data, str) else without_file_marks(decode_text(data))
     documents = _load_json(text)
     if documents is None:
         documents = _load_indented_yaml(_with_plain_spaces_at_keys(text))
-    return [_without_nulls(document) for document in documents if document is not None]
+    documents = [document for document in documents if document is not None]
+    if keep_nulls:
+        return documents
+    return [_without_nulls(document) for document in documents]
 
 
 def load_toml(data: bytes) -> dict[str, Any]:
