@@ -69,7 +69,7 @@ class _Handler(Struct):
     path: str = ""  # Docker's
 
     def containerd_program(self) -> str:
-        if binary := self.options.get("BinaryName"):
+        if binary := _with_lower_case_keys(self.options).get("binaryname"):
             return str(binary)
         shim = self.running_type or self.runtime_type or "io.containerd.runc.v2"
         return "runc" if ".runc." in shim else shim
@@ -103,7 +103,7 @@ def engine_from_files(host: HostFiles, installation: Installation) -> Engine:
                 if key in ("default_runtime_name", "default_runtime", "default-runtime"):
                     default = convert(value, str) or default
                 elif key == "runtimes":
-                    handlers |= convert(value, dict[str, _Handler])
+                    handlers |= _handlers(value)
                 elif key == "hooks_dir":
                     hook_dirs = convert(value, list[str])
     if installation.engine == CONTAINERD:
@@ -118,6 +118,18 @@ def engine_from_files(host: HostFiles, installation: Installation) -> Engine:
     return Engine(installation.engine, default, programs, hook_dirs=tuple(hook_dirs), files=tuple(paths))
 
 
+def _with_lower_case_keys(table: dict[str, Any]) -> dict[str, Any]:
+    """The engines' parsers take a setting's key in any letter case."""
+    return {key.lower(): value for key, value in table.items()}
+
+
+def _handlers(runtimes: Any) -> dict[str, _Handler]:
+    """Read a file's table of runtimes. Their names, unlike their settings, keep their letter case."""
+    tables = convert(runtimes, dict[str, dict[str, Any]])
+    respelled = {name: _with_lower_case_keys(table) for name, table in tables.items()}
+    return convert(respelled, dict[str, _Handler])
+
+
 def _containerd(default: str, handlers: dict[str, _Handler]) -> Engine:
     programs = {name: handler.containerd_program() for name, handler in handlers.items()}
     return Engine(CONTAINERD, default, programs)
@@ -130,6 +142,7 @@ def _documents(host: HostFiles, paths: list[str], engine: str) -> Iterator[tuple
     while remaining:
         path = remaining.pop(0)
         document = host.json(path) if engine == DOCKER else host.toml(path)
+        document = _with_lower_case_keys(document)
         yield path, document
         with located(path):
             imports = convert(document.get("imports", []), list[str])
@@ -140,8 +153,9 @@ def _documents(host: HostFiles, paths: list[str], engine: str) -> Iterator[tuple
 
 
 def _entries(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Yield a table's keys and values, and those of the tables within it."""
-    for key, value in table.items():
+    """Yield a table's keys in lower case with their values, and those of the tables within it."""
+    for written, value in table.items():
+        key = written.lower()
         yield key, value
         if isinstance(value, dict) and key != "runtimes":
             yield from _entries(value)
