@@ -86,6 +86,10 @@ def inspect(root, files, names=None, handlers=None, engine=None):
     [
         ({}, None, "ok", "uuid", "toolkit 1.18 in mode auto"),
         ({}, "cdi", "ok", "cdi", "takes CDI names"),
+        ({CONFIG: 'mode = "cdi"'}, None, "warning", "uuid", "unknown key mode"),
+        ({CONFIG: '[nvidia-container-runtime]\nMode = "cdi"'}, None, "warning", "uuid", "unknown key Mode"),
+        ({CONFIG: "[nvidia-container-cli]\nno_cgroups = true"}, None, "warning", "uuid", "unknown key no_cgroups"),
+        ({CONFIG: '[nvidia-container-runtime-hook]\n[nvidia-ctk]\npath = "x"'}, None, "ok", "uuid", "mode auto"),
         ({RUNTIME: program("1.14.6")}, None, "ok", "uuid", "1.14"),
         ({RUNTIME: program("1.14.6")}, "cdi", "failed", "cdi", "1.15"),
         ({CONFIG: CDI_MODE}, None, "ok", "cdi", "mode cdi"),

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from aliquot.drivers.host_files import HostFiles
 from aliquot.model.hand_off import GpuNames, HandOff
-from aliquot.support.documents import convert, load_documents
-from aliquot.support.errors import InputError, located
+from aliquot.support.documents import convert, load_documents, read_settings
+from aliquot.support.errors import InputError, closest, located
 from aliquot.vendors.nvidia.runtime import AUTOMATIC_KIND
 from aliquot.vendors.registry import cdi_domains
 
@@ -21,6 +21,18 @@ RUNTIME = "nvidia-container-runtime"
 PACKAGED_CONFIG = f"/etc/{RUNTIME}/config.toml"
 
 _ACCEPT_VARIABLE = "accept-nvidia-visible-devices-envvar-when-unprivileged"
+_KEYS_THAT_MATTER = (
+    _ACCEPT_VARIABLE,
+    "annotation-prefixes",
+    "default-kind",
+    "mode",
+    "no-cgroups",
+    "nvidia-container-cli",
+    RUNTIME,
+    "root",
+    "spec-dirs",
+    "swarm-resource",
+)
 _LIBRARY_DIRS = ("usr/lib64", "usr/lib/*", "usr/lib/*/nvidia/current", "usr/lib", "lib64", "lib/*", "lib")
 _FIRST_WITH_AUTOMATIC_KIND = (1, 15)
 _FIRST_WITHOUT_CLI = (1, 18)  # From here on, mode auto uses CDI for bare UUIDs too.
@@ -82,7 +94,7 @@ class ContainerToolkit:
         self._config = operators_config if self._is_operators else PACKAGED_CONFIG
         document = host.toml(self._config)
         with located(self._config):
-            self._settings = convert(document, _Settings)
+            self._settings, self._strays = read_settings(document, _Settings)
         behind_script = f"{program}.real"
         binary = behind_script if host.exists(behind_script) else program
         self._build = _read_build(host.local(binary))
@@ -110,7 +122,7 @@ class ContainerToolkit:
         if refusal := self._refusal():
             return refusal
         naming_trouble = self._trouble_with_cdi_names() if names == "cdi" else self._trouble_with_uuids(uuids)
-        return naming_trouble or self._missing_driver() or self._other_way_in()
+        return naming_trouble or self._missing_driver() or self._other_way_in() or self._mistaken_key()
 
     def _summary(self, names: GpuNames) -> str:
         subject = "the GPU Operator's toolkit" if self._is_operators else "the toolkit"
@@ -183,6 +195,17 @@ class ContainerToolkit:
             if prefix.partition("/")[0] not in cdi_domains():
                 detail = f"a pod with an annotation that starts with {prefix[:100]!r} may choose its own GPUs"
                 return HandOff("warning", detail, f"Remove that from annotation-prefixes in {self._config}.")
+        return None
+
+    def _mistaken_key(self) -> HandOff | None:
+        """Warn of a key that was meant as one of those judged here. Each release adds others, so they are let be."""
+        for stray in self._strays:
+            if stray.key == f"{RUNTIME}-hook":  # a section of its own
+                continue
+            if meant := closest(stray.key, _KEYS_THAT_MATTER, likeness=0.85):
+                place = f"[{stray.place}] of {self._config}" if stray.place else self._config
+                fix = stray.guess or f"Put {meant} in its own section, or remove it."
+                return HandOff("warning", f"{place} has the unknown key {stray.key[:80]}", fix)
         return None
 
     def _devices_in_specs(self, cdi: _Cdi) -> set[str]:
