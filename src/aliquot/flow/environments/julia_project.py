@@ -55,7 +55,15 @@ def _manifest_file(folder: Path, version: str) -> Path:
 
 
 def _packages(folder: Path, version: str) -> dict[str, dict[str, Any]]:
-    manifest = _read(_manifest_file(folder, version), _Manifest)
+    from aliquot.support.documents import convert
+
+    path = _manifest_file(folder, version)
+    document = read_toml(path) if path.exists() else {}
+    if "manifest_format" not in document and "deps" not in document:
+        # Format 1, which Julia still reads, has the packages at the top.
+        document = {"deps": {name: entries for name, entries in document.items() if isinstance(entries, list)}}
+    with located(str(path)):
+        manifest = convert(document, _Manifest)
     return {name: entries[0] for name, entries in manifest.deps.items() if entries}
 
 

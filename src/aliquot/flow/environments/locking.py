@@ -17,6 +17,8 @@ from aliquot.support.errors import InputError, located
 LOCK = "pylock.aliquot.toml"
 _HEADER = "# Written by aliquot env prepare (format 1) from inputs {}. Commit it.\n"
 _HEADER_BYTES = 200  # It is within this many.
+# A formatter may have changed the spaces and quotes that uv wrote.
+_SHA256 = re.compile(r"""sha256['"]?\s*=\s*['"](\w+)['"]""")
 _FOR_EXTRA = re.compile(r"""(?P<requirement>.*?)\s*;\s*extra == ['"](?P<extra>.+)['"]""")
 
 
@@ -74,7 +76,7 @@ def read_lock(path: Path) -> Lock:
         with located(str(path)):
             document = load_toml(brief.encode())
         oldest = tuple(map(int, re.findall(r"\d+", document["requires-python"])[:2]))
-        hashes = sorted(re.findall(r'sha256 = "(\w+)"', text))
+        hashes = sorted(_SHA256.findall(text))
         lock = Lock(packages=document["packages"], hashes=hashes, oldest_python=oldest)
         lock.local(path.parent)  # It raises if a package's entry has the wrong shape.
     except (InputError, LookupError, TypeError, AttributeError):
