@@ -8,9 +8,8 @@ import msgspec
 from aliquot.cli.inputs import display_name, read_file
 from aliquot.cli.text import print_json, printable
 from aliquot.selftest.comparison.file import parse_recording
-from aliquot.selftest.comparison.findings import Compared, compare
+from aliquot.selftest.comparison.findings import Compared, compare, headlines
 from aliquot.selftest.comparison.simulated import record_simulator
-from aliquot.selftest.nvidia.recording.sample_model import MODEL_WORDS, sample_model
 from aliquot.selftest.recording.contents import Recording
 from aliquot.selftest.recording.rows import Checked, NotRecorded
 from aliquot.selftest.signals import exit_on_signals
@@ -39,7 +38,7 @@ def compare_recording(path: Path, against: Path | None, json: bool) -> None:
         "devices": recording.header.devices,
         "other_devices": other.header.devices,
         "cut_short": recording.cut_short(),
-        "sample_model": sample_model(recording),
+        **{headline.key: headline.value for headline in headlines(recording)},
         "checks": [row.check for row in recording.all(Checked)],
         "findings": compared,
         "not_recorded": [{"subject": row.subject, "reason": row.reason} for row in recording.all(NotRecorded)],
@@ -67,8 +66,9 @@ def _devices(recording: Recording) -> str:
 def _print(recording: Recording, name: str, other: Recording, other_name: str, compared: list[Compared]) -> None:
     click.echo(printable(f"Recorded in {name}: {_devices(recording)}"))
     click.echo(printable(f"Compared with {other_name}: {_devices(other)}"))
-    if "samples" in recording.parts:
-        click.echo(f"\nThe driver's utilisation samples: {MODEL_WORDS[sample_model(recording)]}.")
+    for headline in headlines(recording):
+        if headline.sentence:
+            click.echo(f"\n{headline.sentence}")
     failed = [row.check for row in recording.all(Checked) if row.check.status == "fail"]
     differing = [each for each in compared if each.status == "differs"]
     unmatched = [each for each in compared if each.status == "unmatched"]

@@ -7,7 +7,7 @@ from typing import ClassVar, Generic, TypeVar
 from aliquot.drivers.base import Driver, Scan
 from aliquot.model.device import Device
 from aliquot.selftest.recording.contents import Recording
-from aliquot.selftest.recording.finding import Finding
+from aliquot.selftest.recording.finding import Finding, Headline
 from aliquot.selftest.recording.rows import RecordedDevice, Row
 from aliquot.selftest.run import Run
 
@@ -73,6 +73,11 @@ class VendorSelftest(ABC, Generic[VendorsDriver]):
     @staticmethod
     def findings(recording: Recording) -> Iterable[Finding]:
         """Return the figures by which its rows are compared with another recording's."""
+        return ()
+
+    @staticmethod
+    def headlines(recording: Recording) -> Iterable[Headline]:
+        """Return what a comparison should say first about the recorded driver."""
         return ()
 
     @staticmethod

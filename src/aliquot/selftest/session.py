@@ -63,8 +63,11 @@ def run_selftest(settings: Settings, report: Callable[[Check], None], say: Calla
     with hold_idle_devices(survey.wanted, settings.node) as hold:
         _refuse_empty_run(survey, hold, is_full_run)
         with closing(Recorder(settings.out)) as recorder:
-            header = _header(settings.duration_s, _announce_devices(survey.wanted, hold, say))
-            recorder.save(header)
+            devices = _describe_devices(survey.wanted, hold)
+            header = _header(settings.duration_s, list(devices.values()))
+            recorder.save(header)  # A file that can't be written is refused before anything is announced.
+            for name, entry in devices.items():
+                say(f"testing {name}: {entry.model}, driver {entry.driver}")
             run = Run(asked=asked, duration_s=settings.duration_s, hold=hold, recorder=recorder, report=report, say=say)
             with run.cleanup:
                 for selftest in survey.wanted:
@@ -110,17 +113,13 @@ def _refuse_empty_run(survey: _Survey, hold: Hold, is_full_run: bool) -> None:
     raise InputError("there is no device to test. To try without one: aliquot sim -- aliquot selftest")
 
 
-def _announce_devices(
-    selftests: list[VendorSelftest[Any]], hold: Hold, say: Callable[[str], None]
-) -> list[rows.RecordedDevice]:
-    """Tell the user of each device that is held, and return their entries for the recording's header."""
-    entries = []
+def _describe_devices(selftests: list[VendorSelftest[Any]], hold: Hold) -> dict[str, rows.RecordedDevice]:
+    """Return each held device's entry for the recording's header, by the device's name."""
+    entries = {}
     for selftest in selftests:
         for device in hold.devices.values():
             if selftest.driver.owns(device):
-                entry = selftest.describe(device)
-                say(f"testing {selftest.device_name(device)}: {device.model}, driver {entry.driver}")
-                entries.append(entry)
+                entries[selftest.device_name(device)] = selftest.describe(device)
     return entries
 
 

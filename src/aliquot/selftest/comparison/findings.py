@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from aliquot.selftest.recording.contents import Recording
-from aliquot.selftest.recording.finding import Finding
+from aliquot.selftest.recording.finding import Finding, Headline
 from aliquot.selftest.registry import selftest_classes
 
 
@@ -35,3 +35,10 @@ def compare(recording: Recording, other: Recording) -> list[Compared]:
         status: Literal["same", "differs"] = "same" if ours.is_like(theirs[subject]) else "differs"
         compared.append(Compared(ours.part, subject, status, str(ours), str(theirs[subject])))
     return compared
+
+
+def headlines(recording: Recording) -> list[Headline]:
+    found: list[Headline] = []
+    for selftest_class in selftest_classes():
+        found += selftest_class.headlines(recording)
+    return found

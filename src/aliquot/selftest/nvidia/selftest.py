@@ -21,9 +21,9 @@ from aliquot.selftest.nvidia.memory_limit import check_memory_limit
 from aliquot.selftest.nvidia.names import CHECKS, PARTS
 from aliquot.selftest.nvidia.pair import Pair, Phase
 from aliquot.selftest.nvidia.recording import compute, fields, findings, memory, rows, samples
-from aliquot.selftest.nvidia.recording.sample_model import of_samples, sample_model
+from aliquot.selftest.nvidia.recording.sample_model import MODEL_WORDS, of_samples, sample_model
 from aliquot.selftest.recording.contents import Recording
-from aliquot.selftest.recording.finding import Finding
+from aliquot.selftest.recording.finding import Finding, Headline
 from aliquot.selftest.recording.recorder import Recorder
 from aliquot.selftest.recording.rows import RecordedDevice
 from aliquot.selftest.results import Verdict
@@ -117,6 +117,14 @@ class NvidiaSelftest(VendorSelftest[NvidiaDriver]):
             return in_generation, in_size
 
         return min(gpus, key=distance)
+
+    @staticmethod
+    def headlines(recording: Recording) -> Iterator[Headline]:
+        model = sample_model(recording)
+        sentence = ""
+        if "samples" in recording.parts:
+            sentence = f"The driver's utilisation samples: {MODEL_WORDS[model]}."
+        yield Headline("sample_model", model, sentence)
 
     @staticmethod
     def simulator_flags(recording: Recording) -> list[str]:

@@ -24,3 +24,11 @@ class Finding(NamedTuple):
             return self.value == other.value
         less, more = sorted((self.value, other.value))
         return more - less <= self.margin or more <= less * self.factor
+
+
+class Headline(NamedTuple):
+    """A conclusion about one recording as a whole."""
+
+    key: str  # in the comparison's JSON
+    value: str
+    sentence: str  # for people, or "" if the recording has nothing on it
