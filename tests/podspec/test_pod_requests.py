@@ -144,3 +144,17 @@ def test_no_count_is_implied_when_the_default_is_zero():
 def test_a_misspelt_annotation_is_pointed_out():
     [warning] = planned(pod(gpu(), annotations={"nvidia.com/use-gputypes": "A100"}))["warnings"]
     assert "Did you mean nvidia.com/use-gputype?" in warning
+
+
+@pytest.mark.parametrize(
+    ("place", "key", "meant"),
+    [
+        ("annotations", "Nvidia.com/use-gputype", "nvidia.com/use-gputype"),
+        ("annotations", "use-gputype", "nvidia.com/use-gputype"),
+        ("annotations", "hami.oi/gpu-scheduler-policy", "hami.io/gpu-scheduler-policy"),
+        ("labels", "nvidia.com/use-gputype", "the annotation nvidia.com/use-gputype"),
+    ],
+)
+def test_an_annotation_with_a_wrong_prefix_or_in_the_wrong_place_is_pointed_out(place, key, meant):
+    [warning] = planned(pod(gpu(), **{place: {key: "H100", "example.org/team": "vision"}}))["warnings"]
+    assert warning.endswith(f"{key} has no effect. Did you mean {meant}?")

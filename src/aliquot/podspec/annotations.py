@@ -39,6 +39,10 @@ class PreferenceReader:
     def __init__(self, config: Config) -> None:
         self._vendors = all_vendors()
         self._kinds_by_vendor = {vendor.name: config.kinds_of(vendor.name) for vendor in self._vendors}
+        known_keys = list(_FOR_EVERY_VENDOR)
+        for vendor in self._vendors:
+            known_keys += vendor.annotation_keys
+        self._known_keys = {_bare_name(key): key for key in known_keys}
 
     def read(self, annotations: dict[str, str], warnings: list[str]) -> Preferences:
         _check_size(annotations)
@@ -60,17 +64,32 @@ class PreferenceReader:
             weights=_weights(annotations.get(WEIGHTS, "")),
         )
 
+    def look_alikes(self, annotations: dict[str, str], labels: dict[str, str]) -> list[str]:
+        """Return a warning for each key that has a known annotation's name, but a wrong prefix or the wrong place."""
+        warnings = []
+        for key in annotations:
+            meant = self._known_keys.get(_bare_name(key))
+            if meant and not key.lower().startswith(_HAMIS_PREFIXES):  # `read` warns of those that start so.
+                warnings.append(f"annotation {key} has no effect. Did you mean {meant}?")
+        for key in labels:
+            if meant := self._known_keys.get(_bare_name(key)):
+                warnings.append(f"label {key[:MAX_NAME_LENGTH]} has no effect. Did you mean the annotation {meant}?")
+        return warnings[:MAX_KEYS]
+
     def _check_key(self, key: str, warnings: list[str]) -> None:
         if _FOR_NODES.fullmatch(key):
             raise InputError(f"annotation {key} belongs on a node. Remove it from the pod.")
         if is_hami_record(key):
             warnings.append(f"annotation {key} is HAMi's record of another pod, and is removed.")
-        elif key.startswith(_HAMIS_PREFIXES) and not self._is_read(key):
-            known = [known for vendor in self._vendors for known in vendor.annotation_keys]
-            warnings.append(f"annotation {key} has no effect.{suggestion(key, [*known, *_FOR_EVERY_VENDOR])}")
+        elif key.lower().startswith(_HAMIS_PREFIXES) and not self._is_read(key):
+            warnings.append(f"annotation {key} has no effect.{suggestion(key, self._known_keys.values())}")
 
     def _is_read(self, key: str) -> bool:
         return key in _FOR_EVERY_VENDOR or any(vendor.reads_annotation(key) for vendor in self._vendors)
+
+
+def _bare_name(key: str) -> str:
+    return key.rpartition("/")[2].lower()
 
 
 def _check_size(annotations: dict[str, str]) -> None:
@@ -79,7 +98,7 @@ def _check_size(annotations: dict[str, str]) -> None:
     for key in annotations:
         if len(key) > MAX_NAME_LENGTH:
             raise InputError(f"annotation {key[:63]}... has too long a name. Shorten it.")
-    hamis_keys = [key for key in annotations if key.startswith(_HAMIS_PREFIXES)]
+    hamis_keys = [key for key in annotations if key.lower().startswith(_HAMIS_PREFIXES)]
     if len(hamis_keys) > MAX_KEYS:
         raise InputError(f"more than {MAX_KEYS} annotations start with {' or '.join(_HAMIS_PREFIXES)}. Remove some.")
 

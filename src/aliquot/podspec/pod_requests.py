@@ -57,6 +57,7 @@ class PodReader:
         if len(container_requests) > MAX_DEVICE_CONTAINERS:
             raise InputError(f"more than {MAX_DEVICE_CONTAINERS} containers ask for devices. Split the pod.")
         preferences = self._preferences.read(pod.metadata.annotations, warnings)
+        warnings += self._preferences.look_alikes(pod.metadata.annotations, pod.metadata.labels)
         cpu_milli, host_memory_bytes = host_requests(pod.spec)
         job_request = JobRequest(tuple(container_requests), preferences, cpu_milli, host_memory_bytes)
         return Reading(job_request, resources, tuple(warnings))

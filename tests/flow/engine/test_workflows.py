@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -127,3 +128,12 @@ def test_a_python_failure_shows_the_users_own_traceback(project):
     result = subprocess.run([ALIQUOT, "flow", "run", "flow.py"], cwd=project.folder, capture_output=True, text=True)
     assert (result.stderr.count('File "'), "return 1 / n" in result.stderr) == (1, True)
     assert "did not write its output x" in project.run("--n", 1, status=1).stderr
+
+
+def test_a_rule_that_just_misses_a_task_or_a_label_is_pointed_out(project):
+    project.write("flow.py", "@task(labels='big')\ndef train(): pass\n@workflow\ndef main(): train()")
+    rules = ("tasks.Train", "tasks.trainn", "tasks.plot", "labels.BIG", "labels.gpu")
+    project.write("aliquot.toml", "".join(f"[profiles.local.{rule}]\ntime = '1h'\n" for rule in rules))
+    done = project.run()
+    warned = re.findall(r"local\.(\S+)\] applies to no task. Did you mean (\w+)", done.stdout + done.stderr)
+    assert warned == [("tasks.Train", "train"), ("tasks.trainn", "train"), ("labels.BIG", "big")]

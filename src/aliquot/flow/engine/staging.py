@@ -50,15 +50,16 @@ class Stage:
         self._sources_file = cache(self._save_sources)
         files_read = map(Path, sources.files_read)
         self._read_on_import = {path: self.files.digest(path) for path in files_read if path.is_file()}
-        self._digest_python_tasks()
+        self._look_over(_defined_tasks(sources))
 
-    def _digest_python_tasks(self) -> None:
-        """Digest their code before the workflow runs, since each task's process sees its modules as they are now."""
-        for name in list(self._sources.modules):  # Digesting finds more modules.
-            module_globals = vars(sys.modules.get(name, object))
-            for value in list(module_globals.values()):
-                if isinstance(value, Task) and value.kind == "python":
-                    self._code.digest(value.body.__module__, value.body.__qualname__)
+    def _look_over(self, tasks: Sequence[Task]) -> None:
+        labels: set[str] = set()
+        for task in tasks:
+            labels.update(task.labels)
+            if task.kind == "python":  # Now, since its process won't see what the workflow does to its modules.
+                self._code.digest(task.body.__module__, task.body.__qualname__)
+        for warning in self._profile.misspelt_rules({task.name for task in tasks}, labels):
+            self._say(warning)
 
     def _describe(self, task: Task) -> tuple[Resources, str]:
         """Return the task's resources, and a digest of all that its calls have in common."""
@@ -185,6 +186,15 @@ class Stage:
         name = f"{hashlib.sha256(data).hexdigest()[:32]}.json"
         write_atomically(self._work_dir.code / name, data)
         return name
+
+
+def _defined_tasks(sources: Sources) -> list[Task]:
+    """Return the tasks at the top of the user's modules."""
+    tasks = []
+    for name in sources.modules:
+        module_globals = vars(sys.modules.get(name, object))
+        tasks += [value for value in module_globals.values() if isinstance(value, Task)]
+    return tasks
 
 
 def _bind(task: Task, arguments: Sequence[Any], named: dict[str, Any]) -> BoundArguments:

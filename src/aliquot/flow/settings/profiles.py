@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from aliquot.flow.settings.resources import Resources, Settings, combine, parse_settings
-from aliquot.support.errors import InputError, located, suggestion
+from aliquot.support.errors import InputError, closest, located, suggestion
 from aliquot.support.quantity import duration_s, size_mib
 
 PROFILES_FILE = "aliquot.toml"
@@ -72,6 +72,16 @@ class Profile(Struct, frozen=True):
         layers += [self.labels.get(label, {}) for label in labels]
         layers.append(self.tasks.get(name, {}))
         return combine(layers)
+
+    def misspelt_rules(self, task_names: Collection[str], labels: Collection[str]) -> Iterator[str]:
+        """Yield a warning for each rule that matches none of these, but nearly does.
+
+        A rule that is like none of them is left alone, since several workflows may share a profile.
+        """
+        for table, rules, names in (("tasks", self.tasks, task_names), ("labels", self.labels, labels)):
+            for written in sorted(rules.keys() - set(names)):
+                if meant := closest(written, set(names) - rules.keys(), likeness=0.8):
+                    yield f"[profiles.{self.name}.{table}.{written}] applies to no task. Did you mean {meant}?"
 
 
 def load_profile(name: str | None, start: Path) -> Profile:
