@@ -59,6 +59,8 @@ def test_an_unknown_vendor_is_an_error():
         Config(kinds={"amd": kind})
     with pytest.raises(InputError, match=r"vendor: there is no vendor called 'amd'"):
         plan([pod(gpu())], node({"model": "MI300X", "vendor": "amd", "memory": 196608}))
+    with pytest.raises(InputError, match=r"model: AMD is not of a known vendor"):
+        plan([pod(gpu())], node({"model": "AMD Instinct MI300X", "memory": 196608}))
 
 
 # Besides each vendor's own packages, these may import from one.
@@ -67,7 +69,7 @@ MAY_KNOW_A_VENDOR = {
     r"(vendors|drivers|selftest)/registry\.py": "the tables of vendors",
     r"sim/": "the simulator",
     r"kube/hami/|config/hami|kube/scheduler/hami_metrics\.py": "HAMi's formats",
-    r"monitor/metrics/(nvidia|ascend|hami)\.py|monitor/counters\.py": "each vendor's metric names",
+    r"monitor/metrics/(nvidia|nvidia_labels|ascend|hami)\.py|monitor/counters\.py": "each vendor's metric names",
     r"kernels/|monitor/load/|cli/(load|info)\.py": "programs that are written in CUDA, as a user's are",
     r"placement/replay\.py": "a trace's format, which has only NVIDIA's GPUs",
 }

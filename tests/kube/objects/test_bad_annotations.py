@@ -70,3 +70,9 @@ def test_a_cordon_closes_only_the_devices_it_names_on_its_own_node():
     first = annotated(node_object("a", "nvidia"), CORDON_ANNOTATION, "b/0,\x00,{," * 20_000 + "a/1")
     world = World(first, node_object("b", "nvidia"))
     assert [world.schedule(pod(gpu(count), name=f"p{count}")) for count in (2, 1)] == ["b", "a"]
+
+
+def test_devices_of_an_unknown_kind_are_named_in_the_log(caplog):
+    other = annotated(node_object("other", "nvidia"), INVENTORY_ANNOTATION, stored(DEVICE | {"kind": "amd"}))
+    assert takers(World(other, node_object("good", "nvidia"))) == {"good"}
+    assert "node other has devices of the unknown kind 'amd'" in caplog.text

@@ -87,6 +87,8 @@ def _offered_devices(node: NodeObject, config: Config) -> tuple[Device, ...]:
         return ()
     if registrations(annotations, config):
         return ()  # HAMi has the node back, and what is allocatable is its plugin's.
+    for kind in sorted({device.kind for device in devices} - config.kinds.keys()):
+        _log.warning("node %s has devices of the unknown kind %r, which are not offered", node.metadata.name, kind)
     # The kubelet drops a resource that it doesn't advertise, and would run the pod without calling our plugin.
     allocatable = node.status.allocatable
     served = {kind.name for kind in config.kinds.values() if allocatable.get(kind.resources.count, "0") != "0"}

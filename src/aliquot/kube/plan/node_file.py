@@ -1,5 +1,6 @@
 """The file that describes an imagined cluster to `aliquot plan`."""
 
+import re
 from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Struct
@@ -11,7 +12,7 @@ from aliquot.model.kind import Offer
 from aliquot.placement.fleet import Node
 from aliquot.podspec.pod import Taint
 from aliquot.support.documents import convert, load_documents
-from aliquot.support.errors import InputError, located
+from aliquot.support.errors import InputError, located, one_of
 from aliquot.support.quantity import RawQuantity, device_memory_mib, parse_quantity
 from aliquot.support.text import comma_list
 from aliquot.vendors.base import DescribedDevice, Vendor
@@ -19,6 +20,11 @@ from aliquot.vendors.registry import all_vendors, vendor_named
 
 MAX_NODES = 20_000
 MAX_DEVICES_PER_NODE = 64
+# A model that no vendor knows is taken for a GPU's short name, unless it plainly is another maker's.
+_OTHER_MAKERS = re.compile(
+    r"\b(AMD|Radeon|Instinct|MI[1-4]\d\d[AX]?|Intel|Gaudi|Habana|Cambricon|Hygon|Iluvatar|MetaX|TPU|Trainium)\b",
+    re.IGNORECASE,
+)
 
 
 class _DeviceEntry(Struct, forbid_unknown_fields=True):
@@ -134,4 +140,7 @@ def _vendor_of(group: _DeviceEntry, config: Config) -> Vendor[Any]:
     for vendor in all_vendors():
         if vendor.knows_model(group.model, config.kinds_of(vendor.name)):
             return vendor
+    if maker := _OTHER_MAKERS.search(group.model):
+        names = one_of(vendor.name for vendor in all_vendors())
+        raise InputError(f"model: {maker[0]} is not of a known vendor. To plan as if it were, set vendor to {names}.")
     return next(vendor for vendor in all_vendors() if vendor.takes_any_model)
