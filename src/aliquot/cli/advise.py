@@ -125,7 +125,7 @@ def command(
         _show(report)
     if html:
         try:
-            html.write_text(page(report), encoding="utf-8", errors="replace")
+            html.write_text(page(report), encoding="utf-8", errors="backslashreplace")
         except OSError as error:
             raise InputError(f"{html}: {error.strerror}. Give --html another path.") from None
 

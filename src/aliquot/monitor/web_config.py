@@ -119,7 +119,7 @@ class WebConfig:
         user, colon, password = credentials.partition(b":")
         if not colon:
             return False
-        is_right = await self._check_password(user.decode(errors="replace"), password)
+        is_right = await self._check_password(user.decode(errors="surrogateescape"), password)
         if is_right and len(self._accepted) < _MAX_REMEMBERED:
             self._accepted.add(digest)
         return is_right

@@ -275,7 +275,7 @@ def _field_values(values: memoryview) -> Iterator[FieldValue]:
             value = _double(*_AS_DOUBLE.unpack_from(values, index * _VALUE.size + _VALUE_OFFSET))
         elif field_type == _STRING:
             raw = _AS_TEXT.unpack_from(values, index * _VALUE.size + _VALUE_OFFSET)[0]
-            text = raw.partition(b"\0")[0].decode(errors="replace")
+            text = raw.partition(b"\0")[0].decode(errors="backslashreplace")
             value = _BLANK_TEXTS.get(text, text)
         else:
             value = Missing.NOT_SUPPORTED

@@ -56,7 +56,7 @@ class Prometheus:
         return f"{metric}{{{self._matchers}}}"
 
     def between(self, query: str, start: int, end: int, step_s: int) -> list[Series]:
-        form = urlencode({"query": query, "start": start, "end": end, "step": step_s}, errors="replace")
+        form = urlencode({"query": query, "start": start, "end": end, "step": step_s}, errors="backslashreplace")
         try:
             body, _ = self._remote.get(f"/api/v1/query_range?{form}", _TIMEOUT_S, _MOST_BYTES)
         except RefusedError as error:

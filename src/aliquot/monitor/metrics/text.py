@@ -65,7 +65,11 @@ def label(name: str, value: object) -> str:
     """Return a label with a comma before it, so that such texts can be joined. None leaves the label out."""
     if value is None:
         return ""
-    escaped = str(value).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    text = str(value)
+    if not text.isascii():
+        # Prometheus refuses a whole scrape that isn't UTF-8, and a user's or host's name need not be.
+        text = text.encode(errors="backslashreplace").decode()
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     return f',{name}="{escaped}"'
 
 
@@ -110,5 +114,4 @@ class Exposition:
 
     def encode(self) -> bytes:
         text = "".join([line for lines in self._lines.values() for line in lines])
-        # Prometheus refuses a whole scrape that isn't UTF-8, and a user's or host's name need not be.
-        return text.encode(errors="replace")
+        return text.encode()
