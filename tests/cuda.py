@@ -29,7 +29,8 @@ def ok(result):
 
 def start(device=0):
     ok(cu.cuInit(0))
-    ok(cu.cuCtxSetCurrent(context := ok(cu.cuDevicePrimaryCtxRetain(device))))
+    context = ok(cu.cuDevicePrimaryCtxRetain(device))
+    ok(cu.cuCtxSetCurrent(context))
     return context
 
 

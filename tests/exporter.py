@@ -71,6 +71,7 @@ class Scraper:
 
 
 def start_exporter(lab, *flags, interval_ms=200, **options):
-    scraper = Scraper(port := free_port())
+    port = free_port()
+    scraper = Scraper(port)
     scraper.process = lab.spawn([*ALIQUOT, "exporter", "-a", f"127.0.0.1:{port}", "-c", interval_ms, *flags], **options)
     return scraper

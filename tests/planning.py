@@ -36,4 +36,8 @@ def plan(pods, *nodes, config=None, policy="hami"):
 
 def where(result):
     """Each placed pod's devices, and any other's status."""
-    return [" ".join(d["id"] for c in pod["containers"] for d in c["devices"]) or pod["status"] for pod in result]
+    places = []
+    for planned in result:
+        ids = [device["id"] for each in planned["containers"] for device in each["devices"]]
+        places.append(" ".join(ids) or planned["status"])
+    return places

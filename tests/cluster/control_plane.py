@@ -107,7 +107,7 @@ def start(stores_json=False):
         "kube-apiserver",
         "kube-apiserver",
         f"--etcd-servers={etcd}",
-        *["--storage-media-type=application/json"] * stores_json,
+        *(["--storage-media-type=application/json"] if stores_json else []),
         "--bind-address=127.0.0.1",
         f"--advertise-address={NODE_IP}",
         f"--tls-cert-file={CERT}",

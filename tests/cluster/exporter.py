@@ -20,7 +20,8 @@ def node_exporter(cluster, *flags, account=True, env=None):
     shutil.copy(CERT, ACCOUNT / "ca.crt")
     (ACCOUNT / "token").write_text(kubectl("create", "token", "-n", "aliquot-system", "aliquot-exporter"))
     variables = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(PORT)} if account else {}
-    scraper = Scraper(port := free_port())
+    port = free_port()
+    scraper = Scraper(port)
     scraper.daemon = daemon = Daemon(
         f"aliquot-exporter-{port}",
         *(ALIQUOT, "exporter", "-k", "-a", f"127.0.0.1:{port}", "-c", "500", *flags),

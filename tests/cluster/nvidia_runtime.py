@@ -55,7 +55,8 @@ def device_files(driver_root, names):
 
 def _from_annotations(spec, prefixes):
     annotations = spec.get("annotations", {})
-    return [name for key in annotations if key.startswith(tuple(prefixes)) for name in annotations[key].split(",")]
+    values = [annotations[key] for key in annotations if key.startswith(tuple(prefixes))]
+    return [name for value in values for name in value.split(",")]
 
 
 def _from_mounts(spec):

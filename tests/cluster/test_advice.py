@@ -98,7 +98,8 @@ def test_the_table_and_the_page(advise, tmp_path):
     with sync_playwright() as playwright:
         page, asked = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(), []
         page.on("request", lambda request: asked.append(request.url))
-        page.goto(url := (tmp_path / "advice.html").as_uri())
+        url = (tmp_path / "advice.html").as_uri()
+        page.goto(url)
         plot = page.locator("tr", has_text="spiky").get_by_role("img", name="peak 20000 MiB")
         widths = [plot.locator(f".{bar}").bounding_box()["width"] for bar in ("asked", "peak", "typical")]
         assert [width / widths[0] for width in widths] == pytest.approx([1, 20000 / 40960, 2000 / 40960], abs=0.01)

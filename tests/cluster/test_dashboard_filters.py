@@ -76,7 +76,9 @@ def test_each_device_and_slice_is_shown_once_under_its_true_owner(sandboxed, tmp
         check(menu.removeprefix("query_result"), {}, [({"namespace": n}, 1) for n in ("red", "blue", "monitoring")])
     ]
     for filters, gpus, slices in VIEWS:
-        held = [line(name, owner) for name, (_, owners) in GPUS.items() for owner in owners if owner in slices]
+        held = []
+        for name, (_, owners) in GPUS.items():
+            held += [line(name, owner) for owner in owners if owner in slices]
         granted, used = PANELS["Memory granted and used"]
         checks += [
             check(PANELS["GPU power"][0]["expr"], filters, [(line(n, SHOWN_OWNERS.get(n)), 250) for n in gpus]),

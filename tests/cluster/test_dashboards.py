@@ -45,13 +45,13 @@ def grafana_queries(dashboard):
 
 def cloud_monitoring_queries():
     widgets = (tile["widget"] for tile in CLOUD_MONITORING["mosaicLayout"]["tiles"])
-    return [
-        (widget["title"], query)
-        for widget in widgets
-        for line in widget.get("xyChart", {}).get("dataSets", ())
-        # Only Google has GKE's built-in metrics.
-        if not (query := line["timeSeriesQuery"]["prometheusQuery"]).startswith("kubernetes_io:")
-    ]
+    queries = []
+    for widget in widgets:
+        for line in widget.get("xyChart", {}).get("dataSets", ()):
+            query = line["timeSeriesQuery"]["prometheusQuery"]
+            if not query.startswith("kubernetes_io:"):  # Only Google has GKE's built-in metrics.
+                queries.append((widget["title"], query))
+    return queries
 
 
 def filled(query, **variables):
@@ -138,9 +138,12 @@ def test_every_query_of_a_dashboard_made_for_dcgm_exporter_returns_data(scene, n
 
 
 def test_a_round_of_loads_moves_each_of_their_panels(scene):
+    def peak(title):
+        lines = scene.prometheus.history(panel(title, cluster="exported"), scene.start)
+        return max(max(values) for _, values in lines)
+
     def flat():
-        charts = {title: scene.prometheus.history(panel(title, cluster="exported"), scene.start) for title in PEAKS}
-        return [title for title, lines in charts.items() if max(max(values) for _, values in lines) < PEAKS[title]]
+        return [title for title in PEAKS if peak(title) < PEAKS[title]]
 
     def moved():
         assert flat() == []

@@ -26,7 +26,8 @@ def refused(cluster):
     cluster.seen_by("later")
     uids = {name: cluster.pod(name)["metadata"]["uid"] for name in INIT_CONTAINERS}
     denials = [line for line in cluster.kubelet.log.splitlines() if "Pod admission denied" in line]
-    return {name for name, uid in uids.items() if any(uid in line for line in denials)}
+    denied = "\n".join(denials)
+    return {name for name, uid in uids.items() if uid in denied}
 
 
 def running(cluster):

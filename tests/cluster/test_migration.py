@@ -79,7 +79,8 @@ def status():
 @contextmanager
 def another_scheduler(*flags):
     """It has no kube-scheduler, so it only watches."""
-    scraper = Scraper(port := free_port())
+    port = free_port()
+    scraper = Scraper(port)
     daemon = Daemon(
         "aliquot-watching",
         *(ALIQUOT, "scheduler", "--tls-cert", CERT, "--tls-key", KEY, *ADMIN, *flags),
@@ -207,9 +208,12 @@ def test_a_bad_record_closes_only_its_own_node(cluster):
 def test_each_pod_goes_to_one_scheduler_whichever_webhook_comes_first(cluster, name):
     manifest = pod(containers=[container("main", gpu(mem=1000)), container("plain")])
 
+    def nvidia_variables(container_spec):
+        return [variable for variable in container_spec.get("env", ()) if variable["name"].startswith("NVIDIA")]
+
     def summary():
         spec = rehearse(cluster, manifest)
-        variables = [[v for v in c.get("env", ()) if v["name"].startswith("NVIDIA")] for c in spec["containers"]]
+        variables = [nvidia_variables(each) for each in spec["containers"]]
         return spec["schedulerName"], ["valueFrom" in v for v in variables[0]], [v.get("value") for v in variables[1]]
 
     with hami.webhook(cluster.admin, name, CERT, KEY) as calls:

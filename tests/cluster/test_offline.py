@@ -40,7 +40,8 @@ def cut_off(slurm, tmp_path):
     """Runs a command as such a job, and returns all that it printed."""
 
     def run(command, variables, *, writable=False):
-        (home := tmp_path / "home").mkdir(exist_ok=True)
+        home = tmp_path / "home"
+        home.mkdir(exist_ok=True)
         # Root ignores permissions, but not a mount's.
         mount = "true" if writable else f"mount --bind -o ro {tmp_path}/store {tmp_path}/store"
         bare = ["env", "-i", "PATH=/usr/bin:/bin", f"HOME={home}", *(f"{k}={v}" for k, v in variables.items())]
@@ -56,7 +57,8 @@ def cut_off(slurm, tmp_path):
 
 class Steps(list):
     def __call__(self, step, digest, cached):
-        self += [step] * (not cached)
+        if not cached:
+            self.append(step)
 
 
 def test_a_kernel_runs_with_no_download_and_no_compilation(cut_off, tmp_path, monkeypatch):
@@ -103,7 +105,8 @@ def test_a_julia_task_uses_a_local_package_with_no_download_and_no_compilation(c
     julia_package(tmp_path, "Mine", body, random)
     (tmp_path / "Mine/src/answer.txt").write_text("first")
     aliquot("env", "add", "--julia", "./Mine", cwd=tmp_path)
-    first = prepare_julia(tmp_path / "julia_env", tmp_path, ran := Steps())
+    ran = Steps()
+    first = prepare_julia(tmp_path / "julia_env", tmp_path, ran)
     assert (ran, [path.name for path in first.locks]) == ([], ["Project.toml", "Manifest.toml"])
 
     (tmp_path / "Mine/src/answer.txt").write_text("second")
@@ -133,7 +136,8 @@ def test_the_cuda_pin_reaches_a_runtime_that_another_package_depends_on(sandboxe
     julia_package(tmp_path, runtime, f'const PIN = Base.get_preferences(Base.UUID("{UUIDS[runtime]}"))["version"]')
     needs = '[deps]\n{0} = "{1}"\n[sources]\n{0} = {{ path = "../{0}" }}\n'
     julia_package(tmp_path, "Mine", f"import {runtime}: PIN", needs.format(runtime, UUIDS[runtime]))
-    (folder := tmp_path / "julia_env").mkdir()
+    folder = tmp_path / "julia_env"
+    folder.mkdir()
     (folder / "Project.toml").write_text(needs.format("Mine", UUIDS["Mine"]))
     (tmp_path / "pyproject.toml").write_text("[tool.aliquot]\n")
     with pytest.raises(InputError, match="Pin one"):

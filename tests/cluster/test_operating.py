@@ -74,7 +74,8 @@ def test_doctor_passes_and_then_finds_each_fault(cluster, tmp_path):
     plugin = container("main", image="nvidia/k8s-device-plugin")
     cluster.admin.post(PODS, pod(name="rival", nodeName="empty", containers=[plugin]))
     cluster.admin.post(PODS, pod(name="ours", nodeName="empty", labels={"app.kubernetes.io/name": "aliquot"}))
-    (config := tmp_path / "config.json").write_text('{"aliquot": {"ascendRuntimeClassName": "absent"}}')
+    config = tmp_path / "config.json"
+    config.write_text('{"aliquot": {"ascendRuntimeClassName": "absent"}}')
     binding = kubectl("get", "validatingadmissionpolicybinding", "aliquot-grants", "-o", "json")
     kubectl("delete", "-f", "-", stdin=binding)
     cluster.scheduler.stop(signal.SIGTERM)

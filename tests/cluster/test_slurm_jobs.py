@@ -19,7 +19,8 @@ def test_jobs_that_share_a_gpu_as_shards_each_have_their_own_figures(slurm):
         return slurm.submit(f"exec {sys.executable} -c '{script}'", f"--gres={gres}", "--mem=500")
 
     whole, idle, busy = submit(500, IDLE, "gpu:1"), submit(1000, IDLE, "shard:2"), submit(3000, BURNING, "shard:2")
-    exporter = Scraper(port := free_port())
+    port = free_port()
+    exporter = Scraper(port)
     command = (ALIQUOT, "exporter", "-a", f"127.0.0.1:{port}", "-c", "500")
     daemon = Daemon("aliquot-exporter-slurm", *command, env=slurm.machine.environment({}))
     try:

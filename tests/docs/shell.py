@@ -22,7 +22,8 @@ def commands(page):
 
 def lines(block):
     joined = re.sub(r"\\\n *", "", textwrap.dedent(block))
-    return [line for each in joined.splitlines() if (line := re.sub(r"(^|\s)#.*", "", each).strip())]
+    uncommented = [re.sub(r"(^|\s)#.*", "", line).strip() for line in joined.splitlines()]
+    return [line for line in uncommented if line]
 
 
 def calls(line):
@@ -56,6 +57,7 @@ def parsed(line):
 
 
 def every_command(command=root, parent=None, name="aliquot"):
-    yield (context := click.Context(command, parent, name, **command.context_settings))
+    context = click.Context(command, parent, name, **command.context_settings)
+    yield context
     for child in command.list_commands(context) if isinstance(command, click.Group) else ():
         yield from every_command(command.get_command(context, child), context, child)

@@ -40,13 +40,18 @@ PROGRAMS = {"aliquot", "python", "cat", "cd", "mkdir"}  # Any other has to be li
 TOGETHER = ("workflows.md", "environments.md", "advice.md")
 
 
+def is_left_out(line):
+    return any(re.search(pattern, line) for pattern in NOT_RUN)
+
+
 def runnable(page):
-    return [line for line in commands(page) if not any(re.search(pattern, line) for pattern in NOT_RUN)]
+    return [line for line in commands(page) if not is_left_out(line)]
 
 
 def test_every_reason_for_not_running_is_needed():
     every = [line for page in PAGES for line in commands(page)]
-    assert [pattern for pattern in NOT_RUN if not any(re.search(pattern, line) for line in every)] == []
+    for pattern in NOT_RUN:
+        assert any(re.search(pattern, line) for line in every), pattern
 
 
 @pytest.fixture(scope="module")
@@ -92,9 +97,10 @@ class Reader:
             job.terminate()
             job.finish()
         else:
-            line += " --duration 10ms" * (name == "load") + " --seconds 0.1" * bool(
-                re.search(r"burn\.py( --seconds \d+)?$", line)
-            )
+            if re.search(r"burn\.py( --seconds \d+)?$", line):
+                line += " --seconds 0.1"
+            if name == "load":
+                line += " --duration 10ms"
             output, _ = self.start(f"{line} && echo && pwd").finish()
             self.folder = output.splitlines()[-1]
 

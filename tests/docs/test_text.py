@@ -37,7 +37,8 @@ def test_the_commands_in_a_page_parse(page):
     # In prose they may be fragments, with placeholders.
     for text in re.findall(r"`(aliquot [^`]+)`", prose(PAGES[page])):
         words = " ".join(text.split()).partition(" -- ")[0].split()
-        context = next(CONTEXTS[path] for size in (3, 2, 1) if (path := " ".join(words[:size])) in CONTEXTS)
+        paths = [" ".join(words[:size]) for size in (3, 2, 1)]
+        context = next(CONTEXTS[path] for path in paths if path in CONTEXTS)
         rest = [word.strip("[]") for word in words[len(context.command_path.split()) :]]
         options = {name for option in context.command.get_params(context) for name in option.opts}
         assert {word for word in rest if word.startswith("-")} <= options, text

@@ -31,7 +31,10 @@ class Queue:
 
     def poll(self):
         for at, job in reversed(list(enumerate(self.jobs))):  # The latest asks first, and must not gain by it.
-            if not job.slices and not isinstance(slices := decide(job, self.jobs, self.state), str):
+            if job.slices:
+                continue
+            slices = decide(job, self.jobs, self.state)
+            if not isinstance(slices, str):
                 self.jobs[at] = replace(job, started_at=1, slices=slices)
                 self.started.append(job.id)
 
@@ -71,7 +74,8 @@ def test_a_stream_of_small_jobs_never_starves_a_big_one(seed):
     for _ in range(100):
         queue.submit(rng.randrange(6), rng.randint(20, 60))
         for gpu in "012":
-            assert sum(piece.memory_mib for job in queue.jobs for piece in job.slices if piece.id == gpu) <= 100
+            pieces = [piece for job in queue.jobs for piece in job.slices]
+            assert sum(piece.memory_mib for piece in pieces if piece.id == gpu) <= 100
         queue.end(next(job.id for job in queue.jobs if job.slices))
         if big in queue.started:
             return

@@ -24,15 +24,17 @@ def call(*command, **options):
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     """The wheel is made from the sdist, so that it holds nothing that only this checkout has."""
-    call(UV, "build", "--out-dir", folder := tmp_path_factory.mktemp("dist"), ROOT)
+    folder = tmp_path_factory.mktemp("dist")
+    call(UV, "build", "--out-dir", folder, ROOT)
     return folder
 
 
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
 def test_it_plans_runs_exports_and_flows(source, built, tmp_path):
-    package = (
-        f"git+{ROOT.as_uri()}" if source == "git" else next(built.glob("*.whl" if source == "wheel" else "*.tar.gz"))
-    )
+    if source == "git":
+        package = f"git+{ROOT.as_uri()}"
+    else:
+        package = next(built.glob("*.whl" if source == "wheel" else "*.tar.gz"))
     call(UV, "venv", "--python", sys.executable, tmp_path / "env")
     call(UV, "pip", "install", "--python", tmp_path / "env", "--constraint", ROOT / "constraints.txt", package)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

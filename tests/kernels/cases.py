@@ -144,7 +144,8 @@ def splitmix(seed, stream, position):
     """The generator again, in Python's own integers."""
 
     def mix(z):
-        z = ((z := z & MASK) ^ z >> 30) * 0xBF58476D1CE4E5B9 & MASK
+        z &= MASK
+        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 & MASK
         z = (z ^ z >> 27) * 0x94D049BB133111EB & MASK
         return z ^ z >> 31
 

@@ -44,7 +44,8 @@ def test_random_numbers_are_well_distributed_and_streams_unrelated():
         for n in range(out.shape[2]):
             out[global_index()][n] = rng.normal()
 
-    draw.launch(out := np.zeros((50, 50, 200)), ndrange=(50, 50))
+    out = np.zeros((50, 50, 200))
+    draw.launch(out, ndrange=(50, 50))
     error = 4 / math.sqrt(out.size)  # four standard errors of a mean
     for power, mean, variance in ((1, 0, 1), (2, 1, 2), (4, 3, 96)):
         assert abs((out**power).mean() - mean) < error * math.sqrt(variance)
@@ -64,7 +65,8 @@ def test_float32_stays_float32_bit_for_bit():
     x, expected = cases.noise(1000), np.float32(0)
     for n in range(3):
         expected = expected + (x * 0.1 + np.float32(0.7) / (n + 1))
-    mix.launch(y := np.zeros_like(x), x, 0.7, ndrange=1000)
+    y = np.zeros_like(x)
+    mix.launch(y, x, 0.7, ndrange=1000)
     np.testing.assert_array_equal(y, expected * np.arange(1000, dtype=np.float32) / 3)
 
 
@@ -86,6 +88,7 @@ def test_a_replaced_constant_or_function_is_noticed_at_the_next_launch():
 
     seen = []
     for scale, first in ((2, first), (3, first), (3, second)):  # noqa: B007, B020
-        fill.launch(y := np.zeros(1), ndrange=1)
+        y = np.zeros(1)
+        fill.launch(y, ndrange=1)
         seen.append(y[0])
     assert seen == [3, 4, 5]

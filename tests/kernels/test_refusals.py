@@ -34,7 +34,8 @@ def mine(y, x):
 @pytest.fixture
 def failure(tmp_path):
     def launch(body, **options):
-        (path := tmp_path / "mine.py").write_text(HEAD + textwrap.indent(body, "    "))
+        path = tmp_path / "mine.py"
+        path.write_text(HEAD + textwrap.indent(body, "    "))
         with pytest.raises(KernelError) as caught:
             runpy.run_path(path)["mine"].launch(np.zeros(300), np.ones((300, 2)), ndrange=300, **options)
         assert len(caught.traceback) <= 2
@@ -127,7 +128,8 @@ def test_debug_mode_names_the_line_and_the_item(failure, body, first):
 
 
 def test_a_helper_that_was_edited_after_its_import_is_not_taken_from_the_file(tmp_path):
-    (path := tmp_path / "helper.py").write_text("def value():\n    return 1\n")
+    path = tmp_path / "helper.py"
+    path.write_text("def value():\n    return 1\n")
     value = runpy.run_path(path)["value"]
     path.write_text("def value():\n    return 1000\n")
 

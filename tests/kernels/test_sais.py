@@ -75,7 +75,9 @@ def test_a_large_model_with_data_and_a_move_of_its_own():
 
 def test_a_target_that_is_zero_in_places_and_one_that_is_broken():
     def log_likelihood(x, data):
-        return 0.0 if x[0] < data else -math.inf if data < 1 else math.nan
+        if x[0] < data:
+            return 0.0
+        return -math.inf if data < 1 else math.nan
 
     def model(edge):
         return Model(2, sample_square, log_square, log_likelihood, data=edge)
@@ -101,7 +103,8 @@ def test_the_next_schedule_rises_from_0_to_1_whatever_the_lengths():
     for _ in range(300):
         count = choose.integers(2, 40)
         betas = np.concatenate([[0], np.sort(choose.random(count - 2) ** 8), [1]])
-        lengths = choose.random(count - 1) ** 20 * 10 ** choose.integers(0, 9) * (choose.random(count - 1) < 0.9)
+        lengths = choose.random(count - 1) ** 20 * 10 ** choose.integers(0, 9)
+        lengths[choose.random(count - 1) >= 0.9] = 0
         refined = refine(betas, lengths, 2 * count)
         assert (refined[0], refined[-1], len(refined), np.diff(refined).min() >= 0) == (0, 1, 2 * count, True)
         knots = np.cumsum(choose.random(count) + 1e-3)

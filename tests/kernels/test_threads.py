@@ -52,7 +52,8 @@ def test_threads_really_run_side_by_side():
                 seen[global_index()] = 3
                 return
 
-    meet.launch(np.zeros(1, int), seen := np.zeros(3, int), ndrange=3, threads=3)
+    seen = np.zeros(3, int)
+    meet.launch(np.zeros(1, int), seen, ndrange=3, threads=3)
     assert seen.tolist() == [3, 3, 3]
 
 
@@ -64,9 +65,8 @@ def test_launches_from_several_threads_at_once_cover_each_item_once():
     def many(seed):
         choose, y, expected = random.Random(seed), np.zeros(20_000, int), np.zeros(20_000, int)
         for _ in range(1500):
-            count.launch(
-                y, ndrange=(n := choose.choice([0, 1, 2, 33, choose.randrange(len(y))])), threads=choose.randint(1, 6)
-            )
+            n = choose.choice([0, 1, 2, 33, choose.randrange(len(y))])
+            count.launch(y, ndrange=n, threads=choose.randint(1, 6))
             expected[:n] += 1
         return np.array_equal(y, expected)
 

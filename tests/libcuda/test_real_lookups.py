@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from itertools import product
 from typing import NamedTuple
 
 import pytest
@@ -98,7 +99,7 @@ def test_dlsym_gives_each_hook_just_where_the_driver_has_the_function(driver):
 @pytest.mark.parametrize("route", ROUTES)
 def test_every_version_that_the_driver_hands_out_becomes_the_hook_of_that_version(driver, route):
     flags = (DEFAULT_STREAM, LEGACY_STREAM, PER_THREAD_STREAM)
-    lookups = [[route, base, version, flag] for base in HOOKED_CALLS for version in driver.versions() for flag in flags]
+    lookups = [[route, base, version, flag] for base, version, flag in product(HOOKED_CALLS, driver.versions(), flags)]
     rows, said = driver.compare(lookups)
     wrong, hooked = [], set()
     for (_, base, version, flag), (status, place), limited in rows:

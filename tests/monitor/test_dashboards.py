@@ -2,7 +2,7 @@
 
 import json
 import re
-from itertools import combinations
+from itertools import combinations, product
 
 import pytest
 from google.cloud.monitoring_dashboard_v1.types import Dashboard
@@ -14,7 +14,7 @@ DEPLOY = ROOT / "deploy/monitoring"
 
 def assert_tiled(boxes, columns):
     assert all(0 <= x < x + width <= columns and height > 0 for x, _, width, height in boxes)
-    cells = [{(x + i, y + j) for i in range(width) for j in range(height)} for x, y, width, height in boxes]
+    cells = [set(product(range(x, x + width), range(y, y + height))) for x, y, width, height in boxes]
     assert not any(one & other for one, other in combinations(cells, 2))
 
 

@@ -74,7 +74,8 @@ def test_a_job_inside_a_slurm_job_is_counted_once(lab, tmp_path):
 
 
 def test_a_line_is_as_dcgm_exporter_writes_it(new_lab, tmp_path):
-    (counters := tmp_path / "counters.csv").write_text(
+    counters = tmp_path / "counters.csv"
+    counters.write_text(
         "DCGM_FI_DEV_POWER_USAGE, gauge, Watts \\ hour\nDCGM_FI_DEV_FB_TOTAL,counter,\nDCGM_FI_DRIVER_VERSION, label,\n"
     )
     lab = new_lab("2xA100-80GB")
@@ -99,7 +100,8 @@ def test_a_line_is_as_dcgm_exporter_writes_it(new_lab, tmp_path):
 def test_every_field_of_the_real_files_has_a_figure_or_a_reason(lab, tmp_path):
     files = outside_data("monitoring/counters").glob("*.csv")
     text = "\n".join(path.read_text() for path in files)
-    (counters := tmp_path / "all.csv").write_text(re.sub(r"(?m)^# *(DCGM_\w+ *,)", r"\1", text))
+    counters = tmp_path / "all.csv"
+    counters.write_text(re.sub(r"(?m)^# *(DCGM_\w+ *,)", r"\1", text))
     names = set(re.findall(r"(?im)^(dcgm_\w+) *, *(?:gauge|counter)", counters.read_text()))
     now = start_exporter(lab, "-f", counters).until(lambda now: now.all("DCGM_FI_PROF_SM_ACTIVE"))
     assert len(names) > 70
@@ -107,7 +109,8 @@ def test_every_field_of_the_real_files_has_a_figure_or_a_reason(lab, tmp_path):
 
 
 def test_an_edit_is_picked_up_and_a_bad_one_keeps_the_last_good_file(lab, tmp_path):
-    (counters := tmp_path / "counters.csv").write_text("DCGM_FI_DEV_GPU_TEMP, gauge, Heat.")
+    counters = tmp_path / "counters.csv"
+    counters.write_text("DCGM_FI_DEV_GPU_TEMP, gauge, Heat.")
     exporter = start_exporter(lab, "-f", counters)
     assert exporter.scrape().all("DCGM_FI_DEV_GPU_TEMP")
     for name in ("DCGM_FI_PROF_SM_ACTIVE", "DCGM_FI_DEV_GPU_TEMP") * 2:  # The engine ends, and starts again.

@@ -30,7 +30,8 @@ def test_a_hung_device_is_reported_and_leaves_the_rest_fresh(new_lab):
 
 
 def test_xids_are_counted_each_time_and_so_is_the_one_that_loses_the_gpu(new_lab, tmp_path):
-    (counters := tmp_path / "counters.csv").write_text("DCGM_FI_DEV_XID_ERRORS,gauge\nDCGM_EXP_XID_ERRORS_COUNT,gauge")
+    counters = tmp_path / "counters.csv"
+    counters.write_text("DCGM_FI_DEV_XID_ERRORS,gauge\nDCGM_EXP_XID_ERRORS_COUNT,gauge")
     lab = new_lab("2xA100-80GB")
     exporter = start_exporter(lab, "-f", counters, "-x", "3000")
     assert [sample.value for sample in exporter.scrape().all(XIDS)] == [0] * 4

@@ -190,7 +190,13 @@ def test_the_binding_agrees_with_nvidias_header():
     for attribute in cuda.Attribute:
         assert re.search(rf"CU_DEVICE_ATTRIBUTE_{attribute.name} = {attribute.value},", header)
     wide = re.compile(r"\*|size_t|CU(deviceptr|context|module|function|stream|event)\b")
+
+    def size_of(parameter):
+        if wide.search(parameter):
+            return 8
+        return 1 if "char" in parameter else 4
+
     for name, ours in cuda.SIGNATURES.items():
         declared = re.search(rf"CUDAAPI (?:{name}|{name.removesuffix('_v2')})\((.*?)\);", header, re.DOTALL)[1]
-        theirs = [8 if wide.search(p) else 1 if "char" in p else 4 for p in declared.split(",") if p != "void"]
+        theirs = [size_of(parameter) for parameter in declared.split(",") if parameter != "void"]
         assert [ctypes.sizeof(kind) for kind in ours] == theirs, name

@@ -94,19 +94,26 @@ def test_topology_aware_leaves_linked_gpus_for_others():
     assert where(plan([single], node(a10(2, group=0), a10()))) == ["n-0/2"]
 
 
+def some_assignment_fits(asks, sizes):
+    """Try every way of giving each ask, a count of devices and the MiB on each, devices of these sizes."""
+    choices = [itertools.combinations(range(len(sizes)), count) for count, _ in asks]
+    for assignment in itertools.product(*choices):
+        free_mib = list(sizes)
+        for (_, mib), devices in zip(asks, assignment, strict=True):
+            for device in devices:
+                free_mib[device] -= mib
+        if min(free_mib) >= 0:
+            return True
+    return False
+
+
 def test_a_pod_is_placed_exactly_when_some_assignment_fits():
     rng = random.Random(3)
     outcomes = set()
     for _ in range(300):
         sizes = [rng.choice((8, 12, 16)) for _ in range(rng.randint(1, 4))]
         asks = [(rng.choice((1, 1, 2)), rng.randint(1, 10)) for _ in range(rng.randint(1, 4))]
-        possible = any(
-            all(
-                sum(mib for (_, mib), on in zip(asks, choice, strict=True) if at in on) <= size
-                for at, size in enumerate(sizes)
-            )
-            for choice in itertools.product(*(itertools.combinations(range(len(sizes)), count) for count, _ in asks))
-        )
+        possible = some_assignment_fits(asks, sizes)
         manifest = pod(containers=[container(f"c{n}", gpu(count, mem=mib)) for n, (count, mib) in enumerate(asks)])
         [result] = plan(
             [manifest], node(*(a10(memory=size) for size in sizes)), policy=rng.choice(("binpack", "spread"))

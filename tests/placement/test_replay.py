@@ -72,7 +72,11 @@ def test_nothing_is_overcommitted_and_no_pod_that_fits_is_dropped(tmp_path, poli
     pods, nodes = random_trace(random.Random(f"{policy}{seed}"))
     for file, header, rows in (("pods", PODS, pods), ("nodes", NODES, nodes)):
         (tmp_path / file).write_text(header + "".join(f"{n},{','.join(map(str, row))}\n" for n, row in rows.items()))
-    options = ["--load", 3, "--seed", seed] * (seed % 2) + ["--kube-cpu-pods"] * (seed // 2)
+    options = []
+    if seed % 2:
+        options += ["--load", 3, "--seed", seed]
+    if seed >= 2:
+        options.append("--kube-cpu-pods")
     report = run(
         tmp_path / "pods", "--nodes", tmp_path / "nodes", "--policy", policy, "--out", tmp_path / "o", *options
     )
@@ -134,7 +138,9 @@ def test_policies_and_seeds_are_compared_on_the_same_offers():
     ours, *others = report["policies"]
     assert [each["policy"] for each in report["policies"]] == list(POLICIES)
     assert report["allocated_percent"] == pytest.approx(sum(each["allocated_percent"] for each in ours["runs"]) / 2)
-    assert all([r["offered"] for r in each["runs"]] == [r["offered"] for r in ours["runs"]] for each in others)
+    our_offers = [each["offered"] for each in ours["runs"]]
+    for other in others:
+        assert [each["offered"] for each in other["runs"]] == our_offers
     assert ours["runs"][1] == run(*EXAMPLE, "--load", 0.4, "--seed", 4)["policies"][0]["runs"][0]
 
 

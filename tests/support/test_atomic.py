@@ -6,7 +6,8 @@ from aliquot.support.atomic import write_atomically
 
 
 def test_a_reader_keeps_the_old_file_and_a_mode_beats_the_umask(tmp_path):
-    (path := tmp_path / "file").write_bytes(b"old")
+    path = tmp_path / "file"
+    path.write_bytes(b"old")
     umask = os.umask(0o077)
     try:
         with path.open("rb") as reader:
@@ -19,7 +20,8 @@ def test_a_reader_keeps_the_old_file_and_a_mode_beats_the_umask(tmp_path):
 
 
 def test_a_failed_write_leaves_no_draft(tmp_path):
-    (taken := tmp_path / "folder").mkdir()
+    taken = tmp_path / "folder"
+    taken.mkdir()
     with pytest.raises(IsADirectoryError):
         write_atomically(taken, b"new")
     assert list(tmp_path.iterdir()) == [taken]

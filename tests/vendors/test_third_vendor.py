@@ -81,5 +81,6 @@ def test_no_other_code_imports_a_vendors_package():
     importers = [
         str(path.relative_to(source)) for path in source.rglob("*.py") if imports_a_vendor.search(path.read_text())
     ]
-    unexpected = [name for name in importers if not any(re.match(allowed, name) for allowed in MAY_KNOW_A_VENDOR)]
+    allowed = re.compile("|".join(MAY_KNOW_A_VENDOR))
+    unexpected = [name for name in importers if not allowed.match(name)]
     assert sorted(unexpected) == []

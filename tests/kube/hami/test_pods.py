@@ -134,7 +134,8 @@ def test_any_layout_is_read_and_no_edit_changes_the_sizes(seed):
             at = rng.randint(0, len(text))
             edited = text[:at] + rng.choice(["", *",:;09-[ \n\u0663"]) + text[at + rng.choice((0, 1, 20)) :]
             found = held(placed({}, {GPUS: edited}, "Pending", **spec))
-            refused += found is None
+            if found is None:
+                refused += 1
             assert found is None or [(f[0], *f[2:]) for f in found] == [(e[0], *e[2:]) for e in expected], edited
     assert refused > 200
 

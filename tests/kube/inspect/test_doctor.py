@@ -98,7 +98,9 @@ def test_the_container_runtime(tmp_path, old, new, has_class, status):
 )
 def test_a_node_that_hami_still_has_fails_only_if_our_agent_is_there_too(moved, agent, failed):
     meta = {"name": "old", "labels": {"gpu": "on"}, "annotations": {"hami.io/node-nvidia-register": "[]"}}
-    nodes = [convert({"metadata": meta}, NodeObject), *[node_object("new", "nvidia")] * moved]
+    nodes = [convert({"metadata": meta}, NodeObject)]
+    if moved:
+        nodes.append(node_object("new", "nvidia"))
     pods = [pod(name="hami-device-plugin-x", nodeName="old"), pod(gpu(), name="no-record", nodeName="old")]
     if agent:
         pods.append(pod(name="aliquot-agent-x", nodeName="old"))

@@ -204,7 +204,8 @@ def test_a_310p_can_make_every_slice_in_whatever_order_they_start(seed):
     bound = {}  # each pod's AI cores
     groups = [[], [], [], []]  # the started pods in each of the chip's groups of two cores
     for step in range(600):
-        waiting = [name for name in bound if not any(name in group for group in groups)]
+        started = set().union(*groups)
+        waiting = [name for name in bound if name not in started]
         if rng.random() < 0.5:
             cores = rng.choice((1, 1, 1, 2, 4))
             if world.schedule(pod(npu("310P", memory=3072 * cores), f"pod-{step}")) == "n":
@@ -220,7 +221,9 @@ def test_a_310p_can_make_every_slice_in_whatever_order_they_start(seed):
         elif bound:
             name = rng.choice(list(bound))
             del bound[name]
-            groups = [[other for other in group if other != name] for group in groups]
+            for group in groups:
+                if name in group:
+                    group.remove(name)
             world.delete(name)
             world.deliver()
 

@@ -41,7 +41,8 @@ def test_a_slice_shows_its_use_its_grant_and_its_history():
 def test_history_is_bounded_and_ends_with_its_owner():
     history = History()
     for names in ["ab"] * 2 * POINTS + ["a", "ab"]:
-        history.add(last := snapshot(*map(piece, names)))
+        last = snapshot(*map(piece, names))
+        history.add(last)
     assert [len(series.memory) for series in history.of(last).devices[0].slices] == [POINTS, 1]
 
 

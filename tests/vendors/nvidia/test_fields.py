@@ -15,5 +15,6 @@ def test_the_names_are_exactly_those_of_nvidias_releases():
     theirs = set()
     for file in ("dcgm_field_ids.csv", "legacy_fields.csv"):
         _, *rows = csv.reader((outside_data("monitoring/fields") / file).read_text().splitlines())
-        theirs |= {(name, int(id)) for name, *ids in rows for id in ids if id}
+        for name, *ids in rows:
+            theirs |= {(name, int(id)) for id in ids if id}
     assert set(FIELD_IDS.items()) == theirs
