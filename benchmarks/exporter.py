@@ -92,7 +92,10 @@ def compare(peer):
         "resident, MiB": {name: server.mib() for name, server in servers.items()},
         "series": {name: len(re.findall(rb"\n[^#]", server.scrape())) for name, server in servers.items()},
     }
-    print(f"{'':20}" + "".join(f"{name:>10}" for name in servers) + f"{'ratio':>10}" * bool(peer))
+    headings = list(servers)
+    if peer:
+        headings.append("ratio")
+    print(f"{'':20}" + "".join(f"{heading:>10}" for heading in headings))
     for label, row in rows.items():
         ratio = f"{row['aliquot'] / row['peer']:10.3f}" if peer else ""
         print(f"{label:20}" + "".join(f"{value:10.1f}" for value in row.values()) + ratio, flush=True)

@@ -43,9 +43,12 @@ class Cluster:
 
     def fill(self, draw):
         asked = 0
-        while (asked := asked + size(request := draw())) <= LOAD * self.devices:
+        while True:
+            request = draw()
+            asked += size(request)
+            if asked > LOAD * self.devices:
+                return self.percent
             self.offer(request)
-        return self.percent
 
     @property
     def percent(self):

@@ -59,7 +59,8 @@ def beside(policy, column, seeds):
     row("WORKLOAD", policy, "DEVIATION", ("THEIR BEST FIT", "FGD")[column], "DIFFERENCE")
     for workload, published in PUBLISHED.items():
         runs = allocated(workload, policy, seeds)
-        row(workload, fmean(runs), pstdev(runs), published[column], gain := fmean(runs) - published[column])
+        gain = fmean(runs) - published[column]
+        row(workload, fmean(runs), pstdev(runs), published[column], gain)
         yield gain
 
 

@@ -194,7 +194,8 @@ class Audit:
 
     def stranded(self):
         """The pending pods that fit, each with a node that has room."""
-        return {name: node for name in self.pending() if (node := self._room_for(self.jobs[name]))}
+        nodes = {name: self._room_for(self.jobs[name]) for name in self.pending()}
+        return {name: node for name, node in nodes.items() if node}
 
     def _room_for(self, job):
         nodes = defaultdict(list)
@@ -202,10 +203,10 @@ class Audit:
             if device.pool == job.pool and job.only in (None, device.id):
                 nodes[device.node].append(device)
         for node, devices in nodes.items():
-            ways = [
-                combinations([(ask, d) for d in devices if d.kind == ask.kind and self._admits(d, ask)], ask.count)
-                for ask in job.asks
-            ]
+            ways = []
+            for ask in job.asks:
+                candidates = [(ask, d) for d in devices if d.kind == ask.kind and self._admits(d, ask)]
+                ways.append(combinations(candidates, ask.count))
             for way in product(*ways):
                 charged = charge([pair for pairs in way for pair in pairs])
                 if all(admits(device, self._uses(device), use) for device, use in charged.items()):
@@ -228,11 +229,12 @@ class Audit:
             elif device.kind == "nvidia":
                 rest_mib = whole.memory_mib - used.memory_mib
                 # All 100 cores are given only on an idle GPU.
-                asks = [Ask("nvidia", 1, rest_mib, min(99, 100 - used.cores))] * (rest_mib > 0)
+                asks = [Ask("nvidia", 1, rest_mib, min(99, 100 - used.cores))] if rest_mib > 0 else []
             else:
                 asks = [Ask(device.kind, 1, use.memory_mib) for use in reversed(TEMPLATES[device.model].values())]
             for ask in asks:
-                while admits(device, held, use := cut(ask, device)[1]):
+                _, use = cut(ask, device)
+                while admits(device, held, use):
                     held.append(use)
                     yield Job(device.pool, (ask,), device.id)
 

@@ -114,7 +114,8 @@ def _stall_binds(run):
 def _deliver(run):
     def outcome(path, token, body):
         # Such a bind is refused whether or not the scheduler has ruled it out.
-        moot = " (already bound)" * (path.split("/")[-2] in run.audit.bound)
+        pod_name = path.split("/")[-2]
+        moot = " (already bound)" if pod_name in run.audit.bound else ""
         try:
             Client(token).post(path, json.loads(body))
         except RefusedError as error:

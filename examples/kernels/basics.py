@@ -73,7 +73,8 @@ def throw_darts(hits, darts, seed):
     rng = random_stream(seed, global_index())
     inside = 0
     for _ in range(darts):
-        inside += rng.uniform() ** 2 + rng.uniform() ** 2 < 1
+        if rng.uniform() ** 2 + rng.uniform() ** 2 < 1:
+            inside += 1
     atomic_add(hits, 0, inside)
 
 

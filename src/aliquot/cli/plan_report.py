@@ -139,7 +139,10 @@ def _device_table(pods: list[Planned], fleet: Fleet, ascii_only: bool) -> "Table
 
 
 def _nodes_left_out(fleet: Fleet) -> set[str]:
-    idle = [state for state in fleet.nodes.values() if not any(usage.slots for usage in state.used)]
+    idle = []
+    for state in fleet.nodes.values():
+        if not any(usage.slots for usage in state.used):
+            idle.append(state)
     if sum(len(state.used) for state in idle) <= _MOST_IDLE_DEVICES:
         return set()
     return {state.node.name for state in idle}

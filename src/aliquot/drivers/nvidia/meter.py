@@ -96,7 +96,11 @@ class NvidiaMeter(Meter[GpuReading]):
 
     def _chosen(self, gpus: Sequence[GpuReading]) -> list[GpuReading]:
         is_chosen = self._settings.is_chosen
-        chosen = [gpu for gpu in gpus if is_chosen(gpu.index, (instance.id for instance in gpu.instances))]
+        chosen = []
+        for gpu in gpus:
+            instance_ids = (instance.id for instance in gpu.instances)
+            if is_chosen(gpu.index, instance_ids):
+                chosen.append(gpu)
         if gpus and not chosen and not self._has_reported:
             _log.warning("--devices chooses none of this machine's %d GPUs", len(gpus))
         return chosen

@@ -38,7 +38,9 @@ def clip(a: Any, a_min: Any, a_max: Any) -> Any:
 
 @device_function
 def sign(x: Any) -> Any:
-    return 1 if x > 0 else -1 if x < 0 else x
+    # The constants take the type of x in a conditional expression, which they would not in returns of their own.
+    unless_positive = -1 if x < 0 else x
+    return 1 if x > 0 else unless_positive
 
 
 @device_function

@@ -51,14 +51,17 @@ def pools(runs: Sequence[Run], advice: Mapping[str, Advice], config: Config) -> 
         by_pool[run.cluster, run.first_use().model].append(run)
     for (cluster, model), its_runs in sorted(by_pool.items()):
         hardware = hardware_of(model, config)
-        sizes_mib = [use.device_mib for run in its_runs for use in run.devices.values() if use.device_mib]
+        uses = [use for run in its_runs for use in run.devices.values()]
+        sizes_mib = [use.device_mib for use in uses if use.device_mib]
         device = hardware.vendor.device_of_model(hardware.kind, model, min(sizes_mib, default=None), config.offer)
         if device is None:
             continue
         jobs = [_job(run, advice.get(run.workload), device, hardware) for run in its_runs]
         moments = _busiest(jobs, device)
-        as_asked = max(_pack([job.asked for job in moment], device, config) for moment in moments)
-        as_suggested = max(_pack([job.suggested for job in moment], device, config) for moment in moments)
+        as_asked = as_suggested = 0
+        for moment in moments:
+            as_asked = max(as_asked, _pack([job.asked for job in moment], device, config))
+            as_suggested = max(as_suggested, _pack([job.suggested for job in moment], device, config))
         held = as_asked
         if its_runs[0].are_devices_named:
             held = max(_count_devices(moment) for moment in moments)

@@ -71,7 +71,7 @@ def size_up(runs: Sequence[Run], rules: Rules) -> Advice:
     advice = _measured(runs, latest, hardware)
 
     # What it used while it was short of memory says only that it needs more than that.
-    short_runs = [run for run in runs if any(_was_short(use) for use in run.devices.values())]
+    short_runs = [run for run in runs if _was_short_on_any_device(run)]
     last_short = max((run.began for run in short_runs), default=-math.inf)
     later_runs = [run for run in runs if run.began > last_short]
     too_small_mib = max((use.memory_mib or 0 for use in _uses(short_runs)), default=0)
@@ -132,6 +132,10 @@ def _measured(runs: Sequence[Run], latest: Run, hardware: Hardware) -> Advice:
 
 def _uses(runs: Sequence[Run]) -> list[Use]:
     return [use for run in runs for use in run.devices.values()]
+
+
+def _was_short_on_any_device(run: Run) -> bool:
+    return any(_was_short(use) for use in run.devices.values())
 
 
 def _was_short(use: Use) -> bool:
