@@ -8,10 +8,10 @@ import pytest
 from tests.lab import python
 
 PRELUDE = """
-from aliquot.drivers.nvidia.dcgm import Engine
+from aliquot.drivers.nvidia.dcgm import HostEngine
 from aliquot.sim import Machine
 from tests.helpers import eventually
-machine, engine = Machine.current(), Engine(sys.argv[1] or None)
+machine, engine = Machine.current(), HostEngine(sys.argv[1] or None)
 def read(*fields, profiling=True, health=False):
     return engine.read(fields, 0.1, profiling=profiling, health=health)
 def figure(field, **options):
@@ -40,7 +40,7 @@ def test_fields_of_every_type_and_those_that_do_not_exist(ask):
 
 def test_profiling_gives_way_to_a_profiler_and_comes_back(ask):
     assert ask("""
-        other_client = Engine(sys.argv[1] or None)
+        other_client = HostEngine(sys.argv[1] or None)
         sys.argv[1] and other_client.read([SM_ACTIVE], 0.1, profiling=True, health=False)
         seen = [settled(SM_ACTIVE), figure(SM_ACTIVE, profiling=False)]
         machine.set_profiler(0)

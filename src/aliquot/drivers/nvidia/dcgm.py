@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from aliquot.drivers.errors import DriverError
 from aliquot.drivers.nvidia.dcgm_api import MAX_FIELDS, Connection, Entity, EntityGroup, RefusedError, batches
-from aliquot.drivers.nvidia.dcgm_entities import UUID_FIELD, Gpu, Inventory, Labels
+from aliquot.drivers.nvidia.dcgm_entities import UUID_FIELD, DcgmGpu, Inventory, Labels
 from aliquot.drivers.nvidia.dcgm_health import HealthWatch
 from aliquot.drivers.nvidia.dcgm_watch import Watch
 from aliquot.drivers.nvidia.readings import EngineReading, EntityReading, Fields, GpuReading, Health, InstanceReading
@@ -41,7 +41,7 @@ class _EntityType(NamedTuple):
 _OtherEntities = dict[_EntityType, dict[Entity, Labels]]
 
 
-class Engine:
+class HostEngine:
     """`address` is host[:port] or unix://path, and None for an engine inside this process."""
 
     def __init__(self, address: str | None) -> None:
@@ -94,7 +94,7 @@ class _Xids:
         self.last: dict[str, int] = {}  # by UUID
         self.unreported: dict[str, list[int]] = {}
 
-    def collect(self, watches: Sequence[Watch], gpus: Sequence[Gpu], connection: Connection, now_us: int) -> None:
+    def collect(self, watches: Sequence[Watch], gpus: Sequence[DcgmGpu], connection: Connection, now_us: int) -> None:
         uuids = {entity: gpu.uuid for gpu in gpus for entity in gpu.family()}
         seen_us = now_us if self.seen_us is None else self.seen_us
         events = []
@@ -143,7 +143,7 @@ class _Session:
         self.connection = connection
         self._xids = xids
         self._inventory = Inventory(connection)
-        self._gpus: tuple[Gpu, ...] = ()
+        self._gpus: tuple[DcgmGpu, ...] = ()
         self._xid_watches: list[Watch] = []
         self._health: HealthWatch | None = None
         self._fields = _SortedFields(frozenset(), connection)
@@ -186,7 +186,7 @@ class _Session:
         gpus = tuple(self._gpu_reading(gpu, values, absent) for gpu in self._gpus)
         return EngineReading(gpus, tuple(other_readings), verdicts)
 
-    def _follow(self, gpus: tuple[Gpu, ...]) -> None:
+    def _follow(self, gpus: tuple[DcgmGpu, ...]) -> None:
         """XIDs are watched apart from the fields, so that none falls in a gap when those change."""
         if gpus == self._gpus:
             return
@@ -271,13 +271,13 @@ class _Session:
             self._health.stop()
             self._health = None
 
-    def _why_no_xids(self, gpu: Gpu) -> Missing | None:
+    def _why_no_xids(self, gpu: DcgmGpu) -> Missing | None:
         for watch in self._xid_watches:
             if watch.refused and gpu.entity in watch.entities:
                 return watch.refused[XID_ERRORS]
         return None
 
-    def _gpu_reading(self, gpu: Gpu, values: dict[Entity, Fields], absent: Fields) -> GpuReading:
+    def _gpu_reading(self, gpu: DcgmGpu, values: dict[Entity, Fields], absent: Fields) -> GpuReading:
         why_no_xids = self._why_no_xids(gpu)
         common = dict(absent)  # to the GPU and its instances
         if XID_ERRORS in self._fields.asked:

@@ -73,7 +73,7 @@ class Instance(NamedTuple):
     members: tuple[Entity, ...]  # its compute instances
 
 
-class Gpu(NamedTuple):
+class DcgmGpu(NamedTuple):
     entity: Entity
     uuid: str
     name: str
@@ -94,14 +94,14 @@ class Inventory:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._layout: tuple[list[int], list[_MigEntry]] | None = None
-        self._gpus: dict[int, Gpu] = {}
+        self._gpus: dict[int, DcgmGpu] = {}
         self._clock_ahead_us = 0
 
     def now_us(self) -> int:
         """Return the time by the engine's clock, which stamps its values."""
         return time.time_ns() // 1000 + self._clock_ahead_us
 
-    def gpus(self) -> tuple[Gpu, ...]:
+    def gpus(self) -> tuple[DcgmGpu, ...]:
         """Return the GPUs, but for any that has never answered."""
         listed = (ctypes.c_uint * _MAX_GPUS)()
         count = ctypes.c_int()
@@ -149,12 +149,12 @@ class Inventory:
             for group, entity_id, parent_group, parent_id, nvml_id, slices in _entries(reply, _MIG_ENTRY)
         ]
 
-    def _identify(self, gpu: Entity, mig: Sequence[_MigEntry]) -> Gpu | None:
+    def _identify(self, gpu: Entity, mig: Sequence[_MigEntry]) -> DcgmGpu | None:
         own = self._ask(gpu, _NAME, UUID_FIELD, _MINOR, _BUS_ID, _MAX_SLICES)
         if UUID_FIELD not in own:
             return None
         max_slices = int(own.get(_MAX_SLICES, 0))
-        return Gpu(
+        return DcgmGpu(
             entity=gpu,
             uuid=str(own[UUID_FIELD]),
             name=str(own.get(_NAME, "")),

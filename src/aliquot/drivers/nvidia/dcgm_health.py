@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from aliquot.drivers.nvidia.dcgm_api import Connection, RefusedError
-from aliquot.drivers.nvidia.dcgm_entities import Gpu
+from aliquot.drivers.nvidia.dcgm_entities import DcgmGpu
 from aliquot.drivers.nvidia.dcgm_watch import create_group
 from aliquot.drivers.nvidia.readings import Health
 
@@ -65,7 +65,7 @@ _PASSED = {system: Health(watch, "DCGM_FR_OK", result=0) for system, watch in _S
 
 
 class HealthWatch:
-    def __init__(self, connection: Connection, gpus: Sequence[Gpu]) -> None:
+    def __init__(self, connection: Connection, gpus: Sequence[DcgmGpu]) -> None:
         self._connection = connection
         self._gpus = gpus
         self._group = create_group(connection, [gpu.entity for gpu in gpus])

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from aliquot.drivers.errors import DriverAbsentError
 from aliquot.drivers.meter import MeterSettings, Wanted
-from aliquot.drivers.nvidia.dcgm import Engine
+from aliquot.drivers.nvidia.dcgm import HostEngine
 from aliquot.drivers.nvidia.readings import EngineReading, Fields, GpuReading
 from aliquot.drivers.workers import Worker
 from aliquot.model.readings import Missing, Problems
@@ -28,7 +28,7 @@ class DcgmSupplement:
         self._settings = settings
         self._is_remote = settings.remote_engine is not None
         self._worker = Worker(DCGM, settings.patience_s)
-        self._engine: Engine | None = None
+        self._engine: HostEngine | None = None
         self._lacking: frozenset[int] = frozenset()
         self._is_on_another_machine = False
 
@@ -57,7 +57,7 @@ class DcgmSupplement:
 
     def _read(self, fields: frozenset[int], wanted: Wanted) -> EngineReading | AliquotError:
         if self._engine is None:
-            self._engine = Engine(self._settings.remote_engine)
+            self._engine = HostEngine(self._settings.remote_engine)
         interval_s = self._settings.interval_s
         read = partial(self._engine.read, fields, interval_s, profiling=wanted.profiling, health=wanted.health)
         return self._worker.call(read)
