@@ -241,6 +241,6 @@ class SchedulingCycle:
             preemption.drop(nomination)
         elif node in refused:
             if count := preemption.victims_left(nomination):
-                refused[node] = f"room is claimed on {node}, where {count} must leave first"
+                refused[node] = f"the pod is nominated to {node}, where {count} must leave first"
             else:
                 preemption.drop(nomination)

@@ -90,7 +90,7 @@ class Evictor:
         except ApiError as error:
             if error.may_have_applied or error.status == HTTPStatus.TOO_MANY_REQUESTS:
                 raise
-            _log.warning("can't record the claim of %s/%s: %s", pod.namespace, pod.name, error)
+            _log.warning("can't record the nomination of %s/%s: %s", pod.namespace, pod.name, error)
             if error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN):
                 # A policy bars the change. Sparing the victims keeps the same nomination from coming straight back.
                 self._preemption.give_up(nomination, nomination.victims, time.monotonic())
