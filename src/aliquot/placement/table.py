@@ -63,7 +63,7 @@ class _Layout(NamedTuple):
     node: Node
     spec_ids: list[int]  # for each device: see `_spec`
     types: list[DeviceType]  # for each device
-    wiring_id: int  # the same for nodes whose devices are numbered and linked alike
+    topology_id: int  # the same for nodes whose devices are numbered and linked alike
     links: list[int]  # for each device, the position of the first that it is linked with
     mean_device_mib: float
 
@@ -103,7 +103,7 @@ class Table:
         self._state_id_of: dict[Hashable, int] = {}  # by spec id and usage
 
         self._layouts: dict[str, _Layout] = {}  # by node
-        self._wiring_ids: dict[Hashable, int] = {}
+        self._topology_ids: dict[Hashable, int] = {}
         self.rows: list[Row | None] = []  # None is vacant
         self.row_of: dict[str, int] = {}  # by node
         self._row_id_of: dict[Hashable, int] = {}  # by Row.key
@@ -179,12 +179,12 @@ class Table:
         spec_ids = [self._spec_id(device, device.id in node.cordoned) for device in devices]
         types = [self._spec_types[spec_id] for spec_id in spec_ids]
         self._type_counts.update(types)
-        wiring = tuple((device.index, device.numa, device.group, device.duo_card) for device in devices)
-        wiring_id = self._wiring_ids.setdefault(wiring, len(self._wiring_ids))
+        topology = tuple((device.index, device.numa, device.group, device.duo_card) for device in devices)
+        topology_id = self._topology_ids.setdefault(topology, len(self._topology_ids))
         groups = [device.group for device in devices]
         links = [position if group is None else groups.index(group) for position, group in enumerate(groups)]
         mean_device_mib = sum(device.memory_mib for device in devices) / len(devices) if devices else 1
-        layout = _Layout(node, spec_ids, types, wiring_id, links, mean_device_mib)
+        layout = _Layout(node, spec_ids, types, topology_id, links, mean_device_mib)
         self._layouts[node.name] = layout
         return layout
 
@@ -257,7 +257,7 @@ class Table:
         state_ids = self._states_of(state, layout)
         cpu_milli = _left(node.cpu_milli, state.cpu_milli)
         memory_bytes = _left(node.host_memory_bytes, state.host_memory_bytes)
-        key = (state_ids, cpu_milli, memory_bytes, node.unknown_holders, layout.wiring_id)
+        key = (state_ids, cpu_milli, memory_bytes, node.unknown_holders, layout.topology_id)
         row_id = self._row_id_of.get(key)
         if row_id is not None:
             return row_id
