@@ -21,7 +21,7 @@ $(OUT)/libaliquot-threads.so: threads/pool.c include/common.h | $(OUT)
 $(OUT)/libsim-control.so: $(wildcard sim/control*.c) $(SIM) | $(OUT)
 	$(LINK)
 
-$(OUT)/libnvidia-ml.so.1: $(wildcard sim/nvml*.c) sim/activity.c sim/engine.c $(SIM) | $(OUT)
+$(OUT)/libnvidia-ml.so.1: $(wildcard sim/nvml*.c) sim/activity.c sim/engine.c sim/engine_usage.c $(SIM) | $(OUT)
 	$(LINK)
 
 $(OUT)/libcuda.so.1: $(wildcard sim/cuda_*.c) sim/engine.c $(SIM) | $(OUT)
@@ -30,7 +30,7 @@ $(OUT)/libcuda.so.1: $(wildcard sim/cuda_*.c) sim/engine.c $(SIM) | $(OUT)
 $(OUT)/libdcmi.so: $(wildcard sim/dcmi*.c) $(SIM) | $(OUT)
 	$(LINK)
 
-$(OUT)/libdcgm.so.4: $(wildcard sim/dcgm*.c) sim/activity.c sim/engine.c $(SIM) | $(OUT)
+$(OUT)/libdcgm.so.4: $(wildcard sim/dcgm*.c) sim/activity.c sim/engine.c sim/engine_usage.c $(SIM) | $(OUT)
 	$(LINK)
 
 $(OUT)/libnvperf_dcgm_host.so: sim/nvperf.c include/common.h | $(OUT)

@@ -1,4 +1,5 @@
-/* What a simulated GPU or MIG instance has been doing, for the libraries that report it. Link activity.c and engine.c.
+/* What a simulated GPU or MIG instance has been doing, for the libraries that report it.
+ * Link activity.c, engine.c and engine_usage.c.
  *
  * Nothing here waits for a hung GPU or refuses a lost one, and nothing is withheld: that is the calling library's job.
  */

@@ -4,7 +4,7 @@
  * and publishes that with one compare-and-swap. So a process that is stopped or killed mid-call holds nobody up, as
  * on hardware.
  */
-#include "engine.h"
+#include "engine_turns.h"
 
 #include <stddef.h>
 #include <string.h>
@@ -15,8 +15,6 @@
 
 /* A GPU's `runlist` is a version, above 16 bits that number the current draft. Seat N owns drafts 2N and 2N + 1. */
 enum { DRAFT_BITS = 16, DRAFT_MASK = (1 << DRAFT_BITS) - 1 };
-
-typedef void observer(void *state, const struct sim_runner *runner, uint64_t from, uint64_t ns);
 
 static void copy(struct sim_runlist *to, const struct sim_runlist *from)
 {
@@ -84,14 +82,14 @@ static void replay(struct sim_runlist *list, uint64_t until, observer *ran, void
     list->clock = most(list->clock, until);
 }
 
-static uint64_t overlap(uint64_t first, uint64_t last, uint64_t from, uint64_t ns)
+uint64_t engine_overlap(uint64_t first, uint64_t last, uint64_t from, uint64_t ns)
 {
     uint64_t start = most(from, first * SAMPLE_PERIOD_NS);
     uint64_t end = least(from + ns, (last + 1) * SAMPLE_PERIOD_NS);
     return minus(end, start);
 }
 
-static void note_progress(void *gpu, const struct sim_runner *runner, uint64_t from, uint64_t ns)
+void engine_note_progress(void *gpu, const struct sim_runner *runner, uint64_t from, uint64_t ns)
 {
     (void)from;
     struct sim_seat *seat = &((struct sim_gpu *)gpu)->seats[runner->seat];
@@ -104,11 +102,11 @@ static void record(void *gpu, const struct sim_runner *runner, uint64_t from, ui
     struct sim_seat *seat = &((struct sim_gpu *)gpu)->seats[runner->seat];
     if (seat->serial != runner->serial)
         return;
-    note_progress(gpu, runner, from, ns);
+    engine_note_progress(gpu, runner, from, ns);
     for (uint64_t period = from / SAMPLE_PERIOD_NS; period <= (from + ns) / SAMPLE_PERIOD_NS; period++) {
         _Atomic uint64_t *bucket = &seat->busy[period % SIM_PERIODS];
         uint64_t old = *bucket;
-        uint64_t within_ns = overlap(period, period, from, ns);
+        uint64_t within_ns = engine_overlap(period, period, from, ns);
         uint64_t updated;
         do {
             uint64_t so_far = old >> 32 == period ? old : period << 32; /* It may still hold an earlier period. */
@@ -196,7 +194,7 @@ void engine_submit(struct channel *channel, uint64_t work_ns)
         channel->swept_at = now;
 }
 
-static double fraction_done(const struct sim_account *account, uint64_t done_ns)
+double engine_fraction_done(const struct sim_account *account, uint64_t done_ns)
 {
     if (done_ns >= account->to_ns)
         return 1;
@@ -212,7 +210,7 @@ void engine_account(struct channel *channel, const double amounts[SIM_COUNTERS])
     uint64_t made = seat->accounts_made;
     const struct sim_account *restrict old = &seat->accounts[made % 2];
     struct sim_account *restrict new = &seat->accounts[(made + 1) % 2];
-    double done = fraction_done(old, channel->done_ns);
+    double done = engine_fraction_done(old, channel->done_ns);
     new->from_ns = channel->done_ns;
     new->to_ns = channel->submitted_ns;
     for (unsigned at = 0; at < SIM_COUNTERS; at++) {
@@ -341,89 +339,11 @@ static void skip_rounds(struct sim_runlist *list, uint64_t until, observer *ran,
     }
 }
 
-/* Long kernels run on while nobody calls in. `ran` sees every turn after `from`, and some before. */
-static void look_ahead(struct sim_gpu *gpu, uint64_t from, uint64_t until, observer *ran, void *state)
+void engine_look_ahead(struct sim_gpu *gpu, uint64_t from, uint64_t until, observer *ran, void *state)
 {
     struct sim_runlist list;
     read_runlist(gpu, &list);
     drop_dead(gpu, &list);
     skip_rounds(&list, from, ran, state);
     replay(&list, until, ran, state);
-}
-
-struct tally {
-    uint64_t first, last;
-    struct seat_sample *seats;
-};
-
-static void add_to_tally(void *state, const struct sim_runner *runner, uint64_t from, uint64_t ns)
-{
-    struct tally *tally = state;
-    struct seat_sample *seat = &tally->seats[runner->seat];
-    uint64_t within_ns = overlap(tally->first, tally->last, from, ns);
-    if (within_ns) {
-        seat->busy_ns += within_ns;
-        seat->last_period = (from + ns - 1) / SAMPLE_PERIOD_NS;
-    }
-}
-
-void engine_sample(struct sim_gpu *gpu, uint64_t first, uint64_t last, struct seat_sample seats[SIM_SEATS])
-{
-    memset(seats, 0, SIM_SEATS * sizeof *seats);
-    for (unsigned seat = 0; seat < gpu->seats_used; seat++)
-        for (uint64_t period = first; period <= last; period++) {
-            uint64_t bucket = gpu->seats[seat].busy[period % SIM_PERIODS];
-            uint32_t busy_ns = (uint32_t)bucket;
-            if (bucket >> 32 == period && busy_ns) {
-                seats[seat].busy_ns += busy_ns;
-                seats[seat].last_period = period;
-            }
-        }
-    struct tally tally = {.first = first, .last = last, .seats = seats};
-    look_ahead(gpu, first * SAMPLE_PERIOD_NS, (last + 1) * SAMPLE_PERIOD_NS, add_to_tally, &tally);
-}
-
-uint64_t engine_newest_period(void)
-{
-    return (now_ns() - SAMPLE_PERIOD_NS / 2) / SAMPLE_PERIOD_NS - 1;
-}
-
-static struct sim_account read_account(struct sim_seat *seat)
-{
-    for (;;) {
-        uint64_t made = seat->accounts_made;
-        struct sim_account account = seat->accounts[made % 2];
-        if (atomic_fetch_add(&seat->accounts_made, 0) == made)
-            return account;
-    }
-}
-
-/* Periods record only time, which is taken to have gone on what each process queued last. */
-double engine_recent(struct sim_gpu *gpu, enum sim_counter counter, unsigned periods)
-{
-    struct seat_sample seats[SIM_SEATS];
-    uint64_t newest = engine_newest_period();
-    engine_sample(gpu, newest + 1 - periods, newest, seats);
-    double total_ns = 0;
-    for (unsigned seat = 0; seat < SIM_SEATS; seat++) {
-        double rate = 1;
-        if (seats[seat].busy_ns && counter != SIM_BUSY) {
-            struct sim_account last = read_account(&gpu->seats[seat]);
-            rate = (last.at_to[counter] - last.at_from[counter]) / (double)most(1, last.to_ns - last.from_ns);
-        }
-        total_ns += rate * (double)seats[seat].busy_ns;
-    }
-    return total_ns / (double)(periods * SAMPLE_PERIOD_NS);
-}
-
-void engine_totals(struct sim_gpu *gpu, uint64_t now, double totals[SIM_COUNTERS])
-{
-    look_ahead(gpu, now, now, note_progress, gpu);
-    memset(totals, 0, SIM_COUNTERS * sizeof *totals);
-    for (struct sim_seat *seat = gpu->seats; seat < gpu->seats + gpu->seats_used; seat++) {
-        struct sim_account account = read_account(seat);
-        double done = fraction_done(&account, seat->done_ns);
-        for (unsigned at = 0; at < SIM_COUNTERS; at++)
-            totals[at] += account.at_from[at] + done * (account.at_to[at] - account.at_from[at]);
-    }
 }

@@ -33,6 +33,8 @@ uint64_t engine_memory_used(struct sim_gpu *gpu);
 
 /* 0 for a seat with no live context. */
 unsigned engine_host_pid(struct sim_seat *seat);
+
+/* The rest is in engine_usage.c. */
 struct seat_sample {
     uint64_t busy_ns, last_period;
 };
