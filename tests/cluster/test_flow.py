@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from aliquot.flow.workdir.folder import read_trace
+from aliquot.flow.workdir.trace import read_trace
 from tests.cluster import images
 from tests.cluster.daemon import Daemon
 from tests.cluster.host_python import host_python, host_volumes

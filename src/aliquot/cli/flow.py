@@ -4,7 +4,8 @@ import click
 
 from aliquot.cli.flow_init import init
 from aliquot.cli.flow_run import run
-from aliquot.cli.flow_work import cancel, clean, log, status
+from aliquot.cli.flow_status import cancel, status
+from aliquot.cli.flow_work import clean, log
 from aliquot.cli.groups import Group
 
 

@@ -70,7 +70,7 @@ def run(
     with redirect_stdout(sys.stderr if json else sys.stdout):
         info, counts, value = run_workflow(request, environment, console)
     if json:
-        from aliquot.flow.cache.values import as_json
+        from aliquot.flow.output.plain import as_json
 
         tasks = {status: count for status, count in counts.items() if count > 0}
         print_json(as_json({"run": info.number, "outcome": info.outcome, "tasks": tasks, "result": value}))
@@ -101,8 +101,9 @@ def _environment(file: Path, profile: "Profile", console: "Console") -> "Environ
     from aliquot.flow.environments import Environment, find_project
 
     if handed := os.environ.pop(_PREPARED, None):
-        identity, command, variables, locks = json.loads(handed)
-        return Environment(identity, tuple(command), variables, tuple(map(Path, locks)))
+        identity, command, variables, locks, *more = json.loads(handed)
+        released_as = tuple(more[0]) if more else ()
+        return Environment(identity, tuple(command), variables, tuple(map(Path, locks)), released_as)
     project = find_project(file.absolute().parent)
     if project is None:
         return current_environment()

@@ -2,8 +2,6 @@
 
 import os
 import sys
-import time
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,71 +9,13 @@ import click
 
 from aliquot.cli import units
 from aliquot.cli.inputs import dry_run_option, json_option
-from aliquot.cli.text import console, describe_freed, print_json, printable, table
+from aliquot.cli.text import describe_freed, print_json, printable
 from aliquot.support.errors import AliquotError
 
 if TYPE_CHECKING:
-    from aliquot.flow.workdir.runs import RunInfo, Status, TaskRecord
+    from aliquot.flow.workdir.runs import TaskRecord
 
 run_option = click.option("--run", "number", type=units.whole(1), metavar="N", help="By default the latest.")
-
-
-@click.command()
-@run_option
-@json_option
-def status(number: int | None, json: bool) -> None:
-    """Show how a run is going. It works from any machine that sees this folder.
-
-    \b
-    Example:
-      aliquot flow status
-    """
-    import msgspec
-
-    from aliquot.flow.output.console import summary
-    from aliquot.flow.workdir.runs import ActiveJobs, find_run
-    from aliquot.flow.workdir.work import WorkDir
-
-    work = WorkDir(Path.cwd())
-    run, info = find_run(work, number)
-    if info.outcome == "running" and not run.is_alive():
-        info = run.info() or info  # It may have ended a moment ago.
-        if info.outcome == "running":
-            info.outcome = "interrupted"
-    counts = _count_statuses(run.tasks())
-    in_flight = len(ActiveJobs(work).all())
-    if json:
-        print_json(msgspec.to_builtins(info) | {"tasks": counts, "jobs_in_flight": in_flight})
-        return
-    print(printable(_headline(info)))
-    rows = table("TASK", "STATUS")
-    for name, statuses in counts.items():
-        rows.add_row(printable(name), summary(statuses))
-    console().print(rows)
-    if info.outcome != "running" and in_flight:
-        print(
-            f"{in_flight} may still be in flight. Run the workflow again to pick them up, or run aliquot flow cancel."
-        )
-
-
-def _count_statuses(records: list["TaskRecord"]) -> dict[str, Counter["Status"]]:
-    """Count each task's calls by the status of their latest attempt."""
-    latest = {record.number: record for record in records}
-    counts: dict[str, Counter[Status]] = {}
-    for record in latest.values():
-        counts.setdefault(record.task, Counter())[record.status] += 1
-    return counts
-
-
-def _headline(info: "RunInfo") -> str:
-    from aliquot.flow.output.report import duration
-
-    state: str = info.outcome
-    if info.ended:
-        state += f" after {duration(info.ended - info.began)}"
-    elif info.outcome == "running":
-        state += f" for {duration(time.time() - info.began)}"
-    return f"Run {info.number} of {info.file}: {state}, on {info.host} with profile {info.profile}"
 
 
 @click.command()
@@ -142,30 +82,6 @@ def _show_tasks(records: list["TaskRecord"], work_name: str) -> None:
 
 
 @click.command()
-def cancel() -> None:
-    """End the run in this folder, and every job that is queued or running. It works from another login node.
-
-    \b
-    Example:
-      aliquot flow cancel
-    """
-    from aliquot.flow.engine import commands
-    from aliquot.flow.output.console import Console
-    from aliquot.flow.workdir.runs import find_run
-    from aliquot.flow.workdir.work import WorkDir
-
-    work = WorkDir(Path.cwd())
-    find_run(work, None)  # This refuses a folder in which nothing has run.
-    number, orphans = commands.cancel(work, Console().say)
-    sentences = []
-    if number:
-        sentences.append(f"Run {number} is cancelled.")
-    if orphans:
-        sentences.append(f"Jobs that had no driver and are cancelled: {orphans}.")
-    print(" ".join(sentences) or "Nothing is running.")
-
-
-@click.command()
 @click.option("--all", "everything", is_flag=True, help="Remove every task's folder that is not in flight.")
 @dry_run_option
 @json_option
@@ -176,7 +92,7 @@ def clean(everything: bool, dry_run: bool, json: bool) -> None:
     Example:
       aliquot flow clean --dry-run
     """
-    from aliquot.flow.engine import commands
+    from aliquot.flow.workdir import cleaning
     from aliquot.flow.workdir.runs import find_run, sole_use
     from aliquot.flow.workdir.work import WorkDir
 
@@ -185,10 +101,10 @@ def clean(everything: bool, dry_run: bool, json: bool) -> None:
     sizes = {}
     try:
         with sole_use(work, None):
-            for path in list(commands.stale_paths(work, everything)):
-                sizes[os.path.relpath(path)] = commands.size_bytes(path)
+            for path in list(cleaning.stale_paths(work, everything)):
+                sizes[os.path.relpath(path)] = cleaning.size_bytes(path)
                 if not dry_run:
-                    commands.remove(path)
+                    cleaning.remove(path)
     except OSError as error:
         raise AliquotError(f"{error.filename}: {error.strerror}.") from None
     if json:

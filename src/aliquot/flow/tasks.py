@@ -43,6 +43,8 @@ class Runner(Protocol):
 
     def add_call(self, task: "Task", arguments: Sequence[Any], named: dict[str, Any]) -> "Handle": ...
 
+    def arguments_of(self, handle: "Handle") -> dict[str, Any]: ...
+
     def result(self, value: Any) -> Any: ...
 
     def succeeds(self, handle: "Handle") -> bool: ...
@@ -120,6 +122,7 @@ class Task:
         self.kind = kind
         self._source = body
         self.project = project
+        self.was_called = False  # as a plain function, which makes it part of the code of the task that did so
         self.written = written  # Checked by the driver, so that each task's process needn't load the parser.
         # With one output that is no pattern, the result is a path and not a list of paths.
         self.one_output = isinstance(outputs, str) and "*" not in outputs and "?" not in outputs
@@ -149,6 +152,7 @@ class Task:
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         if self.kind == "python" and not running:
+            self.was_called = True
             return self.body(*arguments, **named)
         with located(f"task {self.name}"):
             return engine_for("a script").add_call(self, arguments, named)

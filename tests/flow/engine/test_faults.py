@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from aliquot.flow.workdir.folder import read_trace
+from aliquot.flow.workdir.trace import read_trace
 from tests.helpers import ALIQUOT, eventually, needs_user_namespaces
 
 # It writes half of its output, waits at a gate, and exits with 0 even when it is told to stop.

@@ -119,6 +119,11 @@ def thaw(data: bytes, references: Sequence[Reference]) -> Any:
     return _Unpickler(io.BytesIO(data), resolve).load()
 
 
+def thaw_as_given(data: bytes, found: Sequence[Path | Handle]) -> Any:
+    """Unpickle what `freeze` gave, with the paths and handles that it had."""
+    return _Unpickler(io.BytesIO(data), found.__getitem__).load()
+
+
 def dump_result(value: Any, file: Any, place: Callable[[Path], str]) -> None:
     """Pickle a task's result, with each path stored as the text that `place` gives for it."""
     _Pickler(file, lambda item: place(item) if isinstance(item, Path) else None).dump(value)
@@ -128,16 +133,3 @@ def load_result(folder: str) -> Any:
     """Read a task's result. Its paths are stored relative to the folder, which may since have moved."""
     with open(os.path.join(folder, RESULT), "rb") as file:
         return _Unpickler(file, lambda path: Path(folder, path)).load()
-
-
-def as_json(value: Any) -> Any:
-    """Return the nearest value that JSON can hold."""
-    if hasattr(value, "tolist"):  # NumPy's arrays and numbers
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {str(key): as_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [as_json(item) for item in value]
-    if value is None or isinstance(value, str | int | float):
-        return value
-    return str(value)

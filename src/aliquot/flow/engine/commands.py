@@ -1,10 +1,9 @@
 """What can be done to a work folder from outside a run."""
 
 import os
-import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from shlex import join
 
@@ -14,8 +13,8 @@ from aliquot.flow.executors import Ended, Job
 from aliquot.flow.output.console import Console
 from aliquot.flow.settings.profiles import Profile, Site, load_profile
 from aliquot.flow.workdir import scripts
-from aliquot.flow.workdir.folder import CODE, EXIT, LOG, SCRIPT, STDERR, WRAPPER, exit_status, log_tail
-from aliquot.flow.workdir.runs import ActiveJobs, Run, all_runs, last_run, sole_use
+from aliquot.flow.workdir.folder import LOG, SCRIPT, STDERR, WRAPPER, exit_status, log_tail
+from aliquot.flow.workdir.runs import ActiveJobs, Run, last_run, sole_use
 from aliquot.flow.workdir.work import WorkDir
 from aliquot.support.errors import AliquotError
 
@@ -46,59 +45,6 @@ def _cancel_run(run: Run) -> None:
                 f"run {run.number} has been asked to cancel, and has not answered. Is its process stopped?"
             )
         time.sleep(0.2)
-
-
-def stale_paths(work_dir: WorkDir, everything: bool) -> Iterator[Path]:
-    """Yield the task folders and saved code that can be removed. What is in flight always stays."""
-    kept_folders: set[str] = set()
-    if not everything:
-        for run in _runs_to_keep(work_dir):
-            kept_folders.update(record.folder for record in run.tasks())
-    kept_folders.update(ActiveJobs(work_dir).all())
-    kept_code = set()
-    for name in work_dir.task_folders():
-        if name not in kept_folders:
-            yield work_dir.path / name
-        else:
-            with suppress(OSError):
-                kept_code.add((work_dir.path / name / CODE).readlink().name)
-    for path in sorted(work_dir.code.glob("*.json")):
-        if path.name not in kept_code:
-            yield path
-
-
-def _runs_to_keep(work_dir: WorkDir) -> set[Run]:
-    """Return the last run and the last success of each workflow and parameters. With no success, its first run."""
-    last: dict[object, Run] = {}
-    last_success: dict[object, Run] = {}
-    for run in all_runs(work_dir):
-        if info := run.info():
-            launch = (info.file, info.workflow, tuple(info.parameters.items()), info.dry_run)
-            last[launch] = run
-            if info.outcome == "succeeded" or launch not in last_success:
-                last_success[launch] = run
-    return {*last.values(), *last_success.values()}
-
-
-def size_bytes(path: Path) -> int:
-    if not path.is_dir():
-        return path.lstat().st_size
-    total = 0
-    for folder, _, names in os.walk(path):
-        total += sum(os.lstat(os.path.join(folder, name)).st_size for name in names)
-    return total
-
-
-def remove(path: Path) -> None:
-    """Remove a file or a task's folder. The exit status goes first, so that a half-removed folder is no result."""
-    if path.is_dir():
-        (path / EXIT).unlink(missing_ok=True)
-        for folder, _, _ in os.walk(path):
-            with suppress(OSError):
-                os.chmod(folder, 0o700)
-        shutil.rmtree(path)
-    else:
-        path.unlink()
 
 
 def elsewhere_for(profile_name: str | Profile, start: Path) -> Elsewhere:

@@ -94,8 +94,8 @@ class Dispatcher:
         ended = []
         for executor in busy:
             ended += executor.poll(wait_s / len(busy))
-        for job, _ in ended:
-            self._active.forget(_folder_name(job))
+        for each in ended:
+            self._active.forget(_folder_name(each.job))
         return ended
 
     def cancel(self) -> None:

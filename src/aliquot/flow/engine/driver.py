@@ -23,6 +23,7 @@ from aliquot.flow.output.console import Console, summary
 from aliquot.flow.output.report import duration, write_reports
 from aliquot.flow.settings.parameters import parse_parameters, split_words
 from aliquot.flow.settings.profiles import Profile
+from aliquot.flow.settings.resources import Resources
 from aliquot.flow.tasks import Task, TaskError, Workflow, running
 from aliquot.flow.workdir.runs import Run, RunInfo, Status, last_run, sole_use
 from aliquot.flow.workdir.work import WorkDir
@@ -37,6 +38,7 @@ class Request(NamedTuple):
     profile: Profile
     dry_run: bool = False
     wait: bool = True
+    force: Sequence[str] = ()  # the names of tasks to run whatever the cache holds, or "*" for all
 
 
 class Finished(NamedTuple):
@@ -56,10 +58,13 @@ def current_environment() -> Environment:
         with suppress(OSError):
             packages += [name for name in os.listdir(folder) if name.endswith((".dist-info", ".egg-info"))]
     identity = digest_of((sys.version_info[:3], sorted(packages)))
+    # An upgrade from the first release installs this package, which is no reason to lose that release's results.
+    before_upgrade = [name for name in packages if not name.startswith("charset_normalizer-")]
+    released_as = (digest_of((sys.version_info[:3], sorted(before_upgrade))),)
     variables = {}
     if search_path := os.environ.get("PYTHONPATH"):  # Tasks run in other folders, so it is made absolute.
         variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search_path.split(os.pathsep)))
-    return Environment(identity, command=(sys.executable,), variables=variables, locks=())
+    return Environment(identity, command=(sys.executable,), variables=variables, locks=(), released_as=released_as)
 
 
 def precompiler(profile: Profile) -> Elsewhere | None:
@@ -80,7 +85,7 @@ def run_workflow(request: Request, python: Environment, console: Console) -> Fin
 
         return prepare_julia(folder, project, console.step, precompiler(request.profile))
 
-    def environment_of(task: Task) -> Environment:
+    def environment_of(task: Task, _resources: Resources) -> Environment:
         if task.kind != "julia":
             return python
         return julia(Path(task.project) if task.project else None)
@@ -96,7 +101,7 @@ def run_workflow(request: Request, python: Environment, console: Console) -> Fin
             console.line(f"Launching {info.file} [run {run.number}] - profile: {printable(info.profile)}")
             dispatcher = Dispatcher(work_dir, request.profile.site, console.say)
             stage = Stage(work_dir, request.profile, sources, environment_of, console.say)
-            engine = Engine(work_dir, run, info, stage, dispatcher, console)
+            engine = Engine(work_dir, run, info, stage, dispatcher, console, request.force)
             with run.heartbeat():
                 return _Driver(engine, run, dispatcher, console).drive(workflow, parameters, request.file)
     except OSError as error:
@@ -129,6 +134,7 @@ class _Driver:
         self._dispatcher = dispatcher
         self._console = console
         self._deliverables: Path | None = None
+        self._began = time.monotonic()
 
     def drive(self, workflow: Workflow, parameters: dict[str, Any], file: Path) -> Finished:
         def terminate(*_: object) -> None:
@@ -174,7 +180,7 @@ class _Driver:
             self._console.close()
             self._dispatcher.close()
             self._engine.stage.files.save()
-            self._info.ended = time.time()
+            self._info.ended = self._info.began + time.monotonic() - self._began  # The clock may have been set.
             self._engine.flush()
             self._run.save(self._info)
         write_reports(self._run.path, self._info, self._run.tasks())

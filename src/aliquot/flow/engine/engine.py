@@ -15,8 +15,9 @@ from aliquot.flow.executors import Ended, Job
 from aliquot.flow.graph import TaskCall
 from aliquot.flow.output.console import Console
 from aliquot.flow.tasks import Handle, Task, TaskError
-from aliquot.flow.workdir.folder import EXIT, Trace, Verdict, exit_status, judge, read_gpu_use, read_trace
+from aliquot.flow.workdir.folder import EXIT, Verdict, exit_status, judge
 from aliquot.flow.workdir.runs import Run, RunInfo, Status, TaskRecord
+from aliquot.flow.workdir.trace import Trace, read_gpu_use, read_trace
 from aliquot.flow.workdir.work import WorkDir
 from aliquot.support.errors import located
 from aliquot.support.text import printable
@@ -41,8 +42,16 @@ class Engine:
     """
 
     def __init__(
-        self, work_dir: WorkDir, run: Run, info: RunInfo, stage: Stage, dispatcher: Dispatcher, console: Console
+        self,
+        work_dir: WorkDir,
+        run: Run,
+        info: RunInfo,
+        stage: Stage,
+        dispatcher: Dispatcher,
+        console: Console,
+        force: Sequence[str],
     ) -> None:
+        self._force = force
         self.info = info
         self.stage = stage
         self._work_dir = work_dir
@@ -85,6 +94,10 @@ class Engine:
             self._set_status(call, "skipped")
         return Handle(call)
 
+    def arguments_of(self, handle: Handle) -> dict[str, Any]:
+        """Return a new copy of a call's arguments as they were given, by name. Paths and handles stay as they are."""
+        return self.stage.arguments_of(self.calls[handle.call.digest])
+
     def result(self, value: Any) -> Any:
         """Wait for each handle in the value, and return the value with their results in their places."""
         data, references = freeze(value)
@@ -110,8 +123,7 @@ class Engine:
         """Copy out what the workflow asked to deliver, if anything, and return the folder."""
         if self._delivery is None:
             return None
-        tasks = {call.task for call in self.calls.values()}
-        self._delivery.write(self, parameters, [self.stage.environment_of(task) for task in tasks])
+        self._delivery.write(self, parameters, self.stage.environments)
         return self._delivery.folder
 
     def run_until(self, done: Callable[[], bool] | None = None) -> None:
@@ -125,8 +137,8 @@ class Engine:
             ended = self._dispatcher.poll(0 if self._ready else _TICK_S)
             if self._queue and all(map(_exited_cleanly, ended)):
                 self._submit()  # The next can start while these are looked over.
-            for job, problem in ended:
-                self._conclude(self._in_flight.pop(job), problem)
+            for each in ended:
+                self._conclude(self._in_flight.pop(each.job), each.problem)
             if time.monotonic() >= self._next_tick:
                 self._tick()
             elif self._late and not self._in_flight:
@@ -150,7 +162,8 @@ class Engine:
         """Adopt an earlier driver's job for the call, or reuse an earlier result, or else queue it."""
         with located(f"task {call.label}"):
             call.key = self.stage.key(call)
-        for name in self._work_dir.attempts(call.key):
+        is_forced = "*" in self._force or call.task.name in self._force
+        for name in () if is_forced else self._work_dir.attempts(call.key):
             call.folder = name
             if job := self._dispatcher.adopt(call.folder):
                 call.attempt = 1
@@ -279,7 +292,7 @@ class Engine:
             folder = self._work_dir.path / call.folder
             trace = read_trace(folder)
             exit_code = 0 if call.has_result else exit_status(folder)
-            if trace.gpu_job:
+            if call.resources.uses_device:
                 gpu_use = read_gpu_use(folder)
         record = TaskRecord(
             number=call.number,

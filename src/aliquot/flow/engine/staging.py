@@ -14,7 +14,7 @@ from typing import Any
 from aliquot.flow.cache.code import Code
 from aliquot.flow.cache.files import Files
 from aliquot.flow.cache.sources import Sources
-from aliquot.flow.cache.values import PROTOCOL, Reference, digest_of, fingerprint, freeze, thaw
+from aliquot.flow.cache.values import PROTOCOL, Reference, digest_of, fingerprint, freeze, thaw, thaw_as_given
 from aliquot.flow.environments import Environment
 from aliquot.flow.graph import TaskCall
 from aliquot.flow.settings.profiles import Profile
@@ -36,7 +36,7 @@ class Stage:
         work_dir: WorkDir,
         profile: Profile,
         sources: Sources,
-        environment_of: Callable[[Task], Environment],
+        environment_of: Callable[[Task, Resources], Environment],
         say: Callable[[str], None],
     ) -> None:
         self._work_dir = work_dir
@@ -45,12 +45,17 @@ class Stage:
         self._say = say
         self.files = Files(work_dir.path / "digests.json", WORK_NAME)
         self._code = Code(sources, self.files.digest)
-        self.environment_of = cache(environment_of)
+        self._find_environment = environment_of
+        self._environments: dict[Task, Environment] = {}
         self._description_of = cache(self._describe)
         self._sources_file = cache(self._save_sources)
         files_read = map(Path, sources.files_read)
         self._read_on_import = {path: self.files.digest(path) for path in files_read if path.is_file()}
         self._look_over(_defined_tasks(sources))
+
+    @property
+    def environments(self) -> list[Environment]:
+        return list(self._environments.values())
 
     def _look_over(self, tasks: Sequence[Task]) -> None:
         labels: set[str] = set()
@@ -77,7 +82,8 @@ class Stage:
             own.get("env"),
             own.get("setup"),
         )
-        return resources, digest_of((facts, self.environment_of(task).identity))
+        self._environments[task] = self._find_environment(task, resources)
+        return resources, digest_of((facts, self._environments[task].identity))
 
     def _function_digest(self, task: Task) -> str:
         digest = self._code.digest(task.body.__module__, task.body.__qualname__)
@@ -117,6 +123,12 @@ class Stage:
             digest=hashlib.sha256((task_digest + arguments_digest).encode()).hexdigest(),
         )
 
+    def arguments_of(self, call: TaskCall) -> dict[str, Any]:
+        arguments, named = thaw_as_given(call.arguments, call.references)
+        if call.task.kind != "python":
+            return dict(named)
+        return dict(call.task.signature.bind(*arguments, **named).arguments)
+
     def _stand_in(self, item: Path | Handle) -> object:
         return os.path.relpath(item) if isinstance(item, Path) else (item.call.digest, item.steps)
 
@@ -150,7 +162,7 @@ class Stage:
     def write(self, call: TaskCall, folder: Path, resources: Resources, container: Sequence[str]) -> None:
         """Fill an attempt's folder with all that its job needs."""
         task = call.task
-        environment = self.environment_of(task)
+        environment = self._environments[task]
         references = self.references(call.references)
         tools = None if task.kind == "julia" else os.path.dirname(environment.command[0])
         lines = scripts.preamble(resources, call.attempt, environment.variables, tools)

@@ -42,9 +42,13 @@ def prepare_python(
         lock = lock_project(project, settings.cuda, python, root, say, upgrade)
         packages = lock.content(project)
         own = _own_files(_PACKAGE)
-        # Our compiled libraries differ with the compiler, and change no result.
-        source = {name: value for name, value in own.items() if not name.startswith("_native/")}
-        identity = digest("python", packages, python.version, settings.cuda, source)
+
+        def identity_with(aliquot_files: dict[str, str | None]) -> str:
+            # Our compiled libraries differ with the compiler, and change no result.
+            source = {name: value for name, value in aliquot_files.items() if not name.startswith("_native/")}
+            return digest("python", packages, python.version, settings.cuda, source)
+
+        identity = identity_with(own)
         entry = root / "python" / digest(store.VERSION, identity, own, python.path, os.uname().machine)
 
         def fill(draft: Path) -> None:
@@ -65,7 +69,15 @@ def prepare_python(
         variables = {"VIRTUAL_ENV": str(entry)}
         if kernels := prepare_kernels(project, settings, entry, say, elsewhere):
             variables["ALIQUOT_KERNEL_PATH"] = str(kernels)
-    return Environment(identity, command=(str(entry / "bin/python"),), variables=variables, locks=(project / LOCK,))
+        released_as = {identity_with(_own_files(package)) for package in _released_packages(root)}
+    command = (str(entry / "bin/python"),)
+    return Environment(identity, command, variables, locks=(project / LOCK,), released_as=tuple(sorted(released_as)))
+
+
+def _released_packages(root: Path) -> list[Path]:
+    """Return the store's copies of an Aliquot that did not record tasks. Its files were in their hashes."""
+    packages = root.glob("python/*/lib/python*/site-packages/aliquot")
+    return [package for package in packages if not (package / "flow/cache/record.py").exists()]
 
 
 def _install(project: Path, lock: Lock, python: interpreters.Interpreter, root: Path, draft: Path) -> None:

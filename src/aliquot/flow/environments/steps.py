@@ -30,6 +30,7 @@ class Environment(NamedTuple):
     command: tuple[str, ...]
     variables: dict[str, str]
     locks: tuple[Path, ...]
+    released_as: tuple[str, ...] = ()  # the identities that it may have had under the first release of Aliquot
 
 
 def run(doing: str, command: Sequence[str | Path], variables: Mapping[str, str], cwd: Path | None = None) -> str:

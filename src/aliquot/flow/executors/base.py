@@ -4,14 +4,16 @@ A job is `bash FOLDER/.command.run`, with its own output in `.command.log`. It w
 a result is for the engine to judge. Jobs must outlive the driver, and Ctrl-C must not reach them or our commands.
 """
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from aliquot.flow.settings.profiles import Site
 from aliquot.flow.settings.resources import Resources
+from aliquot.support.text import plural
 
 Say = Callable[[str], None]  # tells the user, once for each text
 
@@ -22,11 +24,13 @@ class Job:
     folder: Path  # absolute, and never used for another job
     resources: Resources
     id: str | None = None  # the executor's own
+    variables: dict[str, str] = field(default_factory=dict)  # Given these, its wrapper needn't start itself again.
 
 
 class Ended(NamedTuple):
     job: Job
     problem: str = ""  # such as "Slurm ended it: TIMEOUT". Empty if it ran to its end, with whatever status.
+    interrupted: bool = False  # by its time limit, by pre-emption or with its node, and so by no fault of its own
 
 
 class Executor(ABC):
@@ -35,11 +39,20 @@ class Executor(ABC):
     def __init__(self, site: Site, say: Say) -> None:
         self.site = site
         self.say = say
+        self.inherited = dict(os.environ)  # the variables that its jobs start with
         self.jobs: dict[Job, None] = {}  # those that were added or adopted, and have not ended
 
     def grant(self, name: str, resources: Resources) -> Resources:
         """Return what the task `name` will really get. Raise InputError for what can't be run here."""
         return resources
+
+    def devices(self, resources: Resources) -> str:
+        """Return the accelerators that a task would get, such as "2 GPUs", or "". They count at resume."""
+        return plural(resources.gpus or 1, "GPU") if resources.uses_gpu else ""
+
+    def image(self, resources: Resources) -> str | None:
+        """Return the container image that a task would run in."""
+        return resources.image
 
     def container(self, resources: Resources) -> Sequence[str]:
         """Shell words that go before the task's `bash`. $folder is set, and with scratch space so is $scratch."""

@@ -96,6 +96,7 @@ def manifest(job: Job, site: Site) -> dict[str, Any]:
 class Kubernetes(Remote):
     def __init__(self, site: Site, say: Say) -> None:
         super().__init__(site, say)
+        self.inherited = {}
         self._loop = asyncio.new_event_loop()
         self._stack = AsyncExitStack()
         self._namespace = f"namespaces/{quote(site.namespace, safe='')}"

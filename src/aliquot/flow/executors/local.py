@@ -7,7 +7,7 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -17,7 +17,8 @@ from aliquot.drivers.cpu_limits import usable_cpus
 from aliquot.flow.executors.base import Ended, Executor, Job, Say
 from aliquot.flow.settings.profiles import Site
 from aliquot.flow.settings.resources import Resources
-from aliquot.flow.workdir.folder import GPU_USE, LOG, WRAPPER, exit_status, read_trace
+from aliquot.flow.workdir.folder import GPU_USE, LOG, WRAPPER, exit_status
+from aliquot.flow.workdir.trace import read_trace
 from aliquot.model.use import TASK_PREFIX
 from aliquot.support.errors import AliquotError
 from aliquot.support.text import printable
@@ -30,6 +31,10 @@ def _physical_memory_mib() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
 
 
+def _encoded(variables: Mapping[str, str]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
+
+
 class Local(Executor):
     def __init__(self, site: Site, say: Say) -> None:
         super().__init__(site, say)
@@ -37,7 +42,7 @@ class Local(Executor):
         self._cpus = site.max_cpus or usable_cpus()
         self._memory_mib = site.max_memory_mib or _physical_memory_mib()
         self._bash = shutil.which("bash")
-        self._environment = dict(os.environb)
+        self._environment = _encoded(self.inherited)
         self._children: dict[Job, int] = {}  # the pids of the jobs that this driver started
         self._overdue: dict[Job, float] = {}  # when each was told to stop
         self._refused: list[Ended] = []
@@ -67,6 +72,14 @@ class Local(Executor):
             self.say(f"there is no GPU here, so {name} runs on the CPU.")
             resources = replace(resources, gpus=0, shards=0, gpu_memory_mib=None, gpu_cores=None)
         return resources
+
+    def devices(self, resources: Resources) -> str:
+        if resources.uses_gpu and not self._has_gpu:
+            return ""
+        return super().devices(resources)
+
+    def image(self, resources: Resources) -> str | None:
+        return None
 
     def has_room(self, resources: Resources) -> bool:
         if not self.jobs:
@@ -104,8 +117,9 @@ class Local(Executor):
                 (os.POSIX_SPAWN_DUP2, log.fileno(), 2),  # stderr
             ]
             defaults = (signal.SIGPIPE, signal.SIGXFSZ)  # Python ignores these, and the job would too.
+            environment = self._environment | _encoded(job.variables)
             return os.posix_spawn(
-                command[0], command, self._environment, file_actions=actions, setsid=True, setsigdef=defaults
+                command[0], command, environment, file_actions=actions, setsid=True, setsigdef=defaults
             )
 
     def adopt(self, job: Job) -> bool:
@@ -174,8 +188,8 @@ class Local(Executor):
                     ended.append(Ended(job, self._problem(job, os.waitstatus_to_exitcode(wait_status))))
             elif not self._is_alive(job):
                 ended.append(Ended(job, self._problem(job, status=None)))
-        for job, _ in ended:
-            del self.jobs[job]
+        for each in ended:
+            del self.jobs[each.job]
         return ended
 
     def _problem(self, job: Job, status: int | None) -> str:

@@ -88,9 +88,9 @@ class Remote(Executor):
             if time.monotonic() >= self._next_folder_check:
                 self._next_folder_check = time.monotonic() + max(0.25, len(self.jobs) / _FOLDERS_PER_S)
                 ended = self._find_ended()
-        for job, _ in ended:
-            del self.jobs[job]
-            self._gone_since.pop(job, None)
+        for each in ended:
+            del self.jobs[each.job]
+            self._gone_since.pop(each.job, None)
         return ended
 
     def _find_ended(self) -> list[Ended]:

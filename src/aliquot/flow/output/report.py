@@ -85,6 +85,7 @@ def trace_row(record: TaskRecord) -> dict[str, object]:
         "host": record.host,
         "problem": record.problem,
         "folder": record.folder,
+        "why": "; ".join(record.why),
     }
 
 

@@ -1,4 +1,4 @@
-"""How a task is run. None of it changes what the task computes, so none of it is in the task's hash."""
+"""How a task is run."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -12,8 +12,9 @@ from aliquot.support.quantity import duration_s, size_mib
 
 Count = Annotated[int, Meta(ge=0, le=10**6)]
 Settings = dict[str, Any]  # some of Resources' fields
-# Settings that are written with a unit, and the fields that they become. These are also what grows on a retry.
-_WITH_UNITS = {"memory": "memory_mib", "gpu_memory": "gpu_memory_mib", "time": "time_s"}
+# Settings that are written with a unit, and the fields that they become.
+_WITH_UNITS = {"memory": "memory_mib", "gpu_memory": "gpu_memory_mib", "time": "time_s", "grace": "grace_s"}
+_GROWING = ("memory_mib", "gpu_memory_mib", "time_s")  # on a retry
 
 
 class Resources(Struct, frozen=True, omit_defaults=True):
@@ -31,6 +32,11 @@ class Resources(Struct, frozen=True, omit_defaults=True):
     setup: tuple[str, ...] = ()
     env: dict[str, str] = {}
     image: str | None = None
+    conda: str | None = None  # an environment's name or folder
+    cache: bool = True
+    untracked: tuple[str, ...] = ()  # patterns of the files and variables whose changes rerun nothing
+    checkpoint: bool = False
+    grace_s: int | None = None  # how long before its time limit a task with a checkpoint is told to stop
     # Slurm's
     account: str | None = None
     partition: str | None = None
@@ -44,6 +50,10 @@ class Resources(Struct, frozen=True, omit_defaults=True):
     def uses_gpu(self) -> bool:
         return bool(self.gpus or self.shards)
 
+    @property
+    def uses_device(self) -> bool:
+        return self.uses_gpu
+
     def slice_flags(self) -> list[str]:
         """Return the flags that ask `aliquot run` for this task's share of the GPUs."""
         sizes = {"--gpus": self.gpus or 1, "--memory": self.gpu_memory_mib, "--cores": self.gpu_cores}
@@ -55,7 +65,7 @@ class Resources(Struct, frozen=True, omit_defaults=True):
         if factor == 1:
             return self
         grown = {}
-        for field in _WITH_UNITS.values():
+        for field in _GROWING:
             if size := getattr(self, field):
                 grown[field] = math.ceil(size * factor)
         return replace(self, **grown)
@@ -81,11 +91,11 @@ def parse_settings(written: Mapping[str, Any], others: Iterable[str] = ()) -> Se
 
 
 def _field_value(name: str, written: Any) -> Any:
-    if name == "time":
+    if name in ("time", "grace"):
         return duration_s(written)
     if name in ("memory", "gpu_memory"):
         return size_mib(written)
-    if name in ("setup", "options") and isinstance(written, str):
+    if name in ("setup", "options", "untracked") and isinstance(written, str):
         return [written]
     if name == "env" and isinstance(written, dict):
         for variable in written:
@@ -100,12 +110,13 @@ def is_variable_name(name: object) -> bool:
 
 
 def combine(layers: Iterable[Settings]) -> Resources:
-    """Later layers win. They add to `setup` and `env`, and replace the rest."""
+    """Later layers win. They add to `setup`, `env` and `untracked`, and replace the rest."""
     merged: Settings = {}
     for layer in layers:
         setup = (*merged.get("setup", ()), *layer.get("setup", ()))
         env = merged.get("env", {}) | layer.get("env", {})
-        merged.update(layer, setup=setup, env=env)
+        untracked = (*merged.get("untracked", ()), *layer.get("untracked", ()))
+        merged.update(layer, setup=setup, env=env, untracked=untracked)
     if "gpus" not in merged and merged.keys() & {"gpu_memory_mib", "gpu_cores"}:
         merged["gpus"] = 1
     return Resources(**merged)

@@ -61,6 +61,7 @@ class TaskRecord(Struct, omit_defaults=True):
     gpu_job: str | None = None
     gpu_use: Use | None = None
     resources: Resources = Resources()
+    why: tuple[str, ...] = ()  # it was not taken from the cache
 
 
 class ActiveJob(Struct, omit_defaults=True):

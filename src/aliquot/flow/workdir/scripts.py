@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from shlex import join, quote
-from typing import Any
+from typing import Any, NamedTuple
 
 from aliquot.flow.settings.resources import Resources, is_variable_name
 from aliquot.flow.workdir.folder import EXIT, SCRIPT, STDERR, STDOUT, TRACE, WRAPPER
@@ -30,7 +30,7 @@ _WRAPPER = """\
 # To run the task again by hand: bash {wrapper}
 [[ $0 == */* ]] && {{ cd -- "${{0%/*}}" || exit; }}
 folder=$PWD
-[[ -e {exit} ]] && rm -f {exit}
+{at_top}[[ -e {exit} ]] && rm -f {exit}
 printf 'host %s\\npid %s\\nbegan %s\\n' "$HOSTNAME" $$ "${{EPOCHREALTIME:-$(date +%s.%N)}}" > {trace} || exit
 {gpu}{scratch}(
 set -e
@@ -66,14 +66,29 @@ fi
 """
 
 
-def wrapper(resources: Resources, outputs: Sequence[str], container: Sequence[str]) -> str:
+class Recording(NamedTuple):
+    """The parts of a wrapper that record what its task reads."""
+
+    at_top: str = ""  # lines that may start the wrapper again, so nothing that lasts comes before them
+    before_setup: tuple[str, ...] = ()
+    before_container: tuple[str, ...] = ()
+    in_container: str = "bash"  # the words that run the task's script there
+
+
+UNRECORDED = Recording()
+
+
+def wrapper(
+    resources: Resources, outputs: Sequence[str], container: Sequence[str], recording: Recording = UNRECORDED
+) -> str:
     """Return the script that a job starts. `container` is the quoted words of a command to run the task under."""
-    body = list(resources.setup)
+    body = [*recording.before_setup, *resources.setup]
     if resources.scratch:
         body.append('cd "$scratch"')
     script = f'"$folder"/{SCRIPT}'
     if container:
-        body.append(f"exec {' '.join(container)} bash {script}")
+        body += recording.before_container
+        body.append(f"exec {' '.join(container)} {recording.in_container} {script}")
     else:
         body.append(f". {script}")
     copy_back = ""
@@ -81,6 +96,7 @@ def wrapper(resources: Resources, outputs: Sequence[str], container: Sequence[st
         copy_back = _COPY_BACK.format(patterns=" ".join(map(_shell_pattern, outputs)), stderr=STDERR)
     return _WRAPPER.format(
         wrapper=WRAPPER,
+        at_top=recording.at_top,
         exit=EXIT,
         trace=TRACE,
         stdout=STDOUT,

@@ -1,0 +1,64 @@
+"""What `aliquot flow clean` removes."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from aliquot.flow.workdir.folder import CODE, EXIT
+from aliquot.flow.workdir.runs import ActiveJobs, Run, all_runs
+from aliquot.flow.workdir.work import WorkDir
+
+
+def stale_paths(work_dir: WorkDir, everything: bool) -> Iterator[Path]:
+    """Yield the task folders and saved code that can be removed. What is in flight always stays."""
+    kept_folders: set[str] = set()
+    if not everything:
+        for run in _runs_to_keep(work_dir):
+            kept_folders.update(record.folder for record in run.tasks())
+    kept_folders.update(ActiveJobs(work_dir).all())
+    kept_code = set()
+    for name in work_dir.task_folders():
+        if name not in kept_folders:
+            yield work_dir.path / name
+        else:
+            with suppress(OSError):
+                kept_code.add((work_dir.path / name / CODE).readlink().name)
+    for path in sorted(work_dir.code.glob("*.json")):
+        if path.name not in kept_code:
+            yield path
+
+
+def _runs_to_keep(work_dir: WorkDir) -> set[Run]:
+    """Return the last run and the last success of each workflow and parameters. With no success, its first run."""
+    last: dict[object, Run] = {}
+    last_success: dict[object, Run] = {}
+    for run in all_runs(work_dir):
+        if info := run.info():
+            launch = (info.file, info.workflow, tuple(info.parameters.items()), info.dry_run)
+            last[launch] = run
+            if info.outcome == "succeeded" or launch not in last_success:
+                last_success[launch] = run
+    return {*last.values(), *last_success.values()}
+
+
+def size_bytes(path: Path) -> int:
+    if not path.is_dir():
+        return path.lstat().st_size
+    total = 0
+    for folder, _, names in os.walk(path):
+        total += sum(os.lstat(os.path.join(folder, name)).st_size for name in names)
+    return total
+
+
+def remove(path: Path) -> None:
+    """Remove a file or a task's folder. The exit status goes first, so that a half-removed folder is no result."""
+    if path.is_dir():
+        (path / EXIT).unlink(missing_ok=True)
+        for folder, _, _ in os.walk(path):
+            with suppress(OSError):
+                os.chmod(folder, 0o700)
+        shutil.rmtree(path)
+    else:
+        path.unlink()
