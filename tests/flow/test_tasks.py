@@ -1,6 +1,6 @@
 import pytest
 
-from aliquot.flow import shell
+from aliquot.flow import checkpoint_folder, shell
 from aliquot.support.errors import InputError
 
 
@@ -16,3 +16,11 @@ def test_a_script_that_is_not_text_is_refused_by_name(tmp_path):
     path.write_bytes(b"echo \x81\x8d")
     with pytest.raises(InputError, match=r"count\.sh: not text"):
         _ = shell("count", path).body
+
+
+def test_a_checkpoint_folder_has_to_be_asked_for(tmp_path, monkeypatch):
+    monkeypatch.setenv("ALIQUOT_TASK_CHECKPOINT", str(tmp_path))
+    assert checkpoint_folder() == tmp_path
+    monkeypatch.delenv("ALIQUOT_TASK_CHECKPOINT")
+    with pytest.raises(InputError, match="Add checkpoint=True"):
+        checkpoint_folder()

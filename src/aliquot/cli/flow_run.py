@@ -3,7 +3,7 @@
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -22,6 +22,13 @@ _PREPARED = "ALIQUOT_FLOW_ENVIRONMENT"  # how this command hands the environment
 _EXIT_STATUSES = {"succeeded": 0, "cancelled": 130, "interrupted": 143}
 
 
+class _SharedOption(click.Option):
+    """An option whose name a workflow's parameter may have too. It is listed in the help, and left among the words."""
+
+    def add_to_parser(self, parser: Any, ctx: click.Context) -> None:
+        pass
+
+
 @click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
 @click.argument("file", type=FILE)
 @click.argument("words", metavar="[--NAME VALUE]...", nargs=-1, type=click.UNPROCESSED, shell_complete=completers.files)
@@ -32,6 +39,14 @@ _EXIT_STATUSES = {"succeeded": 0, "cancelled": 130, "interrupted": 143}
     help="From aliquot.toml. By default ALIQUOT_PROFILE, or local.",
 )
 @click.option("--workflow", metavar="NAME", help="If the file has several. By default main.")
+@click.option(
+    "--force",
+    cls=_SharedOption,
+    expose_value=False,
+    multiple=True,
+    metavar="[TASK]",
+    help="Run this task again whatever the cache holds, or alone every task. May be repeated.",
+)
 @click.option("--dry-run", is_flag=True, help="Run only the first combination of each grid.")
 @click.option("--no-wait", is_flag=True, help="Exit 75 if another run is using this folder.")
 @json_option
@@ -46,7 +61,8 @@ def run(
 ) -> None:
     """Run a workflow, reusing every result that still holds.
 
-    Other options are the workflow's parameters. Put them after -- if one has the name of one of these.
+    Other options are the workflow's parameters. Put them after -- if one has the name of one of these. A
+    parameter named force gets the --force that follows FILE.
 
     \b
     Example:
@@ -61,12 +77,13 @@ def run(
     if str(file) == "-h":  # As an option it would also be found inside a parameter's value.
         print(click.get_current_context().get_help())
         return
+    force, file, words = _split_at_file([str(file), *words])
     if not file.is_file():
         raise InputError(f"{file} is no file. Give a workflow's, before its parameters.")
     chosen = load_profile(profile, file.parent)
     console = Console(sys.stderr if json else None)
     environment = _environment(file, chosen, console)
-    request = Request(file, workflow, words, chosen, dry_run=dry_run, wait=not no_wait)
+    request = Request(file, workflow, words, chosen, dry_run=dry_run, wait=not no_wait, force=force)
     with redirect_stdout(sys.stderr if json else sys.stdout):
         info, counts, value = run_workflow(request, environment, console)
     if json:
@@ -81,6 +98,32 @@ def run(
         console.line(f"Result: {text}")
     console.flush()
     sys.exit(_EXIT_STATUSES.get(info.outcome, 1))
+
+
+def _split_at_file(words: list[str]) -> tuple[list[str], Path, tuple[str, ...]]:
+    """Return the tasks that are forced before FILE, FILE, and the words after it."""
+    from aliquot.flow.settings.parameters import ALL_TASKS
+
+    force: list[str] = []
+    while words:
+        word = words.pop(0)
+        flag, equals, text = word.partition("=")
+        if flag != "--force":
+            return force, Path(word), tuple(words)
+        if equals:
+            force.append(text)
+        elif _starts_with_task(words):
+            force.append(words.pop(0))
+        else:
+            force.append(ALL_TASKS)
+    raise InputError("no workflow's file is given. Write aliquot flow run FILE.")
+
+
+def _starts_with_task(words: list[str]) -> bool:
+    """Return whether the words after --force start with its TASK, and not with FILE or an option."""
+    if not words or words[0].startswith("--") or words[0].endswith(".py"):
+        return False
+    return not os.path.isfile(words[0]) or any(word.endswith(".py") for word in words)
 
 
 def _brief(value: object) -> str:

@@ -1,13 +1,14 @@
 """Workflows that run unchanged on a laptop, on Slurm and on Kubernetes. See docs/workflows.md."""
 
 from aliquot.flow.helpers import combine_csvs, deliver, grid
-from aliquot.flow.tasks import Handle, Task, TaskError, Workflow, julia, shell, task, workflow
+from aliquot.flow.tasks import Handle, Task, TaskError, Workflow, checkpoint_folder, julia, shell, task, workflow
 
 __all__ = [
     "Handle",
     "Task",
     "TaskError",
     "Workflow",
+    "checkpoint_folder",
     "combine_csvs",
     "deliver",
     "grid",

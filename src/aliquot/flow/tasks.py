@@ -209,6 +209,16 @@ def julia(name: str, script: str | Path, **options: Any) -> Task:
     return Task(name, "julia", _script_source(name, script), **options)
 
 
+def checkpoint_folder() -> Path:
+    """In a task with `checkpoint=True`, the folder that outlives its attempts. Save there, and resume from there."""
+    folder = os.environ.get("ALIQUOT_TASK_CHECKPOINT")
+    if not folder:
+        raise InputError(
+            "checkpoint_folder() works only in a running task that has one. Add checkpoint=True to the task."
+        )
+    return Path(folder)
+
+
 def _beside_caller(path: Path, depth: int) -> Path:
     """Resolve `path` against the folder of the file whose code is `depth` frames up the stack."""
     caller_file = sys._getframe(depth).f_code.co_filename

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from aliquot.flow.cache.sources import Sources
 from aliquot.flow.cache.values import digest_of
+from aliquot.flow.engine import forcing
 from aliquot.flow.engine.commands import elsewhere_for
 from aliquot.flow.engine.dispatch import Dispatcher, uninterrupted
 from aliquot.flow.engine.engine import Engine, Stopped
@@ -21,13 +22,13 @@ from aliquot.flow.engine.staging import Stage
 from aliquot.flow.environments import Elsewhere, Environment, find_project
 from aliquot.flow.output.console import Console, summary
 from aliquot.flow.output.report import duration, write_reports
-from aliquot.flow.settings.parameters import parse_parameters, split_words
+from aliquot.flow.settings.parameters import ALL_TASKS, parse_parameters, split_words, take_option
 from aliquot.flow.settings.profiles import Profile
 from aliquot.flow.settings.resources import Resources
 from aliquot.flow.tasks import Task, TaskError, Workflow, running
 from aliquot.flow.workdir.runs import Run, RunInfo, Status, last_run, sole_use
 from aliquot.flow.workdir.work import WorkDir
-from aliquot.support.errors import AliquotError
+from aliquot.support.errors import AliquotError, InputError
 from aliquot.support.text import printable
 
 
@@ -75,7 +76,10 @@ def precompiler(profile: Profile) -> Elsewhere | None:
 def run_workflow(request: Request, python: Environment, console: Console) -> Finished:
     sources = Sources()
     workflow = load_workflow(request.file, request.workflow, sources)
-    given = split_words(request.words)
+    forced, words = take_option("force", request.words, workflow)
+    request = request._replace(force=[*request.force, *(ALL_TASKS if name is None else name for name in forced)])
+    forcing.refuse_misspelt(request.force, sources)
+    given = split_words(words)
     parameters = parse_parameters(workflow, given)
     project = find_project(request.file.absolute().parent)
 
@@ -103,7 +107,7 @@ def run_workflow(request: Request, python: Environment, console: Console) -> Fin
             stage = Stage(work_dir, request.profile, sources, environment_of, console.say)
             engine = Engine(work_dir, run, info, stage, dispatcher, console, request.force)
             with run.heartbeat():
-                return _Driver(engine, run, dispatcher, console).drive(workflow, parameters, request.file)
+                return _Driver(engine, run, dispatcher, console).drive(workflow, parameters, request)
     except OSError as error:
         raise AliquotError(
             f"{error.filename or work_dir.path}: {error.strerror}. Put that right, and run again to resume."
@@ -136,7 +140,7 @@ class _Driver:
         self._deliverables: Path | None = None
         self._began = time.monotonic()
 
-    def drive(self, workflow: Workflow, parameters: dict[str, Any], file: Path) -> Finished:
+    def drive(self, workflow: Workflow, parameters: dict[str, Any], request: Request) -> Finished:
         def terminate(*_: object) -> None:
             raise _Terminated
 
@@ -146,7 +150,7 @@ class _Driver:
         value = None
         try:
             self._info.outcome = "failed"
-            value = self._evaluate(workflow, parameters, file)
+            value = self._evaluate(workflow, parameters, request)
             self._info.outcome = "succeeded"
         except Stopped:
             pass
@@ -160,10 +164,16 @@ class _Driver:
                 self._conclude()
         return Finished(self._info, self._counts(), value)
 
-    def _evaluate(self, workflow: Workflow, parameters: dict[str, Any], file: Path) -> Any:
-        with users_code(file):
+    def _evaluate(self, workflow: Workflow, parameters: dict[str, Any], request: Request) -> Any:
+        with users_code(request.file):
             value = workflow.function(**parameters)
+        complaints = forcing.complaints(request.force, called={name for name, _ in self._engine.counts})
+        has_begun = any(status != "waiting" for status in self._counts())  # The workflow waited for a result.
+        if complaints and not has_begun:
+            raise InputError(complaints[0])
         self._engine.run_until()
+        for complaint in complaints:
+            self._console.say(complaint)
         if self._engine.failed:
             raise Stopped
         self._deliverables = self._engine.write_deliverables(parameters)

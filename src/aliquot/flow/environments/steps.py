@@ -31,6 +31,7 @@ class Environment(NamedTuple):
     variables: dict[str, str]
     locks: tuple[Path, ...]
     released_as: tuple[str, ...] = ()  # the identities that it may have had under the first release of Aliquot
+    activation: tuple[str, ...] = ()  # shell lines that start a task's script
 
 
 def run(doing: str, command: Sequence[str | Path], variables: Mapping[str, str], cwd: Path | None = None) -> str:

@@ -11,7 +11,38 @@ from typing import Any
 from aliquot.flow.tasks import Workflow
 from aliquot.support.errors import InputError, located, suggestion
 
+ALL_TASKS = "*"  # what --force stands for with no name
 _BOOLEANS = {"true": True, "yes": True, "1": True, "on": True, "false": False, "no": False, "0": False, "off": False}
+
+
+def take_option(name: str, words: Sequence[str], workflow: Workflow) -> tuple[list[str | None], list[str]]:
+    """Return each value of the command's own option `--name`, with None for a bare one, and the other words.
+
+    A workflow that has a parameter of that name keeps them all.
+    """
+    if name in inspect.signature(workflow.function).parameters:
+        return [], list(words)
+    values: list[str | None] = []
+    others = []
+    rest = list(words)
+    while rest:
+        word = rest.pop(0)
+        flag, equals, text = word.partition("=")
+        if flag != f"--{name}":
+            others.append(word)
+        elif equals:
+            values.append(text)
+        elif rest and not _starts_parameter(rest[0], workflow):
+            values.append(rest.pop(0))
+        else:
+            values.append(None)
+    return values, others
+
+
+def _starts_parameter(word: str, workflow: Workflow) -> bool:
+    name, equals, _ = word.partition("=")
+    is_known = name.replace("-", "_") in inspect.signature(workflow.function).parameters
+    return word.startswith("--") or (bool(equals) and is_known)
 
 
 def split_words(words: Sequence[str]) -> dict[str, str | None]:
