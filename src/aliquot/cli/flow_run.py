@@ -3,7 +3,7 @@
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -40,6 +40,15 @@ class _SharedOption(click.Option):
 )
 @click.option("--workflow", metavar="NAME", help="If the file has several. By default main.")
 @click.option(
+    "--params",
+    cls=_SharedOption,
+    expose_value=False,
+    multiple=True,
+    metavar="FILE",
+    shell_complete=completers.files,
+    help="The workflow's parameters, in YAML, TOML or JSON. Later files and the command line override it.",
+)
+@click.option(
     "--force",
     cls=_SharedOption,
     expose_value=False,
@@ -62,7 +71,7 @@ def run(
     """Run a workflow, reusing every result that still holds.
 
     Other options are the workflow's parameters. Put them after -- if one has the name of one of these. A
-    parameter named force gets the --force that follows FILE.
+    parameter named force or params gets that option when it follows FILE.
 
     \b
     Example:
@@ -77,13 +86,16 @@ def run(
     if str(file) == "-h":  # As an option it would also be found inside a parameter's value.
         print(click.get_current_context().get_help())
         return
-    force, file, words = _split_at_file([str(file), *words])
+    line = _split_at_file([str(file), *words])
+    file = line.file
     if not file.is_file():
         raise InputError(f"{file} is no file. Give a workflow's, before its parameters.")
     chosen = load_profile(profile, file.parent)
     console = Console(sys.stderr if json else None)
     environment = _environment(file, chosen, console)
-    request = Request(file, workflow, words, chosen, dry_run=dry_run, wait=not no_wait, force=force)
+    request = Request(
+        file, workflow, line.words, chosen, dry_run=dry_run, wait=not no_wait, force=line.force, params=line.params
+    )
     with redirect_stdout(sys.stderr if json else sys.stdout):
         info, counts, value = run_workflow(request, environment, console)
     if json:
@@ -100,17 +112,28 @@ def run(
     sys.exit(_EXIT_STATUSES.get(info.outcome, 1))
 
 
-def _split_at_file(words: list[str]) -> tuple[list[str], Path, tuple[str, ...]]:
-    """Return the tasks that are forced before FILE, FILE, and the words after it."""
+class _Line(NamedTuple):
+    force: list[str]  # These two are from before FILE, where they can't be the workflow's.
+    params: list[Path]
+    file: Path
+    words: list[str]
+
+
+def _split_at_file(words: list[str]) -> _Line:
     from aliquot.flow.settings.parameters import ALL_TASKS
 
     force: list[str] = []
+    params: list[Path] = []
     while words:
         word = words.pop(0)
         flag, equals, text = word.partition("=")
-        if flag != "--force":
-            return force, Path(word), tuple(words)
-        if equals:
+        if flag == "--params":
+            if words and not equals:
+                text = words.pop(0)
+            params.append(Path(text))
+        elif flag != "--force":
+            return _Line(force, params, Path(word), words)
+        elif equals:
             force.append(text)
         elif _starts_with_task(words):
             force.append(words.pop(0))

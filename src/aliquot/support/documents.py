@@ -58,14 +58,25 @@ class _Loader(yaml.CSafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def load_documents(data: bytes | str, *, keep_nulls: bool = False) -> list[Any]:
+class Unquoted(str):
+    """A YAML scalar that had no quotes, and so may be meant as a number or a boolean."""
+
+
+class _MarkingLoader(_Loader):
+    def construct_scalar(self, node: Any) -> Any:
+        text = super().construct_scalar(node)
+        return text if node.style else Unquoted(text)
+
+
+def load_documents(data: bytes | str, *, keep_nulls: bool = False, mark_unquoted: bool = False) -> list[Any]:
     """Return every document in a YAML or JSON text. By default keys set to null are left out, as Kubernetes does."""
     if len(data) > MAX_BYTES:
         raise InputError(f"larger than {MAX_BYTES // 2**20} MiB. Split it into several files.")
     text = data if isinstance(data, str) else without_file_marks(decode_text(data))
     documents = _load_json(text)
     if documents is None:
-        documents = _load_indented_yaml(_with_plain_spaces_at_keys(text))
+        loader = _MarkingLoader if mark_unquoted else _Loader
+        documents = _load_indented_yaml(_with_plain_spaces_at_keys(text), loader)
     documents = [document for document in documents if document is not None]
     if keep_nulls:
         return documents
@@ -158,19 +169,19 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _load_indented_yaml(text: str) -> list[Any]:
+def _load_indented_yaml(text: str, loader: type[_Loader]) -> list[Any]:
     has_only_spaces = all(not indent[0].strip(" ") for indent in _INDENT.finditer(text))
     if has_only_spaces:
-        return _load_yaml(text)
+        return _load_yaml(text, loader)
     with contextlib.suppress(InputError):
-        return _load_yaml(_reindent(text, tab_width=None))
+        return _load_yaml(_reindent(text, tab_width=None), loader)
     # YAML forbids tabs in indentation. Accept them where the width of a tab can't change the meaning.
     readings = []
     for width in (2, 4, 8):
         with contextlib.suppress(InputError):
-            readings.append(_load_yaml(_reindent(text, width)))
+            readings.append(_load_yaml(_reindent(text, width), loader))
     if not readings:
-        return _load_yaml(_reindent(text, tab_width=2))  # for its error
+        return _load_yaml(_reindent(text, tab_width=2), loader)  # for its error
     if any(reading != readings[0] for reading in readings):
         line = next(number for number, row in enumerate(text.splitlines(), 1) if re.match(r"[ \xa0]*\t", row))
         raise InputError(f"line {line}: the meaning depends on how wide a tab is. Indent with spaces.")
@@ -192,10 +203,10 @@ def _reindent(text: str, tab_width: int | None) -> str:
     return _INDENT.sub(fixed, text)
 
 
-def _load_yaml(text: str) -> list[Any]:
+def _load_yaml(text: str, loader: type[_Loader]) -> list[Any]:
     try:
         _check_limits(text)
-        return list(yaml.load_all(text, _Loader))
+        return list(yaml.load_all(text, loader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(f"line {line}: {error.problem}. Check the indentation, quotes and brackets there.") from None

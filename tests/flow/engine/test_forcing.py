@@ -19,7 +19,7 @@ from aliquot.flow.settings.parameters import take_option
 def test_force_takes_neither_the_file_nor_a_parameter(line, forced, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "fit").touch()
-    before, file, words = _split_at_file(line.split())
+    before, _, file, words = _split_at_file(line.split())
     after, others = take_option("force", words, workflow(lambda seeds=1: None))
     assert (str(file), before + [name or "*" for name in after]) == ("flow.py", forced)
     assert ("seeds" in " ".join(others)) == ("seeds" in line)

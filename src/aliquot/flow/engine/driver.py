@@ -11,18 +11,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from aliquot.flow.cache.sources import Sources
 from aliquot.flow.cache.values import digest_of
 from aliquot.flow.engine import forcing
 from aliquot.flow.engine.commands import elsewhere_for
 from aliquot.flow.engine.dispatch import Dispatcher, uninterrupted
 from aliquot.flow.engine.engine import Engine, Stopped
-from aliquot.flow.engine.loading import load_workflow, users_code
+from aliquot.flow.engine.loading import Loaded, load_workflow, users_code
 from aliquot.flow.engine.staging import Stage
 from aliquot.flow.environments import Elsewhere, Environment, find_project
 from aliquot.flow.output.console import Console, summary
 from aliquot.flow.output.report import duration, write_reports
-from aliquot.flow.settings.parameters import ALL_TASKS, parse_parameters, split_words, take_option
+from aliquot.flow.settings.parameters import ALL_TASKS, Given, parse_words, take_option, with_defaults
 from aliquot.flow.settings.profiles import Profile
 from aliquot.flow.settings.resources import Resources
 from aliquot.flow.tasks import Task, TaskError, Workflow, running
@@ -40,6 +39,7 @@ class Request(NamedTuple):
     dry_run: bool = False
     wait: bool = True
     force: Sequence[str] = ()  # the names of tasks to run whatever the cache holds, or "*" for all
+    params: Sequence[Path] = ()  # files of parameters, of which later ones win
 
 
 class Finished(NamedTuple):
@@ -74,13 +74,21 @@ def precompiler(profile: Profile) -> Elsewhere | None:
 
 
 def run_workflow(request: Request, python: Environment, console: Console) -> Finished:
-    sources = Sources()
-    workflow = load_workflow(request.file, request.workflow, sources)
-    forced, words = take_option("force", request.words, workflow)
-    request = request._replace(force=[*request.force, *(ALL_TASKS if name is None else name for name in forced)])
+    return run_loaded(load_workflow(request.file, request.workflow), request, python, console, arguments={})
+
+
+def run_loaded(
+    loaded: Loaded, request: Request, python: Environment, console: Console, arguments: dict[str, Given]
+) -> Finished:
+    """Run a workflow that has been imported. `arguments` are those of a call from Python."""
+    workflow = loaded.workflow
+    sources = loaded.sources
+    if loaded.layout.notice:
+        console.say(loaded.layout.notice)
+    request = _with_options_among_words(request, workflow)
     forcing.refuse_misspelt(request.force, sources)
-    given = split_words(words)
-    parameters = parse_parameters(workflow, given)
+    given = _from_files(request.params, workflow) | parse_words(workflow, request.words) | arguments
+    parameters = with_defaults(workflow, given)
     project = find_project(request.file.absolute().parent)
 
     @cache
@@ -91,7 +99,7 @@ def run_workflow(request: Request, python: Environment, console: Console) -> Fin
 
     def environment_of(task: Task, _resources: Resources) -> Environment:
         if task.kind != "julia":
-            return python
+            return python.importing_from(loaded.layout.package_roots)
         return julia(Path(task.project) if task.project else None)
 
     work_dir = WorkDir(Path.cwd())
@@ -114,12 +122,32 @@ def run_workflow(request: Request, python: Environment, console: Console) -> Fin
         ) from None
 
 
-def _new_run_info(number: int, request: Request, workflow: Workflow, given: dict[str, str | None]) -> RunInfo:
+def _with_options_among_words(request: Request, workflow: Workflow) -> Request:
+    """Move --force and --params out of the words, now that the workflow's own parameters are known."""
+    forced, words = take_option("force", request.words, workflow)
+    files, words = take_option("params", words, workflow)
+    if not all(files):
+        raise InputError("--params needs a file, as in --params small.yaml.")
+    force = [*request.force, *(ALL_TASKS if name is None else name for name in forced)]
+    params = [*request.params, *(Path(name) for name in files if name)]
+    return request._replace(words=words, force=force, params=params)
+
+
+def _from_files(paths: Sequence[Path], workflow: Workflow) -> dict[str, Given]:
+    given: dict[str, Given] = {}
+    for path in paths:
+        from aliquot.flow.settings.parameter_files import read_parameters  # Most runs needn't load YAML's parser.
+
+        given |= read_parameters(path.expanduser(), workflow)
+    return given
+
+
+def _new_run_info(number: int, request: Request, workflow: Workflow, given: dict[str, Given]) -> RunInfo:
     return RunInfo(
         number=number,
         file=printable(os.path.relpath(request.file)),
         workflow=workflow.name,
-        parameters={name: printable("true" if text is None else text) for name, text in sorted(given.items())},
+        parameters={name: printable(given[name].text) for name in sorted(given)},
         profile=request.profile.name,
         host=os.uname().nodename,
         pid=os.getpid(),

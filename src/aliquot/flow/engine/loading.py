@@ -1,37 +1,40 @@
 """Imports a workflow's file, and reports mistakes in the user's code by their place in it."""
 
-import importlib
+import importlib.util
 import os
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
 
-from aliquot.flow.cache.sources import Sources
+from aliquot.flow.cache.sources import Module, Sources
 from aliquot.flow.environments import find_project
+from aliquot.flow.importing.launches import without_launches
+from aliquot.flow.importing.layout import Layout, layout_of
 from aliquot.flow.tasks import Workflow
 from aliquot.support.errors import AliquotError, InputError, suggestion
 
 _ALIQUOT_FOLDER = f"{Path(__file__).parents[2]}/"
 
 
-def load_workflow(file: Path, wanted: str | None, sources: Sources) -> Workflow:
-    """Import the file through `sources`. Return the workflow `wanted`, or else its only one, or else `main`."""
-    module_name = file.stem
-    if not module_name.isidentifier() or module_name in sys.modules or module_name in sys.stdlib_module_names:
-        module_name = "__workflow__"
-    try:
-        sources.add(module_name, str(file))
-    except (OSError, SyntaxError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"{file}: {reason}. Give a workflow's Python file.") from None
+class Loaded(NamedTuple):
+    workflow: Workflow
+    module: ModuleType
+    sources: Sources
+    layout: Layout
 
-    folder = file.absolute().parent
-    project = find_project(folder)
-    if project and project != folder:
-        sys.path.insert(0, str(project))
-    sys.path.insert(0, str(folder))
+
+def load_workflow(file: Path, wanted: str | None, stand_in: Module | None = None) -> Loaded:
+    """Import the file, or `stand_in` in its place. Choose the workflow `wanted`, or its only one, or `main`."""
+    text = _read(file) if stand_in is None or file.exists() else stand_in.text
+    layout = layout_of(file, text, find_project(file.absolute().parent))
+    module_name = layout.module
+    sources = Sources()
+    sources.modules[module_name] = stand_in or Module(os.path.abspath(file), without_launches(text))
+    sys.path[:0] = map(str, layout.folders)
     sources.install()
     sources.note_files_read()
     with users_code(file):
@@ -44,7 +47,15 @@ def load_workflow(file: Path, wanted: str | None, sources: Sources) -> Workflow:
         if workflows:
             hint = f"Choose one of {', '.join(workflows)} with --workflow."
         raise InputError(f"{file} has no workflow {chosen}.{suggestion(chosen, workflows)} {hint}")
-    return workflows[chosen]
+    return Loaded(workflows[chosen], module, sources, layout)
+
+
+def _read(file: Path) -> str:
+    try:
+        return importlib.util.decode_source(file.read_bytes())
+    except (OSError, SyntaxError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"{file}: {reason}. Give a workflow's Python file.") from None
 
 
 def _default_name(workflows: dict[str, Workflow], module_name: str) -> str:

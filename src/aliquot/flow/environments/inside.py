@@ -6,11 +6,15 @@ import py_compile
 import runpy
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from importlib.util import decode_source
 from pathlib import Path
 
+from aliquot.flow.cache.sources import Module, Sources
+from aliquot.flow.importing.launches import without_launches
+from aliquot.flow.importing.layout import hidden_by, layout_of, source_folder
 from aliquot.support.errors import AliquotError
 
 
@@ -28,13 +32,40 @@ def bytecode(site: str) -> None:
         list(pool.map(_compile, filter(os.path.isfile, files), chunksize=50))
 
 
+def _importable(project: str, sources: Sequence[str]) -> list[str]:
+    """Enter the project, and return the kernels' files and modules as a workflow would import them."""
+    top = Path(project)
+    os.chdir(top)
+    source_root = source_folder(top, top)
+    if source_root and not hidden_by(source_root):
+        sys.path.insert(0, str(source_root))
+    sys.path.insert(0, project)
+    modules = Sources()
+    modules.install()
+    return [_module_or_file(source, top, modules) if os.path.isfile(source) else source for source in sources]
+
+
+def _module_or_file(source: str, project: Path, modules: Sources) -> str:
+    """Return a module's name for a file that can't simply be run: one in a package, or one that starts a workflow."""
+    file = Path(source).absolute()
+    try:
+        text = decode_source(file.read_bytes())
+    except (SyntaxError, ValueError):  # Importing it will say why.
+        return source
+    layout = layout_of(file, text, project)
+    definitions = without_launches(text)
+    if "." not in layout.module and definitions == text:
+        return source
+    sys.path[:0] = map(str, layout.folders)
+    modules.modules[layout.module] = Module(str(file), definitions)
+    return layout.module
+
+
 def imports(project: str, *sources: str) -> None:
     """Prints the files outside the environment that the kernels' sources import."""
     from aliquot.kernels.build import import_kernels
 
-    os.chdir(project)
-    sys.path.insert(0, project)
-    for source in sources:
+    for source in _importable(project, sources):
         import_kernels(source)
     files = {Path(source).absolute() for source in sources if os.path.isfile(source)}
     for module in list(sys.modules.values()):
@@ -46,10 +77,8 @@ def imports(project: str, *sources: str) -> None:
     print("\n" + json.dumps(sorted(os.path.relpath(file) for file in own)))
 
 
-def kernels(project: str, folder: str) -> None:
-    os.chdir(project)
-    sys.path.insert(0, project)
-    sys.argv[1:] = ["kernels", "build", "--out", folder]
+def kernels(project: str, folder: str, *sources: str) -> None:
+    sys.argv[1:] = ["kernels", "build", "--out", folder, "--", *_importable(project, sources)]
     runpy.run_module("aliquot", run_name="__main__")
 
 

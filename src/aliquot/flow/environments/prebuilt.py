@@ -34,7 +34,7 @@ def prepare_kernels(
         # `aliquot kernels build` takes its settings from there.
         compute(
             "kernels",
-            inside_command(environment, "kernels", project, draft),
+            inside_command(environment, "kernels", project, draft, *settings.kernels),
             {"ALIQUOT_KERNEL_PATH": str(draft)},
             elsewhere,
         )

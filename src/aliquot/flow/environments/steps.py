@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from shlex import quote
 from typing import NamedTuple
 
 from aliquot.support.errors import AliquotError, InputError
@@ -32,6 +33,17 @@ class Environment(NamedTuple):
     locks: tuple[Path, ...]
     released_as: tuple[str, ...] = ()  # the identities that it may have had under the first release of Aliquot
     activation: tuple[str, ...] = ()  # shell lines that start a task's script
+
+    def importing_from(self, folders: Sequence[Path]) -> "Environment":
+        """Return this environment with the folders first on the path of every Python that a task starts."""
+        if not folders:
+            return self
+        first = os.pathsep.join(map(str, folders))
+        if others := self.variables.get("PYTHONPATH"):
+            return self._replace(variables=self.variables | {"PYTHONPATH": first + os.pathsep + others})
+        # A line, since a variable would replace what the task's `setup` has put there.
+        line = f'export PYTHONPATH={quote(first)}"${{PYTHONPATH:+:$PYTHONPATH}}"'
+        return self._replace(activation=(*self.activation, line))
 
 
 def run(doing: str, command: Sequence[str | Path], variables: Mapping[str, str], cwd: Path | None = None) -> str:
