@@ -1,9 +1,10 @@
 """`aliquot flow run`."""
 
+import io
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
@@ -12,13 +13,7 @@ from aliquot.cli.inputs import FILE, json_option
 from aliquot.cli.text import print_json, printable
 from aliquot.support.errors import InputError
 
-if TYPE_CHECKING:
-    from aliquot.flow.environments import Environment
-    from aliquot.flow.output.console import Console
-    from aliquot.flow.settings.profiles import Profile
-
 _LONGEST_RESULT = 2000  # characters
-_PREPARED = "ALIQUOT_FLOW_ENVIRONMENT"  # how this command hands the environment to itself
 _EXIT_STATUSES = {"succeeded": 0, "cancelled": 130, "interrupted": 143}
 
 
@@ -80,6 +75,7 @@ def run(
     from contextlib import redirect_stdout
 
     from aliquot.flow.engine.driver import Request, run_workflow
+    from aliquot.flow.engine.startup import enter_environment
     from aliquot.flow.output.console import Console
     from aliquot.flow.settings.profiles import load_profile
 
@@ -90,9 +86,11 @@ def run(
     file = line.file
     if not file.is_file():
         raise InputError(f"{file} is no file. Give a workflow's, before its parameters.")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A parameter may have letters that the locale lacks.
     chosen = load_profile(profile, file.parent)
     console = Console(sys.stderr if json else None)
-    environment = _environment(file, chosen, console)
+    environment = enter_environment(file.parent, chosen, console, again=["aliquot", *sys.argv[1:]])
     request = Request(
         file, workflow, line.words, chosen, dry_run=dry_run, wait=not no_wait, force=line.force, params=line.params
     )
@@ -120,7 +118,7 @@ class _Line(NamedTuple):
 
 
 def _split_at_file(words: list[str]) -> _Line:
-    from aliquot.flow.settings.parameters import ALL_TASKS
+    from aliquot.flow.tasks import ALL_TASKS
 
     force: list[str] = []
     params: list[Path] = []
@@ -154,28 +152,3 @@ def _brief(value: object) -> str:
         items = [_brief(item) for item in value[:1000]]  # No more would fit in what is shown.
         return f"[{', '.join(items)}]"
     return os.path.relpath(value) if isinstance(value, Path) else str(value)
-
-
-def _environment(file: Path, profile: "Profile", console: "Console") -> "Environment":
-    """Return the environment that tasks run in.
-
-    In a project, this first starts the command again under the project's own Python, which has what the file imports.
-    """
-    import json
-
-    from aliquot.flow.engine.driver import current_environment, precompiler
-    from aliquot.flow.environments import Environment, find_project
-
-    if handed := os.environ.pop(_PREPARED, None):
-        identity, command, variables, locks, *more = json.loads(handed)
-        released_as = tuple(more[0]) if more else ()
-        return Environment(identity, tuple(command), variables, tuple(map(Path, locks)), released_as)
-    project = find_project(file.absolute().parent)
-    if project is None:
-        return current_environment()
-    from aliquot.flow.environments.python import prepare_python
-
-    prepared = prepare_python(project, console.step, precompiler(profile))
-    variables = os.environ | prepared.variables | {_PREPARED: json.dumps(prepared, default=str)}
-    console.flush()
-    return os.execve(prepared.command[0], [*prepared.command, "-P", "-m", "aliquot", *sys.argv[1:]], variables)

@@ -6,15 +6,17 @@ import sys
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import update_wrapper
+from functools import cached_property, partial, update_wrapper
 from pathlib import Path, PurePosixPath
 from types import FunctionType
-from typing import Any, Literal, NamedTuple, NoReturn, Protocol, overload
+from typing import Any, ClassVar, Literal, NamedTuple, NoReturn, Protocol, overload
+from weakref import WeakKeyDictionary
 
 from aliquot.support.decoding import decode_text
 from aliquot.support.errors import AliquotError, InputError, located
 
 Names = str | Sequence[str]
+ALL_TASKS = "*"  # what --force stands for with no name
 
 
 class Call(Protocol):
@@ -53,10 +55,11 @@ class Runner(Protocol):
 
 
 running: list[Runner] = []  # A workflow's calls go to the last of these.
+imported_for_a_run: list[Path] = []  # While one of these files is being imported, no workflow may start.
 
 
 class TaskError(AliquotError):
-    """Raised by `Handle.result` for a task that failed, or that needs one that did."""
+    """Raised by `Handle.result` for a task that failed, or that needs one that did, and by a run that failed."""
 
 
 def engine_for(what: str) -> Runner:
@@ -94,10 +97,12 @@ class Handle:
     __bool__ = __iter__ = __format__ = __fspath__ = __reduce__ = _not_yet
 
 
-class _ScriptFile(NamedTuple):
+@dataclass
+class _ScriptFile:
     path: Path
     data: bytes
 
+    @cached_property
     def text(self) -> str:
         with located(str(self.path)):
             text = decode_text(self.data)
@@ -146,9 +151,7 @@ class Task:
     @property
     def body(self) -> Any:
         """The function, or the script's text. A file is decoded only now, which spares each Python task's process."""
-        if isinstance(self._source, _ScriptFile):
-            self._source = self._source.text()
-        return self._source
+        return self._source.text if isinstance(self._source, _ScriptFile) else self._source
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         if self.kind == "python" and not running:
@@ -159,9 +162,18 @@ class Task:
 
     def with_options(self, **options: Any) -> "Task":
         """Return a copy of this task with other resources or labels, for some of its calls."""
+        return Task(kind=self.kind, body=self._source, **self.options | options)
+
+    @property
+    def options(self) -> dict[str, Any]:
         outputs = self.outputs[0] if self.one_output else self.outputs
-        own: dict[str, Any] = {"name": self.name, "outputs": outputs, "labels": self.labels, "project": self.project}
-        return Task(kind=self.kind, body=self._source, **own | self.written | options)
+        return {"name": self.name, "outputs": outputs, "labels": self.labels, "project": self.project} | self.written
+
+    def current_script(self) -> str:
+        """Return a script's text. Its file is read again, since a session may have made this task long ago."""
+        if isinstance(self._source, _ScriptFile):
+            return _read_script(self.name, self._source.path).text
+        return str(self._source)
 
     def __reduce__(self) -> str:
         return str(self.body.__qualname__)
@@ -221,33 +233,108 @@ def checkpoint_folder() -> Path:
 
 def _beside_caller(path: Path, depth: int) -> Path:
     """Resolve `path` against the folder of the file whose code is `depth` frames up the stack."""
-    caller_file = sys._getframe(depth).f_code.co_filename
+    caller = sys._getframe(depth)
+    if "__file__" not in caller.f_globals:  # A notebook's cell goes by the name of a temporary file.
+        return path.absolute()
+    caller_file = caller.f_code.co_filename
     return Path(os.path.abspath(caller_file)).parent / path
 
 
 def _script_source(name: str, script: str | Path) -> str | _ScriptFile:
     if isinstance(script, str):
         return textwrap.dedent(script).strip("\n")
-    path = _beside_caller(script, depth=3)
+    return _read_script(name, _beside_caller(script, depth=3))
+
+
+def _read_script(name: str, path: Path) -> _ScriptFile:
     try:
         return _ScriptFile(path, path.read_bytes())
     except OSError as error:
         raise InputError(f"task {name}: {path}: {error.strerror}. Check the path.") from None
 
 
+class LaunchOptions(NamedTuple):
+    """How a call from Python runs a workflow. Each but `quiet` is an option of `aliquot flow run`."""
+
+    profile: str | None = None
+    force: tuple[str, ...] = ()
+    params: tuple[Path, ...] = ()
+    dry_run: bool = False
+    wait: bool = True
+    quiet: bool = False
+
+
 class Workflow:
-    """A function that calls tasks. Calling one workflow from another makes its tasks part of the caller."""
+    """A function that calls tasks. Calling one workflow from another makes its tasks part of the caller.
+
+    Any other call runs it as `aliquot flow run` does, and returns its result.
+    """
+
+    # It needs every layer above this one, so the package sets it.
+    launcher: ClassVar[Callable[["Workflow", LaunchOptions, Sequence[Any], dict[str, Any]], Any]]
 
     def __init__(self, function: Callable[..., Any]) -> None:
         update_wrapper(self, function)
         self.function = function
         self.name = function.__name__
+        homes[self] = _home_of_caller()
 
-    def __call__(self, *arguments: Any, **named: Any) -> Any:
-        engine_for(f"calling {self.name}")
-        return self.function(*arguments, **named)
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        if running:
+            return self.function(*arguments, **named)
+        return self._launch(LaunchOptions(), *arguments, **named)
+
+    def with_options(
+        self,
+        *,
+        profile: str | None = None,
+        force: bool | Names = False,
+        params: str | Path | Sequence[str | Path] = (),
+        dry_run: bool = False,
+        wait: bool = True,
+        quiet: bool = False,
+    ) -> Callable[..., Any]:
+        """Return a function that runs this workflow so, as in main.with_options(profile="cluster")(seeds=3)."""
+        if isinstance(force, bool):
+            force = [ALL_TASKS] if force else []
+        forced = [force] if isinstance(force, str | Task) else force
+        names = tuple(each.name if isinstance(each, Task) else each for each in forced)
+        files = [params] if isinstance(params, str | Path) else params
+        options = LaunchOptions(profile, names, tuple(map(Path, files)), dry_run, wait, quiet)
+        return partial(self._launch, options)
+
+    def _launch(self, options: LaunchOptions, /, *arguments: Any, **named: Any) -> Any:
+        if running:
+            raise InputError(
+                f"{self.name}.with_options() is for starting a run. In a workflow, call {self.name} itself."
+            )
+        if os.environ.get("ALIQUOT_TASK_ATTEMPT"):
+            raise InputError(f"a task can't start the workflow {self.name}. Call it from a workflow.")
+        if imported_for_a_run:
+            raise InputError(f'importing this file starts {self.name}. Put the call under if __name__ == "__main__".')
+        return Workflow.launcher(self, options, arguments, named)
+
+
+class Home(NamedTuple):
+    """The module, script or notebook that made a workflow."""
+
+    variables: dict[str, Any]
+    modified_ns: int | None  # of a script's file, at that time
+
+
+# These are no attributes of a workflow, since those count in the hash of a task that mentions it.
+homes: WeakKeyDictionary[Workflow, Home] = WeakKeyDictionary()
+
+
+def _home_of_caller() -> Home:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "<module>":  # A helper of another module may have made it.
+        frame = frame.f_back
+    variables = frame.f_globals
+    is_script = variables.get("__name__") == "__main__" and os.path.isfile(variables.get("__file__") or "")
+    return Home(variables, os.stat(variables["__file__"]).st_mtime_ns if is_script else None)
 
 
 def workflow(function: Callable[..., Any] | None = None) -> Any:
-    """Marks a function that calls tasks. Its parameters come from the command line."""
+    """Marks a function that calls tasks. Its parameters come from the command line, a file or a call."""
     return Workflow if function is None else Workflow(function)

@@ -152,6 +152,18 @@ def test_other_programs_can_use_an_environment(ready):
         assert found == environment.command[0] + "\n"
 
 
+def test_a_call_from_python_runs_in_the_projects_environment(ready):
+    project, environment = ready
+    (project / "script.py").write_text(
+        "import sys\nfrom aliquot.flow import task, workflow\n"
+        "@task\ndef where():\n    import tiny\n    return sys.executable\n"
+        "@workflow\ndef main(): return where()\nprint(main())"
+    )
+    assert (
+        subprocess.check_output([sys.executable, "script.py"], cwd=project, text=True) == environment.command[0] + "\n"
+    )
+
+
 def test_a_killed_prepare_leaves_nothing_in_use_and_concurrent_ones_share_the_work(tmp_path):
     project, gate = with_local_package(tmp_path / "p"), tmp_path / "gate"
 

@@ -43,7 +43,7 @@ FILES = {
     "model:\n  depth: 2\n  decay: 1e-2\n  tag: '2'\n  country: no\n  bias: false\n",
     "p.toml": 'data = "in/a.csv"\nseeds = 3\nrates = [1, 1e-3]\nfast = true\nversion = "1.10"\noptimiser.rate = 1\n'
     '[model]\ndepth = 2\ndecay = 1e-2\ntag = "2"\ncountry = "no"\nbias = false\n',
-    "p.json": '{"data": "in/a.csv", "seeds": 3, "rates": [1, 1e-3], "fast": true, "version": "1.10", "optimiser": '
+    "p.json": '{"data": "in/a.csv", "seeds": 3.0, "rates": [1, 1e-3], "fast": true, "version": "1.10", "optimiser": '
     '{"rate": 1}, "model": {"depth": 2, "decay": 1e-2, "tag": "2", "country": "no", "bias": false}}',
 }
 
@@ -86,6 +86,7 @@ def test_arrays_that_print_alike_are_recorded_differently():
     [
         ("p.yaml", "seed: 3", "p.yaml: main has no parameter seed. Did you mean seeds?"),
         ("p.yaml", "seeds: 2.5", "seeds: '2.5' is no int"),
+        ("p.yaml", "# nothing", "it sets no parameter"),
         ("p.yaml", "seeds:", "seeds: it has no value"),
         ("p.yaml", "seeds: [1, 2]", "takes one int"),
         ("p.yaml", "rates: [1, x]", "rates: item 2: 'x' is no float"),

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aliquot.flow.cache.values import digest_of
 from aliquot.flow.engine import forcing
@@ -21,14 +21,17 @@ from aliquot.flow.engine.staging import Stage
 from aliquot.flow.environments import Elsewhere, Environment, find_project
 from aliquot.flow.output.console import Console, summary
 from aliquot.flow.output.report import duration, write_reports
-from aliquot.flow.settings.parameters import ALL_TASKS, Given, parse_words, take_option, with_defaults
+from aliquot.flow.settings.parameters import Given, parse_words, take_option, with_defaults
 from aliquot.flow.settings.profiles import Profile
 from aliquot.flow.settings.resources import Resources
-from aliquot.flow.tasks import Task, TaskError, Workflow, running
+from aliquot.flow.tasks import ALL_TASKS, Task, TaskError, Workflow, running
 from aliquot.flow.workdir.runs import Run, RunInfo, Status, last_run, sole_use
 from aliquot.flow.workdir.work import WorkDir
-from aliquot.support.errors import AliquotError, InputError
+from aliquot.support.errors import AliquotError, InputError, located
 from aliquot.support.text import printable
+
+if TYPE_CHECKING:
+    from aliquot.flow.environments.conda import Conda
 
 
 class Request(NamedTuple):
@@ -97,12 +100,27 @@ def run_loaded(
 
         return prepare_julia(folder, project, console.step, precompiler(request.profile))
 
-    def environment_of(task: Task, _resources: Resources) -> Environment:
-        if task.kind != "julia":
-            return python.importing_from(loaded.layout.package_roots)
-        return julia(Path(task.project) if task.project else None)
-
     work_dir = WorkDir(Path.cwd())
+
+    @cache
+    def conda(name: str) -> "Conda":
+        from aliquot.flow.environments.conda import Conda
+
+        with located("conda"):
+            return Conda(name, request.file.absolute().parent, work_dir.path)
+
+    def environment_of(task: Task, resources: Resources) -> Environment:
+        if task.kind == "julia":
+            environment = julia(Path(task.project) if task.project else None)
+            return conda(resources.conda).around(environment, resources.env) if resources.conda else environment
+        # A task of Aliquot's own, such as combine_csvs, may need the packages that came with it.
+        is_ours = task.kind == "python" and task.body.__module__.startswith("aliquot.")
+        if is_ours or not resources.conda:
+            return python.importing_from(loaded.layout.package_roots)
+        if task.kind == "python":
+            conda(resources.conda).check_python()
+        return conda(resources.conda).environment(resources.env).importing_from(loaded.layout.package_roots)
+
     try:
         work_dir.create()
         with sole_use(work_dir, console.say if request.wait else None):

@@ -8,8 +8,7 @@ import sys
 from collections.abc import Collection, Sequence
 
 from aliquot.flow.cache.sources import Sources
-from aliquot.flow.settings.parameters import ALL_TASKS
-from aliquot.flow.tasks import Task
+from aliquot.flow.tasks import ALL_TASKS, Task
 from aliquot.support.errors import InputError, closest, suggestion
 
 _TASK_MAKERS = {"Task", "task", "shell", "julia"}

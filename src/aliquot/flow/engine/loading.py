@@ -14,7 +14,7 @@ from aliquot.flow.cache.sources import Module, Sources
 from aliquot.flow.environments import find_project
 from aliquot.flow.importing.launches import without_launches
 from aliquot.flow.importing.layout import Layout, layout_of
-from aliquot.flow.tasks import Workflow
+from aliquot.flow.tasks import Workflow, imported_for_a_run
 from aliquot.support.errors import AliquotError, InputError, suggestion
 
 _ALIQUOT_FOLDER = f"{Path(__file__).parents[2]}/"
@@ -37,10 +37,12 @@ def load_workflow(file: Path, wanted: str | None, stand_in: Module | None = None
     sys.path[:0] = map(str, layout.folders)
     sources.install()
     sources.note_files_read()
+    imported_for_a_run.append(file)
     with users_code(file):
         module = importlib.import_module(module_name)
         workflows = {name: value for name, value in vars(module).items() if isinstance(value, Workflow)}
 
+    imported_for_a_run.pop()
     chosen = wanted or _default_name(workflows, module_name)
     if chosen not in workflows:
         hint = "Put @workflow on the function that calls the tasks."

@@ -15,6 +15,7 @@ from pathlib import Path
 from aliquot.flow.cache.sources import Module, Sources
 from aliquot.flow.importing.launches import without_launches
 from aliquot.flow.importing.layout import hidden_by, layout_of, source_folder
+from aliquot.flow.tasks import imported_for_a_run
 from aliquot.support.errors import AliquotError
 
 
@@ -36,6 +37,7 @@ def _importable(project: str, sources: Sequence[str]) -> list[str]:
     """Enter the project, and return the kernels' files and modules as a workflow would import them."""
     top = Path(project)
     os.chdir(top)
+    imported_for_a_run.append(top)  # A workflow that started now would wait for this very step.
     source_root = source_folder(top, top)
     if source_root and not hidden_by(source_root):
         sys.path.insert(0, str(source_root))

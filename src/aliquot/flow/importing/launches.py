@@ -9,7 +9,7 @@ _ASSIGNMENTS = (ast.Assign, ast.AnnAssign)
 
 
 def without_launches(text: str) -> str:
-    """Blank the first top-level call of a workflow, and all after it but definitions. Lines keep their numbers."""
+    """Blank the first top-level call of a workflow, and all after it but new definitions. Lines keep their numbers."""
     try:
         statements = ast.parse(text).body
     except (SyntaxError, ValueError):  # Importing it will say where.
@@ -19,12 +19,13 @@ def without_launches(text: str) -> str:
         return text
     left_out = _launchers(statements)  # with the names that hold their results
     lines = text.split("\n")
+    defined = {name for statement in statements[:first] for name in _bound_names(statement)}
     for statement in statements[first:]:
-        if isinstance(statement, _DEFINITIONS + _IMPORTS):
+        is_definition = isinstance(statement, _DEFINITIONS + _IMPORTS)
+        is_constant = _is_plain_assignment(statement) and not _names(statement, ast.Load) & left_out
+        if (is_definition or is_constant) and not _bound_names(statement) & defined:
             continue
-        if _is_plain_assignment(statement) and not _names(statement, ast.Load) & left_out:
-            continue
-        left_out |= _names(statement, ast.Store)
+        left_out |= _bound_names(statement) - defined
         _blank(lines, statement)
     return "\n".join(lines)
 
@@ -78,7 +79,9 @@ def _is_plain_assignment(statement: ast.stmt) -> bool:
     if not isinstance(statement, _ASSIGNMENTS):
         return False
     called = {ast.unparse(node.func).rpartition(".")[2] for node in _evaluated(statement) if isinstance(node, ast.Call)}
-    return called <= {"shell", "julia", "task", "workflow", "with_options", "Path"}
+    targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+    sets_names = all(isinstance(target, ast.Name) for target in targets)
+    return sets_names and called <= {"shell", "julia", "task", "workflow", "with_options", "Path"}
 
 
 def _mentioned_in_calls(statement: ast.stmt) -> set[str]:
@@ -100,8 +103,12 @@ def _names(node: ast.AST, use: type[ast.expr_context]) -> set[str]:
     return {each.id for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, use)}
 
 
+def _bound_names(statement: ast.stmt) -> set[str]:
+    return {statement.name} if isinstance(statement, _DEFINITIONS) else _names(statement, ast.Store)
+
+
 def _blank(lines: list[str], statement: ast.stmt) -> None:
-    first = statement.lineno - 1
+    first = min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ()))) - 1
     last = (statement.end_lineno or statement.lineno) - 1
     # It may follow another statement on its line. Columns count bytes.
     before = lines[first].encode()[: statement.col_offset].decode()

@@ -17,12 +17,16 @@ from aliquot.support.errors import InputError, located, suggestion
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|nan)", re.IGNORECASE)
+_EXACT_FLOATS = 2**53
 
 
 def read_parameters(path: Path, workflow: Workflow) -> dict[str, Given]:
     given = {}
     with located(str(path)):
-        for key, written in _load(path).items():
+        document = _load(path)
+        if not document:  # as a failed export leaves it
+            raise InputError("it sets no parameter. Check that this is the file you meant.")
+        for key, written in document.items():
             name = str(key).replace("-", "_")
             check_names(workflow, [name])
             if name in given:
@@ -68,8 +72,10 @@ def _typed(written: Any, type_: Any) -> Any:
         return _typed_mapping(written, origin, arguments)
     if isinstance(written, float) and origin in (str, Path):
         raise InputError(f"{written} is a number, and text is needed. Put it in quotes.")
-    if isinstance(written, Unquoted) and type_ is float:
+    if type_ in (int, float):
         written = _as_written(written)
+    if type_ is int and isinstance(written, float) and written.is_integer() and abs(written) < _EXACT_FLOATS:
+        return int(written)  # such as 1e6
     return from_text(str(written).lower() if isinstance(written, bool) else str(written), type_)
 
 

@@ -17,7 +17,6 @@ from aliquot.flow.tasks import Workflow
 from aliquot.support.errors import InputError, located, suggestion
 from aliquot.support.text import plural
 
-ALL_TASKS = "*"  # what --force stands for with no name
 _BOOLEANS = {"true": True, "yes": True, "1": True, "on": True, "false": False, "no": False, "0": False, "off": False}
 
 
@@ -189,6 +188,8 @@ def spelled(value: Any, type_: Any) -> str:
         items = [spelled(item, Any) for item in value]
         if all(item and "," not in item for item in items):
             return ",".join(items)
+    if hasattr(value, "shape") and value.shape != ():
+        return _as_digest(value)
     try:
         return json.dumps(value, default=_as_plain, separators=(",", ":"), ensure_ascii=False)
     except (TypeError, ValueError):  # It holds itself, or has keys that JSON can't.
