@@ -69,7 +69,8 @@ def _headline(info: "RunInfo") -> str:
     if info.ended:
         state += f" after {duration(info.ended - info.began)}"
     elif info.outcome == "running":
-        state += f" for {duration(time.time() - info.began)}"
+        running_s = max(time.time() - info.began, 0)  # Another machine's clock may be ahead of ours.
+        state += f" for {duration(running_s)}"
     return f"Run {info.number} of {info.file}: {state}, on {info.host} with profile {info.profile}"
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from aliquot.flow.settings.profiles import Site
 from aliquot.flow.settings.resources import Resources
+from aliquot.flow.workdir.trace import read_trace
 from aliquot.support.text import plural
 
 Say = Callable[[str], None]  # tells the user, once for each text
@@ -31,6 +32,13 @@ class Ended(NamedTuple):
     job: Job
     problem: str = ""  # such as "Slurm ended it: TIMEOUT". Empty if it ran to its end, with whatever status.
     interrupted: bool = False  # by its time limit, by pre-emption or with its node, and so by no fault of its own
+
+
+def stopped_early(job: Job) -> Ended | None:
+    """Return how the job ended, if its wrapper stopped it so that it could save a checkpoint."""
+    if job.resources.checkpoint and read_trace(job.folder).stopped_early:
+        return Ended(job, "it was stopped ahead of its time limit", interrupted=True)
+    return None
 
 
 class Executor(ABC):

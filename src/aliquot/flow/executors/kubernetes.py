@@ -25,6 +25,10 @@ _SELECTOR = {"labelSelector": "app.kubernetes.io/managed-by=aliquot-flow"}
 _TICKET = ".command.job"
 # A Job that waits for a reason with any of these words in it will never start.
 _NEVER_STARTS = ("InvalidImageName", "ErrImageNeverPull", "denied the request", "is invalid")
+_USUAL_GRACE_S = 30  # Kubernetes' own default
+# An evicted pod is soon gone. With this rule its Job fails for a reason that says so, and that stays.
+_NOTE_DISRUPTION = {"rules": [{"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
+_INTERRUPTIONS = ("DeadlineExceeded", "NodeLost", "NodeShutdown", "Shutdown", "Terminated", "Preempting")  # of a pod
 _SIGNAL_BASE = 128  # A container that a signal ended exits with this plus the signal's number.
 
 
@@ -79,6 +83,7 @@ def manifest(job: Job, site: Site) -> dict[str, Any]:
     pod = {
         "restartPolicy": "Never",
         "activeDeadlineSeconds": asked.time_s,
+        "terminationGracePeriodSeconds": max(asked.kill_wait_s, _USUAL_GRACE_S),
         "automountServiceAccountToken": False,
         "securityContext": {"runAsUser": os.getuid(), "runAsGroup": os.getgid()},
         "containers": [_merged(container, container_overrides)],
@@ -89,7 +94,12 @@ def manifest(job: Job, site: Site) -> dict[str, Any]:
         "apiVersion": "batch/v1",
         "kind": "Job",
         "metadata": {"name": job_name(job), "labels": _LABELS},
-        "spec": {"backoffLimit": 0, "ttlSecondsAfterFinished": 600, "template": template},
+        "spec": {
+            "backoffLimit": 0,
+            "podFailurePolicy": _NOTE_DISRUPTION,
+            "ttlSecondsAfterFinished": 600,
+            "template": template,
+        },
     }
 
 
@@ -158,7 +168,9 @@ class Kubernetes(Remote):
     def _state(self, job_object: dict[str, Any], pod_status: dict[str, Any] | None, ours: Job | None) -> State:
         """Return a Job's state. If it is ours, tell the user why it waits, and delete it if it can never start."""
         status = job_object["status"]
-        conditions = {each["type"] for each in status.get("conditions", ()) if each["status"] == "True"}
+        conditions = _true_conditions(status)
+        if interruption := _why_interrupted(conditions, pod_status or {}):
+            return State(alive=False, problem=f"Kubernetes ended it: {interruption}", interrupted=True)
         problem = ""
         if pod_status is not None:
             problem = _why_killed(pod_status)
@@ -202,6 +214,24 @@ def _container_state(pod_status: dict[str, Any], kind: str) -> dict[str, Any]:
         if container["name"] == "task":
             return dict(container["state"].get(kind, {}))
     return {}
+
+
+def _true_conditions(status: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return the conditions that hold for a Job or a pod, by their types."""
+    return {each["type"]: each for each in status.get("conditions", ()) if each["status"] == "True"}
+
+
+def _why_interrupted(job_conditions: dict[str, dict[str, Any]], pod_status: dict[str, Any]) -> str:
+    """Return "" unless the pod has ended by its time limit, by eviction or with its node."""
+    if pod_status.get("phase") == "Failed":
+        if pod_status.get("reason") in _INTERRUPTIONS:
+            return f"{pod_status['reason']} {pod_status.get('message', '')}".strip()
+        if disruption := _true_conditions(pod_status).get("DisruptionTarget"):
+            return f"{disruption.get('reason')} {disruption.get('message', '')}".strip()
+    for kind in ("FailureTarget", "Failed"):
+        if job_conditions.get(kind, {}).get("reason") == "PodFailurePolicy":
+            return "its pod was evicted, or lost with its node"
+    return ""
 
 
 def _why_killed(pod_status: dict[str, Any]) -> str:

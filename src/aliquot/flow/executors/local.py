@@ -14,16 +14,17 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from aliquot.drivers.cpu_limits import usable_cpus
-from aliquot.flow.executors.base import Ended, Executor, Job, Say
+from aliquot.flow.executors.base import Ended, Executor, Job, Say, stopped_early
 from aliquot.flow.settings.profiles import Site
 from aliquot.flow.settings.resources import Resources
 from aliquot.flow.workdir.folder import GPU_USE, LOG, WRAPPER, exit_status
-from aliquot.flow.workdir.trace import read_trace
+from aliquot.flow.workdir.trace import read_trace, running_for_s
 from aliquot.model.use import TASK_PREFIX
 from aliquot.support.errors import AliquotError
 from aliquot.support.text import printable
 
-_GRACE_S = 5  # between SIGTERM and SIGKILL
+_DYING_S = 5  # how long SIGKILL may take
+_QUIET_S = 2  # A cancel that takes longer says what it waits for.
 _FULL_DISK_BYTES = 2**16  # With less free than this, a full disk is the likely cause of a failure.
 
 
@@ -44,7 +45,9 @@ class Local(Executor):
         self._bash = shutil.which("bash")
         self._environment = _encoded(self.inherited)
         self._children: dict[Job, int] = {}  # the pids of the jobs that this driver started
-        self._overdue: dict[Job, float] = {}  # when each was told to stop
+        self._time_limits: dict[Job, float] = {}  # when each one's time is up, on the monotonic clock
+        self._overdue: set[Job] = set()
+        self._kill_times: dict[Job, float] = {}  # of those that have been told to stop
         self._refused: list[Ended] = []
         # `poll` sleeps on this pipe, and a child that ends writes to it.
         self._wake_reader, self._wake_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -146,11 +149,13 @@ class Local(Executor):
         return False
 
     def _signal(self, job: Job, number: int) -> bool:
-        """Signal the job's process group. Return False if it is gone, or on another machine."""
+        """Signal the job. Return False if it is gone, or on another machine."""
+        # The wrapper passes SIGTERM on, so a task would get it twice if the whole group did.
+        send = os.kill if number == signal.SIGTERM else os.killpg
         pid, _, host = (job.id or "").partition("@")
         with suppress(ProcessLookupError, PermissionError):
             if host == self._host:
-                os.killpg(int(pid), number)
+                send(int(pid), number)
                 return True
         return False
 
@@ -163,19 +168,28 @@ class Local(Executor):
             ended = self._collect()
         for job in self.jobs:
             self._enforce_time_limit(job)
+        for job, kill_time in self._kill_times.items():
+            if time.monotonic() > kill_time:
+                self._signal(job, signal.SIGKILL)
         return ended
 
     def _enforce_time_limit(self, job: Job) -> None:
-        if not job.resources.time_s:
+        if not job.resources.time_s or job.resources.checkpoint:  # With a checkpoint, its wrapper keeps the time.
             return
-        began = read_trace(job.folder).began  # It may first have waited for a GPU.
-        if not began or time.time() <= began + job.resources.time_s:
-            return
-        if job not in self._overdue:
+        if job not in self._time_limits:
+            running_s = running_for_s(read_trace(job.folder))
+            if running_s is None:  # It may first have to wait for a GPU.
+                return
+            self._time_limits[job] = time.monotonic() + job.resources.time_s - running_s
+        if time.monotonic() > self._time_limits[job]:
+            self._overdue.add(job)
+            self._stop(job)
+
+    def _stop(self, job: Job) -> None:
+        """Tell a job to stop, unless it has been told. `poll` kills it if it takes too long."""
+        if job not in self._kill_times:
             self._signal(job, signal.SIGTERM)
-            self._overdue[job] = time.monotonic()
-        elif time.monotonic() > self._overdue[job] + _GRACE_S:
-            self._signal(job, signal.SIGKILL)
+            self._kill_times[job] = time.monotonic() + job.resources.kill_wait_s
 
     def _collect(self) -> list[Ended]:
         """Return the jobs that have ended, and drop them."""
@@ -185,19 +199,25 @@ class Local(Executor):
                 pid, wait_status = os.waitpid(self._children[job], os.WNOHANG)
                 if pid:
                     del self._children[job]
-                    ended.append(Ended(job, self._problem(job, os.waitstatus_to_exitcode(wait_status))))
+                    ended.append(self._ending(job, os.waitstatus_to_exitcode(wait_status)))
             elif not self._is_alive(job):
-                ended.append(Ended(job, self._problem(job, status=None)))
+                ended.append(self._ending(job, status=None))
         for each in ended:
             del self.jobs[each.job]
+            self._time_limits.pop(each.job, None)
+            self._kill_times.pop(each.job, None)
+            self._overdue.discard(each.job)
         return ended
 
-    def _problem(self, job: Job, status: int | None) -> str:
-        """Return what went wrong with a job that has ended, or "". An adopted job has no `status`."""
+    def _ending(self, job: Job, status: int | None) -> Ended:
+        """Return how a job has ended. An adopted job has no `status`."""
         if status:
             self._signal(job, signal.SIGKILL)  # whatever it left running
-        if self._overdue.pop(job, None):
-            return f"it passed its time limit of {job.resources.time_s} s"
+        if job in self._overdue:
+            return Ended(job, f"it passed its time limit of {job.resources.time_s} s", interrupted=True)
+        return stopped_early(job) or Ended(job, self._problem(job, status))
+
+    def _problem(self, job: Job, status: int | None) -> str:
         if status == 0 or exit_status(job.folder) is not None:
             return ""
         if status and status < 0:
@@ -207,12 +227,18 @@ class Local(Executor):
         return "it ended without writing its exit status"
 
     def cancel(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            for job in self.jobs:
-                self._signal(job, number)
-            deadline = time.monotonic() + _GRACE_S
-            while self.jobs and time.monotonic() < deadline:
-                self.poll(0.05)
+        for job in self.jobs:
+            self._stop(job)
+        began = time.monotonic()
+        while self._refused or any(self._is_worth_waiting_for(job) for job in self.jobs):
+            self.poll(0.05)
+            if self.jobs and time.monotonic() > began + _QUIET_S:
+                longest_s = max(job.resources.kill_wait_s for job in self.jobs)
+                self.say(f"the tasks have been told to stop, and have up to {longest_s} s to do so.")
         if self.jobs:
             ids = ", ".join(job.id or "?" for job in self.jobs)
             raise AliquotError(f"these jobs are still running: {ids}. Run aliquot flow cancel on their machine.")
+
+    def _is_worth_waiting_for(self, job: Job) -> bool:
+        is_here = (job.id or "").endswith(f"@{self._host}")
+        return is_here and time.monotonic() < self._kill_times[job] + _DYING_S

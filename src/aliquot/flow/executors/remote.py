@@ -7,18 +7,20 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from aliquot.flow.executors.base import Ended, Executor, Job, Say
+from aliquot.flow.executors.base import Ended, Executor, Job, Say, stopped_early
 from aliquot.flow.settings.profiles import Site
 from aliquot.flow.workdir.folder import EXIT, exit_status
 from aliquot.support.errors import AliquotError
 
 _FOLDERS_PER_S = 200  # to spare a shared file system
+_LEAST_REASON_WAIT_S = 60  # for the scheduler to say why it ended a job
 _SIGNAL_BASE = 128  # A shell's status for a command that a signal ended is this plus the signal's number.
 
 
 class State(NamedTuple):
     alive: bool
     problem: str = ""  # if the scheduler knows that it was killed
+    interrupted: bool = False  # as `Ended` has it
 
 
 class BusyError(AliquotError):
@@ -32,6 +34,7 @@ class Remote(Executor):
         self._unsent: list[Job] = []
         self._refused: list[Ended] = []
         self._gone_since: dict[Job, float] = {}
+        self._signalled_since: dict[Job, float] = {}  # of those whose status says that a signal ended them
         self._next_folder_check = 0.0
         self._next_query = time.monotonic() + min(site.poll_s, 5)
         self._states_for_adopting: Mapping[str, State] | None = None
@@ -91,35 +94,54 @@ class Remote(Executor):
         for each in ended:
             del self.jobs[each.job]
             self._gone_since.pop(each.job, None)
+            self._signalled_since.pop(each.job, None)
         return ended
 
     def _find_ended(self) -> list[Ended]:
         statuses = self._exit_statuses()
         self._unsent = [job for job in self._unsent if job not in statuses]
         now = time.monotonic()
-        # After a signal, only the scheduler can say why it was sent.
-        signalled = any(status > _SIGNAL_BASE for status in statuses.values())
-        states = self._query(now) if signalled or now >= self._next_query else None
+        for job, status in statuses.items():
+            if status > _SIGNAL_BASE and job not in self._signalled_since:
+                self._signalled_since[job] = now
+                self._next_query = now  # Only the scheduler can say why the signal was sent.
+        states = self._query(now) if now >= self._next_query else None
 
         ended = []
         for job in self.jobs:
-            problem = ""
+            state = None
             if states is not None and job.id:
                 state = states.get(job.id, State(alive=False))
-                problem = state.problem
                 if state.alive:
                     self._gone_since.pop(job, None)
                 else:
                     self._gone_since.setdefault(job, now)
-            if statuses.get(job) == 0:
-                ended.append(Ended(job))
-            elif job in statuses or problem:
-                ended.append(Ended(job, problem))
-            elif job in self._gone_since and now - self._gone_since[job] > self.file_wait_s:
-                ended.append(Ended(job, f"job {job.id} ended, and no exit status came in {self.file_wait_s} s"))
+            if ending := self._ending(job, statuses.get(job), state, now):
+                ended.append(ending)
         if states is not None:
             self.submit(self._still_unsent())
         return ended
+
+    def _ending(self, job: Job, status: int | None, state: State | None, now: float) -> Ended | None:
+        """Return how the job ended, if that is known. There is a `state` if the scheduler has just been asked."""
+        if status == 0:
+            return Ended(job)
+        if state and state.problem:
+            return Ended(job, state.problem, state.interrupted)
+        if status is None:
+            if job in self._gone_since and now - self._gone_since[job] > self.file_wait_s:
+                return Ended(job, f"job {job.id} ended, and no exit status came in {self.file_wait_s} s")
+            return None
+        if status <= _SIGNAL_BASE:
+            return Ended(job)
+        if ending := stopped_early(job):
+            return ending
+        # The scheduler gives its reason only once it has cleared the job away. It is asked less and less often.
+        waited_s = now - self._signalled_since[job]
+        if job in self._gone_since or waited_s > max(self.file_wait_s, _LEAST_REASON_WAIT_S):
+            return Ended(job)
+        self._next_query = min(self._next_query, now + max(waited_s / 2, 0.5))
+        return None
 
     def _exit_statuses(self) -> dict[Job, int]:
         statuses = {}

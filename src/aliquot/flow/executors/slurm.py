@@ -18,11 +18,13 @@ from aliquot.flow.executors.remote import BusyError, Remote, State
 from aliquot.flow.settings.profiles import Site
 from aliquot.flow.settings.resources import Resources
 from aliquot.flow.workdir.folder import LOG, WRAPPER, read_text
+from aliquot.flow.workdir.supervision import SLURM_TIME_LEFT
 from aliquot.support.errors import AliquotError, InputError
 
 _TICKET = ".command.slurm"  # its job's name and array index, written before it is submitted
 # Any other state, such as SUSPENDED, CONFIGURING or one that is newer than we are, may yet run.
 _KILLED = ("CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE")
+_INTERRUPTED = ("TIMEOUT", "NODE_FAIL", "BOOT_FAIL", "PREEMPTED")
 _TRANSIENT = re.compile(r"timed out|unable to contact|temporarily|try again|MaxSubmit|Zero Bytes", re.IGNORECASE)
 _STUCK = re.compile(r"Limit$|^(Partition|Invalid|BadConstraints|ReqNodeNotAvail|JobHeld|launch)")
 _INHERITED = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT).*|CUDA_VISIBLE_DEVICES")  # from a job that the driver runs in
@@ -32,6 +34,19 @@ _INHERITED = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT).*|CUDA_VISIBLE_DEVICES")  
 _CONFLICTING = {"gpus": ("--gres=gpu", "--gpus-per"), "mem": ("--mem-per",)}
 _SQUEUE_COLUMNS = ("JobArrayID", "State", "exit_code", "Reason", "Name")
 _SIGNAL_BITS = 0x7F  # of a wait status, which is what squeue's exit_code is
+# The limit may be a partition's or a QOS's, so only the running job can know it. sbatch's --signal would need a margin
+# that is chosen beforehand, and comes up to a minute early.
+_FIND_TIME_LEFT = f"""\
+if [[ ${{SLURM_JOB_END_TIME-}} ]]; then  # from Slurm 23.02
+    {SLURM_TIME_LEFT}=$((SLURM_JOB_END_TIME - $(date +%s)))
+else
+    job=${{SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}}${{SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}}
+    left=$(unset SLURM_CLUSTERS; squeue --noheader --jobs="$job" --format=%L)
+    if [[ $left =~ ^(([0-9]+)-)?(([0-9]+):)?([0-9]+):([0-9]+)$ ]]; then
+        hours=$((10#0${{BASH_REMATCH[2]}} * 24 + 10#0${{BASH_REMATCH[4]}}))
+        {SLURM_TIME_LEFT}=$((hours * 3600 + 10#${{BASH_REMATCH[5]}} * 60 + 10#${{BASH_REMATCH[6]}}))
+    fi
+fi"""
 
 
 def _run(*command: str, stdin: str = "") -> str:
@@ -100,7 +115,7 @@ def _apptainer_words(image: str, resources: Resources) -> list[str]:
 
 def _job_state(job_id: str, state: str, wait_status: str) -> State:
     if state in _KILLED:
-        return State(alive=False, problem=f"Slurm ended job {job_id}: {state}")
+        return State(alive=False, problem=f"Slurm ended job {job_id}: {state}", interrupted=state in _INTERRUPTED)
     if state == "FAILED" and wait_status.isdecimal():
         signal_number = int(wait_status) & _SIGNAL_BITS
         if signal_number:
@@ -151,7 +166,7 @@ class Slurm(Remote):
     def batches(self, jobs: Sequence[Job]) -> list[list[Job]]:
         alike: dict[object, list[Job]] = defaultdict(list)
         for job in jobs:
-            alike[job.name, sbatch_options(job.resources)].append(job)
+            alike[job.name, job.resources.checkpoint, sbatch_options(job.resources)].append(job)
         batches = []
         for same in alike.values():
             for start in range(0, len(same), self._array_size):
@@ -170,6 +185,8 @@ class Slurm(Remote):
             f"folders=({' '.join(quote(str(job.folder)) for job in jobs)})",
             "folder=${folders[${SLURM_ARRAY_TASK_ID:-0}]}",
             f"for _ in {{1..60}}; do [[ -s $folder/{WRAPPER} ]] && break; sleep 1; done  # NFS may show it late.",
+            f"export {SLURM_TIME_LEFT}=",
+            _FIND_TIME_LEFT if jobs[0].resources.checkpoint else "",
             f'exec bash "$folder"/{WRAPPER} >> "$folder"/{LOG} 2>&1\n',
         ]
         options = ["--parsable", f"--job-name={name}", "--output=/dev/null"]

@@ -47,7 +47,9 @@ def duration(seconds: float | None) -> str:
 
 
 def run_time_s(record: TaskRecord) -> float | None:
-    return record.ended - record.began if record.ended and record.began else None
+    if not (record.ended and record.began):
+        return None
+    return max(record.ended - record.began, 0)  # The first release's records go by the clock, which may be set back.
 
 
 def _timestamp(seconds: float | None) -> str:

@@ -15,6 +15,8 @@ Settings = dict[str, Any]  # some of Resources' fields
 # Settings that are written with a unit, and the fields that they become.
 _WITH_UNITS = {"memory": "memory_mib", "gpu_memory": "gpu_memory_mib", "time": "time_s", "grace": "grace_s"}
 _GROWING = ("memory_mib", "gpu_memory_mib", "time_s")  # on a retry
+DEFAULT_GRACE_S = 120  # for a task with a checkpoint, or a quarter of its time limit if that is less
+LEAST_GRACE_S = 10  # between SIGTERM and a SIGKILL of ours
 
 
 class Resources(Struct, frozen=True, omit_defaults=True):
@@ -53,6 +55,12 @@ class Resources(Struct, frozen=True, omit_defaults=True):
     @property
     def uses_device(self) -> bool:
         return self.uses_gpu
+
+    @property
+    def kill_wait_s(self) -> int:
+        """How long the task may take to end, once it has been told to from outside."""
+        default_s = DEFAULT_GRACE_S if self.checkpoint else 0
+        return max(self.grace_s or default_s, LEAST_GRACE_S)
 
     def slice_flags(self) -> list[str]:
         """Return the flags that ask `aliquot run` for this task's share of the GPUs."""

@@ -8,6 +8,7 @@ from shlex import join, quote
 from typing import Any, NamedTuple
 
 from aliquot.flow.settings.resources import Resources, is_variable_name
+from aliquot.flow.workdir import supervision
 from aliquot.flow.workdir.folder import EXIT, SCRIPT, STDERR, STDOUT, TRACE, WRAPPER
 from aliquot.support.errors import InputError
 
@@ -31,20 +32,17 @@ _WRAPPER = """\
 [[ $0 == */* ]] && {{ cd -- "${{0%/*}}" || exit; }}
 folder=$PWD
 {at_top}[[ -e {exit} ]] && rm -f {exit}
-printf 'host %s\\npid %s\\nbegan %s\\n' "$HOSTNAME" $$ "${{EPOCHREALTIME:-$(date +%s.%N)}}" > {trace} || exit
-{gpu}{scratch}(
+read -r aliquot_uptime _ < /proc/uptime  # Durations come from this, since the clock may be set.
+printf 'host %s\\npid %s\\nbegan %s\\nbegan_uptime %s\\n' \\
+    "$HOSTNAME" $$ "${{EPOCHREALTIME:-$(date +%s.%N)}}" "$aliquot_uptime" > {trace} || exit
+{gpu}{scratch}{before_task}(
 set -e
 {body}
 ) > {stdout} 2> {stderr} &
-task=$!
-# A task that is told to stop may well exit with 0, and has still not finished.
-trap 'stopped=143; kill $task 2> /dev/null' TERM INT HUP XCPU
-wait $task
-status=$?
-[[ ${{stopped-}} ]] && wait $task
-{copy_back}status=${{stopped:-$status}}
+{after_task}{copy_back}read -r aliquot_uptime _ < /proc/uptime
 # On a full disk these fail, and a task whose output may be cut short gets no status.
-{{ echo "ended ${{EPOCHREALTIME:-$(date +%s.%N)}}" && times; }} >> {trace} && echo $status > {exit} || exit
+{{ printf 'ended %s\\nended_uptime %s\\n' "${{EPOCHREALTIME:-$(date +%s.%N)}}" "$aliquot_uptime" && times; }} \\
+    >> {trace} && echo $status > {exit} || exit
 exit $status
 """
 _GPU = f"""\
@@ -88,7 +86,7 @@ def wrapper(
     script = f'"$folder"/{SCRIPT}'
     if container:
         body += recording.before_container
-        body.append(f"exec {' '.join(container)} {recording.in_container} {script}")
+        body.append(f"exec {' '.join(container)} {supervision.IN_CONTAINER} {recording.in_container} {script}")
     else:
         body.append(f". {script}")
     copy_back = ""
@@ -103,7 +101,9 @@ def wrapper(
         stderr=STDERR,
         gpu=_GPU if resources.uses_gpu else "",
         scratch=_SCRATCH if resources.scratch else "",
+        before_task=supervision.before_task(resources, has_container=bool(container)),
         body="\n".join(body),
+        after_task=supervision.after_task(has_container=bool(container)),
         copy_back=copy_back,
     )
 
