@@ -32,3 +32,9 @@ def test_a_column_is_found_in_any_case_and_a_misspelt_one_is_refused():
     assert tables.column_names(["Name", "GPU Spec", "qos"], known) == ["name", "gpu_spec", "qos"]
     with pytest.raises(InputError, match=r"unknown column gpu_specs\. Did you mean gpu_spec"):
         tables.column_names(["name", "gpu_specs"], known)
+
+
+def test_a_spreadsheets_cell_is_no_formula_and_two_texts_stay_two():
+    texts = ["=1", "'=1", " =1", "+a", "@a", "\t-a", "\ra", "a=1", "-1e3", "two\nlines"]
+    cells = ["'=1", "''=1", "' =1", "'+a", "'@a", "'\t-a", "\\ra", "a=1", "-1e3", "two\nlines"]
+    assert [tables.spreadsheet_cell(text) for text in texts] == cells

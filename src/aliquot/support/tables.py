@@ -9,12 +9,16 @@ from typing import BinaryIO
 
 from aliquot.support.decoding import decode_text
 from aliquot.support.errors import InputError, closest
+from aliquot.support.text import printable
 
 BLOCK_BYTES = 2**20
-_MAX_CELL_CHARACTERS = 2**24
+MAX_CELL_CHARACTERS = 2**24
 _MAX_SNIFFED_CHARACTERS = 4096  # csv.Sniffer takes quadratic time over quotes.
 _BLANK = " \t\r\n,;\x1a"  # all that a spreadsheet's empty row holds
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+# Text that already has apostrophes before a formula gets one more, so that two texts don't become one.
+_FORMULA = re.compile(r"['\s]*[-+=@]")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")  # all but tab and newline
 
 
 def parse_rows(source: bytes | BinaryIO) -> Iterator[tuple[int, list[str]]]:
@@ -22,7 +26,7 @@ def parse_rows(source: bytes | BinaryIO) -> Iterator[tuple[int, list[str]]]:
 
     Every row is as long as the header. An open file is read a block at a time, so it may be of any size.
     """
-    csv.field_size_limit(_MAX_CELL_CHARACTERS)
+    csv.field_size_limit(MAX_CELL_CHARACTERS)
     lines = _Lines(source)
     first_line = next(lines, None)
     if first_line is None:
@@ -60,11 +64,23 @@ def column_names(header: Sequence[str], known: Collection[str]) -> list[str]:
     return names
 
 
+def spreadsheet_cell(value: object) -> str:
+    """Return a cell that a spreadsheet won't run as a formula, and that can't drive a terminal. Numbers stay."""
+    if value is None:
+        return ""
+    if not isinstance(value, str):
+        return str(value)
+    text = _CONTROL_CHARACTER.sub(lambda match: printable(match[0]), str.__str__(value))
+    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        return "'" + text
+    return text
+
+
 class _Lines:
     """Hands the csv module a table's lines, without the comments and blank lines that lie between its rows."""
 
     def __init__(self, source: bytes | BinaryIO) -> None:
-        self._lines = _decoded_lines(source)
+        self._lines = decoded_lines(source)
         self.number = 0  # of the last line that was read
         self.last_comment = ""
         self.inside_row = False  # A quoted cell may span lines, and they may look like anything.
@@ -97,7 +113,8 @@ class _Lines:
         return self.width == 0 and line.startswith("sep=")
 
 
-def _decoded_lines(source: bytes | BinaryIO) -> Iterator[str]:
+def decoded_lines(source: bytes | BinaryIO) -> Iterator[str]:
+    """Yield a table's lines with their endings, as the csv module takes them."""
     blocks = [source] if isinstance(source, bytes) else _blocks_of_whole_lines(source)
     for block in blocks:
         text = decode_text(block)
