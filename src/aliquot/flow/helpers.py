@@ -1,5 +1,6 @@
 """Sweeps: a grid of parameters, one table of their results, and a folder to hand on."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from math import prod
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from aliquot.flow.tasks import Handle, engine_for, running, task
-from aliquot.support.errors import InputError
+from aliquot.support.errors import InputError, located
 
 _MOST_COMBINATIONS = 10**6
 
@@ -33,11 +34,13 @@ def _axis_values(axis: Any) -> Sequence[Any]:
 
 
 # Work folders and task hashes hold this function's module and name, so neither can change.
-@task(name="combine_csvs", outputs="*.csv")
-def merge(parts: list[tuple[dict[str, Any], Path]]) -> None:
+# With `debug`, the run shows its warnings.
+@task(name="combine_csvs", outputs="*.csv", debug=True)
+def merge(parts: list[tuple[dict[str, Any], Path]], renamable: Sequence[str] = ()) -> None:
     from aliquot.flow.output.tables import combine
 
-    combine(parts, Path())
+    for warning in combine(parts, Path(), renamable):
+        print(f"aliquot: combine_csvs: {warning}", file=sys.stderr)
 
 
 def combine_csvs(handles: Iterable[Handle], columns: Sequence[str] | None = None, **options: Any) -> Handle:
@@ -45,23 +48,26 @@ def combine_csvs(handles: Iterable[Handle], columns: Sequence[str] | None = None
 
     `columns` chooses among the arguments, and `options` are the resources of the task that does it.
     """
+    from aliquot.flow.output.labels import label_calls
+
     engine = engine_for("combine_csvs")
-    parts = []
+    handles = list(handles)
     for handle in handles:
         if not isinstance(handle, Handle):
             raise InputError(f"combine_csvs takes tasks' handles, and not a {type(handle).__name__}.")
-        parameters = handle.call.parameters
-        if columns is not None:
-            if missing := set(columns) - parameters.keys():
-                raise InputError(f"combine_csvs: {handle.call.label} has no argument {min(missing)}.")
-            parameters = {name: parameters[name] for name in columns}
-        if handle.call.ignores_failure and not engine.succeeds(handle):
-            continue
-        parts.append((parameters, handle.file()))
+    if not handles:
+        raise InputError("combine_csvs has no results to combine.")
+    with located("combine_csvs"):
+        labels = label_calls(engine, handles, columns)
+    parts = []
+    for handle, row in zip(handles, labels.rows, strict=True):
+        if not handle.call.ignores_failure or engine.succeeds(handle):
+            parts.append((row, handle.file()))
     if not parts:
         raise InputError("combine_csvs has no results to combine.")
     merging = merge.with_options(**options) if options else merge
-    combined: Handle = merging(parts)
+    # Even an empty second argument would change the hash that earlier releases gave the call.
+    combined: Handle = merging(parts, labels.derived) if labels.derived else merging(parts)
     return combined
 
 
