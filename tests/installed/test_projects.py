@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.flow.environments import wheels
+from tests.helpers import ROOT
 from tests.installed.test_installs import UV, call
 
 needs_micromamba = pytest.mark.skipif(
@@ -44,6 +45,17 @@ def test_conda_environments_with_other_pythons(project):
     create(project, "old", "python=3.9")
     assert "needs 3.11 or newer" in project.run("--conda=old", status=2).stderr
     assert project.result("--conda=old", "--script").startswith("Python 3.9")
+
+
+@needs_micromamba
+def test_aliquot_runs_inside_an_activated_environment(project):
+    """Conda's Python is built for an old glibc, and lacks some of the `os` module."""
+    prefix = create(project, "host", f"python={OTHER_PYTHON}")
+    call(UV, "pip", "install", "--python", prefix / "bin/python", "--link-mode=copy", ROOT)
+    project.write("flow.py", FLOW)
+    command = ["aliquot", "flow", "run", "flow.py", "--json", "--conda=", "--script"]
+    report = call("micromamba", "run", "-n", "host", *command, cwd=project.folder, env=project.env)
+    assert json.loads(report)["result"].startswith(f"Python {OTHER_PYTHON}")
 
 
 @needs_micromamba
