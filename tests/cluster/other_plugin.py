@@ -9,7 +9,7 @@ from aliquot.kube.agent.plugin import Plugin
 
 
 async def main(resource, *ids):
-    kind = SimpleNamespace(name="other", chip=None, resources=SimpleNamespace(count=resource))
+    kind = SimpleNamespace(name="other", vendor="nvidia", resources=SimpleNamespace(count=resource))
     plugin = Plugin(kind, Path("/var/lib/kubelet/device-plugins"))
     plugin.tokens = list(ids)
     await plugin.run()
