@@ -1,6 +1,7 @@
 /* Every way in which libc starts a program. Each needs its own hook, since libc's calls to itself can't be seen.
  * The exec functions may run between vfork and exec, or in a signal handler, so they use only the stack and no lock. */
 #include "inherit.h"
+#include "old_symbols.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -24,7 +25,7 @@ static struct {
 /* An older glibc's dlsym gives the form from before 2.15, which hands a file that it can't run to the shell. */
 static void *next_spawn(const char *name)
 {
-    void *current = dlvsym(RTLD_NEXT, name, "GLIBC_2.15");
+    void *current = dlvsym ? dlvsym(RTLD_NEXT, name, "GLIBC_2.15") : NULL;
     return current ? current : dlsym(RTLD_NEXT, name);
 }
 
@@ -46,7 +47,7 @@ __attribute__((constructor)) static void prepare(void)
     next.system = dlsym(RTLD_NEXT, "system");
     next.popen = dlsym(RTLD_NEXT, "popen");
     dlerror();
-    read_job_variables();
+    read_heritage(&heritage);
     errno = saved_errno;
     __atomic_store_n(&prepared, true, __ATOMIC_RELEASE);
 }
@@ -65,12 +66,14 @@ __attribute__((constructor)) static void prepare(void)
 EXPORT int execve(const char *path, char *const arguments[], char *const environment[])
 {
     MENDED(mended, environment);
+    will_start(path, false, arguments);
     return next.execve(path, arguments, mended);
 }
 
 EXPORT int execvpe(const char *file, char *const arguments[], char *const environment[])
 {
     MENDED(mended, environment);
+    will_start(file, true, arguments);
     return next.execvpe(file, arguments, mended);
 }
 
@@ -92,12 +95,14 @@ EXPORT int execveat(int folder, const char *path, char *const arguments[], char 
 EXPORT int execv(const char *path, char *const arguments[])
 {
     MENDED(mended, environ);
+    will_start(path, false, arguments);
     return is_lacking ? next.execve(path, arguments, mended) : next.execv(path, arguments);
 }
 
 EXPORT int execvp(const char *file, char *const arguments[])
 {
     MENDED(mended, environ);
+    will_start(file, true, arguments);
     return is_lacking ? next.execvpe(file, arguments, mended) : next.execvp(file, arguments);
 }
 
@@ -105,6 +110,7 @@ EXPORT int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_acti
                        const posix_spawnattr_t *attributes, char *const arguments[], char *const environment[])
 {
     MENDED(mended, environment);
+    will_start(path, false, arguments);
     return next.posix_spawn(pid, path, actions, attributes, arguments, mended);
 }
 
@@ -112,6 +118,7 @@ EXPORT int posix_spawnp(pid_t *pid, const char *file, const posix_spawn_file_act
                         const posix_spawnattr_t *attributes, char *const arguments[], char *const environment[])
 {
     MENDED(mended, environment);
+    will_start(file, true, arguments);
     return next.posix_spawnp(pid, file, actions, attributes, arguments, mended);
 }
 

@@ -6,6 +6,7 @@ NATIVE_DIR = Path(__file__).parent.parent / "_native"
 
 LIMITER = "libaliquot-limiter.so"
 INHERIT = "libaliquot-inherit.so"
+RECORDER = "libaliquot-recorder.so"
 VARIABLES_FILE = "environment"
 GRANT_FILE = "grant/grant.json"
 COUNTERS_FILE = "counters/v1"

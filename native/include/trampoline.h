@@ -21,7 +21,7 @@
     "ldp x29, x30, [sp], 32\n"                                                                                         \
     "br x16\n"
 #else
-#error "the limiter needs a trampoline for this architecture"
+#error "this architecture needs a trampoline"
 #endif
 
 #define TRAMPOLINE(name)                                                                                               \

@@ -1,0 +1,299 @@
+/* Appends events to the task's log, which all its processes share. */
+#include "recorder.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* A shell or Python sends us an event by looking for a file whose name is this, the event's letter and its text. */
+#define MESSAGE "/dev/null/aliquot/"
+enum { HIGH_FD = 800, REMEMBERED = 4096 };
+
+static char log_path[PATH_MAX];
+static bool is_set_up;
+static pid_t first_pid;
+static int log_fd = -1;
+static struct stat log_status;
+
+/* A hash of the last event about each subject, so that a loop doesn't fill the log. Collisions only repeat events. */
+static uint64_t remembered[REMEMBERED];
+static PER_THREAD char statement[24]; /* the number of the statement of the user's module that is being run */
+static PER_THREAD bool is_paused;
+
+char *environment_entry(const char *name)
+{
+    size_t length = strlen(name);
+    for (char **entry = environ; entry && *entry; entry++)
+        if (!strncmp(*entry, name, length) && (*entry)[length] == '=')
+            return *entry;
+    return NULL;
+}
+
+char *variable_value(const char *name)
+{
+    char *entry = environment_entry(name);
+    return entry ? entry + strlen(name) + 1 : NULL;
+}
+
+bool is_recording(void)
+{
+    if (!is_set_up && environ) {
+        const char *path = variable_value(LOG_VARIABLE);
+        if (path && strlen(path) < sizeof log_path)
+            strcpy(log_path, path);
+        first_pid = getpid();
+        is_set_up = true;
+    }
+    return log_path[0] && !is_paused;
+}
+
+int raw_open(const char *path, int flags)
+{
+    return (int)NEXT(syscall)(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC);
+}
+
+bool raw_stat(int folder, const char *path, struct stat *status)
+{
+    return NEXT(syscall)(SYS_newfstatat, folder, path, status, 0) == 0;
+}
+
+static bool raw_fstat(int fd, struct stat *status)
+{
+    return NEXT(syscall)(SYS_fstat, fd, status) == 0;
+}
+
+/* The program may have closed our descriptor, and have put one of its own files there. */
+static bool holds_log(int fd)
+{
+    struct stat status;
+    if (fd < 0 || !raw_fstat(fd, &status))
+        return false;
+    return status.st_ino == log_status.st_ino && status.st_dev == log_status.st_dev;
+}
+
+/* Keeps a copy of the descriptor above those that scripts name. A child of vfork would set its parent's variables. */
+static void keep_open(int fd)
+{
+    if (getpid() == first_pid && raw_fstat(fd, &log_status))
+        log_fd = (int)NEXT(syscall)(SYS_fcntl, fd, F_DUPFD_CLOEXEC, HIGH_FD);
+}
+
+/* The wrapper makes the log when the task begins. A log that lacks an event is removed, and so is never trusted. */
+static bool append(const char *event, size_t size)
+{
+    int fd = log_fd;
+    bool is_kept = holds_log(fd);
+    if (!is_kept)
+        fd = raw_open(log_path, O_WRONLY | O_APPEND);
+    if (fd < 0 && errno == ENOENT)
+        return false;
+    bool is_written = fd >= 0 && NEXT(syscall)(SYS_write, fd, event, size) == (long)size;
+    if (!is_written)
+        NEXT(syscall)(SYS_unlinkat, AT_FDCWD, log_path, 0);
+    if (fd >= 0 && !is_kept) {
+        keep_open(fd);
+        NEXT(syscall)(SYS_close, fd);
+    }
+    return is_written;
+}
+
+static uint64_t hash_text(uint64_t hash, const char *text)
+{
+    for (; *text; text++)
+        hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
+    return scramble(hash);
+}
+
+static long long nanoseconds(struct timespec time)
+{
+    return time.tv_sec * (long long)SECOND + time.tv_nsec;
+}
+
+static char type_letter(const struct stat *status)
+{
+    if (!status)
+        return '-';
+    if (S_ISREG(status->st_mode))
+        return 'f';
+    return S_ISDIR(status->st_mode) ? 'd' : 'o';
+}
+
+static void write_event(enum event event, const struct stat *status, const char *text)
+{
+    long long size = status ? status->st_size : 0;
+    long long modified_ns = status ? nanoseconds(status->st_mtim) : 0;
+    long long changed_ns = status ? nanoseconds(status->st_ctim) : 0;
+    uint64_t subject = hash_text(scramble(event), text);
+    uint64_t state = hash_text(subject, statement) ^ scramble((uint64_t)size) ^ (uint64_t)changed_ns;
+    if (remembered[subject % REMEMBERED] == state)
+        return;
+
+    char line[strlen(text) + 128];
+    int length = snprintf(line, sizeof line, "%c%c%s %lld %lld %lld %s", event, type_letter(status), statement, size,
+                          modified_ns, changed_ns, text);
+    if (append(line, (size_t)length + 1))
+        remembered[subject % REMEMBERED] = state;
+}
+
+/* A long text goes in pieces that overlap, so that each name in it is whole in one of them. */
+void note_text(enum event event, const char *text)
+{
+    if (!is_recording())
+        return;
+    int saved_errno = errno;
+    for (size_t left = strlen(text); left >= PATH_MAX; left -= PATH_MAX / 2, text += PATH_MAX / 2) {
+        char piece[PATH_MAX] = {0};
+        write_event(event, NULL, memcpy(piece, text, PATH_MAX - 1));
+    }
+    write_event(event, NULL, text);
+    errno = saved_errno;
+}
+
+static bool starts_with(const char *text, const char *start)
+{
+    return !strncmp(text, start, strlen(start));
+}
+
+/* Writes the absolute form of `path` to `absolute`, which has room for two paths. False if it has none. */
+static bool make_absolute(int folder, const char *path, char *absolute)
+{
+    long length = 0;
+    if (strnlen(path, PATH_MAX) == PATH_MAX)
+        return false;
+    if (path[0] != '/' && folder == AT_FDCWD) {
+        length = NEXT(syscall)(SYS_getcwd, absolute, PATH_MAX) - 1;
+    } else if (path[0] != '/') {
+        char link[32];
+        snprintf(link, sizeof link, "/proc/self/fd/%d", folder);
+        length = NEXT(syscall)(SYS_readlinkat, AT_FDCWD, link, absolute, PATH_MAX - 1);
+    }
+    if (length < 0)
+        return false;
+    if (length > 0)
+        absolute[length++] = '/';
+    strcpy(absolute + length, path);
+    return absolute[0] == '/';
+}
+
+/* Programs poll these, and none of them holds data. */
+static bool is_kernels(const char *path)
+{
+    if (starts_with(path, "/dev/"))
+        return !starts_with(path, "/dev/shm/");
+    return starts_with(path, "/proc/") || starts_with(path, "/sys/");
+}
+
+void note_status(enum event event, int folder, const char *path, const struct stat *status)
+{
+    if (!path || !is_recording())
+        return;
+    int saved_errno = errno;
+    char absolute[2 * PATH_MAX + 1];
+    if (make_absolute(folder, path, absolute) && !is_kernels(absolute))
+        write_event(event, status, absolute);
+    errno = saved_errno;
+}
+
+void note_path(enum event event, int folder, const char *path)
+{
+    if (!path || !is_recording() || is_kernels(path))
+        return;
+    int saved_errno = errno;
+    struct stat status;
+    bool exists = raw_stat(folder, *path ? path : ".", &status);
+    errno = saved_errno;
+    note_status(event, folder, path, exists ? &status : NULL);
+}
+
+static enum event reading_event(void)
+{
+    if (is_main_script())
+        return IMPORTED;
+    return reads_scripts ? READ_SCRIPT : READ;
+}
+
+void note_opened(int folder, const char *path, int flags, int fd)
+{
+    if (!path || !is_recording() || is_kernels(path))
+        return;
+    struct stat status;
+    if (fd < 0 || !raw_fstat(fd, &status)) {
+        note_path(LOOKED, folder, path);
+        return;
+    }
+    if (S_ISDIR(status.st_mode)) { /* What is opened through it will be noted under its real path. */
+        note_status(FOLLOWED, folder, path, &status);
+        return;
+    }
+    int access = flags & O_ACCMODE;
+    bool is_new = (flags & (O_TRUNC | O_CREAT)) && status.st_size == 0 && !(flags & O_APPEND);
+    if (flags & O_PATH) {
+        note_status(LOOKED, folder, path, &status);
+    } else if (access == O_RDONLY) {
+        note_status(reading_event(), folder, path, &status);
+    } else if (is_new) {
+        note_status(WROTE, folder, path, &status);
+    } else {
+        if (access == O_RDWR && status.st_size > 0)
+            note_status(READ, folder, path, &status);
+        note_status(CHANGED, folder, path, &status);
+    }
+}
+
+/* The text is the link's path and then its target, and the size says where the first ends. */
+void note_link(const char *target, int folder, const char *path)
+{
+    if (!is_recording() || strnlen(target, PATH_MAX) == PATH_MAX)
+        return;
+    int saved_errno = errno;
+    char both[3 * PATH_MAX + 1];
+    if (make_absolute(folder, path, both)) {
+        struct stat status = {.st_size = (off_t)strlen(both)};
+        write_event(LINKED, &status, strcat(both, target));
+    }
+    errno = saved_errno;
+}
+
+static void note_folder_variable(enum event event, const char *name)
+{
+    const char *folder = variable_value(name);
+    if (folder && folder[0] == '/')
+        note_text(event, folder);
+}
+
+/* The log's own time tells which files were made after the task began, by the clock that stamps them. */
+static void begin(const char *text)
+{
+    struct stat status;
+    if (!is_recording() || !raw_stat(AT_FDCWD, log_path, &status))
+        return;
+    write_event(BEGAN, &status, text);
+    note_folder_variable(OURS, "ALIQUOT_SIM_DIR");
+    note_folder_variable(OURS, "ALIQUOT_STATE_DIR");
+    note_folder_variable(OURS, "ALIQUOT_KERNEL_CACHE");
+    note_folder_variable(TEMPORARY, "TMPDIR");
+    note_folder_variable(TEMPORARY, "SLURM_TMPDIR");
+}
+
+bool take_message(const char *path)
+{
+    if (!path || !starts_with(path, MESSAGE) || !path[strlen(MESSAGE)])
+        return false;
+    enum event event = (enum event)path[strlen(MESSAGE)];
+    const char *text = path + strlen(MESSAGE) + 1;
+    if (event == STATEMENT)
+        snprintf(statement, sizeof statement, "%s", text);
+    else if (event == PAUSE || event == RESUME)
+        is_paused = event == PAUSE;
+    else if (event == BEGAN)
+        begin(text);
+    else if (event == IMPORTED)
+        note_path(event, AT_FDCWD, text);
+    else
+        note_text(event, text);
+    errno = ENOTDIR;
+    return true;
+}

@@ -1,0 +1,85 @@
+/* Preloaded into every process of a workflow's task. It appends to a log each file, folder and variable that the
+ * process asks for. The driver decides which of them the task's result depends on.
+ *
+ * A hook may run in a signal handler, or between vfork and exec. So the code here takes no lock, uses only the stack,
+ * and leaves errno as it was. */
+#ifndef RECORDER_H
+#define RECORDER_H
+
+#include "common.h"
+#include "old_symbols.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#define LOG_VARIABLE "ALIQUOT_RECORD"
+#define OBSERVER_VARIABLE "ALIQUOT_OBSERVER"
+
+/* flow/record/events.py has the same letters, and the log's format. */
+enum event {
+    BEGAN = 'B',
+    OURS = 'I', /* a folder that Aliquot keeps for itself */
+    TEMPORARY = 'T',
+    READ = 'r',
+    READ_SCRIPT =
+        's', /* by a program that takes all its variables at once, so that only the script's text names them */
+    IMPORTED = 'm',
+    RAN = 'x', /* a program or library, whose status is not from the moment when it was read */
+    LOOKED = 'k',
+    LISTED = 'l',
+    WALKED = 't',
+    FOLLOWED = 'f', /* where its links lead */
+    WROTE = 'w',
+    CHANGED = 'a', /* in place, or by appending */
+    MADE_FOLDER = 'd',
+    LINKED = 'n',
+    SOUGHT_LIBRARY = 'L',
+    VARIABLE = 'v',
+    COMMAND = 'c', /* an argument of a program that reads scripts */
+    UNSEEN = 'u',  /* a program that we can't get into */
+    /* These come from a task's wrapper and from Python, as messages. */
+    STATEMENT = '(',
+    PAUSE = '-',
+    RESUME = '+',
+};
+
+/* The function that the program would have called without us. */
+#define NEXT(name)                                                                                                     \
+    ({                                                                                                                 \
+        static void *next_function;                                                                                    \
+        if (!next_function)                                                                                            \
+            next_function = dlsym(RTLD_NEXT, #name);                                                                   \
+        (__typeof__(&name))next_function;                                                                              \
+    })
+
+#define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
+
+/* log.c */
+bool is_recording(void);
+char *environment_entry(const char *name);
+char *variable_value(const char *name);
+/* Notes a name or other text. */
+void note_text(enum event event, const char *text);
+/* Notes a path, which may be relative to the descriptor `folder`. `status` is NULL if nothing is there. */
+void note_status(enum event event, int folder, const char *path, const struct stat *status);
+/* These find the status from the path, and from the descriptor that it was opened as. */
+void note_path(enum event event, int folder, const char *path);
+void note_opened(int folder, const char *path, int flags, int fd);
+void note_link(const char *target, int folder, const char *path);
+/* Returns whether the path was a message for us. */
+bool take_message(const char *path);
+/* These make the system call themselves, so that no hook sees it. */
+int raw_open(const char *path, int flags);
+bool raw_stat(int folder, const char *path, struct stat *status);
+
+/* programs.c */
+extern bool reads_scripts;
+
+/* python.c */
+/* Returns whether this process is a Python that will report its own imports and variables. */
+bool observe_python(void);
+/* Each returns whether Python has said that this thread's next such call is its own, and forgets that. */
+bool is_importers_listing(void);
+bool is_main_script(void);
+
+#endif
