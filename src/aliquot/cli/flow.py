@@ -5,11 +5,12 @@ import click
 from aliquot.cli.flow_init import init
 from aliquot.cli.flow_run import run
 from aliquot.cli.flow_status import cancel, status
+from aliquot.cli.flow_why import why
 from aliquot.cli.flow_work import clean, log
 from aliquot.cli.groups import Group
 
 
-@click.group(cls=Group, commands=[init, run, status, log, cancel, clean])
+@click.group(cls=Group, commands=[init, run, status, log, why, cancel, clean])
 def command() -> None:
     """Run workflows here, on Slurm or on Kubernetes.
 

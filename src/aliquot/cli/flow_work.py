@@ -70,11 +70,14 @@ def _matches(record: "TaskRecord", pattern: str) -> bool:
 def _show_tasks(records: list["TaskRecord"], work_name: str) -> None:
     """Print a table without rich, which takes a minute over 100,000 rows and folds paths."""
     from aliquot.flow.output.report import duration, run_time_s
+    from aliquot.flow.workdir.runs import NEW
 
-    rows = [("NAME", "STATUS", "TIME", "FOLDER")]
+    has_reruns = any(record.why not in ((), (NEW,)) for record in records)
+    rows = [("NAME", "STATUS", "TIME", "FOLDER", "WHY" if has_reruns else "")]
     for record in records:
         folder = f"{work_name}/{record.folder}" if record.folder else ""
-        rows.append((record.label, record.status, duration(run_time_s(record)), folder))
+        why = record.why[0] if record.why and has_reruns else ""
+        rows.append((record.label, record.status, duration(run_time_s(record)), folder, why))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]

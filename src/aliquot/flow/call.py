@@ -11,10 +11,10 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from aliquot.flow.cache.sources import Sources
-from aliquot.flow.cache.values import RESULT, dump_result, thaw
+from aliquot.flow.cache.values import RESULT, dump_result, resolver, thaw, thaw_arguments, unpickled_names
+from aliquot.flow.record.imports import SnapshotImporter
 from aliquot.flow.tasks import Task
-from aliquot.flow.workdir.folder import CODE, INPUTS, RETURNED, TRACE, matching, outputs_value
+from aliquot.flow.workdir.folder import CODE, INPUTS, RETURNED, SHARED, TRACE, matching, outputs_value
 from aliquot.support.errors import AliquotError
 
 
@@ -24,21 +24,43 @@ def run(folder: Path) -> None:
     for name in (RESULT, RETURNED):
         (folder / name).unlink(missing_ok=True)
     call = pickle.loads((folder / INPUTS).read_bytes())
-    sources, launched_in = Sources.restore(str(folder / CODE))
-    sources.install()
+    importer = SnapshotImporter(str(folder / CODE))
+    importer.install()
 
-    if os.path.isdir(launched_in):
-        os.chdir(launched_in)  # A module may read files as it is imported.
+    if os.path.isdir(importer.launched_in):
+        os.chdir(importer.launched_in)  # A module may read files as it is imported.
     found = getattr(importlib.import_module(call["module"]), call["function"])
     function = found.body if isinstance(found, Task) else found
     os.chdir(here)
 
-    arguments, named = thaw(call["arguments"], call["references"])
-    value = function(*arguments, **named)
+    arguments, named = _arguments(call, folder)
+    for module, name in ((call["module"], call["function"]), *unpickled_names):
+        importer.note_entry(module, name)
+    try:
+        value = function(*arguments, **named)
+    finally:
+        _note_called_tasks(importer)
     os.chdir(here)  # The function may have moved.
     if value is None and call["outputs"]:
         value = _declared_outputs(call["outputs"], here)
     _store_result(value, here, folder)
+
+
+def _arguments(call: dict[str, Any], folder: Path) -> tuple[list[Any], dict[str, Any]]:
+    if "arguments" in call:  # The first release wrote them in one piece, and its jobs may still be in a queue.
+        arguments, named = thaw(call["arguments"], call["references"])
+        return arguments, named
+    shared = folder.parents[1] / SHARED
+    pieces = [(shared / piece).read_bytes() if isinstance(piece, str) else piece for piece in call["pieces"]]
+    return thaw_arguments(b"".join(pieces), resolver(call["references"]))
+
+
+def _note_called_tasks(importer: SnapshotImporter) -> None:
+    """Report the tasks that this one called as functions, since it may have found them by a computed name."""
+    for module in importer.loaded():
+        for name, value in list(vars(module).items()):
+            if type(value) is Task and value.was_called:
+                importer.note_entry(module.__name__, name)
 
 
 def _declared_outputs(outputs: str | tuple[str, ...], here: Path) -> Path | list[Path] | None:

@@ -26,6 +26,7 @@ class Call(Protocol):
     parameters: dict[str, Any]
     files: set[str]
     digest: str
+    released_digests: tuple[str, ...]
     key: str
     token: str
     folder: str

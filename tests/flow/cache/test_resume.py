@@ -48,7 +48,7 @@ LATE = "from . import maths\nclass Late:\n    def value(self): return 5\ndef oth
 def finished(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("resume")).write("flow.py", FLOW).write("lib/maths.py", MATHS)
     project.write("lib/late.py", LATE).write("settings.json", '{"offset": 0}').write("data/deep/x", "one")
-    project.write("aliquot.toml", '[profiles.big]\nmemory = "1Gi"\nsetup = "true"')
+    project.write("aliquot.toml", '[profiles.big]\nmemory = "1Gi"')
     assert project.submitted() == ["lazy", "show", "source", "write"]
     return project.folder
 
@@ -89,15 +89,17 @@ def test_resources_profiles_comments_and_other_code_rerun_nothing(project):
     assert (Path(path).read_text(), late, path.startswith(str(project.folder))) == ("2.0 2", 5, True)
 
 
-def test_a_new_package_or_a_missing_output_reruns_and_clean_keeps_only_what_is_used(project):
+def test_a_missing_output_reruns_and_clean_keeps_only_what_is_used(project):
     next(project.folder.glob("flow-work/*/*/out/a.txt")).unlink()
     assert project.submitted() == ["show", "write"]
     listed = project.flow("clean", "--dry-run").stdout.splitlines()[:-1]
-    assert [(project.folder / path).exists() for path in listed] == [True, True]
+    assert len([path for path in listed if (project.folder / path / ".exitcode").exists()]) == 2
     project.flow("clean")
     assert (len(list(project.folder.glob("flow-work/??/*"))), project.submitted()) == (4, [])
     project.write("packages/extra-1.0.dist-info/METADATA", "").env["PYTHONPATH"] = "packages"
-    assert len(project.submitted()) == 4
+    assert project.submitted() == []
+    project.flow("clean", "--all")
+    assert [*project.folder.glob("flow-work/??/*"), *project.folder.glob("flow-work/[cs]*/*")] == []
 
 
 def test_a_task_run_again_by_hand_keeps_its_own_code_and_reruns_those_that_follow(project):

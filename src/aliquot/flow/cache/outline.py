@@ -13,6 +13,7 @@ from aliquot.flow.tasks import TaskOptions, task
 
 DottedName = tuple[str, ...]  # such as helpers.solve
 EVERY_NAME = ""  # An outline has under this name the statements that may affect any code in the module.
+_TASK_DECORATORS = (("task",), ("workflow",))
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -22,10 +23,16 @@ class Outline:
     def __init__(self, name: str, module: Module) -> None:
         self._package = name if module.is_package else name.rpartition(".")[0]
         self.statements: dict[str, list[ast.stmt]] = defaultdict(list)
+        self.body: list[ast.stmt] = []  # all that an import of it runs
+        self.task_names: set[str] = set()  # of the functions that are tasks or workflows
         for statement in _parse(module.text):
             if isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'":
                 continue
-            if isinstance(statement, ast.FunctionDef):  # Resources are not part of what a task computes.
+            self.body.append(statement)
+            if isinstance(statement, ast.FunctionDef):
+                if any(_decorator_name(each)[-1:] in _TASK_DECORATORS for each in statement.decorator_list):
+                    self.task_names.add(statement.name)
+                # Resources are not part of what a task computes.
                 statement.decorator_list = [each for each in statement.decorator_list if not _makes_task(name, each)]
             affected = set(_affected_names(statement))
             # A call into a library, such as np.random.seed(1), reaches code that uses it under any name.
@@ -73,7 +80,7 @@ def dotted_names(root: ast.AST) -> Iterator[DottedName]:
     pending = [root]
     while pending:
         node = pending.pop()
-        if name := _dotted_name(node):
+        if name := dotted_name(node):
             yield name
         else:
             pending += ast.iter_child_nodes(node)
@@ -99,7 +106,7 @@ def _parse(text: str) -> list[ast.stmt]:
     except (SyntaxError, ValueError):
         # As exec(text), the whole text counts for every name.
         call = ast.Call(func=ast.Name("exec", ast.Load()), args=[ast.Constant(text)], keywords=[])
-        return [ast.Expr(call)]
+        return [ast.Expr(call, lineno=1, col_offset=0)]
 
 
 def _drop_docstrings(statement: ast.stmt) -> None:
@@ -108,15 +115,15 @@ def _drop_docstrings(statement: ast.stmt) -> None:
             node.body = node.body[1:] or [ast.Pass()]
 
 
-def _dotted_name(node: ast.AST, *, through_items: bool = False) -> DottedName:
+def dotted_name(node: ast.AST, *, through_items: bool = False) -> DottedName:
     """Return () if the node is no such name. With `through_items`, a[0].b counts as a.b."""
     if isinstance(node, ast.Name):
         return (node.id,)
     if isinstance(node, ast.Attribute):
-        owner = _dotted_name(node.value, through_items=through_items)
+        owner = dotted_name(node.value, through_items=through_items)
         return (*owner, node.attr) if owner else ()
     if isinstance(node, ast.Subscript) and through_items:
-        return _dotted_name(node.value, through_items=True)
+        return dotted_name(node.value, through_items=True)
     return ()
 
 
@@ -132,12 +139,12 @@ def _affected_names(node: ast.AST) -> Iterator[str]:
         case ast.alias(name, renamed):
             yield renamed or name.partition(".")[0]
         case ast.Name(ctx=ast.Store() | ast.Del()) | ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()):
-            yield from _dotted_name(node, through_items=True)[:1]
+            yield from dotted_name(node, through_items=True)[:1]
         case ast.Expr(ast.Call(ast.Name(name))):  # such as set_up(), which may change anything
             if name != "print":
                 yield EVERY_NAME
         case ast.Expr(ast.Call(method)):  # such as table.update(...)
-            yield from _dotted_name(method, through_items=True)[:1]
+            yield from dotted_name(method, through_items=True)[:1]
         case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp() | ast.Lambda():
             pass  # Their variables are their own.
         case _:
@@ -146,7 +153,7 @@ def _affected_names(node: ast.AST) -> Iterator[str]:
 
 
 def _decorator_name(decorator: ast.expr) -> DottedName:
-    return _dotted_name(decorator.func if isinstance(decorator, ast.Call) else decorator)
+    return dotted_name(decorator.func if isinstance(decorator, ast.Call) else decorator)
 
 
 def _makes_task(module: str, decorator: ast.expr) -> bool:

@@ -10,6 +10,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Sequence
+from functools import cache
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -44,16 +45,6 @@ class Sources:
         self._importing = 0  # how many of them are being imported now
         # Libraries, and packages with no code: the folders that hold their parts.
         self._others: dict[str, Sequence[str] | None] = {}
-
-    @classmethod
-    def restore(cls, path: str) -> tuple["Sources", str]:
-        """Read what `dump` gave, and extend sys.path as the driver's was. Return the driver's folder too."""
-        with open(path) as file:
-            saved = json.load(file)
-        sources = cls()
-        sources.modules = {name: Module(*module) for name, module in saved["modules"].items()}
-        sys.path[:0] = [entry for entry in saved["path"] if entry not in sys.path]
-        return sources, saved["cwd"]
 
     def dump(self) -> bytes:
         folders = [os.path.abspath(entry) for entry in sys.path]
@@ -149,6 +140,13 @@ class Sources:
         return self._others[package]
 
 
+def read_snapshot(path: os.PathLike[str]) -> dict[str, Module]:
+    """Read the modules from a file of what `Sources.dump` gave. A task's process imports them from it too."""
+    with open(path) as file:
+        saved = json.load(file)
+    return {name: Module(*module) for name, module in saved["modules"].items()}
+
+
 def _is_own(path: str) -> bool:
     """Return whether the path is the user's, and not Python's, Aliquot's or an installed package's."""
     if path.startswith(_LIBRARIES):
@@ -157,7 +155,18 @@ def _is_own(path: str) -> bool:
 
 
 def _is_own_source(path: str) -> bool:
-    return path.endswith(".py") and _is_own(path) and os.path.isfile(path)
+    return path.endswith(".py") and _is_own(path) and os.path.isfile(path) and not _was_installed(path)
+
+
+def _was_installed(path: str) -> bool:
+    """Return whether the file is a package's that `pip install --target` has put in a folder of PYTHONPATH."""
+    folders = [os.path.abspath(folder) for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder]
+    return any(path.startswith(folder + "/") and _holds_packages(folder) for folder in folders)
+
+
+@cache
+def _holds_packages(folder: str) -> bool:
+    return os.path.isdir(folder) and any(name.endswith(".dist-info") for name in os.listdir(folder))
 
 
 def _is_data_file(path: str) -> bool:

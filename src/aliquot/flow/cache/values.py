@@ -18,6 +18,8 @@ Step = tuple[str, Any]
 Reference = str | tuple[str, Sequence[Step]]  # a path, or a task's folder and the way from its result to a part of it
 _PLAIN = frozenset((str, int, float, bool, type(None), list, tuple, dict, bytes))
 
+unpickled_names: set[tuple[str, str]] = set()  # the modules and names of the functions and classes in what was read
+
 
 class _Pickler(pickle.Pickler):
     def __init__(self, file: Any, stand_in: Callable[[Any], Any]) -> None:
@@ -37,6 +39,10 @@ class _Unpickler(pickle.Unpickler):
     def persistent_load(self, stand_in: Any) -> Any:
         return self._resolve(stand_in)
 
+    def find_class(self, module: str, name: str) -> Any:
+        unpickled_names.add((module, name))
+        return super().find_class(module, name)
+
 
 class _Hasher:
     """A file for a pickler to write to, which keeps only a digest."""
@@ -53,48 +59,86 @@ def digest_of(facts: object) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
-def fingerprint(value: Any, code: Callable[[str, str], str], other: Callable[[Any], Any]) -> str:
-    """Digest any value that can be pickled, alike in every process.
+def fingerprint(value: Any, code: Callable[[str, str], str], other: Callable[[Any], Any], file: Any = None) -> str:
+    """Digest a value that can be pickled and has no cycle, alike in every process.
 
     `code` gives the stand-in for a function or a class, from its module and name. `other` gives that for a path or
-    a handle.
+    a handle. With a `file`, what would be digested is written to that.
     """
 
     def stand_in(item: Any) -> Any:
-        if isinstance(item, Task):
-            item = item.body
-        if isinstance(item, FunctionType | type):
-            return code(item.__module__ or "", item.__qualname__)
         if isinstance(item, set | frozenset):
             return sorted(fingerprint(member, code, other) for member in item)
-        if isinstance(item, Path | Handle):
-            return other(item)
-        return None
+        return _stand_in(item, code, other)
 
     hasher = _Hasher()
-    pickler = _Pickler(hasher, stand_in)
+    pickler = _Pickler(file or hasher, stand_in)
     pickler.fast = True  # Otherwise two equal strings would differ from one string used twice.
     pickler.dump(value)
     return hasher.digest.hexdigest()
 
 
+def fingerprint_cyclic(value: Any, code: Callable[[str, str], str], other: Callable[[Any], Any], file: Any) -> None:
+    """As `fingerprint`, for a value that holds itself. An object that comes again is written as a reference."""
+    texts: dict[str, str] = {}
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, item: Any) -> Any:
+            if type(item) is str:
+                return texts.setdefault(item, item)  # Equal strings become one, so that they are written alike.
+            if isinstance(item, set | frozenset) and all(isinstance(member, str | int) for member in item):
+                return sorted(map(repr, item))
+            return _stand_in(item, code, other)
+
+    Pickler(file, PROTOCOL).dump(value)
+
+
+def _stand_in(item: Any, code: Callable[[str, str], str], other: Callable[[Any], Any]) -> Any:
+    if isinstance(item, Task):
+        item = item.body
+    if isinstance(item, FunctionType | type):
+        return code(item.__module__ or "", item.__qualname__)
+    return other(item) if isinstance(item, Path | Handle) else None
+
+
+class Freezer(_Pickler):
+    """Pickles values with numbers in place of their paths and handles, and lists those in `found`."""
+
+    def __init__(self, file: Any) -> None:
+        found: list[Path | Handle] = []
+
+        def number(item: Any) -> int | None:
+            if not isinstance(item, Path | Handle):
+                return None
+            found.append(item)
+            return len(found) - 1
+
+        super().__init__(file, number)
+        self.found = found
+
+
 def freeze(value: Any) -> tuple[bytes, list[Path | Handle]]:
-    """Pickle a value with numbers in place of its paths and handles, and return those beside it."""
-    found: list[Path | Handle] = []
-
-    def stand_in(item: Any) -> int | None:
-        if not isinstance(item, Path | Handle):
-            return None
-        found.append(item)
-        return len(found) - 1
-
     buffer = io.BytesIO()
-    _Pickler(buffer, stand_in).dump(value)
-    return buffer.getvalue(), found
+    freezer = Freezer(buffer)
+    freezer.dump(value)
+    return buffer.getvalue(), freezer.found
 
 
 def thaw(data: bytes, references: Sequence[Reference]) -> Any:
     """Unpickle what `freeze` gave, with a path or a task's result in place of each number."""
+    return _Unpickler(io.BytesIO(data), resolver(references)).load()
+
+
+def thaw_arguments(data: bytes, resolve: Callable[[int], Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Unpickle what `Arguments.freeze` gave, with what `resolve` gives in place of each number."""
+    unpickler = _Unpickler(io.BytesIO(data), resolve)
+    count, names = unpickler.load()
+    arguments = [unpickler.load() for _ in range(count)]
+    return arguments, {name: unpickler.load() for name in names}
+
+
+def resolver(references: Sequence[Reference]) -> Callable[[int], Any]:
+    """Return a function that gives the path or the result that has a number."""
     results: dict[str, Any] = {}
 
     def resolve(number: int) -> Any:
@@ -116,12 +160,7 @@ def thaw(data: bytes, references: Sequence[Reference]) -> Any:
                 raise InputError(f"the result in {os.path.relpath(folder)} has no part [{key!r}].") from None
         return value
 
-    return _Unpickler(io.BytesIO(data), resolve).load()
-
-
-def thaw_as_given(data: bytes, found: Sequence[Path | Handle]) -> Any:
-    """Unpickle what `freeze` gave, with the paths and handles that it had."""
-    return _Unpickler(io.BytesIO(data), found.__getitem__).load()
+    return resolve
 
 
 def dump_result(value: Any, file: Any, place: Callable[[Path], str]) -> None:

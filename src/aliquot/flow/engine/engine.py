@@ -1,25 +1,28 @@
 """Takes each call of a task from waiting to its result, reusing what earlier runs made."""
 
-import os
+import pickle
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from aliquot.flow.cache.values import freeze, thaw
+from aliquot.flow.cache.values import digest_of, freeze, thaw
+from aliquot.flow.engine.attempts import Attempts
 from aliquot.flow.engine.deliverables import Delivery
 from aliquot.flow.engine.dispatch import Dispatcher
-from aliquot.flow.engine.staging import Stage
+from aliquot.flow.engine.judging import Verdict
+from aliquot.flow.engine.reuse import Reuse
+from aliquot.flow.engine.staging import Stage, arguments_of
 from aliquot.flow.executors import Ended, Job
 from aliquot.flow.graph import TaskCall
 from aliquot.flow.output.console import Console
 from aliquot.flow.tasks import Handle, Task, TaskError
-from aliquot.flow.workdir.folder import EXIT, Verdict, exit_status, judge
-from aliquot.flow.workdir.runs import Run, RunInfo, Status, TaskRecord
+from aliquot.flow.workdir.folder import CHECKPOINT, EXIT, exit_status
+from aliquot.flow.workdir.runs import NEW, Run, RunInfo, Status, TaskRecord
 from aliquot.flow.workdir.trace import Trace, read_gpu_use, read_trace
 from aliquot.flow.workdir.work import WorkDir
-from aliquot.support.errors import located
+from aliquot.support.errors import InputError, located
 from aliquot.support.text import printable
 
 _TICK_S = 0.25
@@ -51,13 +54,15 @@ class Engine:
         console: Console,
         force: Sequence[str],
     ) -> None:
-        self._force = force
         self.info = info
         self.stage = stage
         self._work_dir = work_dir
         self._run = run
         self._dispatcher = dispatcher
         self._console = console
+        self._attempts = Attempts(work_dir, stage)
+        self._reuse = Reuse(work_dir, run.number, stage, self._attempts, dispatcher, console, force)
+        self._calls_by_name: Counter[str] = Counter()
         self.calls: dict[str, TaskCall] = {}  # by digest, so that the same call runs once
         self.counts: Counter[tuple[str, Status]] = Counter()  # by the task's name and the status
         self.failed = False
@@ -76,17 +81,24 @@ class Engine:
 
     def add_call(self, task: Task, arguments: Sequence[Any], named: dict[str, Any]) -> Handle:
         call = self.stage.make_call(len(self.calls) + 1, task, arguments, named)
+        if call.digest in self.calls and self.calls[call.digest].place != call.place:
+            # Such as one function with a GPU and without, whose results the workflow means to compare.
+            call.digest = digest_of((call.digest, call.place))
+            call.released_digests = ()
         if call.digest in self.calls:
             return Handle(self.calls[call.digest])
         self.calls[call.digest] = call
+        call.ordinal = self._calls_by_name[task.name]
+        self._calls_by_name[task.name] += 1
         self._open_count += 1
         self.counts[task.name, "waiting"] += 1
         self._record(call)
 
-        follows = {self.calls[each.call.digest] for each in call.references if isinstance(each, Handle)}
-        for earlier in follows:
+        followed = dict.fromkeys(each.call.digest for each in call.references if isinstance(each, Handle))
+        call.follows = [self.calls[digest] for digest in followed]
+        for earlier in call.follows:
             earlier.followers.append(call)
-        unmet = [earlier for earlier in follows if not earlier.has_result]
+        unmet = [earlier for earlier in call.follows if not earlier.has_result]
         call.unmet = len(unmet)
         if not unmet:
             self._ready.append(call)
@@ -96,15 +108,18 @@ class Engine:
 
     def arguments_of(self, handle: Handle) -> dict[str, Any]:
         """Return a new copy of a call's arguments as they were given, by name. Paths and handles stay as they are."""
-        return self.stage.arguments_of(self.calls[handle.call.digest])
+        return arguments_of(self.calls[handle.call.digest])
 
     def result(self, value: Any) -> Any:
         """Wait for each handle in the value, and return the value with their results in their places."""
-        data, references = freeze(value)
+        try:
+            data, references = freeze(value)
+        except (pickle.PickleError, TypeError, AttributeError, RecursionError) as error:
+            raise InputError(f"the workflow's result can't be kept: {error}. Return plain data or handles.") from None
         for handle in references:
             if isinstance(handle, Handle) and not self.succeeds(handle):
                 raise TaskError(f"{handle.call.label} has no result: it failed, or needs a task that did.")
-        return thaw(data, self.stage.references(references))
+        return thaw(data, self._attempts.references(references))
 
     def succeeds(self, handle: Handle) -> bool:
         """Wait for the handle's call to end, and return whether it has a result."""
@@ -128,6 +143,8 @@ class Engine:
 
     def run_until(self, done: Callable[[], bool] | None = None) -> None:
         """Run tasks until `done` says so, or until no call is open."""
+        if self._ready or self._in_flight:
+            self._attempts.records.forget()  # The workflow's own code has run since the last look.
         while self._open_count and not (done and done()):
             for _ in range(min(len(self._ready), _LOOKUPS_PER_PASS)):
                 self._look_up(self._ready.popleft())
@@ -138,7 +155,7 @@ class Engine:
             if self._queue and all(map(_exited_cleanly, ended)):
                 self._submit()  # The next can start while these are looked over.
             for each in ended:
-                self._conclude(self._in_flight.pop(each.job), each.problem)
+                self._conclude(self._in_flight.pop(each.job), each)
             if time.monotonic() >= self._next_tick:
                 self._tick()
             elif self._late and not self._in_flight:
@@ -147,7 +164,7 @@ class Engine:
     def _tick(self) -> None:
         self._next_tick = time.monotonic() + _TICK_S
         for call in list(self._late):
-            self._conclude(call, problem="")
+            self._conclude(call, ended=None)
         self.flush()
         self._console.refresh(self.counts, self._in_flight.values())
         if self._run.should_cancel():
@@ -161,35 +178,20 @@ class Engine:
     def _look_up(self, call: TaskCall) -> None:
         """Adopt an earlier driver's job for the call, or reuse an earlier result, or else queue it."""
         with located(f"task {call.label}"):
-            call.key = self.stage.key(call)
-        is_forced = "*" in self._force or call.task.name in self._force
-        for name in () if is_forced else self._work_dir.attempts(call.key):
-            call.folder = name
-            if job := self._dispatcher.adopt(call.folder):
-                call.attempt = 1
-                call.job = job
-                self._in_flight[job] = call
-                self._set_status(call, "submitted")
-                self._console.event(call, "Reattached")
-                return
-            verdict = self._judge(call)
-            # A simulated GPU computes nothing, so what ran on one is no result outside the simulator.
-            if not verdict.problem and (not verdict.simulated or os.environ.get("ALIQUOT_SIM_DIR")):
-                self._console.event(call, "Cached")
-                self._succeed(call, "cached", verdict)
-                return
-        call.folder = ""
-        self._queue.append(call)
-
-    def _judge(self, call: TaskCall) -> Verdict:
-        folder = self._work_dir.path / call.folder
-        verdict = judge(folder, call.task, lambda: self.stage.inputs_held(call))
-        if verdict.problem:
-            return verdict
-        for name in call.files:
-            if not os.path.exists(folder / name):
-                return Verdict(f"it did not write {name}", files_missing=True)
-        return verdict
+            found = self._reuse.find(call)
+        if found.job:
+            call.attempt = 1
+            call.job = found.job
+            self._in_flight[found.job] = call
+            self._set_status(call, "submitted")
+            self._console.event(call, "Reattached")
+        elif found.result:
+            self._console.event(call, "Cached")
+            self._succeed(call, "cached", found.result)
+        else:
+            if not call.attempt and call.why != (NEW,):
+                self._console.reason(call)
+            self._queue.append(call)
 
     def _submit(self) -> None:
         """Stage and submit queued calls, in order, while the executor has room."""
@@ -198,7 +200,7 @@ class Engine:
             call = self._queue[0]
             executor = self._dispatcher.executor
             with located(f"task {call.label}"):
-                resources = executor.grant(call.task.name, call.resources.for_attempt(call.attempt + 1))
+                resources = executor.grant(call.task.name, call.resources.for_attempt(call.failures + 1))
                 if not executor.has_room(resources):
                     break
                 self._queue.popleft()
@@ -206,7 +208,8 @@ class Engine:
                 call.attempt += 1
                 job = Job(call.task.name, self._work_dir.path / call.folder, resources)
                 call.job = job
-                self.stage.write(call, job.folder, resources, executor.container(resources))
+                checkpoint = self._reuse.checkpoints.hand_over(call, job.folder) if resources.checkpoint else None
+                self._attempts.write(call, job, executor, checkpoint)
             executor.add(job)
             batch[job] = call
         if batch:
@@ -217,9 +220,10 @@ class Engine:
             self._set_status(call, "submitted")
             self._console.event(call, "Re-submitted" if call.attempt > 1 else "Submitted")
 
-    def _conclude(self, call: TaskCall, problem: str) -> None:
-        """Deal with a call whose job has ended. `problem` is what the executor knows to have gone wrong."""
-        verdict = Verdict(problem) if problem else self._judge(call)
+    def _conclude(self, call: TaskCall, ended: Ended | None) -> None:
+        """Deal with a call whose job has ended. `ended` is what the executor knows of that, if it has just said."""
+        problem = ended.problem if ended else ""
+        verdict = Verdict(problem) if problem else self._reuse.judge.verdict(call, just_ended=True)
         if verdict.files_missing:  # A shared file system may show them late.
             now = time.monotonic()
             deadline = self._late.setdefault(call, now + self._dispatcher.executor.file_wait_s)
@@ -228,26 +232,48 @@ class Engine:
         self._late.pop(call, None)
         self._console.stream(call, last=True)
         if verdict.problem:
-            self._fail(call, verdict)
+            self._fail(call, verdict, interrupted=bool(ended and ended.interrupted))
+        elif self._is_outdated(call, verdict):
+            call.attempt = 0
+            self._set_status(call, "waiting", record=False)
+            self._ready.append(call)
         else:
             self._succeed(call, "completed", verdict)
 
-    def _fail(self, call: TaskCall, verdict: Verdict) -> None:
+    def _is_outdated(self, call: TaskCall, verdict: Verdict) -> bool:
+        """Return whether a job that was adopted read something, such as a variable, that this run has otherwise."""
+        if call.submitted or call.is_released:
+            return False
+        return any(not change.is_doubt for change in self._reuse.changes(call, verdict.records))
+
+    def _fail(self, call: TaskCall, verdict: Verdict, interrupted: bool) -> None:
         folder = self._work_dir.path / call.folder
-        retry = call.attempt <= call.resources.retries and not self.failed
-        self._set_status(call, "ignored" if call.ignores_failure and not retry else "failed", verdict.problem)
+        consequence = self._consequence(call, interrupted)
+        self._set_status(call, "ignored" if consequence == "ignore" else "failed", verdict.problem)
         if exit_status(folder) == 0 and not verdict.files_missing:
             (folder / EXIT).unlink()  # or the next run would take it for a result
-        self._console.failure(call, folder, verdict.problem, "retry" if retry else call.resources.on_failure)
-        if retry:
+        if (folder / CHECKPOINT).exists():
+            self._reuse.checkpoints.records(call.folder)  # now, while the files that it read are as it left them
+        self._console.failure(call, folder, verdict.problem, consequence)
+        if consequence in ("retry", "requeue"):
             self._set_status(call, "waiting", record=False)
             self._ready.append(call)
             return
         self._skip_followers(call)
         if not call.ignores_failure:
             self.failed = True
-        if call.resources.on_failure == "stop":
+        if consequence == "stop":
             raise Stopped
+
+    def _consequence(self, call: TaskCall, interrupted: bool) -> str:
+        """Return "requeue", "retry" or the call's `on_failure`. Only a requeue is not counted as a failure."""
+        can_go_on = interrupted and call.resources.checkpoint and not self.failed
+        if can_go_on and self._reuse.checkpoints.is_worth_requeuing(call):
+            return "requeue"
+        call.failures += 1
+        if call.failures <= call.resources.retries and not self.failed:
+            return "retry"
+        return call.resources.on_failure
 
     def _skip_followers(self, call: TaskCall) -> None:
         pending = list(call.followers)
@@ -313,5 +339,6 @@ class Engine:
             gpu_job=trace.gpu_job,
             gpu_use=gpu_use,
             resources=call.job.resources if call.job else call.resources,
+            why=call.why,
         )
         self._records.append(record)

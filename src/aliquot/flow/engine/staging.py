@@ -1,33 +1,41 @@
-"""Prepares a task's call: binds its arguments, computes its hash, and writes the folder that a job runs."""
+"""Prepares a task's call: binds its arguments, and computes its hash."""
 
 import hashlib
 import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
 from inspect import BoundArguments
 from pathlib import Path
-from shlex import join
-from typing import Any
+from typing import Any, NamedTuple
 
+from aliquot.flow.cache.arguments import Arguments, joined
 from aliquot.flow.cache.code import Code
 from aliquot.flow.cache.files import Files
 from aliquot.flow.cache.sources import Sources
-from aliquot.flow.cache.values import PROTOCOL, Reference, digest_of, fingerprint, freeze, thaw, thaw_as_given
+from aliquot.flow.cache.values import digest_of, fingerprint, thaw_arguments
+from aliquot.flow.engine.inputs import Inputs
+from aliquot.flow.engine.released import was_used_by_release
 from aliquot.flow.environments import Environment
 from aliquot.flow.graph import TaskCall
 from aliquot.flow.settings.profiles import Profile
 from aliquot.flow.settings.resources import Resources, parse_settings
 from aliquot.flow.tasks import Handle, Task
 from aliquot.flow.workdir import scripts
-from aliquot.flow.workdir.folder import CODE, INPUT_TIMES, INPUTS, SCRIPT, WRAPPER, read_text, write_bytes
-from aliquot.flow.workdir.work import WORK_NAME, WORK_VERSION, WorkDir
-from aliquot.support.atomic import write_atomically
+from aliquot.flow.workdir.work import WORK_VERSION, WorkDir
 from aliquot.support.errors import InputError
 
-_JULIA_INPUTS = ".inputs.jl"
-_JULIA_SCRIPT = ".command.jl"
+_UNSENDABLE = (pickle.PickleError, TypeError, AttributeError, ValueError, RecursionError)
+
+
+class _Description(NamedTuple):
+    """What a task's calls have in common."""
+
+    resources: Resources
+    environment: Environment
+    digest: str
+    place: str
+    released_digests: tuple[str, ...]
 
 
 class Stage:
@@ -39,23 +47,21 @@ class Stage:
         environment_of: Callable[[Task, Resources], Environment],
         say: Callable[[str], None],
     ) -> None:
-        self._work_dir = work_dir
         self._profile = profile
-        self._sources = sources
-        self._say = say
-        self.files = Files(work_dir.path / "digests.json", WORK_NAME)
-        self._code = Code(sources, self.files.digest)
         self._find_environment = environment_of
-        self._environments: dict[Task, Environment] = {}
-        self._description_of = cache(self._describe)
-        self._sources_file = cache(self._save_sources)
-        files_read = map(Path, sources.files_read)
-        self._read_on_import = {path: self.files.digest(path) for path in files_read if path.is_file()}
+        self._say = say
+        self.sources = sources
+        self.files = Files(work_dir.path / "digests.json", work_dir.path.parent)
+        self.inputs = Inputs(work_dir, self.files, sources.files_read)
+        self._code = Code(sources, self.files.digest)
+        self._arguments = Arguments()
+        self._descriptions: dict[Task, _Description] = {}
+        self._may_have_released = was_used_by_release(work_dir)
         self._look_over(_defined_tasks(sources))
 
     @property
     def environments(self) -> list[Environment]:
-        return list(self._environments.values())
+        return [description.environment for description in self._descriptions.values()]
 
     def _look_over(self, tasks: Sequence[Task]) -> None:
         labels: set[str] = set()
@@ -66,12 +72,11 @@ class Stage:
         for warning in self._profile.misspelt_rules({task.name for task in tasks}, labels):
             self._say(warning)
 
-    def _describe(self, task: Task) -> tuple[Resources, str]:
-        """Return the task's resources, and a digest of all that its calls have in common."""
+    def _describe(self, task: Task) -> _Description:
         own = parse_settings(task.written, ("outputs", "labels"))
         resources = self._profile.resources(task.name, task.labels, own)
+        environment = self._find_environment(task, resources)
         body = self._function_digest(task) if task.kind == "python" else task.body
-        # Variables that the task sets for itself are part of it. A profile's describe the site.
         facts = (
             WORK_VERSION,
             task.name,
@@ -82,8 +87,12 @@ class Stage:
             own.get("env"),
             own.get("setup"),
         )
-        self._environments[task] = self._find_environment(task, resources)
-        return resources, digest_of((facts, self._environments[task].identity))
+        # The first release counted every installed package. Now a task's record has those that it used.
+        identities = dict.fromkeys((environment.identity, *environment.released_as)) if self._may_have_released else {}
+        released_digests = tuple(digest_of((facts, identity)) for identity in identities)
+        devices = (resources.uses_device, resources.gpus)
+        place = (str(task.project), devices, resources.conda, resources.image, resources.setup, resources.env)
+        return _Description(resources, environment, digest_of(facts), digest_of(place), released_digests)
 
     def _function_digest(self, task: Task) -> str:
         digest = self._code.digest(task.body.__module__, task.body.__qualname__)
@@ -105,99 +114,69 @@ class Stage:
         else:
             scripts.check_names(list(named))
             given = named
-        resources, task_digest = self._description_of(task)
+        if task not in self._descriptions:
+            self._descriptions[task] = self._describe(task)
+        description = self._descriptions[task]
         try:
-            data, references = freeze((tuple(arguments), named))
-            arguments_digest = fingerprint(given, self._code.digest, self._stand_in)
-        except (pickle.PickleError, TypeError, AttributeError, ValueError, RecursionError) as error:
+            pieces, references = self._arguments.freeze(arguments, named)
+            digests = {
+                name: self._arguments.digest(value, self._code.digest, _stand_in) for name, value in given.items()
+            }
+        except _UNSENDABLE as error:
             raise InputError(
                 f"an argument can't be sent to another process: {error}. Pass plain data or a Path."
             ) from None
         return TaskCall(
             number=number,
             task=task,
-            resources=resources,
+            resources=description.resources,
+            environment=description.environment,
             parameters=dict(_parameters(given)),
-            arguments=data,
+            arguments=pieces,
+            argument_digests={name: digest[:8] for name, digest in digests.items()},
             references=[Path(os.path.abspath(each)) if isinstance(each, Path) else each for each in references],
-            digest=hashlib.sha256((task_digest + arguments_digest).encode()).hexdigest(),
+            digest=digest_of((description.digest, digests)),
+            place=description.place,
+            released_digests=self._released_digests(description, given),
         )
 
-    def arguments_of(self, call: TaskCall) -> dict[str, Any]:
-        arguments, named = thaw_as_given(call.arguments, call.references)
-        if call.task.kind != "python":
-            return dict(named)
-        return dict(call.task.signature.bind(*arguments, **named).arguments)
+    def _released_digests(self, description: _Description, given: dict[str, Any]) -> tuple[str, ...]:
+        """Return the digests that the first release may have given the call, as far as it could have made it."""
 
-    def _stand_in(self, item: Path | Handle) -> object:
-        return os.path.relpath(item) if isinstance(item, Path) else (item.call.digest, item.steps)
+        def stand_in(item: Path | Handle) -> object:
+            if isinstance(item, Path):
+                return os.path.relpath(item)
+            earlier = item.call.released_digests
+            return earlier[min(index, len(earlier) - 1)], item.steps  # A Julia task has only one.
 
-    def key(self, call: TaskCall) -> str:
-        """Return the call's hash, and note its inputs' digests. The calls that it follows must have results."""
-        call.inputs = {path: self.files.digest(path) for path in call.references if isinstance(path, Path)}
+        digests = []
+        for index, task_digest in enumerate(description.released_digests):  # noqa: B007
+            try:
+                arguments_digest = fingerprint(given, self._code.digest, stand_in)
+            except (*_UNSENDABLE, IndexError):
+                return ()
+            digests.append(hashlib.sha256((task_digest + arguments_digest).encode()).hexdigest())
+        return tuple(digests)
+
+    def keys(self, call: TaskCall) -> list[str]:
+        """Return the call's hash, and then those of the first release. The calls that it follows must have results."""
+        paths = [each for each in call.references if isinstance(each, Path)]
+        call.inputs = {path: self.inputs.digest(path) for path in paths}
         facts = [(os.path.relpath(path), digest) for path, digest in call.inputs.items()]
-        facts += {(each.call.key, each.call.token) for each in call.references if isinstance(each, Handle)}
-        return digest_of((call.digest, sorted(facts)))[:32]
+        facts += [(earlier.key, earlier.token) for earlier in call.follows]
+        facts.sort()
+        return [digest_of((digest, facts))[:32] for digest in (call.digest, *call.released_digests)]
 
-    def _watched(self, call: TaskCall) -> dict[Path, str]:
-        """Return the files that must not change while the call runs, with their digests."""
-        if call.task.kind == "python":  # It imports its modules again, and so reads again what they read.
-            return call.inputs | self._read_on_import
-        return call.inputs
 
-    def inputs_held(self, call: TaskCall) -> bool:
-        """Return whether the call's inputs stayed as its hash says while it ran."""
-        watched = self._watched(call)
-        if watched and not call.submitted:  # This driver wasn't watching, so only their times can tell.
-            return read_text(self._work_dir.path / call.folder, INPUT_TIMES) == self.files.times(watched)
-        return all(path.exists() and self.files.digest(path) == digest for path, digest in watched.items())
+def arguments_of(call: TaskCall) -> dict[str, Any]:
+    arguments, named = thaw_arguments(joined(call.arguments), call.references.__getitem__)
+    if call.task.kind != "python":
+        return named
+    return dict(call.task.signature.bind(*arguments, **named).arguments)
 
-    def references(self, found: Sequence[Path | Handle]) -> list[Reference]:
-        """Return paths and handles in the form that `thaw` takes."""
-        return [
-            str(each) if isinstance(each, Path) else (f"{self._work_dir.path}/{each.call.folder}", each.steps)
-            for each in found
-        ]
 
-    def write(self, call: TaskCall, folder: Path, resources: Resources, container: Sequence[str]) -> None:
-        """Fill an attempt's folder with all that its job needs."""
-        task = call.task
-        environment = self._environments[task]
-        references = self.references(call.references)
-        tools = None if task.kind == "julia" else os.path.dirname(environment.command[0])
-        lines = scripts.preamble(resources, call.attempt, environment.variables, tools)
-        files = {}
-        if task.kind == "python":
-            files[INPUTS] = _python_inputs(call, references)
-            sources_file = self._sources_file(len(self._sources.modules))
-            (folder / CODE).symlink_to(f"../../code/{sources_file}")
-            command = [*environment.command, "-P", "-m", "aliquot.flow.call", str(folder)]
-            lines.append(f"exec {join(command)}")
-        elif task.kind == "shell":
-            _, named = thaw(call.arguments, references)
-            lines += [*scripts.shell_variables(named), "", task.body]
-        else:
-            _, named = thaw(call.arguments, references)
-            files[_JULIA_INPUTS] = scripts.julia_variables(named).encode()
-            files[_JULIA_SCRIPT] = os.fsencode(task.body + "\n")
-            flags = [f"--threads={resources.cpus}", "-L", str(folder / _JULIA_INPUTS), str(folder / _JULIA_SCRIPT)]
-            lines.append(f"exec {join([*environment.command, *flags])}")
-        if watched := self._watched(call):
-            files[INPUT_TIMES] = self.files.times(watched).encode()
-        files[SCRIPT] = os.fsencode("\n".join(lines) + "\n")
-        files[WRAPPER] = os.fsencode(scripts.wrapper(resources, task.outputs, container))
-        for name, data in files.items():
-            write_bytes(folder, name, data)
-
-    def _save_sources(self, _module_count: int) -> str:
-        """Save the user's modules, and return the file's name.
-
-        The count is the key under which this is cached, so they are saved again when the workflow has imported more.
-        """
-        data = self._sources.dump()
-        name = f"{hashlib.sha256(data).hexdigest()[:32]}.json"
-        write_atomically(self._work_dir.code / name, data)
-        return name
+def _stand_in(item: Path | Handle) -> object:
+    return os.path.relpath(item) if isinstance(item, Path) else (item.call.digest, item.steps)
 
 
 def _defined_tasks(sources: Sources) -> list[Task]:
@@ -220,19 +199,6 @@ def _bind(task: Task, arguments: Sequence[Any], named: dict[str, Any]) -> BoundA
         if isinstance(parameter.default, Path | str | int | float):
             bound.arguments.setdefault(name, parameter.default)
     return bound
-
-
-def _python_inputs(call: TaskCall, references: list[Reference]) -> bytes:
-    """Return what `aliquot.flow.call` reads."""
-    task = call.task
-    inputs = {
-        "module": task.body.__module__,
-        "function": task.body.__qualname__,
-        "arguments": call.arguments,
-        "references": references,
-        "outputs": task.outputs[0] if task.one_output else task.outputs,
-    }
-    return pickle.dumps(inputs, PROTOCOL)
 
 
 def _parameters(given: dict[str, Any], *, nested: bool = False) -> Iterator[tuple[str, Any]]:

@@ -77,7 +77,7 @@ def prepare_python(
 def _released_packages(root: Path) -> list[Path]:
     """Return the store's copies of an Aliquot that did not record tasks. Its files were in their hashes."""
     packages = root.glob("python/*/lib/python*/site-packages/aliquot")
-    return [package for package in packages if not (package / "flow/cache/record.py").exists()]
+    return [package for package in packages if not (package / "flow/record").exists()]
 
 
 def _install(project: Path, lock: Lock, python: interpreters.Interpreter, root: Path, draft: Path) -> None:

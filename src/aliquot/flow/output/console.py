@@ -16,7 +16,13 @@ from aliquot.support.text import printable
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
-_CONSEQUENCES = {"retry": "It is tried again", "ignore": "It is ignored", "finish": "Submitted tasks may finish"}
+_MOST_REASONS = 20  # lines of them in one run
+_CONSEQUENCES = {
+    "retry": "It is tried again",
+    "requeue": "It goes on from its checkpoint",
+    "ignore": "It is ignored",
+    "finish": "Submitted tasks may finish",
+}
 
 
 def summary(counts: Counter[Status]) -> str:
@@ -37,6 +43,7 @@ class Console:
     def __init__(self, out: TextIO | None = None) -> None:
         self._out = out or sys.stdout
         self._said: set[str] = set()
+        self._reasons: set[str] = set()
         self._offsets: dict[Path, int] = {}
         self._progress: Progress | None = None
         self._bars: dict[str, TaskID] = {}
@@ -56,6 +63,18 @@ class Console:
         if text not in self._said:
             self._said.add(text)
             self.line(f"aliquot: {printable(text)}", error=True)
+
+    def notice(self, text: str) -> None:
+        """Print a line of the run's own output, unless it has been printed already."""
+        if text not in self._said:
+            self._said.add(text)
+            self.line(printable(text))
+
+    def reason(self, call: TaskCall) -> None:
+        """Say why a task runs again, once for all its calls that have that reason."""
+        text = f"{call.task.name} runs again: {call.why[0]}."
+        self._reasons.add(text)
+        self.notice(text if len(self._reasons) <= _MOST_REASONS else "aliquot flow why has the reasons for the rest.")
 
     def step(self, name: str, digest: str, cached: bool) -> None:
         """Print a step in preparing an environment, as if it were a task."""
@@ -121,12 +140,13 @@ class Console:
                     self.line(data.decode(errors="backslashreplace").removesuffix("\n"), error=name == STDERR)
 
     def failure(self, call: TaskCall, folder: Path, problem: str, consequence: str) -> None:
-        """Report a failed attempt. `consequence` is "retry", or the task's `on_failure`."""
-        headline = f"[{call.folder[:9]}] Failed process > {call.label}: {printable(problem).rstrip('.')}."
+        """Report a failed attempt. `consequence` is "retry", "requeue", or the task's `on_failure`."""
+        verb = "Interrupted" if consequence == "requeue" else "Failed"
+        headline = f"[{call.folder[:9]}] {verb} process > {call.label}: {printable(problem).rstrip('.')}."
         if consequence in _CONSEQUENCES:
             headline += f" {_CONSEQUENCES[consequence]}."
         lines = [headline]
-        if consequence != "retry":
+        if consequence not in ("retry", "requeue"):
             for name in (STDOUT, STDERR, LOG):
                 if tail := log_tail(folder, name, lines=5 if consequence == "ignore" else 15):
                     lines.append(f"  End of {name}:")

@@ -1,33 +1,58 @@
 """What `aliquot flow clean` removes."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from aliquot.flow.workdir.folder import CODE, EXIT
+from aliquot.flow.workdir.folder import CHECKPOINT, CODE, EARLIER_RECORDS, EXIT, INPUTS, RECORDS, SEAL, WRAPPER
 from aliquot.flow.workdir.runs import ActiveJobs, Run, all_runs
 from aliquot.flow.workdir.work import WorkDir
 
+_SHARED_NAME = re.compile(rb"[0-9a-f]{32}(?:\.json|\.py|-[\w.-]+\.so)?")
+
 
 def stale_paths(work_dir: WorkDir, everything: bool) -> Iterator[Path]:
-    """Yield the task folders and saved code that can be removed. What is in flight always stays."""
+    """Yield the task folders, and the files that they shared, that can be removed. What is in flight always stays."""
     kept_folders: set[str] = set()
     if not everything:
         for run in _runs_to_keep(work_dir):
             kept_folders.update(record.folder for record in run.tasks())
     kept_folders.update(ActiveJobs(work_dir).all())
-    kept_code = set()
+    named: set[str] = set()
     for name in work_dir.task_folders():
-        if name not in kept_folders:
-            yield work_dir.path / name
+        if name in kept_folders:
+            named |= _named_by_attempt(work_dir.path / name)
         else:
-            with suppress(OSError):
-                kept_code.add((work_dir.path / name / CODE).readlink().name)
-    for path in sorted(work_dir.code.glob("*.json")):
-        if path.name not in kept_code:
-            yield path
+            yield work_dir.path / name
+    pending = set(named)
+    while pending:  # A record names its launch, and that its code.
+        new = _names_in(work_dir.shared / pending.pop()) - named
+        named |= new
+        pending |= new
+    for folder in (work_dir.code, work_dir.shared, work_dir.checkpoints):
+        for path in sorted(folder.glob("[0-9a-f]*")):
+            if path.name not in named:
+                yield path
+
+
+def _named_by_attempt(folder: Path) -> set[str]:
+    """Return all that may be the name of something that an attempt shares with others."""
+    names = set()
+    for name in (WRAPPER, INPUTS, SEAL, RECORDS, EARLIER_RECORDS):
+        names |= _names_in(folder / name)
+    for link in (CODE, CHECKPOINT):
+        with suppress(OSError):
+            names.add((folder / link).readlink().name)
+    return names
+
+
+def _names_in(path: Path) -> set[str]:
+    with suppress(OSError):
+        return {name.decode() for name in _SHARED_NAME.findall(path.read_bytes())}
+    return set()
 
 
 def _runs_to_keep(work_dir: WorkDir) -> set[Run]:

@@ -23,6 +23,7 @@ from aliquot.support.errors import AliquotError, InputError
 
 Outcome = Literal["running", "succeeded", "failed", "cancelled", "interrupted"]
 Status = Literal["waiting", "submitted", "cached", "completed", "failed", "ignored", "skipped", "cancelled"]
+NEW = "it has not run before"  # the reason of a call that is no rerun
 _HEARTBEAT_S = 5
 _SILENT_S = 90  # A run with no heartbeat for this long is dead. NFS may show a file's time up to a minute late.
 _QUIET_TRIES = 3  # to take the lock, which someone who asks for the status holds for a moment
@@ -40,6 +41,7 @@ class RunInfo(Struct):
     dry_run: bool = False
     ended: float | None = None
     outcome: Outcome = "running"
+    recorded: bool = False  # whether what its tasks read was recorded, as the first release did not
 
 
 class TaskRecord(Struct, omit_defaults=True):
@@ -88,6 +90,7 @@ class Run:
         return None
 
     def save(self, info: RunInfo) -> None:
+        info.recorded = True
         self.path.mkdir(exist_ok=True)
         write_atomically(self.path / "run.json", msgspec.json.encode(info))
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from aliquot.flow.workdir.folder import SHARED
 from aliquot.support.atomic import write_atomically
 from aliquot.support.errors import AliquotError
 
@@ -24,6 +25,8 @@ class WorkDir:
         self.runs = self.path / "runs"
         self.active = self.path / "active"
         self.code = self.path / "code"
+        self.shared = self.path / SHARED
+        self.checkpoints = self.path / "checkpoints"
         self._attempts: dict[str, dict[str, list[int]]] = {}  # by a hash's prefix, and then by the rest of it
         with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
             version = json.loads((self.path / "format.json").read_bytes())["version"]
@@ -31,7 +34,7 @@ class WorkDir:
                 raise AliquotError(f"{self.path} has format {version}, from a newer Aliquot. Upgrade this one.")
 
     def create(self) -> None:
-        for folder in (self.runs, self.active, self.code):
+        for folder in (self.runs, self.active, self.code, self.shared):
             folder.mkdir(parents=True, exist_ok=True)
         files = {".gitignore": "*\n", "format.json": json.dumps({"version": WORK_VERSION})}
         for name, text in files.items():

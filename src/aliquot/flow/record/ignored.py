@@ -1,0 +1,58 @@
+"""The files and variables that no result is taken to depend on. docs/resume.md lists them for users."""
+
+import re
+from fnmatch import translate
+
+_SYSTEM = re.compile(
+    r"/(proc|sys|etc|bin|sbin|lib\w*|run(?!/media)|var/(lib|cache|log|run|spool|tmp/aliquot)"
+    r"|usr/(bin|sbin|lib\w*|share|include)|usr/local/share/(fonts|ca-certificates))(/|$)"
+)
+# What these hold is made from other files, which do count.
+_CACHES = re.compile(
+    r"/(__pycache__|\.nv|\.triton|\.cupy|\.ccache|\.lmod\.d|\.julia/(compiled|logs)|hsperfdata_\w+|torchinductor_\w+"
+    r"|\.cache/(aliquot|ccache|fontconfig|lmod|matplotlib|numba|pip|torch/kernels|uv)|spiderT\.[^/]+)(/|$)"
+)
+_INSTALLED = re.compile(r".*/(site|dist)-packages(?=/|$)")
+
+SHARED_TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+# What counts is which file each name leads to.
+SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
+# The loader, libc and bash read these where the recorder can't see it.
+ALWAYS_READ = ("TZ", "LD_PRELOAD", "BASH_ENV")
+# A task's size counts only for one that asks for it by name.
+SIZE_VARIABLES = ("ALIQUOT_TASK_CPUS", "ALIQUOT_TASK_MEMORY_MIB")
+
+_PASSING_VARIABLES = """
+    _ SHLVL PWD OLDPWD SHELL HOSTNAME HOST MAIL PS1 PS2 PROMPT_COMMAND HISTFILE HISTSIZE HISTCONTROL HISTTIMEFORMAT
+    TMPDIR TMP TEMP TEMPDIR XDG_RUNTIME_DIR XDG_SESSION_* XDG_SEAT XDG_VTNR DBUS_* MOTD_SHOWN INVOCATION_ID
+    JOURNAL_STREAM SYSTEMD_EXEC_PID SSH_* KRB5CCNAME GPG_TTY SUDO_* DISPLAY WAYLAND_DISPLAY XAUTHORITY WINDOWID
+    TERM TERM_* TERMINFO TERMCAP COLORTERM COLORFGBG COLUMNS LINES LS_COLORS LC_CTYPE LC_TERMINAL* ITERM_* WT_SESSION
+    GNOME_TERMINAL_* KONSOLE_* KITTY_* VTE_VERSION TMUX TMUX_PANE STY WINDOW WSL_INTEROP BROWSER
+    VSCODE_* GIT_ASKPASS JPY_* JUPYTER_* JUPYTERHUB_* PYDEVD_*
+    SLURM_* SLURMD_* SRUN_* SBATCH_* SALLOC_* PBS_* LSB_* PMI_* PMIX_* KUBERNETES_* __LMOD* _ModuleTable*
+    CUDA_VISIBLE_DEVICES NVIDIA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ASCEND_*VISIBLE_DEVICES *_NUM_THREADS
+    PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE PYTHONSTARTUP PYTHON_BASIC_REPL PYTHONFAULTHANDLER VIRTUAL_ENV*
+"""
+_PASSING = re.compile("|".join(translate(pattern) for pattern in _PASSING_VARIABLES.split()))
+_OURS_THAT_COUNT = ("ALIQUOT_BACKEND", *SIZE_VARIABLES)
+
+
+def variable_counts(name: str) -> bool:
+    """Return False for one that differs with each login, job or node, and so says nothing of a result."""
+    if name.startswith("ALIQUOT_"):
+        return name in _OURS_THAT_COUNT
+    return name not in SEARCH_PATHS and not _PASSING.match(name)
+
+
+def is_systems(path: str) -> bool:
+    return bool(_SYSTEM.match(path)) and packages_folder(path) is None
+
+
+def is_cache(path: str) -> bool:
+    return bool(_CACHES.search(path))
+
+
+def packages_folder(path: str) -> str | None:
+    """Return the site-packages folder that the path is in."""
+    match = _INSTALLED.match(path) if "-packages" in path else None
+    return match[0] if match else None
