@@ -42,17 +42,19 @@ bool is_main_script(void)
     return is;
 }
 
-static bool is_called_by_importer(void)
+/* Returns the name of the module whose code is running, or "". */
+static const char *calling_module(void)
 {
     void *globals = python.current_globals();
     void *name = globals ? python.item(globals, "__name__") : NULL;
-    if (!name)
-        return false;
-    const char *module = python.text(name);
-    if (!module) {
+    const char *module = name ? python.text(name) : "";
+    if (!module)
         python.clear_error();
-        return false;
-    }
+    return module ? module : "";
+}
+
+static bool is_importer(const char *module)
+{
     for (size_t at = 0; at < COUNT(IMPORTERS); at++)
         if (!strcmp(module, IMPORTERS[at]))
             return true;
@@ -64,7 +66,9 @@ static int audit(const char *event, void *arguments, void *data)
     static bool has_started;
     (void)arguments, (void)data;
     if (!strcmp(event, "os.listdir") || !strcmp(event, "os.scandir")) {
-        listing_is_importers = is_called_by_importer();
+        listing_is_importers = is_importer(calling_module());
+    } else if (!has_started && !strcmp(event, "open")) { /* Python first tries whether its script is a zip file. */
+        opening_main_script = !strcmp(calling_module(), "zipimport");
     } else if (!has_started && !strncmp(event, "cpython.run_", strlen("cpython.run_"))) {
         has_started = true;
         if (python.run(START_OBSERVER, NULL) != 0)

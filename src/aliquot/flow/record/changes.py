@@ -92,9 +92,10 @@ def _path_change(kind: str, path: str, before: str, after: str, root: str) -> Ch
 
 def _variable_changes(before: str, after: str, now: Launch) -> Iterator[Change]:
     different = set(before.split("\0")) ^ set(after.split("\0"))
-    for name in sorted({entry.partition("=")[0] for entry in different if entry}):
-        if not facts.is_untracked(facts.VARIABLE, name, now):
-            yield Change(f"the variable {name} changed, and it may have read any")
+    names = sorted({entry.partition("=")[0] for entry in different if entry})
+    tracked = [name for name in names if not facts.is_untracked(facts.VARIABLE, name, now)]
+    if tracked:
+        yield Change(f"it may have read any variable, and these changed: {', '.join(tracked)}")
 
 
 def _name_change(kind: str, name: str, before: str, after: str) -> str:

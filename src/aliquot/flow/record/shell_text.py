@@ -4,10 +4,9 @@ import re
 from collections.abc import Container
 
 _NAME = r"[A-Za-z_]\w*"
-# In the shell, make, Perl, awk, jq, Tcl and Python.
-_EXPANDED = re.compile(
-    rf"(?:\$[{{(]?[#!]?|\b(?:ENV|ENVIRON|env|environ|environ\.get|getenv)[\[{{(.]['\"]?|-v )({_NAME})"
-)
+_EXPANDED = re.compile(rf"(?:\$[{{(]?[#!]?|-v )({_NAME})")  # in the shell and make
+# In Perl, awk, jq, Tcl and Python.
+_LOOKED_UP = re.compile(rf"\b(?:ENV|ENVIRON|env|environ|environ\.get|getenv)[\[{{(.]['\"]?({_NAME})")
 _ARITHMETIC = re.compile(r"\(\((.{1,200}?)\)\)")
 _COMPUTES_NAMES = re.compile(
     r"\$\{!(?!\w+\[)|%ENV\b|\bENV(IRON)?[\[{](\$|\w+\])|\bin ENVIRON"
@@ -19,7 +18,7 @@ _COMPUTES_NAMES = re.compile(
 
 def variables_named(text: str, inherited: Container[str]) -> set[str]:
     """Return names of variables, and "*" if the script may compute a name."""
-    names = set(_EXPANDED.findall(text))
+    names = {*_EXPANDED.findall(text), *_LOOKED_UP.findall(text)}
     for expression in _ARITHMETIC.findall(text):
         names.update(re.findall(_NAME, expression))
     if re.fullmatch(_NAME, text):  # such as printenv's operand
