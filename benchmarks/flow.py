@@ -117,9 +117,8 @@ def resuming(parent, earlier):
     few, many = took_s["few"], took_s["many"]
     print(f"Resuming 1,000 takes {few:.2f} s and 10,000 takes {many:.2f} s: {many / few:.1f} times (at most 12).")
     if earlier:
-        print(
-            f"The earlier Aliquot takes {took_s['earlier']:.2f} s: ours is {many / took_s['earlier']:.2f} times (at most 1)."
-        )
+        before = took_s["earlier"]
+        print(f"The earlier Aliquot takes {before:.2f} s: ours is {many / before:.2f} times (at most 1).")
     return many <= 12 * few and many <= took_s.get("earlier", many)
 
 
@@ -150,12 +149,9 @@ def recording(parent, earlier):
             shutil.rmtree(folder / "flow-work")
             return timed(ours(source=source), folder)
 
-        took_s = interleaved(
-            {"now": partial(whole_run, None), "then": partial(whole_run, earlier)}, 21, statistics.median
-        )
-        print(
-            f"Its whole run takes {took_s['now']:.2f} s: {took_s['now'] / took_s['then']:.2f} times the earlier Aliquot's."
-        )
+        runs = {"now": partial(whole_run, None), "before": partial(whole_run, earlier)}
+        now, before = interleaved(runs, 21, statistics.median).values()
+        print(f"Its whole run takes {now:.2f} s: {now / before:.2f} times the earlier Aliquot's.")
     return slowing <= 0.05
 
 

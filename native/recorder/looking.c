@@ -12,7 +12,7 @@
 static void note_looked(int folder, const char *path, const void *found)
 {
     const struct stat *status = found;
-    if (!path || !*path)
+    if (!path || !*path || python_seeks_its_home)
         return;
     if (status && !S_ISLNK(status->st_mode)) {
         note_status(LOOKED, folder, path, status);

@@ -2,6 +2,7 @@
  * and says which variables and modules it wanted. An audit hook starts that, whatever Python's flags and variables. */
 #include "recorder.h"
 
+#include <errno.h>
 #include <string.h>
 
 static const char START_OBSERVER[] =
@@ -26,6 +27,7 @@ static struct {
     void (*clear_error)(void);
 } python;
 
+bool python_seeks_its_home;
 static PER_THREAD bool listing_is_importers, opening_main_script;
 
 bool is_importers_listing(void)
@@ -65,6 +67,8 @@ static int audit(const char *event, void *arguments, void *data)
 {
     static bool has_started;
     (void)arguments, (void)data;
+    if (python_seeks_its_home && !strcmp(event, "import"))
+        python_seeks_its_home = false;
     if (!strcmp(event, "os.listdir") || !strcmp(event, "os.scandir")) {
         listing_is_importers = is_importer(calling_module());
     } else if (!has_started && !strcmp(event, "open")) { /* Python first tries whether its script is a zip file. */
@@ -92,5 +96,7 @@ bool observe_python(void)
     python.clear_error = dlsym(RTLD_DEFAULT, "PyErr_Clear");
     if (!python.run || !python.current_globals || !python.item || !python.text || !python.clear_error)
         return false;
-    return add_audit_hook(audit, NULL) == 0;
+    bool is_hooked = add_audit_hook(audit, NULL) == 0;
+    python_seeks_its_home = is_hooked && !strncmp(program_invocation_short_name, "python", strlen("python"));
+    return is_hooked;
 }

@@ -76,6 +76,7 @@ bool raw_stat(int folder, const char *path, struct stat *status);
 extern bool reads_scripts;
 
 /* python.c */
+extern bool python_seeks_its_home; /* as it starts, in places that say nothing of the task */
 /* Returns whether this process is a Python that will report its own imports and variables. */
 bool observe_python(void);
 /* Each returns whether Python has said that this thread's next such call is its own, and forgets that. */

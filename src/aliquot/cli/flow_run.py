@@ -1,5 +1,6 @@
 """`aliquot flow run`."""
 
+import gc
 import io
 import os
 import sys
@@ -13,6 +14,7 @@ from aliquot.cli.inputs import FILE, json_option
 from aliquot.cli.text import print_json, printable
 from aliquot.support.errors import InputError
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Modules and calls last for the whole run, so looking sooner frees nothing.
 _LONGEST_RESULT = 2000  # characters
 _EXIT_STATUSES = {"succeeded": 0, "cancelled": 130, "interrupted": 143}
 
@@ -72,6 +74,7 @@ def run(
     Example:
       aliquot flow run sweep.py --profile cluster --particles 4096
     """
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from contextlib import redirect_stdout
 
     from aliquot.flow.engine.driver import Request, run_workflow
@@ -107,6 +110,7 @@ def run(
             text = text[:_LONGEST_RESULT] + "... (--json prints it all)"
         console.line(f"Result: {text}")
     console.flush()
+    gc.freeze()  # Python would go through them all again as it ends.
     sys.exit(_EXIT_STATUSES.get(info.outcome, 1))
 
 

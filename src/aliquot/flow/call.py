@@ -5,9 +5,7 @@ import json
 import os
 import pickle
 import resource
-import shutil
 import sys
-import traceback
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +88,8 @@ def _store_result(value: Any, here: Path, folder: Path) -> None:
 
 
 def _copy(source: Path, target: Path) -> None:
+    import shutil
+
     target.parent.mkdir(parents=True, exist_ok=True)
     if source.is_dir():
         shutil.copytree(source, target, dirs_exist_ok=True)
@@ -104,6 +104,8 @@ def main() -> None:
     except AliquotError as error:
         sys.exit(f"aliquot: {error}")
     except Exception as error:
+        import traceback
+
         # The traceback starts in the user's code.
         frames = error.__traceback__
         while frames and frames.tb_next and frames.tb_frame.f_code.co_filename == __file__:

@@ -6,18 +6,16 @@ import re
 from typing import Any, TypeVar
 
 import msgspec
-import yaml
 
 from aliquot.support.decoding import decode_text
 from aliquot.support.errors import InputError, choice_advice
 from aliquot.support.keys import KeyCheck, StrayKey, refusal
+from aliquot.support.nesting import MAX_DEPTH, TOO_DEEP
 from aliquot.support.schema import choices_at, layout_of
 from aliquot.support.text import with_unix_newlines, without_file_marks
 
 MAX_BYTES = 16 * 2**20
 MAX_TOML_BYTES = 2**20
-MAX_DEPTH = 64
-MAX_VALUES = 2_000_000
 
 T = TypeVar("T")
 
@@ -35,37 +33,6 @@ _PLAIN_WORDS = {
     " | null": "",
     "got str": "got other text",
 }
-_KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
-_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep. Check that this is the file you meant."
-
-
-class _Loader(yaml.CSafeLoader):
-    """Leaves scalars as text for `convert` to type, so that the label `gpu: on` doesn't become True."""
-
-    yaml_implicit_resolvers = {
-        first: [resolver for resolver in resolvers if resolver[0] in _KEPT_TAGS]
-        for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if not isinstance(key, yaml.ScalarNode) or key.value == "<<":
-                continue
-            if key.value in seen:
-                raise InputError(f"line {key.start_mark.line + 1}: {key.value[:80]} appears twice. Remove one.")
-            seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-class Unquoted(str):
-    """A YAML scalar that had no quotes, and so may be meant as a number or a boolean."""
-
-
-class _MarkingLoader(_Loader):
-    def construct_scalar(self, node: Any) -> Any:
-        text = super().construct_scalar(node)
-        return text if node.style else Unquoted(text)
 
 
 def load_documents(data: bytes | str, *, keep_nulls: bool = False, mark_unquoted: bool = False) -> list[Any]:
@@ -75,8 +42,7 @@ def load_documents(data: bytes | str, *, keep_nulls: bool = False, mark_unquoted
     text = data if isinstance(data, str) else without_file_marks(decode_text(data))
     documents = _load_json(text)
     if documents is None:
-        loader = _MarkingLoader if mark_unquoted else _Loader
-        documents = _load_indented_yaml(_with_plain_spaces_at_keys(text), loader)
+        documents = _load_indented_yaml(_with_plain_spaces_at_keys(text), mark_unquoted)
     documents = [document for document in documents if document is not None]
     if keep_nulls:
         return documents
@@ -91,11 +57,11 @@ def load_toml(data: bytes) -> dict[str, Any]:
     text = with_unix_newlines(without_file_marks(decode_text(data)))
     text = _with_plain_spaces_at_keys(_reindent(text, tab_width=None))
     if re.search(_TOO_MANY_DOTS, text):
-        raise InputError(_TOO_DEEP)
+        raise InputError(TOO_DEEP)
     try:
         return dict(_without_nulls(tomllib.loads(text)))
     except RecursionError:
-        raise InputError(_TOO_DEEP) from None
+        raise InputError(TOO_DEEP) from None
     except ValueError as error:
         raise InputError(f"{error}. Check the quotes and brackets there.") from None
 
@@ -153,7 +119,7 @@ def _load_json(text: str) -> list[Any] | None:
         try:
             document, position = decoder.raw_decode(text, start.start())
         except RecursionError:
-            raise InputError(_TOO_DEEP) from None
+            raise InputError(TOO_DEEP) from None
         except ValueError:
             return None
         documents.append(document)
@@ -169,19 +135,21 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _load_indented_yaml(text: str, loader: type[_Loader]) -> list[Any]:
+def _load_indented_yaml(text: str, mark_unquoted: bool) -> list[Any]:
+    from aliquot.support.yaml_text import load_yaml
+
     has_only_spaces = all(not indent[0].strip(" ") for indent in _INDENT.finditer(text))
     if has_only_spaces:
-        return _load_yaml(text, loader)
+        return load_yaml(text, mark_unquoted)
     with contextlib.suppress(InputError):
-        return _load_yaml(_reindent(text, tab_width=None), loader)
+        return load_yaml(_reindent(text, tab_width=None), mark_unquoted)
     # YAML forbids tabs in indentation. Accept them where the width of a tab can't change the meaning.
     readings = []
     for width in (2, 4, 8):
         with contextlib.suppress(InputError):
-            readings.append(_load_yaml(_reindent(text, width), loader))
+            readings.append(load_yaml(_reindent(text, width), mark_unquoted))
     if not readings:
-        return _load_yaml(_reindent(text, tab_width=2), loader)  # for its error
+        return load_yaml(_reindent(text, tab_width=2), mark_unquoted)  # for its error
     if any(reading != readings[0] for reading in readings):
         line = next(number for number, row in enumerate(text.splitlines(), 1) if re.match(r"[ \xa0]*\t", row))
         raise InputError(f"line {line}: the meaning depends on how wide a tab is. Indent with spaces.")
@@ -203,46 +171,9 @@ def _reindent(text: str, tab_width: int | None) -> str:
     return _INDENT.sub(fixed, text)
 
 
-def _load_yaml(text: str, loader: type[_Loader]) -> list[Any]:
-    try:
-        _check_limits(text)
-        return list(yaml.load_all(text, loader))
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"line {line}: {error.problem}. Check the indentation, quotes and brackets there.") from None
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError):  # PyYAML lets these out for a misused !!tag.
-        raise InputError("not YAML or JSON text. Check that this is the file you meant.") from None
-
-
-def _check_limits(text: str) -> None:
-    """Measure before building anything: libyaml's composer recurses, and aliases multiply."""
-    values = 0
-    opened: list[tuple[str | None, int]] = []  # each open collection's anchor, and the count of values before it
-    anchored: dict[str | None, int] = {}  # how many values each anchor stands for
-    for event in yaml.parse(text, _Loader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, values))
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = opened.pop()
-            anchored[anchor] = values - start
-        elif isinstance(event, yaml.AliasEvent):
-            if any(anchor == event.anchor for anchor, _ in opened):
-                raise InputError(f"line {_line(event)}: *{event.anchor} contains itself. Remove it.")
-            values += anchored.get(event.anchor, 0)
-        values += 1
-        if len(opened) > MAX_DEPTH:
-            raise InputError(f"line {_line(event)}: {_TOO_DEEP}")
-        if values > MAX_VALUES:
-            raise InputError(f"more than {MAX_VALUES:,} values once aliases are expanded. Split it into several files.")
-
-
-def _line(event: yaml.Event) -> int:
-    return event.start_mark.line + 1 if event.start_mark else 1
-
-
 def _without_nulls(value: Any, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
-        raise InputError(_TOO_DEEP)
+        raise InputError(TOO_DEEP)
     if isinstance(value, dict):
         return {key: _without_nulls(item, depth + 1) for key, item in value.items() if item is not None}
     if isinstance(value, list):

@@ -125,7 +125,8 @@ def test_why_names_what_changed_in_the_hash(project):
         count = shell("count", "wc -c < $table")
         @workflow
         def main(depth=1):
-            return code(), folder(Path("data")), count(table=Path("table")), same(), [sweep(n, [depth]) for n in range(depth + 1)]
+            code(), folder(Path("data")), count(table=Path("table")), same()
+            return [sweep(n, [depth]) for n in range(depth + 1)]
     """).run()  # fmt: skip
     assert "same: it has not run before." in why(project)
     project.write("data/a", "2").write("table", "22").write("lib.py", "def scale(x): return -x")
@@ -194,7 +195,10 @@ def test_a_sweep_holds_and_stores_a_shared_argument_once_and_walks_a_folder_once
     project.write("data/deep/a", "").write("flow.py", """
         import sys, tracemalloc
         walks = []
-        sys.addaudithook(lambda event, words: event == "os.listdir" and str(words[0]).endswith("deep") and walks.append(1))
+        def note(event, words):
+            if event == "os.listdir" and str(words[0]).endswith("deep"):
+                walks.append(words)
+        sys.addaudithook(note)
         @task
         def fit(point, numbers, data): return len(point["bytes"]) + len(numbers)
         @workflow

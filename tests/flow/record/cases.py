@@ -254,11 +254,18 @@ def variable(make, text, **more):
 
 VARIABLES = {
     "in_python": variable(python, "return int(os.environ['CASE_SEED'])"),
-    "on_import": variable(python, "from .settings import SEED\nreturn SEED", files={"settings.py": "import os\nSEED = int(os.getenv('CASE_SEED'))"}),
+    "on_import": variable(
+        python,
+        "from .settings import SEED\nreturn SEED",
+        files={"settings.py": "import os\nSEED = int(os.getenv('CASE_SEED'))"},
+    ),
     "newly_set": python("return int(os.getenv('CASE_2', 1))", "the variable CASE_2 changed", env={"CASE_@@": "@@"}),
     "newly_set_for_a_shell": bash('echo "${CASE_2:-1}"', "the variable CASE_2 changed", env={"CASE_@@": "@@"}),
     "from_a_copy": variable(python, "return int(dict(os.environ)['CASE_' + 'SEED'])"),
-    "in_c": variable(python, "import ctypes\nget = ctypes.CDLL(None).getenv\nget.restype = ctypes.c_char_p\nreturn int(get(b'CASE_SEED'))"),
+    "in_c": variable(
+        python,
+        "import ctypes\nget = ctypes.CDLL(None).getenv\nget.restype = ctypes.c_char_p\nreturn int(get(b'CASE_SEED'))",
+    ),
     "in_a_shell": variable(bash, 'echo "$CASE_SEED"'),
     "in_arithmetic": variable(bash, "echo $((CASE_SEED))"),
     "by_a_computed_name": variable(bash, 'end=SEED; name=CASE_$end; echo "${!name}"'),
@@ -267,11 +274,16 @@ VARIABLES = {
     "in_a_script_that_it_writes": variable(
         python, "Path('s.sh').write_text('echo $CASE_SEED')\nreturn int(subprocess.check_output(['sh', 's.sh']))"
     ),
-    "in_an_isolated_python": variable(bash, "python -I -c 'import os; print(os.environ[\"CASE_\" + \"SEED\"])'"),
+    "in_an_isolated_python": variable(bash, 'python -I -c \'import os; print(os.environ["CASE_" + "SEED"])\''),
     "in_awk": variable(bash, 'awk -f "$here/seed.awk"', files={"seed.awk": 'BEGIN { print ENVIRON["CASE_SEED"] }'}),
     "its_own_size": bash("echo $ALIQUOT_TASK_MEMORY_MIB", "ALIQUOT_TASK_MEMORY_MIB changed", options="memory=@@"),
-    "cache_off": python("return int(os.stat(HERE + '/data').st_mtime)", "its cache is off", options="cache=False", before="touch -d @@@ data"),
-}  # fmt: skip
+    "cache_off": python(
+        "return int(os.stat(HERE + '/data').st_mtime)",
+        "its cache is off",
+        options="cache=False",
+        before="touch -d @@@ data",
+    ),
+}
 
 MUST_RERUN = CODE | FILES | VARIABLES
 
@@ -280,7 +292,9 @@ MUST_RESUME = {
         "return used()", None, {"tools.py": "def used():\n    return 1  # @@\n" + VALUE}, top="from .tools import used"
     ),
     "another_task": python(
-        "return globals()['used']()", None, top="def used(): return 1\n@task\n" + VALUE + "other = shell('o', 'echo @@')"
+        "return globals()['used']()",
+        None,
+        top="def used(): return 1\n@task\n" + VALUE + "other = shell('o', 'echo @@')",
     ),
     "another_tasks_class_and_constants": python(
         "return 1",
@@ -302,7 +316,7 @@ MUST_RESUME = {
         env={"CASE_SEED": "@@"},
     ),
     "other_code_with_workers": python(
-        "import multiprocessing\nwith multiprocessing.get_context('spawn').Pool(1) as pool:\n    return pool.apply(used)",
+        "from multiprocessing import get_context\nwith get_context('spawn').Pool(1) as pool: return pool.apply(used)",
         None,
         top="def used(): return 1\n" + VALUE,
     ),
@@ -313,7 +327,8 @@ MUST_RESUME = {
     ),
     "rewritten_as_it_was": python(f"return {READ}", None, before="echo 1 > data"),
     "libraries_and_a_new_package": python(
-        "sys.path.append(HERE + '/site-packages')\nimport importlib.metadata, numpy\nimportlib.metadata.version('numpy')\nreturn 1",
+        "sys.path.append(HERE + '/site-packages')\nimport importlib.metadata, numpy\n"
+        "importlib.metadata.version('numpy')\nreturn 1",
         None,
         {"site-packages/new@@.py": "", "site-packages/new-@@.dist-info/METADATA": ""},
     ),
@@ -324,7 +339,8 @@ MUST_RESUME = {
         env={"SSH_TTY": "@@", "TMPDIR": "HERE/tmp@@", "XDG_SESSION_ID": "@@"},
     ),
     "variables_passed_on": python(
-        "subprocess.run(['true'], env={**os.environ, 'A': 'b'})\nsubprocess.run(['true'], env=os.environ)\nreturn 1", None
+        "subprocess.run(['true'], env={**os.environ, 'A': 'b'})\nsubprocess.run(['true'], env=os.environ)\nreturn 1",
+        None,
     ),
     "temporary_files": bash(
         'file=$(mktemp); folder=$(mktemp -d); seq 9 | sort -S 1b -T "$folder" > "$file"; head -1 "$file"; '
@@ -345,4 +361,4 @@ MUST_RESUME = {
         options="untracked=['CASE/d*', '$CASE_*']",
         env={"CASE_TOKEN": "@@"},
     ),
-}  # fmt: skip
+}

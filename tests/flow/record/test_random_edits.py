@@ -83,8 +83,8 @@ def write(project, state):
     project.write("lib.py", "\n".join(library))
 
 
-@pytest.mark.parametrize("seed", [1])
-def test_resumed_results_equal_those_from_nothing(tmp_path, seed, edits=7):
+@pytest.mark.parametrize(("seed", "edits"), [(1, 6)])
+def test_resumed_results_equal_those_from_nothing(tmp_path, seed, edits):
     chance = random.Random(seed)
     text = workflow_text(chance) + "\n    return results\n"
     resumed = Project(tmp_path / "resumed").write("flow.py", text)

@@ -7,9 +7,13 @@ import sys
 
 import pytest
 
-from aliquot.flow.record.events import parse_events
+from aliquot.flow.record.events import parse_events, split_log
 from aliquot.flow.record.shell_text import variables_named
 from aliquot.support.native import NATIVE_DIR, RECORDER
+
+
+def events_in(log):
+    return parse_events(split_log(log))
 
 
 def test_it_needs_nothing_newer_than_glibc_2_17():
@@ -51,13 +55,13 @@ def test_a_loop_does_not_fill_the_log(tmp_path):
     variables = os.environ | {"LD_PRELOAD": str(NATIVE_DIR / RECORDER), "ALIQUOT_RECORD": str(log)}
     loop = "for _ in range(1000): open('data', 'a').close(); open('data').close()"
     subprocess.run([sys.executable, "-S", "-c", loop], cwd=tmp_path, env=variables, check=True)
-    assert len([event for event in parse_events(log.read_bytes()) if event.text == f"{tmp_path}/data"]) == 2
+    assert len([event for event in events_in(log.read_bytes()) if event.text == f"{tmp_path}/data"]) == 2
 
 
 @pytest.mark.parametrize("damage", [b"rf 1 2 3 /cut", b"rf 1 x 3 /a\0", b"\0"])
 def test_a_damaged_log_is_no_log(damage):
-    assert len(parse_events(b"rf 1 2 3 /a b\0")) == 1
-    assert parse_events(b"rf 1 2 3 /a b\0" + damage) == []
+    assert len(events_in(b"rf 1 2 3 /a b\0")) == 1
+    assert events_in(b"rf 1 2 3 /a b\0" + damage) == []
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,10 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aliquot.flow.cache.values import digest_of, freeze, thaw
 from aliquot.flow.engine.attempts import Attempts
-from aliquot.flow.engine.deliverables import Delivery
 from aliquot.flow.engine.dispatch import Dispatcher
 from aliquot.flow.engine.judging import Verdict
 from aliquot.flow.engine.reuse import Reuse
@@ -24,6 +23,9 @@ from aliquot.flow.workdir.trace import Trace, read_gpu_use, read_trace
 from aliquot.flow.workdir.work import WorkDir
 from aliquot.support.errors import InputError, located
 from aliquot.support.text import printable
+
+if TYPE_CHECKING:
+    from aliquot.flow.engine.deliverables import Delivery
 
 _TICK_S = 0.25
 _LOOKUPS_PER_PASS = 500  # so that the first jobs start while a large sweep is still being looked up
@@ -130,6 +132,8 @@ class Engine:
     def deliver(self, unnamed: Sequence[Any], named: Mapping[str, Any]) -> Path:
         """Note results for `write_deliverables`, and return the folder that they will be in."""
         if self._delivery is None:
+            from aliquot.flow.engine.deliverables import Delivery
+
             self._delivery = Delivery(self._work_dir.path.parent, self.info)
         self._delivery.add(unnamed, named)
         return self._delivery.folder

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from aliquot.flow.graph import TaskCall
 from aliquot.flow.record.changes import shown
 from aliquot.flow.record.launch import is_within
 from aliquot.flow.record.records import NO_RECORD, Recorded
-from aliquot.flow.workdir.folder import EXIT, READS, TRACE, exit_status, read_bytes
+from aliquot.flow.workdir.folder import EXIT, TRACE, exit_status, read_bytes
 from aliquot.flow.workdir.seal import (
     SEAL_VERSION,
     MissingOutputError,
@@ -94,8 +93,6 @@ class Judge:
             records = earlier_records(folder, records)
         seal = Seal(SEAL_VERSION, verdict.token, records, summary(call), states, outputs.leftovers(states))
         write_seal(folder, seal)
-        with suppress(FileNotFoundError):
-            os.unlink(f"{folder}/{READS}")
         if just_ended and call.resources.cache:
             self._warn(call, recorded)
         return verdict._replace(records=records)

@@ -5,6 +5,7 @@ with a space before each, the file's size, mtime and ctime in nanoseconds, and i
 """
 
 import os
+from collections.abc import Iterable
 
 BEGAN = "B"  # with the name of the attempt's launch
 OURS = "I"
@@ -59,11 +60,16 @@ class Event:
         return self.status[2]
 
 
-def parse_events(log: bytes) -> list[Event]:
-    """Return no events at all if any is damaged."""
+def split_log(log: bytes) -> list[str]:
+    """Return the text of each event, or none at all if the log is cut short."""
     *lines, rest = os.fsdecode(log).split("\0")
+    return [] if rest else lines
+
+
+def parse_events(lines: Iterable[str]) -> list[Event]:
+    """Return no events at all if any is damaged."""
     try:
-        return [] if rest else [Event(line) for line in lines]
+        return [Event(line) for line in lines]
     except (ValueError, IndexError):
         return []
 

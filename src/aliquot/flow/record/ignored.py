@@ -1,7 +1,6 @@
 """The files and variables that no result is taken to depend on. docs/resume.md lists them for users."""
 
 import re
-from fnmatch import translate
 
 _SYSTEM = re.compile(
     r"/(proc|sys|etc|bin|sbin|lib\w*|run(?!/media)|var/(lib|cache|log|run|spool|tmp/aliquot)"
@@ -30,10 +29,12 @@ _PASSING_VARIABLES = """
     GNOME_TERMINAL_* KONSOLE_* KITTY_* VTE_VERSION TMUX TMUX_PANE STY WINDOW WSL_INTEROP BROWSER
     VSCODE_* GIT_ASKPASS JPY_* JUPYTER_* JUPYTERHUB_* PYDEVD_*
     SLURM_* SLURMD_* SRUN_* SBATCH_* SALLOC_* PBS_* LSB_* PMI_* PMIX_* KUBERNETES_* __LMOD* _ModuleTable*
-    CUDA_VISIBLE_DEVICES NVIDIA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ASCEND_*VISIBLE_DEVICES *_NUM_THREADS
+    *_VISIBLE_DEVICES GPU_DEVICE_ORDINAL *_NUM_THREADS
     PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE PYTHONSTARTUP PYTHON_BASIC_REPL PYTHONFAULTHANDLER VIRTUAL_ENV*
 """
-_PASSING = re.compile("|".join(translate(pattern) for pattern in _PASSING_VARIABLES.split()))
+_PASSING_NAMES = frozenset(_PASSING_VARIABLES.split())
+_PASSING_STARTS = tuple(name.removesuffix("*") for name in _PASSING_NAMES if name.endswith("*"))
+_PASSING_ENDS = tuple(name.removeprefix("*") for name in _PASSING_NAMES if name.startswith("*"))
 _OURS_THAT_COUNT = ("ALIQUOT_BACKEND", *SIZE_VARIABLES)
 
 
@@ -41,7 +42,9 @@ def variable_counts(name: str) -> bool:
     """Return False for one that differs with each login, job or node, and so says nothing of a result."""
     if name.startswith("ALIQUOT_"):
         return name in _OURS_THAT_COUNT
-    return name not in SEARCH_PATHS and not _PASSING.match(name)
+    if name in SEARCH_PATHS or name in _PASSING_NAMES:
+        return False
+    return not name.startswith(_PASSING_STARTS) and not name.endswith(_PASSING_ENDS)
 
 
 def is_systems(path: str) -> bool:

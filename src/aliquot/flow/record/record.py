@@ -51,6 +51,7 @@ class Digest(NamedTuple):
     records: list[Record]  # The first is alike for the tasks of a sweep, and any second has this one's data.
     written: set[str]  # outside its own folder
     unseen: list[str]  # the programs whose reads could not be seen
+    has_data: bool  # whether it read or listed anything but code
 
 
 class Digester:
@@ -94,7 +95,8 @@ class Digester:
         records = [Record(launch_name, dict(sorted(common.items())), self._code_use)]
         if path_facts.data:
             records.append(Record(launch_name, dict(sorted(path_facts.data.items()))))
-        return Digest(records, self._touched.written, self._unseen)
+        has_data = any(not key.startswith(facts.PRESENCE) for key in path_facts.data)
+        return Digest(records, self._touched.written, self._unseen, has_data)
 
     @cached_property
     def _code_use(self) -> CodeUse | None:

@@ -21,6 +21,7 @@ from aliquot.flow.record.paths import Attempt
 from aliquot.flow.record.record import Digester, Record
 
 NO_RECORD = Change("what it read could not be recorded", is_doubt=True)
+_OWN_NAMES = (".command.", ".inputs", ".code", ".result", ".returned", ".exitcode")
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError, msgspec.MsgspecError)
 
 
@@ -39,6 +40,7 @@ class Records:
         self._present = Present(files)
         self._now = Version(sources.own)
         self._changes: dict[tuple[str, Launch], list[Change]] = {}
+        self._alike: dict[int, Recorded] = {}  # by a hash of the log
         self.launch_named = cache(self._read_launch)
         self._snapshot = cache(self._read_snapshot)
         self._version = cache(self._read_version)
@@ -72,28 +74,39 @@ class Records:
 
     def make(self, folder: Path, log: bytes, script: str, mounts: str, is_elsewhere: bool) -> Recorded:
         """Record an attempt that has ended. `mounts` is the mountinfo that it saw, perhaps on another machine."""
-        found = events.parse_events(log)
-        began = next((event for event in found if event.letter == events.BEGAN), None)
-        if began is None or not any(event.text.endswith(script) for event in found):  # as in a container
+        lines = events.split_log(log)
+        began = events.parse_events(line for line in lines if line.startswith(events.BEGAN))
+        if not began or not any(line.endswith(script) for line in lines):  # as in a container
+            return Recorded([])
+        # Most tasks of a sweep load the same code, and read nothing else outside their own folders.
+        outside = [line for line in lines if not _is_about_own_folder(line, str(folder))]
+        likeness = hash((began[0].text, mounts, is_elsewhere, *outside))
+        if likeness in self._alike:
+            return self._alike[likeness]
+        found = events.parse_events(outside)
+        if len(found) != len(outside):
             return Recorded([])
         try:
-            launch = self.launch_named(began.text)
+            launch = self.launch_named(began[0].text)
             temporary = [event.text.rstrip("/") for event in found if event.letter == events.TEMPORARY]
             attempt = Attempt(
                 launch=launch,
                 folder=str(folder),
                 work_folder=str(self._work_folder),
-                began_ns=began.ctime_ns,
+                began_ns=began[0].ctime_ns,
                 ours=[event.text.rstrip("/") for event in found if event.letter == events.OURS],
                 temporary=[*temporary, *ignored.SHARED_TEMPORARY_FOLDERS],
                 mounts=mounts if is_elsewhere or launch.in_image else "",
             )
-            digest = Digester(attempt, found, self._present, self._counted_statements).digest(began.text)
+            digest = Digester(attempt, found, self._present, self._counted_statements).digest(began[0].text)
         except _UNREADABLE:
             return Recorded([])
         names = [self._shared.save(encode(record)) for record in digest.records]
         unsteady = [change for record in digest.records for change in unsteady_files(record.facts, launch)]
-        return Recorded(names, digest.written, digest.unseen, unsteady)
+        recorded = Recorded(names, digest.written, digest.unseen, unsteady)
+        if not digest.written and not unsteady and not digest.has_data:
+            self._alike[likeness] = recorded
+        return recorded
 
     def changes(self, names: Sequence[str], now: Launch) -> list[Change]:
         """Return what has changed since these records were made."""
@@ -121,3 +134,17 @@ class Records:
         if record.code:
             yield from changed_code(record.code, self._version(then.code), self._now)
         yield from changed_facts(record.facts, then, now, self._present)
+
+
+def _is_about_own_folder(line: str, folder: str) -> bool:
+    """Return whether an event can't matter, and would differ from one task to the next."""
+    if line.startswith(events.BEGAN):
+        return True
+    _, is_there, name = line.partition(f" {folder}")
+    if is_there and not name:
+        return True
+    name = name.removeprefix("/")
+    if not is_there or ".." in name or line.startswith((events.LINKED, events.COMMAND)):
+        return False
+    # Anything that it reads there may be a link, or a script that names variables.
+    return name.startswith(_OWN_NAMES) or (line.startswith(events.WROTE) and "/" not in name)

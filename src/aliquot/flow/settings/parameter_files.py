@@ -10,8 +10,9 @@ from typing import Any
 
 from aliquot.flow.settings.parameters import Given, check_names, from_text, spelled, type_of
 from aliquot.flow.tasks import Workflow
-from aliquot.support.documents import MAX_BYTES, Unquoted, load_documents, load_toml
+from aliquot.support.documents import MAX_BYTES, load_documents, load_toml
 from aliquot.support.errors import InputError, located, suggestion
+from aliquot.support.yaml_text import Unquoted
 
 # YAML 1.2's rules, by which `no` is a word and 1e-3 a number.
 _INTEGER = re.compile(r"[-+]?[0-9]+")

@@ -17,6 +17,7 @@ from aliquot.flow.cache.values import RESULT, digest_of, dump_result
 from aliquot.flow.tasks import Task
 from aliquot.flow.workdir.folder import (
     EXIT,
+    READS,
     RETURNED,
     SEAL,
     STDOUT,
@@ -61,14 +62,21 @@ def token_of(trace: bytes) -> str:
 
 def read_seal(folder: Path) -> Seal | None:
     with suppress(ValueError, MsgspecError):
-        seal = decode(read_bytes(folder, SEAL), Seal)
+        seal = decode(read_bytes(folder, SEAL).partition(b"\n")[0], Seal)
         if seal.version == SEAL_VERSION:
             return seal
     return None
 
 
 def write_seal(folder: Path, seal: Seal) -> None:
-    write_bytes(folder, SEAL, encode(seal))
+    """Write the seal in place of the recorder's log, since making and removing files is slow on shared disks.
+
+    A process that outlives its task may yet append to that, after the seal's one line.
+    """
+    line = encode(seal) + b"\n"
+    write_bytes(folder, READS, line, flags=0)  # ext4 flushes a file that is emptied and then written.
+    os.truncate(f"{folder}/{READS}", len(line))
+    os.rename(f"{folder}/{READS}", f"{folder}/{SEAL}")
 
 
 def complete_result(folder: Path, task: Task) -> list[str]:
