@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Unpacks Kubernetes, Helm, etcd, containerd, Prometheus, Slurm, Julia, buildah and glibc 2.17 into .venv/testbed.
-# Installed the usual way, some would start as services.
+# Unpacks Kubernetes, Helm, etcd, containerd, Prometheus, Slurm, MariaDB, Apptainer, Julia, buildah and glibc 2.17 into
+# .venv/testbed. Installed the usual way, some would start as services.
 set -euo pipefail
 KUBERNETES=1.34.3
 here=$(realpath "$0")
@@ -20,7 +20,8 @@ DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends --no-
     libdbus-1-3 libgcrypt20 libhwloc15 libjson-c5 liblz4-1 libmunge2 libnuma1 libpam0g libreadline8 libyaml-0-2 >/dev/null
 (cd "$testbed/debs" && apt-get -qq -o APT::Sandbox::User=root download \
     busybox-static containerd containernetworking-plugins etcd-server prometheus qemu-user-static runc \
-    munge slurm-client slurm-wlm-basic-plugins slurmctld slurmd)
+    munge slurm-client slurm-wlm-basic-plugins slurmctld slurmd slurmdbd slurm-wlm-mysql-plugin \
+    libaio1 libmariadb3 liburing2 mariadb-server-core)
 for package in "$testbed"/debs/*.deb; do dpkg-deb -x "$package" "$testbed/debian"; done
 rm -r "$testbed/debs"
 # Under any other name these ignore a node's gres.
@@ -31,6 +32,9 @@ micromamba create --quiet --yes --prefix "$(realpath "$testbed")/conda" --overri
 # Apart, so that its curl, git and openssl stay off the tests' PATH.
 micromamba create --quiet --yes --prefix "$(realpath "$testbed")/julia" --override-channels --channel conda-forge \
     julia=1.12 >/dev/null
+micromamba create --quiet --yes --prefix "$(realpath "$testbed")/apptainer" --override-channels --channel conda-forge \
+    apptainer=1.4 >/dev/null
+ln -s ../../apptainer/bin/{apptainer,mksquashfs,squashfuse_ll,unsquashfs} "$testbed/conda/bin"
 ln -s ../../julia/bin/julia "$testbed/conda/bin/julia"
 "$(dirname "$here")/install_builder.sh"
 "$(dirname "$here")/build_image.sh" dependencies

@@ -12,11 +12,13 @@ import pytest
 
 from aliquot.flow.workdir.trace import read_trace
 from tests.cluster import images
+from tests.cluster.apptainer import build_image
 from tests.cluster.daemon import Daemon
 from tests.cluster.host_python import host_python, host_volumes
 from tests.cluster.sandbox import WORK
 from tests.flow.engine.test_faults import GATED
 from tests.flow.environments import wheels
+from tests.flow.executors.jobs import SAVER
 from tests.flow.project import Project
 from tests.helpers import ROOT, aliquot, eventually
 
@@ -38,7 +40,8 @@ def toml(value):
 
 @pytest.fixture
 def on_slurm(slurm, tmp_path):
-    with closing(Project(tmp_path, slurm.machine.environment(os.environ) | {"ALIQUOT_PROFILE": "slurm"})) as project:
+    variables = {"ALIQUOT_PROFILE": "slurm", "APPTAINER_USERNS": "1"}  # as for a user who is not root
+    with closing(Project(tmp_path, slurm.machine.environment(os.environ) | variables)) as project:
         yield project.write("aliquot.toml", SLURM)
 
 
@@ -153,33 +156,26 @@ def test_ctrl_c_ends_the_jobs_and_leaves_no_result(remote):
 
 
 def test_slurm_gets_each_labels_options_and_no_more_jobs_than_the_bound(on_slurm, slurm):
-    on_slurm.write(
-        "bin/apptainer",
-        '#!/bin/sh\necho "apptainer $*" >&2\nwhile [ "$1" != my.sif ]; do shift; done; shift; exec "$@"\n',
-    )
-    (on_slurm.folder / "bin/apptainer").chmod(0o755)
-    on_slurm.write("aliquot.toml", SLURM + f"""
+    on_slurm.write("aliquot.toml", SLURM + """
         account = "lab"
         max_jobs = 3
         scratch = true
-        setup = "export LOADED=yes PATH={on_slurm.folder}/bin:$PATH"
-        labels.gpu = {{account = "lab-gpu", partition = "short", options = ["--comment=a b"]}}
-        tasks.boxed.image = "my.sif"
+        setup = "export LOADED=yes"
+        labels.gpu = {account = "lab-gpu", partition = "short", options = ["--comment=a b"]}
     """).write("flow.py", """
         SHOW = 'echo $LOADED $SLURM_JOB_ACCOUNT $SLURM_JOB_PARTITION $OMP_NUM_THREADS ${CUDA_VISIBLE_DEVICES:+gpu} '
         plain = shell("plain", SHOW + "${SLURM_ARRAY_TASK_COUNT-}", cpus=2)
-        boxed = shell("boxed", SHOW + '$(squeue -h -j $SLURM_JOB_ID -o "%k %l")', labels="gpu", time="90s")
+        whole = shell("whole", SHOW + '$(squeue -h -j $SLURM_JOB_ID -o "%k %l")', labels="gpu", time="90s")
         sliced = shell("sliced", SHOW + "$SLURM_SHARDS_ON_NODE $(basename ${LD_PRELOAD%%:*})",
                            labels="gpu", gpu_cores=30)
         @workflow
         def main():
-            handles = [*(plain(n=n) for n in range(4)), boxed(), sliced()]
+            handles = [*(plain(n=n) for n in range(4)), whole(), sliced()]
             return [handle.result().read_text() for handle in handles]
     """)  # fmt: skip
-    first, *_, boxed, sliced = on_slurm.result()
-    assert (first, boxed) == ("yes lab main 2 3\n", "yes lab-gpu short 1 gpu a b 2:00\n")
+    first, *_, whole, sliced = on_slurm.result()
+    assert (first, whole) == ("yes lab main 2 3\n", "yes lab-gpu short 1 gpu a b 2:00\n")
     assert sliced == "yes lab-gpu short 1 gpu 2 libaliquot-limiter.so\n"
-    assert f"apptainer exec --nv --bind {on_slurm.folder} --bind" in on_slurm.flow("log", "boxed", "--output").stdout
 
 
 def test_slurm_jobs_that_are_killed_refused_or_whose_files_come_late(on_slurm, slurm):
@@ -226,3 +222,118 @@ def test_pods_that_are_refused_or_pass_their_limits(on_kubernetes):
         "Deadline" in slow or "143" in slow,
         "OOM" in greedy or "137" in greedy,
     ) == (True,) * 3, (refused, slow, greedy)
+
+
+MEASURED = f"""
+@task(labels="gpu")
+def burn(mib, who):
+    import sys
+    sys.path.insert(0, "{ROOT}")
+    from tests.cuda import allocate, burner, cu, start
+    start(), allocate(mib)
+    kernel, end = burner(), time.monotonic() + 11  # Advice takes 10 s of work.
+    while time.monotonic() < end:
+        kernel(10**7), cu.cuCtxSynchronize()
+"""
+
+
+def test_tasks_on_slurm_and_kubernetes_get_their_gpu_figures(on_slurm, on_kubernetes):
+    on_slurm.write("flow.py", MEASURED + """
+@workflow
+def main():
+    burn(1000, "whole"), burn.with_options(shards=1)(2000, "shard"), burn.with_options(gpu_cores=30)(3000, "slice")
+""")  # fmt: skip
+    on_kubernetes.write("flow.py", MEASURED + "main = workflow(lambda: [burn(1000, 'one'), burn(2000, 'other')])")
+    for driver in [on_slurm.start(), on_kubernetes.start()]:
+        said = driver.communicate(timeout=180)[0]
+        assert driver.returncode == 0, said
+    for project, sizes_mib in ((on_slurm, [1000, 2000, 3000]), (on_kubernetes, [1000, 2000])):
+        tasks = project.tasks()
+        assert [task["gpu_peak_memory_mib"] // 1000 * 1000 for task in tasks] == sizes_mib, tasks
+        assert all(task["gpu_peak_cores"] > 0 and "A100" in task["gpu_model"] for task in tasks), tasks
+    trace = on_kubernetes.folder / "flow-work/runs/1/trace.csv"
+    (advice,) = json.loads(aliquot("advise", "--json", "--trace", trace).stdout)["workloads"]
+    assert (advice["asked"]["memory_mib"], advice["verdict"]) == (16384, "resize")
+
+
+def test_a_pod_gets_a_slice_of_an_ascend_chip_and_others_see_none(on_kubernetes, cluster):
+    on_kubernetes.write("flow.py", """
+        show = shell("show", 'echo ${ASCEND_VNPU_SPECS-} "[${ASCEND_RT_VISIBLE_DEVICES-all}]"')
+        sliced = show.with_options(npu_type="910B3", npu_memory="10Gi")
+        main = workflow(lambda: [each.result().read_text() for each in (sliced(n=0), show(n=1))])
+    """)  # fmt: skip
+    assert on_kubernetes.result() == ["vir05_1c_16g [all]\n", "[]\n"]
+
+
+def test_an_evicted_task_saves_and_goes_on_and_a_deleted_one_fails(on_kubernetes, cluster):
+    project, pods = on_kubernetes, "/api/v1/namespaces/default/pods"
+    project.write("saver.sh", SAVER.replace("gate", "ready").replace(": > saved", "sleep 1; : > saved"))
+    project.write("flow.py", """
+        fit = shell("fit", 'bash "$saver"; true', checkpoint=True)
+        main = workflow(lambda: fit(saver=Path("saver.sh")))
+    """)  # fmt: skip
+
+    def running_pod(attempts):
+        project.wait_for("flow-work/*/*/ready", attempts)
+        (job,) = json.loads(project.flow("status", "--json").stdout)["job_ids"]
+        return cluster.admin.get(f"{pods}?labelSelector=job-name={job}")["items"][0]["metadata"]["name"]
+
+    driver = project.start()
+    name = running_pod(1)
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    cluster.admin.post(f"{pods}/{name}/eviction", eviction)
+    cluster.admin.call("DELETE", f"{pods}/{running_pod(2)}")
+    assert (driver.wait(60), len(project.tasks())) == (1, 2)
+    assert [path.with_name("signals").read_text() for path in project.folder.glob("flow-work/*/*/saved")] == [
+        "TERM\n"
+    ] * 2
+
+
+@pytest.fixture(scope="module")
+def image(sandboxed, tmp_path_factory):
+    return build_image(tmp_path_factory.mktemp("image"))
+
+
+def test_tasks_in_apptainer_see_their_files_keep_to_their_slice_and_save_in_time(on_slurm, image):
+    data = ROOT / "README.md"
+    on_slurm.write("aliquot.toml", SLURM + f'image = "{image}"').write("a:b,c/input", "given").write("flow.py", f"""
+        @task(scratch=True)
+        def read(path):
+            return path.read_text(), Path("/opt/in-the-image").exists(), len(Path("{data}").read_text())
+        sliced = shell("sliced", 'while read -r line; do echo $line; done < /proc/self/maps', gpu_cores=30)
+        long = shell("long", '''
+            cd "$ALIQUOT_TASK_CHECKPOINT"; [[ -e saved ]] && exec cat saved
+            bash -c "trap 'sleep 1; cat /opt/in-the-image >> saved' TERM; sleep 1000 & wait"; true
+        ''', checkpoint=True, time="1h", grace="3590s")
+        @workflow
+        def main():
+            given, maps, saved = read(Path("a:b,c/input")), sliced(), long()
+            return given, "libaliquot-limiter" in maps.result().read_text(), saved.result().read_text()
+    """)  # fmt: skip
+    assert on_slurm.result() == [["given", True, len(data.read_text())], True, "from the image\n"]
+    assert (on_slurm.submitted(), on_slurm.write("a:b,c/input", "other").submitted()) == ([], ["read"])
+
+
+def test_scancel_reaches_each_kind_of_task_once_and_lets_it_save(on_slurm, slurm, image):
+    unpacked = image.with_name("root")  # This Slurm signals every process, and so would end a SIF's squashfuse.
+    saver = SAVER.replace("gate", "ready").replace(": > saved", "sleep 2; cat /opt/in-the-image; : > saved")
+    on_slurm.write("saver.sh", saver).write("flow.py", f"""
+        script = shell("script", 'bash "$saver"; true')
+        in_julia = julia("in_julia", '''
+            atexit(() -> (open(file -> println(file, "TERM"), "signals", "a"); Libc.systemsleep(2); touch("saved")))
+            touch("ready"); sleep(1000)
+        ''')
+        @workflow
+        def main():
+            in_julia.with_options(on_failure="ignore", memory="1Gi")()
+            for n, options in enumerate([{{}}, dict(gpu_cores=30), dict(image="{unpacked}", gpu_cores=30)]):
+                script.with_options(on_failure="ignore", **options)(saver=Path("saver.sh"), n=n)
+    """)  # fmt: skip
+    driver = on_slurm.start()
+    folders = [path.parent for path in on_slurm.wait_for("flow-work/*/*/ready", 4)]
+    slurm.run("scancel", "--state=RUNNING")
+    driver.communicate(timeout=120)
+    left = [((folder / "signals").read_text(), (folder / "saved").exists()) for folder in folders]
+    assert left == [("TERM\n", True)] * 4
+    assert "from the image" in "".join((folder / ".command.out").read_text() for folder in folders)
+    assert all("CANCELLED" in task["problem"] for task in on_slurm.tasks())

@@ -38,9 +38,11 @@ def status(number: int | None, json: bool) -> None:
         if info.outcome == "running":
             info.outcome = "interrupted"
     counts = _count_statuses(run.tasks())
-    in_flight = len(ActiveJobs(work).all())
+    jobs = ActiveJobs(work).all().values()
+    in_flight = len(jobs)
     if json:
-        print_json(msgspec.to_builtins(info) | {"tasks": counts, "jobs_in_flight": in_flight})
+        ids = sorted(job.id for job in jobs if job.id)
+        print_json(msgspec.to_builtins(info) | {"tasks": counts, "jobs_in_flight": in_flight, "job_ids": ids})
         return
     print(printable(_headline(info)))
     rows = table("TASK", "STATUS")
@@ -48,9 +50,11 @@ def status(number: int | None, json: bool) -> None:
         rows.add_row(printable(name), summary(statuses))
     console().print(rows)
     if info.outcome != "running" and in_flight:
-        print(
-            f"{in_flight} may still be in flight. Run the workflow again to pick them up, or run aliquot flow cancel."
-        )
+        from aliquot.flow.engine.commands import describe_left_over
+
+        print(f"{in_flight} may still be in flight. Run the workflow again to pick them up.")
+        for sentences in describe_left_over(work):
+            print(printable(sentences))
 
 
 def _count_statuses(records: list["TaskRecord"]) -> dict[str, Counter["Status"]]:

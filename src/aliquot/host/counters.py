@@ -25,6 +25,7 @@ class Counters(NamedTuple):
     peak_bytes: tuple[int, ...] = (0,) * _SLICES
     refusals: tuple[int, ...] = (0,) * _SLICES
     pids: frozenset[int] = frozenset()  # of the live processes that hold memory; 0 for one in another namespace
+    job_id: int = 0  # by which the node's board knows the job
 
 
 def read_counters(path: Path) -> Counters:
@@ -43,7 +44,7 @@ def read_open_counters(descriptor: int) -> Counters:
     header = os.pread(descriptor, _HEADER.size, 0)
     if len(header) < _HEADER.size:
         return Counters()
-    _job_id, rows_used, *slice_fields = _HEADER.unpack(header)
+    job_id, rows_used, *slice_fields = _HEADER.unpack(header)
     used_bytes: Sequence[int] = (0,) * _SLICES
     pids = set()
     for row in range(min(rows_used, _ROWS)):
@@ -56,6 +57,7 @@ def read_open_counters(descriptor: int) -> Counters:
         peak_bytes=_of_each_slice(slice_fields, "peak_bytes"),
         refusals=_of_each_slice(slice_fields, "refusals"),
         pids=frozenset(pids),
+        job_id=job_id,
     )
 
 

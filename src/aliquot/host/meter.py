@@ -1,17 +1,19 @@
-"""Measures a job while it runs, from the process that started it."""
+"""Measures a job while it runs."""
 
 import math
 import os
 import threading
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from aliquot.host.counters import Counters, read_open_counters
-from aliquot.host.ledger import Job, Ledger
 from aliquot.host.machine import Machine
-from aliquot.host.usage import measure
+from aliquot.host.usage import Reading
+from aliquot.model.grant import Slice
 from aliquot.model.use import Tally, Use
 from aliquot.support.quantity import MIB
 
@@ -22,17 +24,20 @@ _INTERVAL_S = 5
 
 
 class JobMeter:
-    def __init__(self, job: Job, ledger: Ledger, machine: Machine) -> None:
-        self._job = job
-        self._ledger = ledger
+    def __init__(
+        self, slices: Sequence[Slice], machine: Machine, counters_file: Path, read: Callable[[], list[Reading]]
+    ) -> None:
+        """`read` returns what the job uses of each slice now. A job with no limiter has no `counters_file`."""
+        self._slices = slices
+        self._read = read
         self._machine = machine
-        self._tallies = [Tally() for _ in job.slices]
+        self._tallies = [Tally() for _ in slices]
         self._lock = threading.Lock()
         self._began = time.monotonic()
         self._counters_descriptor: int | None = None
         # Kept open, since the next job clears the folder away the moment this one ends.
         with suppress(OSError):
-            self._counters_descriptor = os.open(ledger.folder(job.id).counters_file, os.O_RDONLY | os.O_NOFOLLOW)
+            self._counters_descriptor = os.open(counters_file, os.O_RDONLY | os.O_NOFOLLOW)
 
     def start(self) -> None:
         # On a thread, so that a driver that hangs keeps no signal from the job.
@@ -45,10 +50,10 @@ class JobMeter:
         counters = None
         if self._counters_descriptor is not None:
             counters = read_open_counters(self._counters_descriptor)
-        return {piece.id: self._use(position, seconds, counters) for position, piece in enumerate(self._job.slices)}
+        return {piece.id: self._use(position, seconds, counters) for position, piece in enumerate(self._slices)}
 
     def _use(self, position: int, seconds: float, counters: Counters | None) -> Use:
-        piece = self._job.slices[position]
+        piece = self._slices[position]
         [device] = [device for device in self._machine.scan.devices if device.id == piece.id]
         sampled = self._tallies[position].summary(
             seconds, device.model, device.memory_mib, piece.memory_mib, piece.cores
@@ -74,7 +79,7 @@ class JobMeter:
                 self._take_readings(interval_s)
 
     def _take_readings(self, interval_s: int) -> None:
-        readings = measure(self._job, self._ledger, self._machine)
+        readings = self._read()
         with self._lock:
             for tally, reading in zip(self._tallies, readings, strict=True):
                 if reading.memory_mib is not None:

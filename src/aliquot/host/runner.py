@@ -23,6 +23,7 @@ from aliquot.host.meter import JobMeter
 from aliquot.host.queue import decide, next_turn, waiting_ahead_of
 from aliquot.host.request import RunOptions, candidate_devices, request_for
 from aliquot.host.state import open_to_all
+from aliquot.host.usage import measure
 from aliquot.model.grant import CorePolicy, Slice
 from aliquot.model.use import USE_VERSION, JobUse
 from aliquot.placement.reasons import describe_request
@@ -67,7 +68,9 @@ def run_job(command: Sequence[str], options: RunOptions, say: Say) -> int:
 
     environment = queued.environment(Launch(command, options.visible_as, say))
     began = time.time()
-    meter = JobMeter(replace(job, slices=queued.slices), ledger, machine)
+    started = replace(job, slices=queued.slices)
+    counters_file = ledger.folder(job.id).counters_file
+    meter = JobMeter(started.slices, machine, counters_file, read=lambda: measure(started, ledger, machine))
     status = run_kept(command, environment, signal_mask, lock, on_start=meter.start)
 
     name = printable(options.name) if options.name else name_of(command)

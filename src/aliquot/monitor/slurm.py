@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,10 @@ from aliquot.support.decoding import decode_text
 from aliquot.support.errors import InputError, located
 
 _CGROUP = re.compile(rb"slurm.*?/job_(\d+)")
+# From 26.05 a job's folder has a name that doesn't hold its id. Each step's slurmstepd is in the step's `slurm` folder.
+_NAMED_CGROUP = re.compile(rb"(?m)^0::(?P<step>.*slurm.*/s[0-9A-Z]{13}/step_[^/\n]+)/")
+_STEP_TITLE = re.compile(rb"slurmstepd[\w-]*: \[(\d+)[.+]")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
 _VARIABLE = re.compile(rb"(?:^|\0)SLURM_JOB_ID=(\d{1,20})\0")
 _MAPPING_NAME = re.compile(r"(?P<index>\d+)(?:\.(?P<instance>\d+))?")  # as dcgm-exporter has it
 _MAX_MAPPING_BYTES = 2**16
@@ -68,8 +73,33 @@ class SlurmJobs:
 
 def _job_of(pid: int) -> str | None:
     # The cgroup can't be forged, but only some of Slurm's process trackers make one.
-    match = _CGROUP.search(procfs.read(pid, "cgroup")) or _VARIABLE.search(procfs.read(pid, "environ"))
+    cgroups = procfs.read(pid, "cgroup")
+    if match := _CGROUP.search(cgroups):
+        return match[1].decode()
+    named = _NAMED_CGROUP.search(cgroups)
+    if named and (job := _job_of_step(os.fsdecode(named["step"]), pid)):
+        return job
+    match = _VARIABLE.search(procfs.read(pid, "environ"))
     return match[1].decode() if match else None
+
+
+def _job_of_step(step: str, pid: int) -> str | None:
+    """Return the job that the step's slurmstepd names in its title. That process is root's, so a job can't forge it."""
+    for candidate in _possible_step_daemons(step, pid):
+        title = _STEP_TITLE.match(procfs.read(candidate, "cmdline"))
+        is_in_place = f"0::{step}/slurm\n" in os.fsdecode(procfs.read(candidate, "cgroup"))
+        if title and is_in_place:
+            return title[1].decode()
+    return None
+
+
+def _possible_step_daemons(step: str, pid: int) -> Iterator[int]:
+    ancestor = procfs.parent(pid)
+    while ancestor:
+        yield ancestor
+        ancestor = procfs.parent(ancestor)
+    with suppress(OSError):  # A daemon has left its ancestors.
+        yield from map(int, Path(f"{_CGROUP_ROOT}{step}/slurm/cgroup.procs").read_text().split())
 
 
 def _mappings(folder: Path) -> Iterator[_Mapping]:

@@ -3,7 +3,8 @@
 import fcntl
 import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ _SEATS = 512
 _POST_BYTES = 32
 _TURNS_OFFSET = _SEATS * _POST_BYTES  # Each seat has a post in one table, and a turn in the next.
 _TURN_VERSION = 1
-_TURN = struct.Struct("I4xQ8xQ24xQQQQ16x")  # version, device, pid, and then Metered's fields
+_TURN = struct.Struct("I4xQQQ24xQQQQ16x")  # version, device, job, pid, and then Metered's fields
 _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 
 
@@ -41,11 +42,26 @@ def read_metered(boards: Iterable[Path], uuid: str) -> dict[int, Metered]:
     return found
 
 
-def _read_turns(descriptor: int, wanted_device: int) -> dict[int, Metered]:
+def pids_of_job(board: Path, job_id: int) -> set[int]:
+    """Return the host's ids of those of a job's processes that have been metered."""
+    pids = set()
+    with suppress(OSError), open(board, "rb") as file:
+        for seat, (version, _device, job, pid, *_) in _turns(file.fileno()):
+            if version == _TURN_VERSION and job == job_id and _is_taken(file.fileno(), seat):
+                pids.add(pid)
+    return pids
+
+
+def _turns(descriptor: int) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Return each seat's number, with the fields of its turn."""
     table = os.pread(descriptor, _SEATS * _TURN.size, _TURNS_OFFSET)
     whole_rows = table[: len(table) - len(table) % _TURN.size]
+    return enumerate(_TURN.iter_unpack(whole_rows))
+
+
+def _read_turns(descriptor: int, wanted_device: int) -> dict[int, Metered]:
     found = {}
-    for seat, (version, device, pid, *figures) in enumerate(_TURN.iter_unpack(whole_rows)):
+    for seat, (version, device, _job, pid, *figures) in _turns(descriptor):
         metered = Metered(*figures)
         is_counting = version == _TURN_VERSION and metered.counted_since_ns != 0
         if is_counting and device == wanted_device and _is_taken(descriptor, seat):

@@ -36,6 +36,12 @@ def cancel(work_dir: WorkDir, say: Callable[[str], None]) -> tuple[int | None, i
     return cancelled_run, len(orphans)
 
 
+def describe_left_over(work_dir: WorkDir) -> list[str]:
+    """Say which jobs may be in flight, and how to end them."""
+    with closing(Dispatcher(work_dir, Site(), say=print)) as dispatcher:
+        return dispatcher.describe_left_over()
+
+
 def _cancel_run(run: Run) -> None:
     run.ask_to_cancel()
     deadline = time.monotonic() + _ANSWER_S

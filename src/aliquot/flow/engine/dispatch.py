@@ -1,6 +1,7 @@
 """The jobs in flight, this run's and those that an earlier driver left."""
 
 import signal
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -9,6 +10,7 @@ from aliquot.flow.executors.base import Say
 from aliquot.flow.settings.profiles import Site
 from aliquot.flow.workdir.runs import ActiveJob, ActiveJobs
 from aliquot.flow.workdir.work import WorkDir
+from aliquot.support.errors import AliquotError
 
 
 @contextmanager
@@ -99,12 +101,32 @@ class Dispatcher:
         return ended
 
     def cancel(self) -> None:
+        """End every job. One executor's failure keeps no other's jobs from being ended."""
+        failures = []
         for executor in self._executors.values():
             jobs = list(executor.jobs)
-            if jobs:
+            if not jobs:
+                continue
+            try:
                 executor.cancel()
+            except AliquotError as error:
+                failures.append(str(error))
             for job in jobs:
-                self._active.forget(_folder_name(job))
+                if job in executor.jobs:  # It may have got its id since it was noted.
+                    self._active.note(ActiveJob(job.name, _folder_name(job), executor.site, job.resources, job.id))
+                else:
+                    self._active.forget(_folder_name(job))
+        if failures:
+            raise AliquotError(" ".join(failures))
+
+    def describe_left_over(self) -> list[str]:
+        """Say which jobs earlier drivers left, and how to end them. No scheduler is asked."""
+        jobs: dict[Executor, list[Job]] = defaultdict(list)
+        for folder, left in sorted(self._left_over.items()):
+            jobs[self._executor(left.site)].append(
+                Job(left.name, self._work_dir.path / folder, left.resources, left.id)
+            )
+        return [executor.describe_left(its_own) for executor, its_own in jobs.items()]
 
     def close(self) -> None:
         for executor in self._executors.values():

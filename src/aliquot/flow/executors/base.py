@@ -6,10 +6,12 @@ a result is for the engine to judge. Jobs must outlive the driver, and Ctrl-C mu
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from aliquot.flow.settings.profiles import Site
 from aliquot.flow.settings.resources import Resources
@@ -56,14 +58,26 @@ class Executor(ABC):
 
     def devices(self, resources: Resources) -> str:
         """Return the accelerators that a task would get, such as "2 GPUs", or "". They count at resume."""
+        if resources.npus:
+            return plural(resources.npus, "NPU")
         return plural(resources.gpus or 1, "GPU") if resources.uses_gpu else ""
+
+    def with_whole_chips(self, name: str, resources: Resources) -> Resources:
+        """Return the resources with no slice of an Ascend chip, which only a container runtime can make."""
+        if not (resources.npu_memory_mib or resources.npu_cores):
+            return resources
+        self.say(f"{name} gets whole Ascend chips, since a slice of one needs Kubernetes.")
+        return replace(resources, npu_memory_mib=None, npu_cores=None)
 
     def image(self, resources: Resources) -> str | None:
         """Return the container image that a task would run in."""
         return resources.image
 
-    def container(self, resources: Resources) -> Sequence[str]:
-        """Shell words that go before the task's `bash`. $folder is set, and with scratch space so is $scratch."""
+    def container(self, resources: Resources, inputs: Iterable[Path] = ()) -> Sequence[str]:
+        """Return the shell words that go before the task's `bash`. `inputs` are absolute paths that it must see.
+
+        $folder is set, and with scratch space so is $scratch.
+        """
         return ()
 
     def has_room(self, resources: Resources) -> bool:
@@ -86,7 +100,19 @@ class Executor(ABC):
 
     @abstractmethod
     def cancel(self) -> None:
-        """Ends all its jobs. Raises AliquotError if some may be left."""
+        """Ends all its jobs. Raises AliquotError if some may be left, and keeps those in `jobs`."""
+
+    def cancel_commands(self, jobs: Sequence[Job]) -> list[str]:
+        """Return the scheduler's own commands with which a user can end these jobs."""
+        return []
+
+    def describe_left(self, jobs: Sequence[Job]) -> str:
+        """Say which jobs may be alive, and how to end them."""
+        names = ", ".join(job.id or f"{job.name} (no id yet)" for job in jobs)
+        advice = "End them with aliquot flow cancel"
+        if commands := self.cancel_commands(jobs):
+            advice += f", or with: {'; '.join(commands)}"
+        return f"These jobs may still be alive: {names}. {advice}"
 
     def close(self) -> None:  # noqa: B027
         """Jobs that are left go on running."""

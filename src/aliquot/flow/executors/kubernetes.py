@@ -3,19 +3,23 @@
 import asyncio
 import os
 import re
+import sys
 from collections.abc import Coroutine, Sequence
 from contextlib import AsyncExitStack
 from functools import cached_property
 from http import HTTPStatus
 from pathlib import Path
+from shlex import join
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 from aliquot.flow.executors.base import Job, Say
+from aliquot.flow.executors.device_limits import device_limits
 from aliquot.flow.executors.remote import BusyError, Remote, State
 from aliquot.flow.settings.profiles import Site
 from aliquot.flow.settings.resources import Resources
 from aliquot.flow.workdir.folder import LOG, WRAPPER, read_text
+from aliquot.flow.workdir.scripts import SAMPLER_PYTHON
 from aliquot.kube.client.api import Api, ApiError, connect
 from aliquot.support.errors import InputError
 
@@ -51,26 +55,13 @@ def _merged(ours: Any, theirs: Any) -> Any:
     return theirs
 
 
-def _gpu_limits(resources: Resources) -> dict[str, int]:
-    if not resources.gpus:
-        return {}
-    limits = {"nvidia.com/gpu": resources.gpus}
-    if resources.gpu_memory_mib:
-        limits["nvidia.com/gpumem"] = resources.gpu_memory_mib
-    if resources.gpu_cores:
-        limits["nvidia.com/gpucores"] = resources.gpu_cores
-        if not resources.gpu_memory_mib:  # as `aliquot run --cores` does
-            limits["nvidia.com/gpumem-percentage"] = resources.gpu_cores
-    return limits
-
-
 def manifest(job: Job, site: Site) -> dict[str, Any]:
     asked = job.resources
     pod_overrides = dict(asked.pod)
     container_overrides = pod_overrides.pop("container", {})
     metadata_overrides = pod_overrides.pop("metadata", {})
     memory = {"memory": f"{asked.memory_mib}Mi"} if asked.memory_mib else {}
-    limits = memory | _gpu_limits(asked)
+    limits = memory | device_limits(asked)
     volumes = [(f"shared-{index}", path, pvc) for index, (path, pvc) in enumerate(site.volumes)]
     container = {
         "name": "task",
@@ -80,6 +71,8 @@ def manifest(job: Job, site: Site) -> dict[str, Any]:
         "resources": {"requests": {"cpu": asked.cpus, **memory}, "limits": limits},
         "volumeMounts": [{"name": name, "mountPath": path} for name, path, _ in volumes],
     }
+    if asked.gpus:
+        container["env"] = [{"name": SAMPLER_PYTHON, "value": sys.executable.replace("$", "$$")}]
     pod = {
         "restartPolicy": "Never",
         "activeDeadlineSeconds": asked.time_s,
@@ -133,6 +126,7 @@ class Kubernetes(Remote):
         is_mounted = any(Path.cwd().is_relative_to(path) for path, _ in self.site.volumes)
         if not is_mounted and not resources.pod.get("volumes"):
             raise InputError(f'pods must see {Path.cwd()}. Set volumes = {{"/its/mount" = "CLAIM"}} in the profile.')
+        device_limits(resources)  # This refuses what no node could give.
         assert self._api  # A bad kubeconfig is told before anything is staged.
         return resources
 
@@ -202,6 +196,13 @@ class Kubernetes(Remote):
     def kill(self, ids: list[str]) -> None:
         for name in ids:
             self._wait(self._api.delete(f"{self._jobs_path}/{name}"))
+
+    def cancel_commands(self, jobs: Sequence[Job]) -> list[str]:
+        names = [job.id for job in jobs if job.id]
+        flags = [f"--namespace={self.site.namespace}"]
+        if self.site.kubeconfig:
+            flags.append(f"--kubeconfig={os.path.expanduser(self.site.kubeconfig)}")
+        return [join(["kubectl", *flags, "delete", "job", *names])] if names else []
 
     def close(self) -> None:
         self._loop.run_until_complete(self._stack.aclose())

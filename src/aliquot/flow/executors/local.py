@@ -1,4 +1,4 @@
-"""Runs jobs on this machine, as many at once as its CPUs and memory allow. GPU tasks queue in the machine's ledger."""
+"""Runs jobs on this machine, as many at once as its CPUs and memory allow. Devices come from the machine's ledger."""
 
 import fcntl
 import os
@@ -58,12 +58,22 @@ class Local(Executor):
             os.write(self._wake_writer, b".")
 
     @cached_property
-    def _has_gpu(self) -> bool:
+    def _device_nouns(self) -> set[str]:
+        """Which of "GPU" and "NPU" this machine has for its jobs."""
         from aliquot.host.machine import Machine
 
+        nouns = set()
         with suppress(AliquotError):
-            return bool(Machine().allowed("GPU", os.environ))
-        return False
+            machine = Machine()
+            for noun in ("GPU", "NPU"):
+                with suppress(AliquotError):  # A variable may hide them all.
+                    if machine.allowed(noun, self.inherited):
+                        nouns.add(noun)
+        return nouns
+
+    def _lacks_device(self, resources: Resources) -> bool:
+        noun = "NPU" if resources.npus else "GPU"
+        return resources.uses_device and noun not in self._device_nouns
 
     def grant(self, name: str, resources: Resources) -> Resources:
         if not self._bash:
@@ -71,13 +81,14 @@ class Local(Executor):
         if resources.cpus > self._cpus:
             self.say(f"{name} asks for {resources.cpus} CPUs, and gets the {self._cpus} that there are.")
             resources = replace(resources, cpus=self._cpus)
-        if resources.uses_gpu and not self._has_gpu:
-            self.say(f"there is no GPU here, so {name} runs on the CPU.")
-            resources = replace(resources, gpus=0, shards=0, gpu_memory_mib=None, gpu_cores=None)
-        return resources
+        if not self._lacks_device(resources):
+            return self.with_whole_chips(name, resources)
+        noun = "Ascend chip" if resources.npus else "GPU"
+        self.say(f"there is no {noun} here, so {name} runs on the CPU.")
+        return resources.without_devices()
 
     def devices(self, resources: Resources) -> str:
-        if resources.uses_gpu and not self._has_gpu:
+        if self._lacks_device(resources):
             return ""
         return super().devices(resources)
 
@@ -95,7 +106,7 @@ class Local(Executor):
     def submit(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
             command = [str(self._bash), f"{job.folder}/{WRAPPER}"]
-            if job.resources.uses_gpu:
+            if job.resources.uses_device:
                 flags = [
                     *job.resources.slice_flags(),
                     f"--name={TASK_PREFIX}{printable(job.name)}",
@@ -236,8 +247,7 @@ class Local(Executor):
                 longest_s = max(job.resources.kill_wait_s for job in self.jobs)
                 self.say(f"the tasks have been told to stop, and have up to {longest_s} s to do so.")
         if self.jobs:
-            ids = ", ".join(job.id or "?" for job in self.jobs)
-            raise AliquotError(f"these jobs are still running: {ids}. Run aliquot flow cancel on their machine.")
+            raise AliquotError(f"{self.describe_left(list(self.jobs))} on their machine.")
 
     def _is_worth_waiting_for(self, job: Job) -> bool:
         is_here = (job.id or "").endswith(f"@{self._host}")

@@ -3,6 +3,7 @@
 import os
 import time
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from aliquot.flow.workdir.folder import EXIT, exit_status
 from aliquot.support.errors import AliquotError
 
 _FOLDERS_PER_S = 200  # to spare a shared file system
+_SOON_S = 2
 _LEAST_REASON_WAIT_S = 60  # for the scheduler to say why it ended a job
 _SIGNAL_BASE = 128  # A shell's status for a command that a signal ended is this plus the signal's number.
 
@@ -25,6 +27,10 @@ class State(NamedTuple):
 
 class BusyError(AliquotError):
     """The scheduler didn't answer, or takes no more for now."""
+
+
+class BatchTooLargeError(Exception):
+    """The scheduler may take fewer jobs at once."""
 
 
 class Remote(Executor):
@@ -45,7 +51,10 @@ class Remote(Executor):
 
     @abstractmethod
     def send(self, jobs: list[Job]) -> None:
-        """Submit a batch, and set its ids. Raise BusyError to be tried again, or AliquotError for a refusal."""
+        """Submit a batch, and set its ids.
+
+        Raise BusyError to be tried again, BatchTooLargeError to be tried in halves, or AliquotError for a refusal.
+        """
 
     @abstractmethod
     def states(self) -> Mapping[str, State]:
@@ -58,13 +67,25 @@ class Remote(Executor):
     @abstractmethod
     def kill(self, ids: list[str]) -> None: ...
 
+    def kill_batches(self, jobs: Sequence[Job]) -> list[list[Job]]:
+        """Group the jobs into those that one call of `kill` ends."""
+        return [[job] for job in jobs]
+
+    def ask_again_soon(self) -> None:
+        self._next_query = min(self._next_query, time.monotonic() + _SOON_S)
+
     def submit(self, jobs: Sequence[Job]) -> None:
-        for batch in self.batches(jobs):
+        batches = deque(self.batches(jobs))
+        while batches:
+            batch = batches.popleft()
             if self._unsent:  # The scheduler is busy, and these wait their turn.
                 self._unsent += batch
                 continue
             try:
                 self.send(batch)
+            except BatchTooLargeError:
+                half = len(batch) // 2
+                batches.extendleft([batch[half:], batch[:half]])
             except BusyError as error:
                 self.say(f"{error} It will be asked again.")
                 self._unsent += batch
@@ -95,6 +116,8 @@ class Remote(Executor):
             del self.jobs[each.job]
             self._gone_since.pop(each.job, None)
             self._signalled_since.pop(each.job, None)
+        if ended and self._unsent:
+            self.ask_again_soon()  # There may be room now.
         return ended
 
     def _find_ended(self) -> list[Ended]:
@@ -167,12 +190,25 @@ class Remote(Executor):
         return [job for job in unsent if not job.id]
 
     def cancel(self) -> None:
+        failure = None
+        unknown = []  # They may have gone through.
         if self._unsent:
-            self.states()
-            self._still_unsent()
-        if ids := [job.id for job in self.jobs if job.id]:
-            self.kill(ids)
-        self.jobs.clear()
+            try:
+                self.states()
+                self._still_unsent()
+            except AliquotError as error:
+                failure = error
+                unknown = self._unsent
+        left = list(unknown)
+        for batch in self.kill_batches([job for job in self.jobs if job.id]):
+            try:
+                self.kill([str(job.id) for job in batch])
+            except AliquotError as error:
+                failure = error
+                left += batch
+        self.jobs = dict.fromkeys(left)
+        if failure:
+            raise AliquotError(f"{str(failure).rstrip('.')}. {self.describe_left(left)}")
 
 
 def _fresh_status(job: Job) -> int | None:

@@ -3,37 +3,49 @@
 import math
 import os
 import re
-import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property
-from shlex import quote
+from functools import cache
+from pathlib import Path
+from shlex import join, quote
 
 from msgspec.structs import replace
 
+from aliquot.flow.executors.apptainer import apptainer_words
 from aliquot.flow.executors.base import Job, Say
-from aliquot.flow.executors.remote import BusyError, Remote, State
+from aliquot.flow.executors.remote import BatchTooLargeError, Remote, State
+from aliquot.flow.executors.sbatch_options import clusters_for, has_option, sbatch_options
+from aliquot.flow.executors.slurm_commands import (
+    QueuedJob,
+    SlurmCommands,
+    SubmitLimitError,
+    cluster_of,
+    full_id,
+    is_one_cluster,
+    scancel_commands,
+)
 from aliquot.flow.settings.profiles import Site
 from aliquot.flow.settings.resources import Resources
-from aliquot.flow.workdir.folder import LOG, WRAPPER, read_text
+from aliquot.flow.workdir.folder import GPU_USE, LOG, WRAPPER, exit_status, read_text
+from aliquot.flow.workdir.scripts import SAMPLER_PYTHON
 from aliquot.flow.workdir.supervision import SLURM_TIME_LEFT
+from aliquot.model.use import TASK_PREFIX
 from aliquot.support.errors import AliquotError, InputError
 
-_TICKET = ".command.slurm"  # its job's name and array index, written before it is submitted
+# These two are written before a job is submitted.
+_TICKET = ".command.slurm"  # its name and array index
+_CLUSTERS = ".command.clusters"  # where it may go, if that is not only this cluster
 # Any other state, such as SUSPENDED, CONFIGURING or one that is newer than we are, may yet run.
 _KILLED = ("CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE")
 _INTERRUPTED = ("TIMEOUT", "NODE_FAIL", "BOOT_FAIL", "PREEMPTED")
-_TRANSIENT = re.compile(r"timed out|unable to contact|temporarily|try again|MaxSubmit|Zero Bytes", re.IGNORECASE)
 _STUCK = re.compile(r"Limit$|^(Partition|Invalid|BadConstraints|ReqNodeNotAvail|JobHeld|launch)")
-_INHERITED = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT).*|CUDA_VISIBLE_DEVICES")  # from a job that the driver runs in
-
-
-# Sites that want --gres=gpu or --mem-per-cpu say so in `options`, and Slurm refuses those beside these of ours.
-_CONFLICTING = {"gpus": ("--gres=gpu", "--gpus-per"), "mem": ("--mem-per",)}
-_SQUEUE_COLUMNS = ("JobArrayID", "State", "exit_code", "Reason", "Name")
-_SIGNAL_BITS = 0x7F  # of a wait status, which is what squeue's exit_code is
+_NOT_PASSED_ON = re.compile(
+    r"SLURM_(?!CONF|CLUSTERS|JWT).*|(CUDA|ASCEND_RT)_VISIBLE_DEVICES|ALIQUOT_JOB_ID"  # from the driver's own job
+    r"|SQUEUE_.*|SCANCEL_.*|SBATCH_(ARRAY_INX|WAIT)"  # These would change what our commands do.
+)
+_TRIES_WITH_EMPTY_QUEUE = 3  # A job may end between sbatch's refusal and squeue's answer.
 # The limit may be a partition's or a QOS's, so only the running job can know it. sbatch's --signal would need a margin
 # that is chosen beforehand, and comes up to a minute early.
 _FIND_TIME_LEFT = f"""\
@@ -49,87 +61,56 @@ else
 fi"""
 
 
-def _run(*command: str, stdin: str = "") -> str:
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if not _INHERITED.fullmatch(name) and not name.startswith("SQUEUE_")
-    }
-    try:
-        result = subprocess.run(
-            command, input=os.fsencode(stdin), env=environment, capture_output=True, timeout=300, process_group=0
-        )
-    except subprocess.TimeoutExpired:
-        raise BusyError(f"{command[0]} timed out.") from None
-    except OSError as error:
-        raise AliquotError(
-            f"{command[0]}: {error.strerror}. Use this profile on a Slurm cluster's login node."
-        ) from None
-    if result.returncode:
-        complaint = " ".join(result.stderr.decode(errors="backslashreplace").split()).rstrip(".")
-        if _TRANSIENT.search(complaint):
-            raise BusyError(f"{complaint}.")
-        raise AliquotError(f"{complaint}." if complaint else f"{command[0]} failed.")
-    return result.stdout.decode(errors="backslashreplace")
-
-
-def sbatch_options(resources: Resources) -> tuple[str, ...]:
-    values: dict[str, object] = {"cpus-per-task": resources.cpus}
-    if resources.memory_mib:
-        values["mem"] = f"{resources.memory_mib}M"
-    if resources.time_s:
-        values["time"] = math.ceil(resources.time_s / 60)
-    if resources.account:
-        values["account"] = resources.account
-    if resources.partition:
-        values["partition"] = resources.partition
-    gpu_type = f"{resources.gpu_type}:" if resources.gpu_type else ""
-    if resources.shards:
-        values["gres"] = f"shard:{gpu_type}{resources.shards}"
-    elif resources.gpus:
-        values["gpus"] = f"{gpu_type}{resources.gpus}"
-    for name, prefixes in _CONFLICTING.items():
-        if any(option.startswith(prefixes) for option in resources.options):
-            values.pop(name, None)
-    flags = [f"--{name}={value}" for name, value in values.items()]
-    return ("--nodes=1", "--ntasks=1", "--no-requeue", *flags, *resources.options)
-
-
 def _asks_for_slice(resources: Resources) -> bool:
     return bool(resources.gpu_memory_mib or resources.gpu_cores)
 
 
-def _apptainer_words(image: str, resources: Resources) -> list[str]:
-    words = ["apptainer", "exec"]
-    if resources.uses_gpu:
-        words.append("--nv")
-    places = ['"${folder%/*/*/*}"']  # The work folder's parent, for the results that the task reads.
-    python_folders = {sys.prefix, sys.base_prefix} - {"/usr", "/usr/local"}
-    places += [quote(folder) for folder in sorted(python_folders)]
-    if resources.scratch:
-        places.append('"$scratch"')
-    words += [f"--bind {place}" for place in places]
-    words.append(quote(image))
-    return words
+def _job_state(queued: QueuedJob) -> State:
+    if queued.state in _KILLED:
+        problem = f"Slurm ended job {queued.id}: {queued.state}"
+        return State(alive=False, problem=problem, interrupted=queued.state in _INTERRUPTED)
+    if queued.state == "FAILED" and queued.signal:
+        return State(alive=False, problem=f"job {queued.id} was killed by signal {queued.signal}")
+    return State(alive=queued.state not in ("COMPLETED", "FAILED"))
 
 
-def _job_state(job_id: str, state: str, wait_status: str) -> State:
-    if state in _KILLED:
-        return State(alive=False, problem=f"Slurm ended job {job_id}: {state}", interrupted=state in _INTERRUPTED)
-    if state == "FAILED" and wait_status.isdecimal():
-        signal_number = int(wait_status) & _SIGNAL_BITS
-        if signal_number:
-            return State(alive=False, problem=f"job {job_id} was killed by signal {signal_number}")
-    return State(alive=state not in ("COMPLETED", "FAILED"))
+def _batch_script(jobs: Sequence[Job]) -> str:
+    resources = jobs[0].resources
+    lines = [
+        "#!/usr/bin/env bash",
+        f"folders=({' '.join(quote(str(job.folder)) for job in jobs)})",
+        "folder=${folders[${SLURM_ARRAY_TASK_ID:-0}]}",
+        f"for _ in {{1..60}}; do [[ -s $folder/{WRAPPER} ]] && break; sleep 1; done  # NFS may show it late.",
+        f"export {SLURM_TIME_LEFT}=",
+    ]
+    if resources.checkpoint:
+        lines.append(_FIND_TIME_LEFT)
+    if resources.uses_gpu and not _is_under_aliquot_run(resources):
+        lines.append(f"export {SAMPLER_PYTHON}={quote(sys.executable)}")
+    lines.append(f'exec bash "$folder"/{WRAPPER} >> "$folder"/{LOG} 2>&1\n')
+    return "\n".join(lines)
+
+
+def _is_under_aliquot_run(resources: Resources) -> bool:
+    """Slurm doesn't enforce shards, and doesn't tell a job which Ascend chips are its own."""
+    return bool(resources.npus or (resources.shards and _asks_for_slice(resources)))
 
 
 class Slurm(Remote):
     def __init__(self, site: Site, say: Say) -> None:
         super().__init__(site, say)
+        self.inherited = {name: value for name, value in self.inherited.items() if not _NOT_PASSED_ON.fullmatch(name)}
+        self._commands = SlurmCommands(self.inherited)
         self._ids: dict[str, str] = {}  # by ticket
+        self._refusals_with_empty_queue = 0
+        self._array_size = cache(self._find_array_size)
+        self._queue_for_adopting = cache(self._commands.squeue)
 
     def grant(self, name: str, resources: Resources) -> Resources:
         """Turn a slice of a GPU into shards where the site has them, and otherwise into whole GPUs."""
+        if has_option(resources, "time"):  # It overrides ours.
+            resources = replace(resources, time_s=None)
+        resources = self.with_whole_chips(name, resources)
         per_gpu = self.site.shards_per_gpu
         if per_gpu and resources.shards > per_gpu:  # Slurm would accept it, and hold up the jobs behind it for ever.
             raise InputError(f"it asks for {resources.shards} shards, and a GPU has {per_gpu}. Ask for whole GPUs.")
@@ -147,79 +128,138 @@ class Slurm(Remote):
             self.say(f"{name} gets whole GPUs. For a slice of one, set shards_per_gpu and shard_memory in the profile.")
         return replace(resources, gpu_memory_mib=None, gpu_cores=None)
 
-    def container(self, resources: Resources) -> Sequence[str]:
+    def container(self, resources: Resources, inputs: Iterable[Path] = ()) -> Sequence[str]:
         words = []
-        if resources.shards and _asks_for_slice(resources):  # Slurm itself doesn't enforce shards.
-            words += [quote(sys.executable), "-P", "-m", "aliquot", "run", *resources.slice_flags(), "--"]
+        if _is_under_aliquot_run(resources):
+            words += [quote(sys.executable), "-P", "-m", "aliquot", "run", *resources.slice_flags()]
+            words += [f'--name="{TASK_PREFIX}${{SLURM_JOB_NAME%.*}}"', f'--record="$folder"/{GPU_USE}', "--"]
         if resources.image:
-            words += _apptainer_words(resources.image, resources)
+            words += apptainer_words(resources.image, resources, inputs)
         return words
 
-    @cached_property
-    def _array_size(self) -> int:
+    def _find_array_size(self, clusters: str) -> int:
         limits = [self.site.array_size]
         with suppress(AliquotError):
-            config = _run("scontrol", "show", "config")
-            limits += map(int, re.findall(r"(?:MaxArraySize\s*= |max_array_tasks=)(\d+)", config))
+            limits += self._commands.array_limits(clusters)
         return max(1, min(limits))
 
     def batches(self, jobs: Sequence[Job]) -> list[list[Job]]:
         alike: dict[object, list[Job]] = defaultdict(list)
         for job in jobs:
-            alike[job.name, job.resources.checkpoint, sbatch_options(job.resources)].append(job)
+            resources = job.resources
+            options = sbatch_options(resources, self.inherited)
+            script_facts = (resources.checkpoint, resources.uses_gpu, _is_under_aliquot_run(resources))
+            alike[job.name, options, script_facts].append(job)
         batches = []
         for same in alike.values():
-            for start in range(0, len(same), self._array_size):
-                batches.append(same[start : start + self._array_size])
+            size = self._array_size(clusters_for(same[0].resources, self.inherited))
+            for start in range(0, len(same), size):
+                batches.append(same[start : start + size])
         return batches
 
     def send(self, jobs: list[Job]) -> None:
+        resources = jobs[0].resources
+        clusters = clusters_for(resources, self.inherited)
         stem = re.sub(r"[^A-Za-z0-9_-]", "_", jobs[0].name)[:40]
         name = f"{stem}.{os.urandom(5).hex()}"
         is_array = len(jobs) > 1
         suffixes = [f"_{index}" for index in range(len(jobs))] if is_array else [""]
         for job, suffix in zip(jobs, suffixes, strict=True):
+            if clusters:
+                (job.folder / _CLUSTERS).write_text(clusters)
             (job.folder / _TICKET).write_text(name + suffix)
-        script = [
-            "#!/usr/bin/env bash",
-            f"folders=({' '.join(quote(str(job.folder)) for job in jobs)})",
-            "folder=${folders[${SLURM_ARRAY_TASK_ID:-0}]}",
-            f"for _ in {{1..60}}; do [[ -s $folder/{WRAPPER} ]] && break; sleep 1; done  # NFS may show it late.",
-            f"export {SLURM_TIME_LEFT}=",
-            _FIND_TIME_LEFT if jobs[0].resources.checkpoint else "",
-            f'exec bash "$folder"/{WRAPPER} >> "$folder"/{LOG} 2>&1\n',
-        ]
-        options = ["--parsable", f"--job-name={name}", "--output=/dev/null"]
+        options = [f"--job-name={name}", "--output=/dev/null"]
         if is_array:
             options.append(f"--array=0-{len(jobs) - 1}")
-        reply = _run("sbatch", *options, *sbatch_options(jobs[0].resources), stdin="\n".join(script))
-        match = re.search(r"(?m)^(\d+)(;.*)?$", reply)  # the id, and perhaps a cluster's name
-        if not match:
-            raise BusyError(f"sbatch gave no job id, but {reply[:200]!r}.")
+        options += sbatch_options(resources, self.inherited)
+        try:
+            number, cluster = self._commands.sbatch(options, _batch_script(jobs))
+        except SubmitLimitError as error:
+            if is_array:
+                raise BatchTooLargeError from None
+            self._refuse_if_for_good(error, clusters)
+            raise
+        self._refusals_with_empty_queue = 0
+        if not cluster and is_one_cluster(clusters):
+            cluster = clusters
         for job, suffix in zip(jobs, suffixes, strict=True):
-            job.id = match[1] + suffix
+            job.id = full_id(number + suffix, cluster)
+
+    def _refuse_if_for_good(self, error: SubmitLimitError, clusters: str) -> None:
+        """Raise AliquotError if a limit on the user's own jobs is reached with none of them queued."""
+        if error.is_shared:
+            return
+        if any(_job_state(queued).alive for queued in self._commands.squeue(clusters)):
+            self._refusals_with_empty_queue = 0
+            return
+        self._refusals_with_empty_queue += 1
+        if self._refusals_with_empty_queue >= _TRIES_WITH_EMPTY_QUEUE:
+            raise AliquotError(
+                f"Slurm refuses even one job while you have none: {error.reason}. "
+                "Choose another account or QOS, or ask your site to raise the limit."
+            )
+        self.ask_again_soon()
+
+    def _clusters_of(self, job: Job) -> str:
+        """Return the clusters that a job may be on, or "" for this one."""
+        if job.id:
+            return cluster_of(job.id)
+        return read_text(job.folder, _CLUSTERS)
 
     def states(self) -> dict[str, State]:
-        columns = "|,".join(f"{column}:0" for column in _SQUEUE_COLUMNS)  # of any width, with | between them
-        listing = _run(
-            "squeue", "--noheader", "--all", "--array", "--states=all", f"--user={os.getuid()}", f"--Format={columns}"
-        )
         ours = {job.id: job for job in self.jobs}
         states = {}
-        for row in listing.splitlines():
-            cells = [cell.strip() for cell in row.split("|", len(_SQUEUE_COLUMNS) - 1)]
-            if len(cells) < len(_SQUEUE_COLUMNS):
-                continue
-            job_id, state, wait_status, reason, name = cells
-            _, underscore, array_index = job_id.partition("_")
-            self._ids[name + underscore + array_index] = job_id
-            states[job_id] = _job_state(job_id, state, wait_status)
-            if job_id in ours and state == "PENDING" and _STUCK.search(reason):
-                self.say(f"{ours[job_id].name} is waiting in Slurm's queue: {reason}.")
+        for clusters in sorted(set(map(self._clusters_of, self.jobs))):
+            for queued in self._commands.squeue(clusters):
+                self._ids[queued.name] = queued.id
+                states[queued.id] = _job_state(queued)
+                if queued.id in ours and queued.state == "PENDING" and _STUCK.search(queued.reason):
+                    self.say(f"{ours[queued.id].name} is waiting in Slurm's queue: {queued.reason}.")
         return states
 
     def find(self, job: Job) -> str | None:
         return self._ids.get(read_text(job.folder, _TICKET))
 
+    def adopt(self, job: Job) -> bool:
+        if exit_status(job.folder) is not None:
+            return False
+        queued = self._find_left_over(job)
+        if queued is None or not _job_state(queued).alive:
+            return False
+        job.id = queued.id
+        self.add(job)
+        return True
+
+    def _find_left_over(self, job: Job) -> QueuedJob | None:
+        """Look for an earlier driver's job. The first release noted no cluster, so a bare number may be another's."""
+        if job.id and cluster_of(job.id):
+            queue = self._queue_for_adopting(cluster_of(job.id))
+            return next((queued for queued in queue if queued.id == job.id), None)
+        ticket = read_text(job.folder, _TICKET)
+        noted = read_text(job.folder, _CLUSTERS) or clusters_for(job.resources, {})
+        places = [noted] if noted else ["", clusters_for(job.resources, self.inherited)]
+        for clusters in dict.fromkeys(places):
+            for queued in self._queue_for_adopting(clusters):
+                if queued.name == ticket:
+                    return queued
+        if job.id and has_option(job.resources, "job-name") and is_one_cluster(noted):  # It lacks the ticket's name.
+            queue = self._queue_for_adopting(noted)
+            return next((queued for queued in queue if queued.id == full_id(job.id, noted)), None)
+        return None
+
     def kill(self, ids: list[str]) -> None:
-        _run("scancel", "--quiet", *ids)
+        self._commands.scancel(ids)
+
+    def kill_batches(self, jobs: Sequence[Job]) -> list[list[Job]]:
+        by_cluster: dict[str, list[Job]] = defaultdict(list)
+        for job in jobs:
+            by_cluster[self._clusters_of(job)].append(job)
+        return list(by_cluster.values())
+
+    def cancel_commands(self, jobs: Sequence[Job]) -> list[str]:
+        ids = []
+        for job in jobs:
+            # With a bare number from the first release, the command could end a job on the wrong cluster.
+            if job.id and (cluster_of(job.id) or not clusters_for(job.resources, self.inherited)):
+                ids.append(job.id)
+        return [join(command) for command in scancel_commands(ids)]

@@ -11,10 +11,11 @@ from aliquot.flow.output.console import summary
 from aliquot.flow.workdir.runs import RunInfo, TaskRecord
 from aliquot.model.use import Use
 from aliquot.support.markup import page_top, table_row
+from aliquot.support.tables import spreadsheet_cell
 
 _MOST_ROWS = 1000
 # The trace's columns for what a task used of its GPUs, each with its field of Use.
-_GPU_COLUMNS = {"size_mib": "device_mib"} | {
+_GPU_COLUMNS = {"size_mib": "device_mib", "granted_mib": "memory_mib"} | {
     name: name for name in Use.__struct_fields__ if name not in ("seconds", "device_mib", "memory_mib", "cores")
 }
 _STYLE = """
@@ -84,6 +85,9 @@ def trace_row(record: TaskRecord) -> dict[str, object]:
         "gpu_memory_mib": asked.gpu_memory_mib,
         "gpu_cores": asked.gpu_cores,
         **{f"gpu_{name}": _figure(record.gpu_use, field) for name, field in _GPU_COLUMNS.items()},
+        "npus": asked.npus,
+        "npu_memory_mib": asked.npu_memory_mib,
+        "npu_cores": asked.npu_cores,
         "host": record.host,
         "problem": record.problem,
         "folder": record.folder,
@@ -96,7 +100,8 @@ def write_reports(folder: Path, info: RunInfo, records: Sequence[TaskRecord]) ->
         blank = TaskRecord(number=0, task="", label="", status="waiting")
         writer = csv.DictWriter(file, fieldnames=list(trace_row(blank)))
         writer.writeheader()
-        writer.writerows(map(trace_row, records))
+        for row in map(trace_row, records):
+            writer.writerow({column: spreadsheet_cell(value) for column, value in row.items()})
     (folder / "report.html").write_text("\n".join(_page(info, records)), encoding="utf-8")
 
 

@@ -68,6 +68,8 @@ class Profile(Struct, frozen=True):
         layers = [self.defaults]
         if "gpu" in labels:
             layers.append({"gpus": 1})
+        if "npu" in labels:
+            layers.append({"npus": 1})
         layers.append(own)
         layers += [self.labels.get(label, {}) for label in labels]
         layers.append(self.tasks.get(name, {}))

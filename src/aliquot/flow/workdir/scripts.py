@@ -9,8 +9,13 @@ from typing import Any, NamedTuple
 
 from aliquot.flow.settings.resources import Resources, is_variable_name
 from aliquot.flow.workdir import supervision
-from aliquot.flow.workdir.folder import EXIT, SCRIPT, STDERR, STDOUT, TRACE, WRAPPER
+from aliquot.flow.workdir.folder import EXIT, GPU_USE, SCRIPT, STDERR, STDOUT, TRACE, WRAPPER
 from aliquot.support.errors import InputError
+from aliquot.vendors.ascend.runtime import NPU_VARIABLE
+from aliquot.vendors.nvidia.runtime import GPU_VARIABLE
+
+# An executor sets this to a Python, for a GPU task that no `aliquot run` will measure.
+SAMPLER_PYTHON = "ALIQUOT_SAMPLER_PYTHON"
 
 _THREAD_VARIABLES = (
     "ALIQUOT_THREADS",
@@ -35,20 +40,32 @@ folder=$PWD
 read -r aliquot_uptime _ < /proc/uptime  # Durations come from this, since the clock may be set.
 printf 'host %s\\npid %s\\nbegan %s\\nbegan_uptime %s\\n' \\
     "$HOSTNAME" $$ "${{EPOCHREALTIME:-$(date +%s.%N)}}" "$aliquot_uptime" > {trace} || exit
-{gpu}{scratch}{before_task}(
+{device}{sampler}{scratch}{before_task}(
 set -e
 {body}
 ) > {stdout} 2> {stderr} &
-{after_task}{copy_back}read -r aliquot_uptime _ < /proc/uptime
+{after_task}{end_sampler}{copy_back}read -r aliquot_uptime _ < /proc/uptime
 # On a full disk these fail, and a task whose output may be cut short gets no status.
 {{ printf 'ended %s\\nended_uptime %s\\n' "${{EPOCHREALTIME:-$(date +%s.%N)}}" "$aliquot_uptime" && times; }} \\
     >> {trace} && echo $status > {exit} || exit
 exit $status
-"""
-_GPU = f"""\
+# aliquot_load reads the rest by its length, so add nothing below.
+{functions}"""
+_DEVICE = f"""\
 [[ ${{ALIQUOT_SIM_DIR-}} ]] && echo 'simulated yes' >> {TRACE}
 [[ ${{ALIQUOT_JOB_ID-}} ]] && echo "gpu_job $ALIQUOT_JOB_ID" >> {TRACE}
 """
+# It outlasts a SIGTERM for the whole job, so that a task that was stopped has its figures too. What it reads is not
+# recorded, since it is no part of the task.
+_SAMPLER = """\
+aliquot_sampler=
+if [[ ${{{variable}-}} ]]; then
+    (trap '' TERM; ALIQUOT_RECORD= exec "${variable}" -P -m aliquot.host.sampler "$folder"/{record} $$ {own_gpus}) &
+    aliquot_sampler=$!
+    unset {variable}
+fi
+"""
+_END_SAMPLER = "[[ $aliquot_sampler ]] && { kill -USR1 $aliquot_sampler && wait $aliquot_sampler; } 2> /dev/null\n"
 _SCRATCH = """\
 scratch=$(mktemp -d "${SLURM_TMPDIR:-${TMPDIR:-/tmp}}/aliquot.XXXXXX") || exit
 trap 'rm -rf -- "$scratch"' EXIT
@@ -92,6 +109,10 @@ def wrapper(
     copy_back = ""
     if resources.scratch and outputs:
         copy_back = _COPY_BACK.format(patterns=" ".join(map(_shell_pattern, outputs)), stderr=STDERR)
+    sampler = ""
+    if resources.uses_gpu:
+        own_gpus = 0 if resources.shards else resources.gpus
+        sampler = _SAMPLER.format(variable=SAMPLER_PYTHON, record=GPU_USE, own_gpus=own_gpus)
     return _WRAPPER.format(
         wrapper=WRAPPER,
         at_top=recording.at_top,
@@ -99,12 +120,15 @@ def wrapper(
         trace=TRACE,
         stdout=STDOUT,
         stderr=STDERR,
-        gpu=_GPU if resources.uses_gpu else "",
+        device=_DEVICE if resources.uses_device else "",
+        sampler=sampler,
+        end_sampler=_END_SAMPLER if sampler else "",
         scratch=_SCRATCH if resources.scratch else "",
         before_task=supervision.before_task(resources, has_container=bool(container)),
         body="\n".join(body),
         after_task=supervision.after_task(has_container=bool(container)),
         copy_back=copy_back,
+        functions=supervision.FUNCTIONS,
     )
 
 
@@ -123,7 +147,9 @@ def preamble(resources: Resources, attempt: int, variables: Mapping[str, str], t
         "PYTHONUNBUFFERED": 1,
     }
     if not resources.uses_gpu:
-        exported["CUDA_VISIBLE_DEVICES"] = ""
+        exported[GPU_VARIABLE] = ""
+    if not resources.npus:
+        exported[NPU_VARIABLE] = ""
     exported.update(variables)
     exported.update(resources.env)
     lines = ["set -euo pipefail", "export " + join(f"{name}={value}" for name, value in exported.items())]

@@ -5,18 +5,21 @@ of the job, or only the wrapper, as the site has it. `aliquot run` and Apptainer
 nearest to the task supervises it: the wrapper, or with a container a shell inside that. The supervisor takes any number
 of signals for one, and passes it on only if the task has not had it.
 
-A task that ends by itself, outside Slurm and with no checkpoint, costs none of this a process.
+A task that ends by itself, outside Slurm and with no checkpoint, costs none of this a process. Nor does bash
+parse it: the functions are at the wrapper's end, beyond its `exit`, and are loaded when they are needed.
 """
 
+import re
+
 from aliquot.flow.settings.resources import DEFAULT_GRACE_S, LEAST_GRACE_S, Resources
-from aliquot.flow.workdir.folder import TRACE
+from aliquot.flow.workdir.folder import TRACE, WRAPPER
 
 # The Slurm executor sets this. It is the seconds that the job has left, or empty if those were not asked for.
 SLURM_TIME_LEFT = "ALIQUOT_SLURM_TIME_LEFT_S"
 
 # A shell task runs in a subshell of the wrapper, so whatever is defined before it starts has our prefix.
 # Times are hundredths of a second since the machine started, which no setting of the clock changes.
-_FUNCTIONS = f"""\
+FUNCTIONS = f"""\
 aliquot_now() {{
     read -r aliquot_now_cs _ < /proc/uptime
     aliquot_now_cs=$((10#0${{aliquot_now_cs/./}}))
@@ -78,26 +81,43 @@ aliquot_end_witness() {{
     kill -KILL "$witness" && wait "$witness"
     witness=
 }} 2> /dev/null
-aliquot_supervise() {{
-    task=$! witness=${{aliquot_witness_PID-}} stopped=
-    trap aliquot_stop TERM INT HUP XCPU
+aliquot_listen() {{
     trap 'aliquot_stop early' ALRM
     [[ ${{aliquot_has_rung-}} ]] && aliquot_stop early
-    wait $task
-    status=$?
-    # Slurm may signal the task before this shell.
-    [[ $aliquot_on_slurm && ! $stopped ]] && sleep 0.2
-    trap '' TERM INT HUP XCPU ALRM
+}}
+aliquot_finish() {{
+    [[ $aliquot_on_slurm ]] && sleep 0.2  # Slurm may signal the task before this shell.
+    trap '' ALRM
     [[ $witness ]] && aliquot_end_witness
-    status=${{stopped:-$status}}
 }}
 aliquot_group=$$ aliquot_since=0 aliquot_stop_cs=0 aliquot_kill_cs=0 aliquot_on_slurm=${{{SLURM_TIME_LEFT}+yes}}
+aliquot_slurm_left_s=${{{SLURM_TIME_LEFT}:-0}}
+unset {SLURM_TIME_LEFT}  # The task may run a workflow of its own.
+"""
+
+_LOAD = f"""\
+aliquot_load() {{
+    [[ ${{aliquot_group-}} ]] && return 0
+    local text
+    IFS= read -rd '' text < "$folder"/{WRAPPER}
+    eval "${{text: -{len(FUNCTIONS)}}}"
+}}
+"""
+
+_SUPERVISE = """\
+task=$! witness=${aliquot_witness_PID-} stopped=
+trap 'aliquot_load; aliquot_stop' TERM INT HUP XCPU
+[[ $witness ]] && aliquot_listen
+wait $task
+status=$?
+[[ $witness ]] && aliquot_finish
+status=${stopped:-$status}
 """
 
 _PLAN_EARLY_STOP = f"""\
 aliquot_plan() {{
     local limit=$(($1 * 100)) grace=$(($2 * 100))
-    local left=$((${{{SLURM_TIME_LEFT}:-0}} * 100 - 200))  # Slurm counts in whole seconds.
+    local left=$((aliquot_slurm_left_s * 100 - 200))  # Slurm counts in whole seconds.
     ((left > 0 && (!limit || left < limit))) && limit=$left
     ((limit)) || return
     if ((!grace || grace >= limit)); then
@@ -110,20 +130,18 @@ aliquot_plan() {{
 }}
 """
 
-_START_WITNESS = "[[ ${SLURM_JOB_ID-} || $aliquot_stop_cs != 0 ]] && aliquot_start_witness\n"
+_FUNCTION_NAMES = " ".join([*re.findall(r"(?m)^(\w+)\(\)", FUNCTIONS), "aliquot_load", "aliquot_in_container"])
 
 # The container's own processes share the wrapper's group, and are told apart by having started before the task.
 _FOR_CONTAINER = f"""\
 aliquot_in_container() {{
-    aliquot_since=$(read -r line < /proc/self/stat; set -- ${{line##*) }}; echo "${{20}}")
-    {_START_WITNESS}\
-    "$@" &
-    aliquot_supervise
-    exit $status
+aliquot_since=$(read -r line < /proc/self/stat; set -- ${{line##*) }}; echo "${{20}}")
+[[ ${{SLURM_JOB_ID-}} || $aliquot_stop_cs != 0 ]] && aliquot_start_witness
+"$@" &
+{_SUPERVISE}exit $status
 }}
-aliquot_supervisor=$(declare -p folder "${{!aliquot_@}}"; declare -f "${{aliquot_functions[@]}}")
+aliquot_supervisor=$(declare -p folder "${{!aliquot_@}}"; declare -f {_FUNCTION_NAMES})
 """
-_SHARED_FUNCTIONS = ("now", "find_processes", "stop", "start_witness", "end_witness", "supervise", "in_container")
 
 _PASS_ON = """\
 task=$! stopped=
@@ -141,17 +159,15 @@ IN_CONTAINER = """bash -c "$aliquot_supervisor"'; aliquot_in_container "$@"' bas
 
 def before_task(resources: Resources, has_container: bool) -> str:
     """Return the lines that come before the wrapper starts its task in the background."""
-    lines = _FUNCTIONS
+    if not (resources.checkpoint or has_container):
+        return _LOAD + "[[ ${SLURM_JOB_ID-} ]] && { aliquot_load; aliquot_start_witness; }\n"
+    lines = _LOAD + "aliquot_load\n"
     if resources.checkpoint:
         lines += _PLAN_EARLY_STOP
         lines += f"aliquot_plan {resources.time_s or 0} {resources.grace_s or 0}\n"
-    lines += f"unset {SLURM_TIME_LEFT}\n"  # The task may run a workflow of its own.
-    if not has_container:
-        return lines + _START_WITNESS
-    names = " ".join(f"aliquot_{name}" for name in _SHARED_FUNCTIONS)
-    return f"{lines}aliquot_functions=({names})\n{_FOR_CONTAINER}"
+    return lines + (_FOR_CONTAINER if has_container else "aliquot_start_witness\n")
 
 
 def after_task(has_container: bool) -> str:
     """Return the lines that wait for the task, and set $status."""
-    return _PASS_ON if has_container else "aliquot_supervise\n"
+    return _PASS_ON if has_container else _SUPERVISE

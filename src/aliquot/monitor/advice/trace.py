@@ -11,7 +11,7 @@ from aliquot.monitor.advice.runs import Run
 from aliquot.support.documents import MAX_BYTES
 from aliquot.support.errors import InputError, located
 from aliquot.support.quantity import MIB
-from aliquot.support.tables import column_names, parse_rows
+from aliquot.support.tables import column_names, parse_rows, spreadsheet_cell
 
 _MOST_GPUS = 64
 _LATEST_TIME = 2**33  # in the year 2242
@@ -23,6 +23,7 @@ _NEEDED = ("task", "status", "start", "realtime_s", "gpus", "gpu_memory_mib", "g
 _OPTIONAL = (
     "gpu_model",
     "gpu_size_mib",
+    "gpu_granted_mib",
     "gpu_memory_known_s",
     "gpu_peak_memory_mib",
     "gpu_typical_memory_mib",
@@ -61,7 +62,7 @@ def _run(row: dict[str, str]) -> Run | None:
     use = _use(row, seconds)
     succeeded = row["status"].strip() in ("completed", "cached")
     return Run(
-        workload=row["task"].strip(),
+        workload=_task_name(row["task"]),
         dialect="task",
         began=began,
         ended=began + seconds,
@@ -69,6 +70,14 @@ def _run(row: dict[str, str]) -> Run | None:
         ending="succeeded" if succeeded else "failed",
         are_devices_named=False,
     )
+
+
+def _task_name(cell: str) -> str:
+    """Take off the apostrophe that keeps a spreadsheet from running a name as a formula."""
+    name = cell.removeprefix("'")
+    if spreadsheet_cell(name) != cell:
+        name = cell
+    return name.strip()
 
 
 def _start(row: dict[str, str]) -> float:
@@ -89,6 +98,8 @@ def _use(row: dict[str, str], seconds: float) -> Use:
         cores = cores or 100
         if device_mib is not None:
             memory_mib = device_mib * cores // 100
+        else:  # A pod can't see its GPU's size.
+            memory_mib = _whole(row, "gpu_granted_mib")
     return Use(
         seconds=seconds,
         model=row.get("gpu_model", "").strip(),
