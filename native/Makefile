@@ -9,15 +9,16 @@ SIM = sim/machine.c $(wildcard sim/*.h include/*.h)
 
 all: $(addprefix $(OUT)/, libaliquot-limiter.so libaliquot-inherit.so libaliquot-recorder.so libaliquot-threads.so libsim-control.so libnvidia-ml.so.1 libcuda.so.1 libdcmi.so libdcgm.so.4 libnvperf_dcgm_host.so)
 
-$(OUT)/libaliquot-limiter.so: $(wildcard limiter/*.[ch] include/*.h) | $(OUT)
+$(OUT)/libaliquot-limiter.so: $(wildcard limiter/*.[ch] include/*.h) rebind/rebind.c | $(OUT)
 	$(LINK)
 
-$(OUT)/libaliquot-inherit.so: $(wildcard inherit/*.[ch]) include/common.h include/old_symbols.h | $(OUT)
-	$(LINK) -Wl,--no-as-needed -l:libdl.so.2
+$(OUT)/libaliquot-inherit.so: $(wildcard inherit/*.[ch]) include/common.h | $(OUT)
+	$(LINK)
 
-# It also loads in a task's container, whose libc may be older, or musl. Neither has what _FORTIFY_SOURCE calls.
-$(OUT)/libaliquot-recorder.so: $(wildcard recorder/*.[ch] include/*.h) $(filter-out %/job.c,$(wildcard inherit/*)) | $(OUT)
-	$(LINK) -Iinherit -U_FORTIFY_SOURCE -fno-delete-null-pointer-checks -Wl,--no-as-needed -l:libdl.so.2
+# It also loads in a task's container, whose libc may be older, or musl. So it is linked with no libc, and asks for no
+# version of any function. libdl.so.2 leads to libc, and before glibc 2.34 has dlsym. musl lacks _FORTIFY_SOURCE's calls.
+$(OUT)/libaliquot-recorder.so: $(wildcard recorder/*.[ch] include/*.h) rebind/rebind.c $(filter-out %/job.c,$(wildcard inherit/*)) | $(OUT)
+	$(LINK) -Iinherit -U_FORTIFY_SOURCE -fno-delete-null-pointer-checks -nostdlib -lgcc -Wl,--no-as-needed -l:libdl.so.2
 
 $(OUT)/libaliquot-threads.so: threads/pool.c include/common.h | $(OUT)
 	$(LINK)

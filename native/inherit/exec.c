@@ -1,7 +1,6 @@
 /* Every way in which libc starts a program. Each needs its own hook, since libc's calls to itself can't be seen.
  * The exec functions may run between vfork and exec, or in a signal handler, so they use only the stack and no lock. */
 #include "inherit.h"
-#include "old_symbols.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -11,6 +10,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#pragma weak dlvsym /* musl has none. */
 
 static struct {
     __typeof__(&execve) execve, execvpe;

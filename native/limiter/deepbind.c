@@ -5,6 +5,7 @@
  * hooks, so that only a search which would have ended at a hooked function ends differently. Nothing here happens in a
  * program that never uses the flag. */
 #include "limiter.h"
+#include "rebind.h"
 #include "trampoline.h"
 
 #include <string.h>

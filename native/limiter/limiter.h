@@ -57,15 +57,8 @@ static inline CUstream own_default(CUstream stream)
 /* NULL if it needs none. `original` becomes the function that the hook stands for, if its library is loaded. */
 void *hook_for(const char *name, void **original);
 
-/* deepbind.c and rebind.c */
+/* deepbind.c */
 void cover_deep_libraries(void);
-/* What is to be used instead of a function with that name and address, or NULL. It may not call the loader. */
-typedef void *replacer(const char *name, void *function);
-/* Each returns false if the process may not make the change. */
-bool rebind_definitions(const char *library, replacer *replacement);
-bool rebind_uses(const char *library, replacer *replacement);
-bool is_linked_to(const char *library);
-uint64_t objects_ever_loaded(void);
 
 /* locks.c: taken in this order, and all held across fork. */
 enum lock { CONTEXTS_LOCK, POOLS_LOCK, POLLING_LOCK, METER_LOCK, TRACKED_LOCK, COUNTERS_LOCK, SETUP_LOCK, LOCK_COUNT };

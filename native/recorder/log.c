@@ -81,7 +81,12 @@ static void keep_open(int fd)
         log_fd = (int)NEXT(syscall)(SYS_fcntl, fd, F_DUPFD_CLOEXEC, HIGH_FD);
 }
 
-/* The wrapper makes the log when the task begins. A log that lacks an event is removed, and so is never trusted. */
+void give_up(void)
+{
+    NEXT(syscall)(SYS_unlinkat, AT_FDCWD, log_path, 0);
+}
+
+/* The wrapper makes the log when the task begins. */
 static bool append(const char *event, size_t size)
 {
     int fd = log_fd;
@@ -92,7 +97,7 @@ static bool append(const char *event, size_t size)
         return false;
     bool is_written = fd >= 0 && NEXT(syscall)(SYS_write, fd, event, size) == (long)size;
     if (!is_written)
-        NEXT(syscall)(SYS_unlinkat, AT_FDCWD, log_path, 0);
+        give_up();
     if (fd >= 0 && !is_kept) {
         keep_open(fd);
         NEXT(syscall)(SYS_close, fd);

@@ -88,13 +88,10 @@ FOLLOWS(char *, __realpath_chk, (const char *path, char *real, size_t size), (pa
 /* An older glibc's dlsym gives the form from before 2.3, which can't allocate the result. */
 EXPORT char *realpath(const char *path, char *real)
 {
-    static __typeof__(&realpath) current;
-    if (!current && dlvsym)
-        current = dlvsym(RTLD_NEXT, "realpath", "GLIBC_2.3");
-    if (!current)
-        current = NEXT(realpath);
     note_path(FOLLOWED, AT_FDCWD, path);
-    return current(path, real);
+    if (!real && NEXT(canonicalize_file_name))
+        return NEXT(canonicalize_file_name)(path);
+    return NEXT(realpath)(path, real);
 }
 
 /* libuv, and so Julia and Node, and Rust make some calls by their numbers. */

@@ -112,7 +112,7 @@ __attribute__((constructor)) static void note_program(int count, char **argument
 /* What the last call loaded is noted now, since this one has to return straight to its caller. */
 __attribute__((used)) void *route_dlopen(const char *file, int mode)
 {
-    (void)mode;
+    cover_deep_library(file, mode);
     note_libraries();
     if (file && strchr(file, '/'))
         note_path(READ, AT_FDCWD, file);

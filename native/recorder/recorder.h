@@ -7,10 +7,12 @@
 #define RECORDER_H
 
 #include "common.h"
-#include "old_symbols.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/stat.h>
+
+#pragma weak dlvsym /* musl has none. */
 
 #define LOG_VARIABLE "ALIQUOT_RECORD"
 #define OBSERVER_VARIABLE "ALIQUOT_OBSERVER"
@@ -43,19 +45,27 @@ enum event {
     RESUME = '+',
 };
 
+/* The linker gathers these into one array, for deepbind.c. */
+struct hooked {
+    const char *name;
+    void *hook, *next;
+} __attribute__((aligned(32)));
+
 /* The function that the program would have called without us. */
 #define NEXT(name)                                                                                                     \
     ({                                                                                                                 \
-        static void *next_function;                                                                                    \
-        if (!next_function)                                                                                            \
-            next_function = dlsym(RTLD_NEXT, #name);                                                                   \
-        (__typeof__(&name))next_function;                                                                              \
+        static struct hooked entry __attribute__((section("hooked"), used)) = {#name, (void *)name, NULL};             \
+        if (!entry.next)                                                                                               \
+            entry.next = dlsym(RTLD_NEXT, #name);                                                                      \
+        (__typeof__(&name))entry.next;                                                                                 \
     })
 
 #define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
 
 /* log.c */
 bool is_recording(void);
+/* Removes the log, since it will lack something. The task's result is then never reused. */
+void give_up(void);
 char *environment_entry(const char *name);
 char *variable_value(const char *name);
 /* Notes a name or other text. */
@@ -71,6 +81,9 @@ bool take_message(const char *path);
 /* These make the system call themselves, so that no hook sees it. */
 int raw_open(const char *path, int flags);
 bool raw_stat(int folder, const char *path, struct stat *status);
+
+/* deepbind.c */
+void cover_deep_library(const char *file, int mode);
 
 /* programs.c */
 extern bool reads_scripts;

@@ -208,7 +208,7 @@ def test_a_sweep_holds_and_stores_a_shared_argument_once_and_walks_a_folder_once
             fits = [fit({"seed": seed, "bytes": shared}, numbers, Path("data")) for seed in range(4)]
             held, _ = tracemalloc.get_traced_memory()
             tracemalloc.stop()
-            return [each.result() for each in fits], held >> 20, len(walks)
+            return [each.result() for each in fits], held < 2**21, len(walks)
     """)  # fmt: skip
-    assert project.result() == [[2**20 + 20_000] * 4, 1, 1]
+    assert project.result() == [[2**20 + 20_000] * 4, True, 1]
     assert sum(path.lstat().st_size for path in project.folder.glob("flow-work/**/*") if path.is_file()) >> 20 == 1

@@ -192,6 +192,17 @@ FILES = {
         "data changed",
         DATA,
     ),
+    "read_with_libcs_own_functions": python(
+        "import ctypes\nreturn int(os.read(ctypes.CDLL('libc.so.6').open(os.fsencode(HERE + '/data'), 0), 1))",
+        "data changed",
+        DATA,
+    ),
+    "read_by_a_deeply_bound_library": python(
+        "import ctypes\nreturn ctypes.CDLL(HERE + '/lib.so', os.RTLD_DEEPBIND).first(os.fsencode(HERE + '/data'))",
+        "data changed",
+        DATA | {"lib.c": '#include <stdio.h>\nint first(char *path) { return fgetc(fopen(path, "r")) - 48; }'},
+        before=ONCE + "cc -shared -fPIC lib.c -o lib.so",
+    ),
     "read_by_a_static_program": bash(
         '"$here/reader" "$here/data"',
         "data changed",

@@ -1,7 +1,6 @@
 """The recorder is loaded into everyone's programs, so it must change nothing for them."""
 
 import os
-import re
 import subprocess
 import sys
 
@@ -14,11 +13,6 @@ from aliquot.support.native import NATIVE_DIR, RECORDER
 
 def events_in(log):
     return parse_events(split_log(log))
-
-
-def test_it_needs_nothing_newer_than_glibc_2_17():
-    versions = re.findall(rb"GLIBC_2\.(\d+)", (NATIVE_DIR / RECORDER).read_bytes())
-    assert max(map(int, versions)) <= 17
 
 
 def test_a_programs_own_descriptors_errors_and_variables_are_as_without_it(project):

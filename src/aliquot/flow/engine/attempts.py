@@ -95,7 +95,9 @@ class Attempts:
     def _write_wrapper(self, call: TaskCall, job: Job, executor: Executor, sources_file: str) -> None:
         launch_name = self._launch_name(self.launch(call, executor), sources_file)
         recording = self._recorder.recording(launch_name, has_scratch=job.resources.scratch)
-        wrapper = scripts.wrapper(job.resources, call.task.outputs, executor.container(job.resources), recording)
+        wrapper = scripts.wrapper(
+            job.resources, call.task.outputs, executor.container(job.resources, call.inputs), recording
+        )
         write_bytes(job.folder, WRAPPER, os.fsencode(wrapper))
         if not job.resources.uses_device:  # Such a one is started by `aliquot run`, which is no part of the task.
             job.variables = self._recorder.variables(job.folder, executor.inherited.get("LD_PRELOAD", ""))

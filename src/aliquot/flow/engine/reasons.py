@@ -1,4 +1,4 @@
-"""Says why a call has a hash that nothing was stored under, by comparing it with the most alike call of a past run."""
+"""Says why a call runs again, by comparing it with the most alike call of a past run."""
 
 import os
 from collections import defaultdict
@@ -48,11 +48,17 @@ class Reasons:
         self._unread_runs = [run for run in all_runs(work_dir) if run.number < run_number][-_MOST_RUNS_BACK:]
         self._past: dict[str, _PastCalls] = {}  # by the task's name
 
-    def for_new_hash(self, call: TaskCall) -> list[str]:
+    def to_run(self, call: TaskCall, rejected: dict[str, list[str]]) -> list[str]:
+        """Return why the call must run. `rejected` has the objections to each attempt with its hash, newest first."""
         past = self._past_calls(call.task.name)
         alike = past.most_like(call) if past else None
-        if alike is None:
-            return [NEW]
+        if alike and alike.folder in rejected:  # The user knows what has changed since the last run.
+            return rejected[alike.folder]
+        if rejected:
+            return next(iter(rejected.values()))
+        return self._for_new_hash(call, alike) if alike else [NEW]
+
+    def _for_new_hash(self, call: TaskCall, alike: TaskRecord) -> list[str]:
         folder = self._work_dir.path / alike.folder
         seal = read_seal(folder)
         if seal is None and folder.exists():

@@ -57,7 +57,7 @@ class Reuse:
         """Set the call's hash, and its folder if anything is found. If nothing is, say why in `call.why`."""
         key, *released_keys = self._stage.keys(call)
         refusal = self._refusal(call)
-        reasons = [refusal] if refusal else []
+        rejected: dict[str, list[str]] = {}  # the objections to each attempt, the newest first
         # What this release has stored is newer, so the first release's can't be right if that is wrong.
         candidates = [key] if self._work_dir.attempts(key) else released_keys
         for candidate in [] if refusal else candidates:
@@ -68,12 +68,12 @@ class Reuse:
                 found, objections = self._examine(call)
                 if not objections:
                     return found
-                reasons = reasons or objections  # those against the newest
+                rejected[name] = objections
         call.key = key
         call.is_released = False
         call.folder = ""
         if not call.why:
-            reasons = reasons or self._reasons.for_new_hash(call)
+            reasons = [refusal] if refusal else self._reasons.to_run(call, rejected)
             call.why = tuple(printable(reason) for reason in reasons[:_MOST_REASONS])
         if call.resources.checkpoint:
             call.continues = self._attempt_to_continue(call, is_refused=bool(refusal))

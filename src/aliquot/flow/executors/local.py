@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 from msgspec.structs import replace
 
@@ -132,9 +132,13 @@ class Local(Executor):
             ]
             defaults = (signal.SIGPIPE, signal.SIGXFSZ)  # Python ignores these, and the job would too.
             environment = self._environment | _encoded(job.variables)
-            return os.posix_spawn(
-                command[0], command, environment, file_actions=actions, setsid=True, setsigdef=defaults
-            )
+            spawn = partial(os.posix_spawn, command[0], command, environment, file_actions=actions, setsigdef=defaults)
+            try:
+                return spawn(setsid=True)
+            except (
+                NotImplementedError
+            ):  # Conda's Python is built for a glibc without it. A group keeps Ctrl-C away too.
+                return spawn(setpgroup=0)
 
     def adopt(self, job: Job) -> bool:
         if not job.id:

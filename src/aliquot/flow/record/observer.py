@@ -20,7 +20,7 @@ _get_variable = _Environ.__getitem__
 _list_variables = _Environ.__iter__
 
 _MAPPING_MODULES = ("os", "collections.abc", "_collections_abc")  # They look things up for their callers.
-_STARTING_MODULES = ("subprocess", "asyncio", "multiprocessing")  # They only pass variables on.
+_STARTING_MODULES = ("subprocess", "asyncio", "multiprocessing", "joblib", "loky")  # They only pass variables on.
 _WORKER_WORDS = ("from multiprocessing.", ".popen_loky_posix")
 _listing_places: "set[tuple[CodeType, int]]" = set()  # the instructions that have listed all variables
 

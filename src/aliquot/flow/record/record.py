@@ -19,6 +19,7 @@ from aliquot.flow.record.shell_text import variables_named
 from aliquot.flow.record.touched import Touched
 
 _LONGEST_SCRIPT_BYTES = 2**18  # What a shell or awk reads beyond this is taken for data.
+_ACTIVATION_FOLDER = "/etc/conda/activate.d/"
 _ABOUT_PATHS = {
     events.READ,
     events.READ_SCRIPT,
@@ -164,5 +165,11 @@ class Digester:
         except OSError:
             self._add_variable("*")  # It is gone, and may have named any.
             return
-        if b"\0" not in data:
-            self._add_script(data.decode("latin-1"))
+        if b"\0" in data:
+            return
+        if _ACTIVATION_FOLDER in path:  # Conda's compilers use eval there, only to save and set their own flags.
+            names = variables_named(data.decode("latin-1"), inherited=()) - {"*"}
+        else:
+            names = variables_named(data.decode("latin-1"), self._launch.variables)
+        for name in names:
+            self._add_variable(name)

@@ -1,7 +1,7 @@
 /* Edits what the loader has mapped: a library's table of symbols, and the addresses that others have taken from it.
  * All edits are made inside dl_iterate_phdr, which keeps objects from being unloaded and lets in one thread at a time.
  */
-#include "limiter.h"
+#include "rebind.h"
 
 #include <link.h>
 #include <string.h>
