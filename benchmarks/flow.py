@@ -132,12 +132,13 @@ def recording(parent, earlier):
     recorder = Recorder(Shared(folder / "flow-work/shared")).variables(task, inherited_preloads="")
 
     def script(variables):
-        log.write_bytes(b"")
+        log.unlink(missing_ok=True)
+        log.touch()
         took_s = timed(["bash", ".command.sh"], task, env=os.environ | variables)
         assert (log.read_bytes().count(b"/data/") >= FILES_READ) == bool(variables)
         return took_s
 
-    took_s = interleaved({"on": partial(script, recorder), "off": partial(script, {})}, 101, statistics.median)
+    took_s = interleaved({"on": partial(script, recorder), "off": partial(script, {})}, 201, statistics.median)
     slowing = took_s["on"] / took_s["off"] - 1
     print(
         f"A task that imports NumPy and reads {FILES_READ:,} files takes {1000 * took_s['off']:.0f} ms, "

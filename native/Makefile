@@ -18,7 +18,8 @@ $(OUT)/libaliquot-inherit.so: $(wildcard inherit/*.[ch]) include/common.h | $(OU
 # It also loads in a task's container, whose libc may be older, or musl. So it is linked with no libc, and asks for no
 # version of any function. libdl.so.2 leads to libc, and before glibc 2.34 has dlsym. musl lacks _FORTIFY_SOURCE's calls.
 $(OUT)/libaliquot-recorder.so: $(wildcard recorder/*.[ch] include/*.h) rebind/rebind.c $(filter-out %/job.c,$(wildcard inherit/*)) | $(OUT)
-	$(LINK) -Iinherit -U_FORTIFY_SOURCE -fno-delete-null-pointer-checks -nostdlib -lgcc -Wl,--no-as-needed -l:libdl.so.2
+	$(LINK) -Iinherit -U_FORTIFY_SOURCE -fno-delete-null-pointer-checks -Wl,-z,noseparate-code \
+	    -nostdlib -lgcc -Wl,--no-as-needed -l:libdl.so.2
 
 $(OUT)/libaliquot-threads.so: threads/pool.c include/common.h | $(OUT)
 	$(LINK)

@@ -4,22 +4,23 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 /* A shell or Python sends us an event by looking for a file whose name is this, the event's letter and its text. */
 #define MESSAGE "/dev/null/aliquot/"
-enum { HIGH_FD = 800, REMEMBERED = 4096 };
+#define LARGEST_LOG_BYTES (4096 * MIB)
+enum { HIGH_FD = 800 };
 
 static char log_path[PATH_MAX];
 static bool is_set_up;
+static bool has_no_log; /* It is a task's wrapper, before the task has begun, or has outlived its task. */
 static pid_t first_pid;
 static int log_fd = -1;
 static struct stat log_status;
 
-/* A hash of the last event about each subject, so that a loop doesn't fill the log. Collisions only repeat events. */
-static uint64_t remembered[REMEMBERED];
 static PER_THREAD char statement[24]; /* the number of the statement of the user's module that is being run */
 static PER_THREAD bool is_paused;
 
@@ -38,7 +39,7 @@ char *variable_value(const char *name)
     return entry ? entry + strlen(name) + 1 : NULL;
 }
 
-bool is_recording(void)
+bool is_in_a_task(void)
 {
     if (!is_set_up && environ) {
         const char *path = variable_value(LOG_VARIABLE);
@@ -47,7 +48,12 @@ bool is_recording(void)
         first_pid = getpid();
         is_set_up = true;
     }
-    return log_path[0] && !is_paused;
+    return log_path[0];
+}
+
+bool is_recording(void)
+{
+    return is_in_a_task() && !has_no_log && !is_paused;
 }
 
 int raw_open(const char *path, int flags)
@@ -71,7 +77,12 @@ static bool holds_log(int fd)
     struct stat status;
     if (fd < 0 || !raw_fstat(fd, &status))
         return false;
-    return status.st_ino == log_status.st_ino && status.st_dev == log_status.st_dev;
+    bool is_log = status.st_ino == log_status.st_ino && status.st_dev == log_status.st_dev;
+    if (is_log && (uint64_t)status.st_size > LARGEST_LOG_BYTES) {
+        give_up();
+        has_no_log = true;
+    }
+    return is_log;
 }
 
 /* Keeps a copy of the descriptor above those that scripts name. A child of vfork would set its parent's variables. */
@@ -93,8 +104,10 @@ static bool append(const char *event, size_t size)
     bool is_kept = holds_log(fd);
     if (!is_kept)
         fd = raw_open(log_path, O_WRONLY | O_APPEND);
-    if (fd < 0 && errno == ENOENT)
+    if (fd < 0 && errno == ENOENT) {
+        has_no_log = true;
         return false;
+    }
     bool is_written = fd >= 0 && NEXT(syscall)(SYS_write, fd, event, size) == (long)size;
     if (!is_written)
         give_up();
@@ -126,21 +139,44 @@ static char type_letter(const struct stat *status)
     return S_ISDIR(status->st_mode) ? 'd' : 'o';
 }
 
+/* Writes a space and the number, and returns their end. printf is slow once NumPy's Fortran library has extended it. */
+static char *put_number(char *end, long long number)
+{
+    char digits[24];
+    size_t count = 0;
+    *end++ = ' ';
+    if (number < 0)
+        *end++ = '-';
+    do {
+        digits[count++] = (char)('0' + llabs(number % 10));
+        number /= 10;
+    } while (number);
+    while (count)
+        *end++ = digits[--count];
+    return end;
+}
+
 static void write_event(enum event event, const struct stat *status, const char *text)
 {
     long long size = status ? status->st_size : 0;
     long long modified_ns = status ? nanoseconds(status->st_mtim) : 0;
     long long changed_ns = status ? nanoseconds(status->st_ctim) : 0;
-    uint64_t subject = hash_text(scramble(event), text);
-    uint64_t state = hash_text(subject, statement) ^ scramble((uint64_t)size) ^ (uint64_t)changed_ns;
-    if (remembered[subject % REMEMBERED] == state)
+    uint64_t state = scramble(scramble(event) + (uint64_t)size) + (uint64_t)changed_ns;
+    uint64_t hash = hash_text(hash_text(state, statement), text);
+    if (is_repeat(hash))
         return;
 
     char line[strlen(text) + 128];
-    int length = snprintf(line, sizeof line, "%c%c%s %lld %lld %lld %s", event, type_letter(status), statement, size,
-                          modified_ns, changed_ns, text);
-    if (append(line, (size_t)length + 1))
-        remembered[subject % REMEMBERED] = state;
+    line[0] = (char)event;
+    line[1] = type_letter(status);
+    char *end = stpcpy(line + 2, statement);
+    end = put_number(end, size);
+    end = put_number(end, modified_ns);
+    end = put_number(end, changed_ns);
+    *end++ = ' ';
+    end = stpcpy(end, text);
+    if (append(line, (size_t)(end - line) + 1))
+        remember(hash);
 }
 
 /* A long text goes in pieces that overlap, so that each name in it is whole in one of them. */
@@ -273,6 +309,8 @@ static void note_folder_variable(enum event event, const char *name)
 static void begin(const char *text)
 {
     struct stat status;
+    has_no_log = false;
+    first_pid = getpid(); /* The wrapper has forked for its task. */
     if (!is_recording() || !raw_stat(AT_FDCWD, log_path, &status))
         return;
     write_event(BEGAN, &status, text);

@@ -88,7 +88,7 @@ static char **program_arguments(void)
 __attribute__((constructor)) static void note_program(int count, char **arguments)
 {
     (void)count;
-    if (!is_recording())
+    if (!is_in_a_task())
         return;
     int saved_errno = errno;
     if (!dlvsym)
@@ -101,6 +101,8 @@ __attribute__((constructor)) static void note_program(int count, char **argument
 
     const char *name = basename(program);
     bool is_observed = observe_python();
+    if (is_observed)
+        share_repeats_with_forks();
     reads_scripts = !is_observed && is_one_of(name, SCRIPT_READERS, COUNT(SCRIPT_READERS));
     if (*arguments && takes_every_variable(name, arguments))
         note_text(VARIABLE, "*");
@@ -233,7 +235,7 @@ void will_start(const char *file, bool search, char *const arguments[])
 void read_heritage(struct heritage *found)
 {
     static char preload[sizeof PRELOAD + PATH_MAX], log_entry[PATH_MAX], observer_entry[PATH_MAX];
-    if (!is_recording() || !environment_entry(OBSERVER_VARIABLE))
+    if (!is_in_a_task() || !environment_entry(OBSERVER_VARIABLE))
         return;
     for (const char *word = preloads_in(environ); *word; word = next_word(word))
         if (memmem(word, word_length(word), RECORDER, strlen(RECORDER)))

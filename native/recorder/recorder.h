@@ -64,6 +64,8 @@ struct hooked {
 
 /* log.c */
 bool is_recording(void);
+/* Whether this process is part of a task, even one that has not begun. */
+bool is_in_a_task(void);
 /* Removes the log, since it will lack something. The task's result is then never reused. */
 void give_up(void);
 char *environment_entry(const char *name);
@@ -81,6 +83,12 @@ bool take_message(const char *path);
 /* These make the system call themselves, so that no hook sees it. */
 int raw_open(const char *path, int flags);
 bool raw_stat(int folder, const char *path, struct stat *status);
+
+/* repeats.c */
+bool is_repeat(uint64_t hash);
+void remember(uint64_t hash);
+/* A data loader forks new workers for each epoch. */
+void share_repeats_with_forks(void);
 
 /* deepbind.c */
 void cover_deep_library(const char *file, int mode);

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from aliquot.flow.record.events import parse_events, split_log
+from aliquot.flow.record.events import parse_events, read_log
 from aliquot.support.native import NATIVE_DIR, RECORDER
 from tests.cluster.sandbox import TESTBED
 from tests.flow.project import Project
@@ -32,7 +32,7 @@ def test_it_records_under_glibc_2_17(sandboxed, tmp_path):
     variables = {"LD_PRELOAD": str(NATIVE_DIR / RECORDER), "ALIQUOT_RECORD": str(log)}
     done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
-    seen = {(event.letter, event.text) for event in parse_events(split_log(log.read_bytes()))}
+    seen = {(event.letter, event.text) for event in parse_events(read_log(log))}
     assert seen >= {("k", f"{tmp_path}/absent"), ("v", "SEED"), ("r", f"{tmp_path}/program.c")}
 
 

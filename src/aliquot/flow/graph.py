@@ -45,10 +45,12 @@ class TaskCall:
     continues: str = ""  # the folder of the attempt whose checkpoint its next attempt takes over
     job: Job | None = None
     submitted: float | None = None  # when, if this run submitted it
+    label: str = field(init=False)  # the task's name, with its parameters in brackets
 
-    @property
-    def label(self) -> str:
-        """The task's name, with its parameters in brackets."""
+    def __post_init__(self) -> None:
+        self.label = self._label()
+
+    def _label(self) -> str:
         tag = ", ".join(f"{name}={value}" for name, value in self.parameters.items())
         if not tag:
             return printable(self.task.name)

@@ -6,13 +6,14 @@ import sys
 
 import pytest
 
-from aliquot.flow.record.events import parse_events, split_log
+from aliquot.flow.cache.shared import Shared
+from aliquot.flow.record.events import parse_events, read_log
 from aliquot.flow.record.shell_text import variables_named
-from aliquot.support.native import NATIVE_DIR, RECORDER
+from aliquot.flow.workdir.recording import Recorder
 
 
 def events_in(log):
-    return parse_events(split_log(log))
+    return parse_events(read_log(log))
 
 
 def test_a_programs_own_descriptors_errors_and_variables_are_as_without_it(project):
@@ -43,19 +44,44 @@ def test_a_task_whose_log_is_lost_is_used_once_and_never_reused(project):
     assert ("Result: 1" in first.stdout, project.submitted()) == (True, ["lose"])
 
 
-def test_a_loop_does_not_fill_the_log(tmp_path):
+def test_epochs_over_many_files_do_not_fill_the_log(tmp_path):
     log = tmp_path / "log"
     log.touch()
-    variables = os.environ | {"LD_PRELOAD": str(NATIVE_DIR / RECORDER), "ALIQUOT_RECORD": str(log)}
-    loop = "for _ in range(1000): open('data', 'a').close(); open('data').close()"
-    subprocess.run([sys.executable, "-S", "-c", loop], cwd=tmp_path, env=variables, check=True)
-    assert len([event for event in events_in(log.read_bytes()) if event.text == f"{tmp_path}/data"]) == 2
+    variables = Recorder(Shared(tmp_path)).variables(tmp_path, "") | {"ALIQUOT_RECORD": str(log)}
+    epochs = """if True:
+        import os
+        for epoch in range(5):
+            if os.fork() == 0:
+                [os.path.exists(f"sample-{number}") for number in range(20_000)]
+                os._exit(0)
+            os.wait()
+    """
+    subprocess.run([sys.executable, "-S", "-c", epochs], cwd=tmp_path, env=os.environ | variables, check=True)
+    assert len([event for event in events_in(log) if "/sample-" in event.text]) == 20_000
+    assert log.read_bytes().count(b"/sample-") < 30_000
+
+
+def test_a_large_data_set_counts_by_sizes_and_times(project):
+    for number in range(5):
+        with open(project.folder / f"shard-{number}", "wb") as file:
+            file.truncate(2**30)
+    project.write("flow.py", """
+        @task
+        def peek(here): return [open(f"{here}/shard-{number}", "rb").read(1) for number in range(5)] and 1
+        main = workflow(lambda: peek(os.getcwd()))
+    """).run()  # fmt: skip
+    assert project.submitted() == []
+    os.utime(project.folder / "shard-3", (0, 0))
+    assert "peek runs again: shard-3 changed." in project.run().stdout
 
 
 @pytest.mark.parametrize("damage", [b"rf 1 2 3 /cut", b"rf 1 x 3 /a\0", b"\0"])
-def test_a_damaged_log_is_no_log(damage):
-    assert len(events_in(b"rf 1 2 3 /a b\0")) == 1
-    assert events_in(b"rf 1 2 3 /a b\0" + damage) == []
+def test_a_damaged_log_is_no_log(tmp_path, damage):
+    log = tmp_path / "log"
+    log.write_bytes(b"rf 1 2 3 /a b\0" * 20_000)
+    assert len(events_in(log)) == 1
+    log.write_bytes(b"rf 1 2 3 /a b\0" + damage)
+    assert events_in(log) == []
 
 
 @pytest.mark.parametrize(

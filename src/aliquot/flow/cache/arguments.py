@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aliquot.flow.cache.shared import name_of
-from aliquot.flow.cache.values import Freezer, digest_of, fingerprint, fingerprint_cyclic
+from aliquot.flow.cache.values import PROTOCOL, Freezer, digest_of, fingerprint, fingerprint_cyclic
 from aliquot.flow.tasks import Handle
 
 _LARGE_BYTES = 4096
@@ -43,10 +43,12 @@ class Arguments:
 
     def freeze(self, arguments: Sequence[Any], named: Mapping[str, Any]) -> tuple[Pieces, list[Path | Handle]]:
         """Return what `values.thaw_arguments` takes, and the paths and handles that are left out of it."""
+        values = [(len(arguments), list(named)), *arguments, *named.values()]
+        if all(map(_is_scalar, values[1:])):  # as in most sweeps
+            return (b"".join([pickle.dumps(value, PROTOCOL) for value in values]),), []
         pieces: list[bytes | Blob] = []
         freezer = Freezer(_Writer(lambda data: pieces.append(self._held(data))))
-        freezer.dump((len(arguments), list(named)))
-        for value in (*arguments, *named.values()):
+        for value in values:
             freezer.dump(value)  # Each starts a new piece. An object that is in two of them is still one object.
         return tuple(pieces), freezer.found
 
@@ -66,7 +68,7 @@ class Arguments:
 
     def digest(self, value: Any, code: Callable[[str, str], str], other: Callable[[Any], Any]) -> str:
         """Digest one argument, alike in every process. See `values.fingerprint`."""
-        if type(value) in _SCALARS or (type(value) is str and len(value) < _LARGE_BYTES):
+        if _is_scalar(value):
             return digest_of(value)
         try:
             return self._digest_with(fingerprint, value, code, other)
@@ -81,6 +83,10 @@ class Arguments:
 
         method(value, *stand_ins, _Writer(add))
         return digest.hexdigest()
+
+
+def _is_scalar(value: Any) -> bool:
+    return type(value) in _SCALARS or (type(value) is str and len(value) < _LARGE_BYTES)
 
 
 def _outward_look(data: bytes | memoryview) -> tuple[int, bytes, bytes]:

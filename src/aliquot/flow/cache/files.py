@@ -14,7 +14,7 @@ from aliquot.support.atomic import write_atomically
 from aliquot.support.errors import InputError
 
 DIGESTS_VERSION = 1
-_LARGE_BYTES = 2**30  # Larger files count by size and time, to spare a login node.
+LARGE_BYTES = 2**30  # Larger files count by size and time, to spare a login node.
 _SETTLED_NS = 2 * 10**9  # A younger file could change again without its times changing.
 _CHUNK_BYTES = 2**16
 _NEVER_INPUTS = frozenset(("flow-work", ".git", "__pycache__"))
@@ -115,7 +115,7 @@ class Files:
 
     def content(self, path: str, status: os.stat_result) -> str:
         """Digest a file that has this status."""
-        if status.st_size > _LARGE_BYTES:
+        if status.st_size > LARGE_BYTES:
             return f"{status.st_size} {status.st_mtime_ns}"
         return self.remembered(path, path, status, sha256_of)
 

@@ -29,7 +29,6 @@ from aliquot.flow.workdir.folder import (
     READS,
     SCRIPT,
     WRAPPER,
-    read_bytes,
     read_text,
     write_bytes,
 )
@@ -134,7 +133,7 @@ class Attempts:
         """Make the records of an attempt that has ended."""
         mounts = read_text(folder, MOUNTS)
         is_elsewhere = bool(mounts) and read_trace(folder).host != os.uname().nodename
-        recorded = self.records.make(folder, read_bytes(folder, READS), SCRIPT, mounts, is_elsewhere)
+        recorded = self.records.make(folder, READS, SCRIPT, mounts, is_elsewhere)
         if recorded.written:
             self._stage.inputs.note_written(recorded.written)
             self.records.forget()

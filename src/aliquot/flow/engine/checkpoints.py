@@ -37,14 +37,14 @@ class Checkpoints:
     def last_unfinished(self, call: TaskCall) -> str:
         """Return the name of the call's newest attempt, if that left a checkpoint and no result."""
         for name in self._work_dir.attempts(call.key)[:1]:
-            folder = self._work_dir.path / name
+            folder = self._work_dir.folder(name)
             if (folder / CHECKPOINT).is_dir() and exit_status(folder) != 0:
                 return name
         return ""
 
     def records(self, name: str) -> list[str]:
         """Return the records of all that went into an unfinished attempt's checkpoint."""
-        folder = self._work_dir.path / name
+        folder = self._work_dir.folder(name)
         try:
             names: list[str] = json.loads(read_text(folder, RECORDS))
         except ValueError:

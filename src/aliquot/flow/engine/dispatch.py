@@ -38,7 +38,7 @@ def _place_of(site: Site) -> Site:
 
 def _folder_name(job: Job) -> str:
     """Return the name of the job's folder within the work folder."""
-    return "/".join(job.folder.parts[-2:])
+    return "/".join(str(job.folder).rsplit("/", 2)[-2:])
 
 
 class Dispatcher:

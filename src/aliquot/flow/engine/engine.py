@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from aliquot.flow.engine.deliverables import Delivery
 
 _TICK_S = 0.25
+_NO_TRACE = Trace()
 _LOOKUPS_PER_PASS = 500  # so that the first jobs start while a large sweep is still being looked up
 
 
@@ -210,7 +211,7 @@ class Engine:
                 self._queue.popleft()
                 call.folder = self._work_dir.new_attempt(call.key)
                 call.attempt += 1
-                job = Job(call.task.name, self._work_dir.path / call.folder, resources)
+                job = Job(call.task.name, self._work_dir.folder(call.folder), resources)
                 call.job = job
                 checkpoint = self._reuse.checkpoints.hand_over(call, job.folder) if resources.checkpoint else None
                 self._attempts.write(call, job, executor, checkpoint)
@@ -251,7 +252,7 @@ class Engine:
         return any(not change.is_doubt for change in self._reuse.changes(call, verdict.records))
 
     def _fail(self, call: TaskCall, verdict: Verdict, interrupted: bool) -> None:
-        folder = self._work_dir.path / call.folder
+        folder = self._work_dir.folder(call.folder)
         consequence = self._consequence(call, interrupted)
         self._set_status(call, "ignored" if consequence == "ignore" else "failed", verdict.problem)
         if exit_status(folder) == 0 and not verdict.files_missing:
@@ -289,7 +290,8 @@ class Engine:
 
     def _succeed(self, call: TaskCall, status: Status, verdict: Verdict) -> None:
         call.token = verdict.token
-        self._set_status(call, status)
+        self._set_status(call, status, record=False)
+        self._record(call, trace=verdict.trace)
         for follower in call.followers:
             follower.unmet -= 1
             if not follower.unmet and follower.is_open:
@@ -314,16 +316,16 @@ class Engine:
         if record:
             self._record(call, problem)
 
-    def _record(self, call: TaskCall, problem: str = "") -> None:
-        trace = Trace()
+    def _record(self, call: TaskCall, problem: str = "", trace: Trace | None = None) -> None:
         exit_code = None
         gpu_use = None
         if call.folder and not call.is_open:
-            folder = self._work_dir.path / call.folder
-            trace = read_trace(folder)
+            folder = self._work_dir.folder(call.folder)
+            trace = trace or read_trace(folder)
             exit_code = 0 if call.has_result else exit_status(folder)
             if call.resources.uses_device:
                 gpu_use = read_gpu_use(folder)
+        trace = trace or _NO_TRACE
         record = TaskRecord(
             number=call.number,
             task=call.task.name,

@@ -49,7 +49,7 @@ class Inputs:
         """Return whether the call's input files stayed as its hash says while it ran."""
         watched = self._watched(call)
         if watched and not call.submitted:  # This driver wasn't watching, so only their times can tell.
-            return read_text(self._work_dir.path / call.folder, INPUT_TIMES) == self._files.times(watched)
+            return read_text(self._work_dir.folder(call.folder), INPUT_TIMES) == self._files.times(watched)
         return all(path.exists() and self._files.digest(path) == digest for path, digest in watched.items())
 
     def folders_held(self, call: TaskCall) -> bool:

@@ -26,6 +26,7 @@ from aliquot.flow.workdir.seal import (
     token_of,
     write_seal,
 )
+from aliquot.flow.workdir.trace import Trace, parse_trace
 from aliquot.flow.workdir.work import WorkDir
 
 _HINTS = {137: " (killed, as for too much memory)", 143: " (told to stop, as at a time limit)"}
@@ -37,9 +38,9 @@ class Verdict(NamedTuple):
 
     problem: str = ""
     token: str = ""
-    simulated: bool = False
     files_missing: bool = False
     records: Sequence[str] = ()
+    trace: Trace | None = None
 
 
 class Judge:
@@ -51,14 +52,14 @@ class Judge:
 
     def verdict(self, call: TaskCall, *, just_ended: bool) -> Verdict:
         """Judge the call's latest attempt. The first time that it has a result, that is sealed."""
-        folder = self._work_dir.path / call.folder
+        folder = self._work_dir.folder(call.folder)
         status = exit_status(folder)
         if status is None:
             return Verdict("it never finished")
         if status != 0:
             return Verdict(f"exit status {status}{_HINTS.get(status, '')}")
         trace = read_bytes(folder, TRACE)
-        verdict = Verdict(token=token_of(trace), simulated=b"\nsimulated " in trace)
+        verdict = Verdict(token=token_of(trace), trace=parse_trace(trace.decode(errors="backslashreplace")))
         try:
             for name in call.files:
                 if not os.path.exists(folder / name):

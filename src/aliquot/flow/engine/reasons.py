@@ -59,7 +59,7 @@ class Reasons:
         return self._for_new_hash(call, alike) if alike else [NEW]
 
     def _for_new_hash(self, call: TaskCall, alike: TaskRecord) -> list[str]:
-        folder = self._work_dir.path / alike.folder
+        folder = self._work_dir.folder(alike.folder)
         seal = read_seal(folder)
         if seal is None and folder.exists():
             return ["its last result is from an earlier Aliquot, and its code, inputs or packages have changed"]

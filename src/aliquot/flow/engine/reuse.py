@@ -59,7 +59,7 @@ class Reuse:
         refusal = self._refusal(call)
         rejected: dict[str, list[str]] = {}  # the objections to each attempt, the newest first
         # What this release has stored is newer, so the first release's can't be right if that is wrong.
-        candidates = [key] if self._work_dir.attempts(key) else released_keys
+        candidates = released_keys if released_keys and not self._work_dir.attempts(key) else [key]
         for candidate in [] if refusal else candidates:
             call.key = candidate
             call.is_released = candidate != key
@@ -98,7 +98,7 @@ class Reuse:
         if verdict.problem:
             return Found(), [verdict.problem]
         # A simulated GPU computes nothing, so what ran on one is no result outside the simulator.
-        if verdict.simulated and not os.environ.get("ALIQUOT_SIM_DIR"):
+        if verdict.trace and verdict.trace.simulated and not os.environ.get("ALIQUOT_SIM_DIR"):
             return Found(), ["it ran on a simulated GPU"]
         if call.is_released:
             self._console.notice(released.NOTICE)
@@ -107,7 +107,7 @@ class Reuse:
 
     def _objections_to_job(self, call: TaskCall) -> list[str]:
         """A job that was started under other conditions is not worth waiting for."""
-        folder = self._work_dir.path / call.folder
+        folder = self._work_dir.folder(call.folder)
         if call.is_released or exit_status(folder) is not None:
             return []
         changes = self._attempts.records.changed_launch(launch_name_in(folder), self._launch(call))

@@ -122,7 +122,7 @@ class Local(Executor):
 
     def _spawn(self, job: Job, command: list[str]) -> int:
         """Start a job, and return its pid. It holds a lock on its log, by which a later driver sees it alive."""
-        with open(job.folder / LOG, "ab") as log:
+        with open(f"{job.folder}/{LOG}", "ab", buffering=0) as log:
             with suppress(OSError):
                 fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
             actions: list[tuple[object, ...]] = [
@@ -135,9 +135,8 @@ class Local(Executor):
             spawn = partial(os.posix_spawn, command[0], command, environment, file_actions=actions, setsigdef=defaults)
             try:
                 return spawn(setsid=True)
-            except (
-                NotImplementedError
-            ):  # Conda's Python is built for a glibc without it. A group keeps Ctrl-C away too.
+            except NotImplementedError:
+                # Conda's Python is built for a glibc without it. A group keeps Ctrl-C away too.
                 return spawn(setpgroup=0)
 
     def adopt(self, job: Job) -> bool:

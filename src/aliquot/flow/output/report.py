@@ -62,6 +62,13 @@ def _figure(use: Use | None, field: str) -> object:
     return int(value) if isinstance(value, bool) else value
 
 
+def _gpu_figures(use: Use | None) -> dict[str, object]:
+    return {f"gpu_{name}": _figure(use, field) for name, field in _GPU_COLUMNS.items()}
+
+
+_NO_GPU_FIGURES = _gpu_figures(None)
+
+
 def trace_row(record: TaskRecord) -> dict[str, object]:
     asked = record.resources
     took_s = run_time_s(record)
@@ -84,7 +91,7 @@ def trace_row(record: TaskRecord) -> dict[str, object]:
         "gpus": asked.gpus,
         "gpu_memory_mib": asked.gpu_memory_mib,
         "gpu_cores": asked.gpu_cores,
-        **{f"gpu_{name}": _figure(record.gpu_use, field) for name, field in _GPU_COLUMNS.items()},
+        **(_gpu_figures(record.gpu_use) if record.gpu_use else _NO_GPU_FIGURES),
         "npus": asked.npus,
         "npu_memory_mib": asked.npu_memory_mib,
         "npu_cores": asked.npu_cores,
@@ -98,10 +105,11 @@ def trace_row(record: TaskRecord) -> dict[str, object]:
 def write_reports(folder: Path, info: RunInfo, records: Sequence[TaskRecord]) -> None:
     with open(folder / "trace.csv", "w", newline="", encoding="utf-8") as file:
         blank = TaskRecord(number=0, task="", label="", status="waiting")
-        writer = csv.DictWriter(file, fieldnames=list(trace_row(blank)))
-        writer.writeheader()
+        writer = csv.writer(file)
+        writer.writerow(trace_row(blank))
         for row in map(trace_row, records):
-            writer.writerow({column: spreadsheet_cell(value) for column, value in row.items()})
+            cells = [spreadsheet_cell(cell) if cell and isinstance(cell, str) else cell for cell in row.values()]
+            writer.writerow(cells)
     (folder / "report.html").write_text("\n".join(_page(info, records)), encoding="utf-8")
 
 

@@ -23,6 +23,10 @@ def changed_conditions(then: Launch, now: Launch) -> Iterator[Change]:
     for name in sorted(then.conditions.keys() | now.conditions.keys()):
         if then.conditions.get(name) != now.conditions.get(name):
             yield Change(f"{name} changed")
+    still_untracked = {now.portable(pattern) for pattern in now.untracked}
+    for pattern in then.untracked:
+        if then.portable(pattern) not in still_untracked:
+            yield Change(f"{pattern} was untracked when it ran")
 
 
 def changed_code(use: CodeUse, then: Version, now: Version) -> Iterator[Change]:
@@ -75,8 +79,6 @@ def _path_change(kind: str, path: str, before: str, after: str, root: str) -> Ch
     name = shown(path, root)
     if before == facts.UNSTEADY:
         return Change(f"{name} changed while it ran", path, is_doubt=True)
-    if before == facts.UNTRACKED:
-        return Change(f"{name} was untracked when it ran", path, is_doubt=True)
     if package := package_of(path):
         return Change(f"the package {package} {'is new' if before == facts.ABSENT else 'changed'}", path)
     if kind == facts.LINK:

@@ -39,6 +39,7 @@ FILE = "f"
 FOLDER = "d"
 
 MESSAGE = "/dev/null/aliquot/"
+_CHUNK_BYTES = 2**16
 
 
 class Event:
@@ -60,10 +61,18 @@ class Event:
         return self.status[2]
 
 
-def split_log(log: bytes) -> list[str]:
-    """Return the text of each event, or none at all if the log is cut short."""
-    *lines, rest = os.fsdecode(log).split("\0")
-    return [] if rest else lines
+def read_log(path: str) -> list[str]:
+    """Return the text of each distinct event, or none at all if the log is cut short. Many processes may repeat one."""
+    lines: dict[bytes, None] = {}
+    rest = b""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                *whole, rest = (rest + chunk).split(b"\0")
+                lines.update(dict.fromkeys(whole))
+    except OSError:
+        return []
+    return [] if rest or not lines else os.fsdecode(b"\0".join(lines)).split("\0")
 
 
 def parse_events(lines: Iterable[str]) -> list[Event]:

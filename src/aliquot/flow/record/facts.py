@@ -23,12 +23,13 @@ from aliquot.support.errors import InputError
 # The subject of these is a path.
 FILE = "file"  # its content
 SOURCE = "source"  # its Python, without comments and layout
+TIMES = "times"  # its size and time, in place of a content that would take too long to read
 PRESENCE = "presence"  # whether it is there, and its size
 LISTING = "listing"  # the names in it
 TREE = "tree"  # all that is under it
 LINK = "link"  # where it leads
 MODULE = "module"  # whether Python would find one there
-PATH_KINDS = (FILE, SOURCE, PRESENCE, LISTING, TREE, LINK, MODULE)
+PATH_KINDS = (FILE, SOURCE, TIMES, PRESENCE, LISTING, TREE, LINK, MODULE)
 # The subject of these is a name, and the value is the file that it leads to on a search path.
 PROGRAM = "program"
 LIBRARY = "library"
@@ -40,9 +41,7 @@ PYTHON = "python"
 
 ABSENT = ""
 FOLDER = "folder"
-# No value ever equals these.
-UNSTEADY = "changed while it ran"
-UNTRACKED = "untracked"
+UNSTEADY = "changed while it ran"  # No value ever equals this.
 
 _MODULE_ENDINGS = (".py", ".pyc", ".so")
 _SLOW_TO_READ_BYTES = 2**18
@@ -67,6 +66,7 @@ class Present:
         self._of_path: dict[str, Callable[[str], str]] = {
             FILE: self._file,
             SOURCE: self._source,
+            TIMES: self._times,
             PRESENCE: self._presence,
             LISTING: self._listing,
             TREE: self._tree,
@@ -103,9 +103,11 @@ class Present:
         return self._seen[kind, path]
 
     def content(self, kind: str, path: str, status: os.stat_result) -> str:
-        """Return the value of a FILE or a SOURCE whose status has just been found."""
+        """Return the value of a FILE, a SOURCE or TIMES, for a file whose status has just been found."""
         if not stat.S_ISREG(status.st_mode):
             return FOLDER
+        if kind == TIMES:
+            return f"{status.st_size} {status.st_mtime_ns}"
         if kind == SOURCE:
             with suppress(SyntaxError, ValueError, RecursionError):
                 return self._files.remembered(f"{SOURCE} {path}", path, status, _syntax_digest)
@@ -117,6 +119,9 @@ class Present:
 
     def _source(self, path: str) -> str:
         return self.content(SOURCE, path, os.stat(path))
+
+    def _times(self, path: str) -> str:
+        return self.content(TIMES, path, os.stat(path))
 
     def _presence(self, path: str) -> str:
         status = os.stat(path)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from aliquot.flow.cache.files import is_ours_in
+from aliquot.flow.cache.files import LARGE_BYTES, is_ours_in
 from aliquot.flow.record import events, facts, ignored
 from aliquot.flow.record.events import Event
 from aliquot.flow.record.facts import Present
@@ -17,6 +17,8 @@ from aliquot.flow.record.launch import Launch, is_within
 from aliquot.flow.record.touched import Touched
 
 _READS = (events.READ, events.READ_SCRIPT)
+_MOST_FILES = 50_000
+_MOST_BYTES = 4 * 2**30
 _RUNS = (events.RAN, events.UNSEEN)
 # make, Julia, Stan and Numba look only at the time of such a file, and then use what they built from it before.
 _SOURCE_FILE = re.compile(r"\.(c|cc|cpp|cu|cuh|h|hpp|f|f90|jl|pyx|rs|stan)$")
@@ -64,6 +66,8 @@ class PathFacts:
             return False
         if launch.is_systems(path) or launch.is_ours(path) or ignored.is_cache(path):
             return False
+        if facts.is_untracked(facts.FILE, path, launch):
+            return False
         return not any(is_within(path, folder) for folder in self._skipped_folders)
 
     @cached_property
@@ -104,10 +108,9 @@ class PathFacts:
         first = seen[0]
         is_code = first.letter not in _READS or ignored.packages_folder(path) is not None
         group = self.common if is_code else self.data
+        if not is_code and self._has_too_much_data:
+            kind = facts.TIMES
         key = self._key(kind, path)
-        if self._is_untracked(kind, path):
-            group[key] = facts.UNTRACKED
-            return
         try:
             status = os.stat(path)
             now = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
@@ -121,12 +124,17 @@ class PathFacts:
         if not self._is_passing(path, first):
             group[key] = facts.UNSTEADY
 
+    @cached_property
+    def _has_too_much_data(self) -> bool:
+        """Return whether the task read more than a login node should read again."""
+        reads = {event.text: event for seen in self._touched.seen.values() for event in seen if event.letter in _READS}
+        sizes = [event.size for event in reads.values() if event.size <= LARGE_BYTES and self.is_counted(event.text)]
+        return len(sizes) > _MOST_FILES or sum(sizes) > _MOST_BYTES
+
     def _add_folder(self, path: str, event: Event) -> None:
         kind = facts.TREE if event.letter == events.WALKED else facts.LISTING
         if event.type == events.ABSENT:
             self._add_observed(facts.PRESENCE, path, facts.ABSENT, event)
-        elif self._is_untracked(kind, path):
-            self.data[self._key(kind, path)] = facts.UNTRACKED
         elif self._is_as_listed(path, event):
             self.data[self._key(kind, path)] = self._present.of_path(kind, path, self._launch, fresh=True)
         elif not self._is_passing(path, event):
@@ -198,9 +206,6 @@ class PathFacts:
             escaped = "".join(line.split(" ")[4:5])
             points.add(re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), escaped))
         return points - {"/", ""}
-
-    def _is_untracked(self, kind: str, path: str) -> bool:
-        return bool(self._launch.untracked) and facts.is_untracked(kind, path, self._launch)
 
     def _key(self, kind: str, path: str) -> str:
         return f"{kind} {self._launch.portable(path)}"

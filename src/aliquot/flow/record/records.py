@@ -72,9 +72,9 @@ class Records:
         lines = self._version(launch.code).footprint(use).lines
         return {statement_number(numbers[module], line) for module, line in lines if module in numbers}
 
-    def make(self, folder: Path, log: bytes, script: str, mounts: str, is_elsewhere: bool) -> Recorded:
+    def make(self, folder: Path, log: str, script: str, mounts: str, is_elsewhere: bool) -> Recorded:
         """Record an attempt that has ended. `mounts` is the mountinfo that it saw, perhaps on another machine."""
-        lines = events.split_log(log)
+        lines = events.read_log(f"{folder}/{log}")
         began = events.parse_events(line for line in lines if line.startswith(events.BEGAN))
         if not began or not any(line.endswith(script) for line in lines):  # as in a container
             return Recorded([])

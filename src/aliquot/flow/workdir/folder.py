@@ -30,6 +30,7 @@ RECORDS = ".records"  # those and its own, if it did not finish
 SHARED = "shared"  # the work folder's folder of files that attempts have in common
 
 _TAIL_BYTES = 8192
+_CHUNK_BYTES = 2**16
 
 
 def read_text(folder: Path, name: str) -> str:
@@ -43,9 +44,9 @@ def read_bytes(folder: Path, name: str) -> bytes:
     except OSError:
         return b""
     try:
-        chunks = []
-        while chunk := os.read(descriptor, 2**16):
-            chunks.append(chunk)
+        chunks = [os.read(descriptor, _CHUNK_BYTES)]
+        while len(chunks[-1]) == _CHUNK_BYTES:
+            chunks.append(os.read(descriptor, _CHUNK_BYTES))
         return b"".join(chunks)
     finally:
         os.close(descriptor)

@@ -239,4 +239,5 @@ class ActiveJobs:
         write_bytes(self._folder, job.folder.replace("/", ""), msgspec.json.encode(job) + b"\n", os.O_APPEND)
 
     def forget(self, folder: str) -> None:
-        (self._folder / folder.replace("/", "")).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(os.path.join(self._folder, folder.replace("/", "")))

@@ -7,6 +7,7 @@ import os
 import stat
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from msgspec import MsgspecError, Struct
@@ -93,10 +94,15 @@ def complete_result(folder: Path, task: Task) -> list[str]:
         except ValueError:
             raise MissingOutputError("it left no result") from None
         return names + returned
+    write_bytes(folder, RESULT, _pickled_outputs(task, tuple(names)))
+    return names or [STDOUT]
+
+
+@lru_cache(maxsize=16)  # The calls of a sweep mostly have the same names.
+def _pickled_outputs(task: Task, names: tuple[str, ...]) -> bytes:
     buffer = io.BytesIO()
     dump_result(outputs_value(task, names) if names else Path(STDOUT), buffer, str)
-    write_bytes(folder, RESULT, buffer.getvalue())
-    return names or [STDOUT]
+    return buffer.getvalue()
 
 
 class Outputs:

@@ -10,6 +10,9 @@ import msgspec
 from aliquot.flow.workdir.folder import GPU_USE, TRACE, read_text
 from aliquot.model.use import JobUse, Use
 
+_FACT = re.compile(r"(?m)^([a-z_]+) (.+)\n")
+_NUMBER = re.compile(r"(?m)^([a-z_]+) (\d+(?:[.,]\d+)?)\n")
+_CPU_TIME = re.compile(r"(\d+)m(\d+[.,]\d+)s")  # from Bash's `times`
 _UPTIME_ERROR_S = 0.02  # /proc/uptime is in hundredths
 
 
@@ -27,11 +30,14 @@ class Trace(NamedTuple):
 
 
 def read_trace(folder: Path) -> Trace:
-    text = read_text(folder, TRACE)
-    facts = dict(re.findall(r"(?m)^([a-z_]+) (.+)\n", text))
-    numbers = {key: _decimal(value) for key, value in facts.items() if re.fullmatch(r"\d+([.,]\d+)?", value)}
+    return parse_trace(read_text(folder, TRACE))
+
+
+def parse_trace(text: str) -> Trace:
+    facts = dict(_FACT.findall(text))
+    numbers = {key: _decimal(value) for key, value in _NUMBER.findall(text)}
     cpu_s = None
-    if times := re.findall(r"(\d+)m(\d+[.,]\d+)s", text):  # from Bash's `times`
+    if times := _CPU_TIME.findall(text):
         cpu_s = sum(60 * int(minutes) + _decimal(seconds) for minutes, seconds in times)
     return Trace(
         host=facts.get("host", ""),

@@ -27,6 +27,7 @@ class WorkDir:
         self.code = self.path / "code"
         self.shared = self.path / SHARED
         self.checkpoints = self.path / "checkpoints"
+        self._last_folder = ("", self.path)
         self._attempts: dict[str, dict[str, list[int]]] = {}  # by a hash's prefix, and then by the rest of it
         with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
             version = json.loads((self.path / "format.json").read_bytes())["version"]
@@ -40,6 +41,12 @@ class WorkDir:
         for name, text in files.items():
             if not (self.path / name).exists():
                 write_atomically(self.path / name, text.encode())
+
+    def folder(self, name: str) -> Path:
+        """Return an attempt's folder. It is asked for several times in a row, and a Path is slow to make."""
+        if name != self._last_folder[0]:
+            self._last_folder = (name, self.path / name)
+        return self._last_folder[1]
 
     def _attempt_numbers(self, key: str) -> list[int]:
         prefix, rest = key[:2], key[2:]
@@ -67,7 +74,7 @@ class WorkDir:
             numbers.append(number)
             name = _folder_name(key, number)
             with suppress(FileExistsError):
-                os.makedirs(self.path / name)
+                os.makedirs(f"{self.path}/{name}")
                 return name
 
     def task_folders(self) -> Iterator[str]:
