@@ -144,7 +144,8 @@ async def _counters(flags: Flags, stack: AsyncExitStack) -> CountersSource:
 
 def _counters_in_file(path: Path) -> CountersSource:
     if path in _STOCK and not path.exists():
-        path = _BUILT_IN
+        built_in = _BUILT_IN.read_text("utf-8")  # It is ours, and the library that decodes a user's files takes 2 MiB.
+        return CountersSource(str(_BUILT_IN), lambda: built_in)
     if path != STDIN and path.is_file():
         return CountersSource(str(path), lambda: read_file(path))
     data = read_file(path)  # A pipe can be read only once.

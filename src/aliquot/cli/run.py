@@ -1,5 +1,6 @@
 """`aliquot run`."""
 
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -56,9 +57,12 @@ def command(
     Example:
       aliquot run --memory 8Gi --cores 30 -- python train.py
     """
+    gc.disable()  # Importing makes no garbage, and every job waits for it.
     from aliquot.host.request import RunOptions
     from aliquot.host.runner import run_job
 
+    gc.freeze()
+    gc.enable()
     if cores == 0 and memory_mib is None:
         raise InputError("--cores 0 means no cap, and gives no share of memory. Add --memory.")
     if gpus and npus:

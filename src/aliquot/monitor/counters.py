@@ -32,11 +32,11 @@ class Row(NamedTuple):
 Counters = tuple[Row, ...]
 
 
-def parse_counters(data: bytes) -> Counters:
+def parse_counters(data: bytes | str) -> Counters:
     if len(data) > MAX_BYTES:
         raise InputError(f"larger than {MAX_BYTES // 2**20} MiB. Check that this is the file you meant.")
     rows: dict[str, Row] = {}
-    text = without_file_marks(decode_text(data))
+    text = data if isinstance(data, str) else without_file_marks(decode_text(data))
     for number, record in _records(text):
         with located(f"line {number}"):
             row = _row(record)
@@ -120,10 +120,10 @@ def _unquoted(text: str) -> str:
 class CountersSource:
     """Holds the last good contents of a file or ConfigMap."""
 
-    def __init__(self, name: str, read: Callable[[], bytes]) -> None:
+    def __init__(self, name: str, read: Callable[[], bytes | str]) -> None:
         self._name = name
         self._read = read
-        self._data = b""
+        self._data: bytes | str = b""
         self.current: Counters = ()
 
     def refresh(self) -> Counters:
