@@ -17,9 +17,9 @@ run: setup
 	@echo
 	$(BIN)/python examples/share_one_gpu.py
 
-# Many tests wait for a simulated GPU, so three at once keep two cores busy.
+# Many tests wait for a simulated GPU, so four at once keep two cores busy.
 test: setup .venv/.test
-	$(BIN)/pytest $(or $(ARGS),-n 3 --dist loadfile --no-loadscope-reorder)
+	$(BIN)/pytest $(or $(ARGS),-n 4 --dist loadfile --no-loadscope-reorder)
 
 # Needs root on Debian 12. See docs/testing.md.
 test-cluster: testbed

@@ -166,6 +166,10 @@ class Driver(ABC):
         """
         return None
 
+    def pids_of_job(self, board: Path, job_id: int) -> set[int]:
+        """Return the ids that the driver knows a job's processes by, as far as its limiter has posted them."""
+        return set()
+
     # Containers
 
     def runtime_inspector(

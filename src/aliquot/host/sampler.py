@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from aliquot.drivers.nvidia.board import pids_of_job
+from aliquot.drivers.base import Driver
 from aliquot.host.counters import read_counters
 from aliquot.host.machine import Machine
 from aliquot.host.meter import JobMeter
@@ -53,7 +53,7 @@ class _Sampler:
     def _read_one(self, position: int, piece: Slice) -> Reading:
         use = self._machine.memory_use(piece)
         listed = use.compute_bytes if use else {}
-        own_pids = self._own_pids(listed)
+        own_pids = self._own_pids(piece, listed)
         memory_mib = None
         if self._is_limited:
             memory_mib = read_counters(_COUNTERS).used_bytes[position] // MIB
@@ -66,10 +66,10 @@ class _Sampler:
                 cores = round(sum(busy.get(pid, 0) for pid in own_pids))
         return Reading(memory_mib=memory_mib, peak_memory_mib=None, cores=cores)
 
-    def _own_pids(self, listed: Collection[int]) -> set[int] | None:
+    def _own_pids(self, piece: Slice, listed: Collection[int]) -> set[int] | None:
         """Return the job's among a GPU's processes, or None if they can't be told from the others."""
         if self._is_limited:
-            return _own_pids_in_pod(listed)
+            return _own_pids_in_pod(self._machine.driver_of(piece), listed)
         if self._has_them_alone:
             return set(listed)
         return ProcessTree().with_descendants([self._job_pid]).intersection(listed)
@@ -87,12 +87,12 @@ def _all_of(device: Device) -> Slice:
     return Slice(id=device.id, kind=device.kind, index=device.index, memory_mib=device.memory_mib, cores=100)
 
 
-def _own_pids_in_pod(listed: Collection[int]) -> set[int] | None:
+def _own_pids_in_pod(driver: Driver, listed: Collection[int]) -> set[int] | None:
     """The driver lists processes by the host's ids, which a limiter that meters them posts on the board."""
     counters = read_counters(_COUNTERS)
     if not counters.pids:
         return set()
-    if posted := pids_of_job(_BOARD, counters.job_id).intersection(listed):
+    if posted := driver.pids_of_job(_BOARD, counters.job_id).intersection(listed):
         return posted
     return set(listed) if len(listed) == 1 else None
 

@@ -75,6 +75,7 @@ class Vendor(ABC, Generic[VendorsKind]):
     noun: str  # for one device in a table, such as GPU
     title: str  # for one device in a sentence, such as NVIDIA GPU
     modes: tuple[Mode, ...]  # that its slices can have
+    visible_variable: str | None = None  # by which a program is kept to some of its devices, or to none
     needs_limiter = False  # True if its slices are enforced by our preloaded library
 
     @property

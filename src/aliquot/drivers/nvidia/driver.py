@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from aliquot.drivers.base import Driver, Launch, MemoryUse, Scan
 from aliquot.drivers.errors import DriverError
 from aliquot.drivers.health import noting_faults
+from aliquot.drivers.nvidia.board import pids_of_job
 from aliquot.drivers.nvidia.gpu_shares import GpuShares
 from aliquot.drivers.nvidia.nvml import Nvml
 from aliquot.drivers.nvidia.scanner import GpuScanner
@@ -70,6 +71,9 @@ class NvidiaDriver(Driver):
             return self.nvml.use(device_id)
         except DriverError:
             return None
+
+    def pids_of_job(self, board: Path, job_id: int) -> set[int]:
+        return pids_of_job(board, job_id)
 
     def busy_percent(self, device_id: str, pids: Collection[int], board: Path) -> dict[int, float] | None:
         if self.nvml is None:

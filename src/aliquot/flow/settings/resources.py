@@ -74,6 +74,13 @@ class Resources(Struct, frozen=True, omit_defaults=True):
         default_s = DEFAULT_GRACE_S if self.checkpoint else 0
         return max(self.grace_s or default_s, LEAST_GRACE_S)
 
+    @property
+    def device_noun(self) -> str | None:
+        """The kind of device that it asks for, as a vendor's `noun` has it."""
+        if self.npus:
+            return "NPU"
+        return "GPU" if self.uses_gpu else None
+
     def slice_flags(self) -> list[str]:
         """Return the flags that ask `aliquot run` for this task's share of the devices."""
         if self.npus:

@@ -11,8 +11,7 @@ from aliquot.flow.settings.resources import Resources, is_variable_name
 from aliquot.flow.workdir import supervision
 from aliquot.flow.workdir.folder import EXIT, GPU_USE, SCRIPT, STDERR, STDOUT, TRACE, WRAPPER
 from aliquot.support.errors import InputError
-from aliquot.vendors.ascend.runtime import NPU_VARIABLE
-from aliquot.vendors.nvidia.runtime import GPU_VARIABLE
+from aliquot.vendors.registry import all_vendors
 
 # An executor sets this to a Python, for a GPU task that no `aliquot run` will measure.
 SAMPLER_PYTHON = "ALIQUOT_SAMPLER_PYTHON"
@@ -146,10 +145,9 @@ def preamble(resources: Resources, attempt: int, variables: Mapping[str, str], t
         **dict.fromkeys(_THREAD_VARIABLES, resources.cpus),
         "PYTHONUNBUFFERED": 1,
     }
-    if not resources.uses_gpu:
-        exported[GPU_VARIABLE] = ""
-    if not resources.npus:
-        exported[NPU_VARIABLE] = ""
+    for vendor in all_vendors():
+        if vendor.visible_variable and vendor.noun != resources.device_noun:
+            exported[vendor.visible_variable] = ""
     exported.update(variables)
     exported.update(resources.env)
     lines = ["set -euo pipefail", "export " + join(f"{name}={value}" for name, value in exported.items())]

@@ -14,7 +14,13 @@ from aliquot.vendors.ascend.described import chip_named, described_npu
 from aliquot.vendors.ascend.kinds import ASCEND, ChipKind, chip_resources, offer_npu
 from aliquot.vendors.ascend.rings import can_link, explain_counts
 from aliquot.vendors.ascend.rounding import round_npu
-from aliquot.vendors.ascend.runtime import ASCEND_DEVICES, ASCEND_TEMPLATE, RUNTIME_OPTIONS, RUNTIME_SOCKETS
+from aliquot.vendors.ascend.runtime import (
+    ASCEND_DEVICES,
+    ASCEND_TEMPLATE,
+    NPU_VARIABLE,
+    RUNTIME_OPTIONS,
+    RUNTIME_SOCKETS,
+)
 from aliquot.vendors.ascend.templates import TemplateRule
 from aliquot.vendors.base import (
     ContainerEdits,
@@ -37,6 +43,7 @@ class Ascend(Vendor[ChipKind]):
     name = ASCEND
     brand = "Ascend"
     noun = "NPU"
+    visible_variable = NPU_VARIABLE
     title = "Ascend chip"
     modes = ("template", "fraction")  # Its only fraction is a whole chip.
     resource_pattern = "huawei?[.]com/(ascend|npu|vnpu)"

@@ -15,6 +15,7 @@ from aliquot.vendors.nvidia import runtime
 from aliquot.vendors.nvidia.annotations import KEYS, gpu_selector
 from aliquot.vendors.nvidia.kinds import NVIDIA, GpuKind, is_gpu_hidden, offer_gpu
 from aliquot.vendors.nvidia.rounding import round_gpu
+from aliquot.vendors.nvidia.runtime import GPU_VARIABLE
 
 if TYPE_CHECKING:
     from aliquot.model.holding import Holding, Owner
@@ -24,6 +25,7 @@ class Nvidia(Vendor[GpuKind]):
     name = NVIDIA
     brand = "NVIDIA"
     noun = "GPU"
+    visible_variable = GPU_VARIABLE
     title = "NVIDIA GPU"
     modes = ("fraction",)
     needs_limiter = True
