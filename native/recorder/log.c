@@ -278,7 +278,7 @@ void note_opened(int folder, const char *path, int flags, int fd)
     } else if (is_new) {
         note_status(WROTE, folder, path, &status);
     } else {
-        if (access == O_RDWR && status.st_size > 0)
+        if (access == O_RDWR)
             note_status(READ, folder, path, &status);
         note_status(CHANGED, folder, path, &status);
     }

@@ -134,6 +134,11 @@ static void note_renamed(int from_folder, const char *from, int to_folder, const
     note_path(WROTE, to_folder, to);
 }
 
+static enum event made_event(mode_t mode)
+{
+    return mode == S_IRWXU ? MADE_PRIVATE : MADE_FOLDER;
+}
+
 BEFORE(int, rename, (const char *from, const char *to), (from, to), note_renamed(AT_FDCWD, from, AT_FDCWD, to))
 BEFORE(int, link, (const char *from, const char *to), (from, to), note_renamed(AT_FDCWD, from, AT_FDCWD, to))
 BEFORE(int, renameat, (int at, const char *from, int into, const char *to), (at, from, into, to),
@@ -144,5 +149,5 @@ BEFORE(int, linkat, (int at, const char *from, int into, const char *to, int fla
        note_renamed(at, from, into, to))
 BEFORE(int, symlink, (const char *target, const char *path), (target, path), note_link(target, AT_FDCWD, path))
 BEFORE(int, symlinkat, (const char *target, int at, const char *path), (target, at, path), note_link(target, at, path))
-BEFORE(int, mkdir, (const char *path, mode_t mode), (path, mode), note_path(MADE_FOLDER, AT_FDCWD, path))
-BEFORE(int, mkdirat, (int at, const char *path, mode_t mode), (at, path, mode), note_path(MADE_FOLDER, at, path))
+BEFORE(int, mkdir, (const char *path, mode_t mode), (path, mode), note_path(made_event(mode), AT_FDCWD, path))
+BEFORE(int, mkdirat, (int at, const char *path, mode_t mode), (at, path, mode), note_path(made_event(mode), at, path))

@@ -34,6 +34,7 @@ enum event {
     WROTE = 'w',
     CHANGED = 'a', /* in place, or by appending */
     MADE_FOLDER = 'd',
+    MADE_PRIVATE = 'D', /* a folder that only its owner may enter, as temporary ones are */
     LINKED = 'n',
     SOUGHT_LIBRARY = 'L',
     VARIABLE = 'v',

@@ -58,6 +58,8 @@ def _chosen(records: list["TaskRecord"], task: str, run_number: int) -> list["Ta
 
 
 def _without_reason(record: "TaskRecord") -> str:
+    if record.status == "cached" and record.unrecorded:
+        return "cached by an earlier Aliquot, which did not record what it read"
     if record.status == "cached":
         return "cached, since nothing that it depends on has changed"
     if record.folder:

@@ -12,14 +12,14 @@ from typing import Any
 from aliquot.flow.cache.values import RESULT, dump_result, resolver, thaw, thaw_arguments, unpickled_names
 from aliquot.flow.record.imports import SnapshotImporter
 from aliquot.flow.tasks import Task
-from aliquot.flow.workdir.folder import CODE, INPUTS, RETURNED, SHARED, TRACE, matching, outputs_value
+from aliquot.flow.workdir.folder import CODE, INPUTS, NAMED, RETURNED, SHARED, TRACE, matching, outputs_value
 from aliquot.support.errors import AliquotError
 
 
 def run(folder: Path) -> None:
     """Call the function that `folder` names, and store its result there."""
     here = Path.cwd()  # `folder`, or scratch space
-    for name in (RESULT, RETURNED):
+    for name in (RESULT, RETURNED, NAMED):
         (folder / name).unlink(missing_ok=True)
     call = pickle.loads((folder / INPUTS).read_bytes())
     importer = SnapshotImporter(str(folder / CODE))
@@ -83,7 +83,9 @@ def _store_result(value: Any, here: Path, folder: Path) -> None:
         return name
 
     with open(folder / RESULT, "wb") as file:
-        dump_result(value, file, stored_name)
+        maybe_paths = dump_result(value, file, stored_name)
+    if maybe_paths:
+        (folder / NAMED).write_text(json.dumps(maybe_paths))
     (folder / RETURNED).write_text(json.dumps(returned))
 
 

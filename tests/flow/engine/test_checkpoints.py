@@ -55,3 +55,19 @@ def test_an_interrupted_task_is_requeued_for_as_long_as_it_saves(project):
     """).write("aliquot.toml", "[profiles.local]\nmax_cpus = 2")  # fmt: skip
     assert project.result() == "100\n"
     assert [task["status"] for task in project.tasks() if task["task"] == "idle"] == ["failed", "failed", "ignored"]
+
+
+def test_data_that_is_replaced_between_two_attempts_of_one_run_is_not_mixed_with_the_old(project):
+    project.write("data", "a").write("flow.py", """
+        steps = shell("steps", '''
+            cat "$data" >> "$ALIQUOT_TASK_CHECKPOINT/steps"
+            ((ALIQUOT_TASK_ATTEMPT > 1)) || { touch started; until [ -e "$data.new" ]; do sleep 0.05; done; exit 1; }
+            cat "$ALIQUOT_TASK_CHECKPOINT/steps"
+        ''', checkpoint=True, retries=1)
+        main = workflow(lambda: steps(data=os.path.abspath("data")).result().read_text())
+    """)  # fmt: skip
+    driver = project.start()
+    project.wait_for("flow-work/*/*/started")
+    project.write("data", "b").write("data.new", "")
+    output, _ = driver.communicate(timeout=60)
+    assert ("starts without its checkpoint: data changed" in output, output.endswith("Result: b\n")) == (True, True)

@@ -212,3 +212,43 @@ def test_a_sweep_holds_and_stores_a_shared_argument_once_and_walks_a_folder_once
     """)  # fmt: skip
     assert project.result() == [[2**20 + 20_000] * 4, True, 1]
     assert sum(path.lstat().st_size for path in project.folder.glob("flow-work/**/*") if path.is_file()) >> 20 == 1
+
+
+def test_files_that_a_result_names_in_strings_are_its_outputs(project):
+    project.write("flow.py", """
+        @task
+        def make(place):
+            Path("deep").mkdir(), Path("deep/a").write_text("1"), Path(place).write_text("1")
+            return os.path.abspath("deep"), place
+        main = workflow(lambda: make(os.path.abspath("out")))
+    """)  # fmt: skip
+    inside, _ = project.result()
+    assert project.write(f"{inside}/a", "2").submitted() == ["make"]
+    assert project.write("out", "2").submitted() == ["make"]
+    assert project.submitted() == []
+
+
+def test_an_input_that_the_workflow_rewrites_makes_another_call(project):
+    project.write("flow.py", """
+        read = shell("read", 'cat "$file"')
+        @workflow
+        def main():
+            seen = []
+            for text in "122":
+                Path("setting").write_text(text)
+                seen.append(read(file=Path("setting")).result().read_text())
+            return seen
+    """)  # fmt: skip
+    assert (project.result(), len(project.tasks()), project.submitted()) == (["1", "2", "2"], 2, [])
+
+
+def test_other_tasks_files_count_when_no_handle_led_to_them(project):
+    project.write("flow.py", """
+        make = shell("make", "echo $n > n.txt")
+        gather = shell("gather", "cat ../../*/*/n.txt | wc -l")
+        @workflow
+        def main(count: int):
+            [make(n=n).result() for n in range(count)]
+            return int(gather().result().read_text())
+    """)  # fmt: skip
+    assert (project.result("--count", 1), project.result("--count", 2)) == (1, 2)

@@ -113,6 +113,24 @@ CODE = {
         "LIMIT changed",
         top="LIMIT = @@",
     ),
+    "module_getattr": python(
+        "return lazy.depth",
+        "__getattr__ changed",
+        {"lazy.py": "def __getattr__(name):\n    if name == 'depth': return @@\n    raise AttributeError"},
+        top="from . import lazy",
+    ),
+    "method_called_on_import": python(
+        "from .state import config\nreturn config.depth",
+        "CASE.state",
+        {"state.py": "class C:\n    def load(self, n): self.depth = n\nconfig = C()\nloaded = config.load(@@)"},
+    ),
+    "named_in_an_expression": python("import pandas\nreturn int(pandas.eval('LIMIT + 0'))", "LIMIT", top="LIMIT = @@"),
+    "new_plugin": python(
+        "sys.path.append(HERE + '/site-packages')\nimport importlib.metadata\n"
+        "return len(importlib.metadata.entry_points(group='lab'))",
+        "a package with plugins was installed",
+        {"site-packages/p@@-1.dist-info/entry_points.txt": "[lab]\np@@ = p@@"},
+    ),
     "child_script": python(
         "return int(subprocess.check_output([sys.executable, HERE + '/train.py']))",
         "train.py changed",
@@ -173,6 +191,33 @@ FILES = {
         "data changed",
         DATA,
         top=f"import functools\n@functools.cache\ndef get(): return {READ}\nUNUSED = get()",
+    ),
+    "read_into_a_parser": python(
+        "from .state import parser\nreturn int(parser['a']['b'])",
+        "a.ini changed",
+        {
+            "a.ini": "[a]\nb = @@",
+            "state.py": "import configparser\nparser = configparser.ConfigParser()\n"
+            "found = parser.read(__file__.replace('state.py', 'a.ini'))",
+        },
+    ),
+    "read_by_a_lazy_property": python(
+        "from .state import lazy\nreturn lazy.depth",
+        "data changed",
+        DATA
+        | {
+            "state.py": "import functools, pathlib\nclass Lazy:\n    @functools.cached_property\n"
+            "    def depth(self): return int(pathlib.Path(__file__).with_name('data').read_text())\n"
+            "lazy = Lazy()\nUNUSED = lazy.depth + 1"
+        },
+    ),
+    "downloaded_once": bash(
+        '[ -d "$here/got" ] || { mkdir "$here/got"; echo 1 > "$here/got/data"; }; cat "$here/got/data"',
+        "got/data changed",
+        before="[ @@ = 1 ] || echo 2 > got/data",
+    ),
+    "touched_and_then_filled": bash(
+        'touch "$here/skip"; echo $((1 + $(wc -l < "$here/skip")))', "skip changed", before="[ @@ = 1 ] || echo > skip"
     ),
     "added_to_a_folder": python(
         "return max(map(int, os.listdir(HERE + '/samples')))",
@@ -273,6 +318,12 @@ VARIABLES = {
     "newly_set": python("return int(os.getenv('CASE_2', 1))", "the variable CASE_2 changed", env={"CASE_@@": "@@"}),
     "newly_set_for_a_shell": bash('echo "${CASE_2:-1}"', "the variable CASE_2 changed", env={"CASE_@@": "@@"}),
     "from_a_copy": variable(python, "return int(dict(os.environ)['CASE_' + 'SEED'])"),
+    "from_a_copy_that_is_passed_on": variable(
+        python,
+        "env = os.environ.copy()\nsubprocess.run(['true'], env=env)\nreturn int(env[NAME])",
+        top="NAME = 'CASE_SEED'",
+    ),
+    "with_a_logins_name": python("return int(os.environ['WINDOW'])", "WINDOW changed", env={"WINDOW": "@@"}),
     "in_c": variable(
         python,
         "import ctypes\nget = ctypes.CDLL(None).getenv\nget.restype = ctypes.c_char_p\nreturn int(get(b'CASE_SEED'))",
@@ -344,7 +395,7 @@ MUST_RESUME = {
         {"site-packages/new@@.py": "", "site-packages/new-@@.dist-info/METADATA": ""},
     ),
     "login": python(
-        "import tempfile\ntempfile.mkdtemp()\nos.getenv('SSH_TTY'), os.getenv('SLURM_JOB_ID')\nreturn 1",
+        "import tempfile\nos.listdir(tempfile.mkdtemp())\nos.getenv('SSH_TTY'), os.getenv('SLURM_JOB_ID')\nreturn 1",
         None,
         {"tmp@@/x": ""},
         env={"SSH_TTY": "@@", "TMPDIR": "HERE/tmp@@", "XDG_SESSION_ID": "@@"},
@@ -353,6 +404,10 @@ MUST_RESUME = {
         "subprocess.run(['true'], env={**os.environ, 'A': 'b'})\nsubprocess.run(['true'], env=os.environ)\nreturn 1",
         None,
     ),
+    "variables_copied_and_passed_on": python(
+        "env = os.environ.copy()\nenv['A'] = env.get('B', '')\nsubprocess.run(['true'], env=env)\nreturn 1", None
+    ),
+    "comment_in_a_shell": bash("# draft @@\necho '1'  # it's @@", None),
     "temporary_files": bash(
         'file=$(mktemp); folder=$(mktemp -d); seq 9 | sort -S 1b -T "$folder" > "$file"; head -1 "$file"; '
         'ls "$folder"; rm -r "$file" "$folder"',

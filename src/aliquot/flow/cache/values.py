@@ -16,6 +16,7 @@ PROTOCOL = 5
 RESULT = ".result"
 Step = tuple[str, Any]
 Reference = str | tuple[str, Sequence[Step]]  # a path, or a task's folder and the way from its result to a part of it
+_MOST_NAMED = 10_000
 _PLAIN = frozenset((str, int, float, bool, type(None), list, tuple, dict, bytes))
 
 unpickled_names: set[tuple[str, str]] = set()  # the modules and names of the functions and classes in what was read
@@ -68,7 +69,8 @@ def fingerprint(value: Any, code: Callable[[str, str], str], other: Callable[[An
 
     def stand_in(item: Any) -> Any:
         if isinstance(item, set | frozenset):
-            return sorted(fingerprint(member, code, other) for member in item)
+            members = sorted(fingerprint(member, code, other) for member in item)
+            return [type(item).__name__, members] if file else members  # The first release's digests had no type.
         return _stand_in(item, code, other)
 
     hasher = _Hasher()
@@ -87,7 +89,7 @@ def fingerprint_cyclic(value: Any, code: Callable[[str, str], str], other: Calla
             if type(item) is str:
                 return texts.setdefault(item, item)  # Equal strings become one, so that they are written alike.
             if isinstance(item, set | frozenset) and all(isinstance(member, str | int) for member in item):
-                return sorted(map(repr, item))
+                return [type(item).__name__, sorted(map(repr, item))]
             return _stand_in(item, code, other)
 
     Pickler(file, PROTOCOL).dump(value)
@@ -163,9 +165,21 @@ def resolver(references: Sequence[Reference]) -> Callable[[int], Any]:
     return resolve
 
 
-def dump_result(value: Any, file: Any, place: Callable[[Path], str]) -> None:
-    """Pickle a task's result, with each path stored as the text that `place` gives for it."""
-    _Pickler(file, lambda item: place(item) if isinstance(item, Path) else None).dump(value)
+def dump_result(value: Any, file: Any, place: Callable[[Path], str]) -> list[str]:
+    """Pickle a task's result, with each path stored as the text that `place` gives for it.
+
+    Return its strings that may be paths too.
+    """
+    maybe_paths: list[str] = []
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, item: Any) -> str | None:
+            if type(item) is str and item.startswith("/") and len(maybe_paths) < _MOST_NAMED:
+                maybe_paths.append(item)
+            return place(item) if isinstance(item, Path) else None
+
+    Pickler(file, PROTOCOL).dump(value)
+    return maybe_paths
 
 
 def load_result(folder: str) -> Any:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from shlex import join
@@ -129,12 +129,28 @@ class Attempts:
         write_atomically(self._work_dir.code / name, data)
         return name
 
-    def record(self, folder: Path) -> Recorded:
+    def record(self, call: TaskCall, folder: Path) -> Recorded:
         """Make the records of an attempt that has ended."""
         mounts = read_text(folder, MOUNTS)
         is_elsewhere = bool(mounts) and read_trace(folder).host != os.uname().nodename
-        recorded = self.records.make(folder, READS, SCRIPT, mounts, is_elsewhere)
+        recorded = self.records.make(folder, READS, SCRIPT, mounts, is_elsewhere, _follower_of(call))
         if recorded.written:
             self._stage.inputs.note_written(recorded.written)
             self.records.forget()
         return recorded
+
+
+def _follower_of(call: TaskCall) -> Callable[[str], bool]:
+    """Return a test for the folders of the calls that this one follows, however far back. It looks only as needed."""
+    folders: set[str] = set()
+    pending = list(call.follows)
+
+    def follows(folder: str) -> bool:
+        while pending and folder not in folders:
+            earlier = pending.pop()
+            if earlier.folder not in folders:
+                folders.add(earlier.folder)
+                pending[:0] = earlier.follows
+        return folder in folders
+
+    return follows

@@ -42,14 +42,14 @@ class Checkpoints:
                 return name
         return ""
 
-    def records(self, name: str) -> list[str]:
+    def records(self, call: TaskCall, name: str) -> list[str]:
         """Return the records of all that went into an unfinished attempt's checkpoint."""
         folder = self._work_dir.folder(name)
         try:
             names: list[str] = json.loads(read_text(folder, RECORDS))
         except ValueError:
             has_begun = (folder / TRACE).exists()
-            own = (self._attempts.record(folder).names or [_UNRECORDED]) if has_begun else []
+            own = (self._attempts.record(call, folder).names or [_UNRECORDED]) if has_begun else []
             names = earlier_records(folder, own)
             write_bytes(folder, RECORDS, json.dumps(names).encode())
         return names
@@ -58,7 +58,7 @@ class Checkpoints:
         """Give a new attempt its checkpoint folder, and return that."""
         if call.continues:
             link = os.readlink(self._work_dir.path / call.continues / CHECKPOINT)
-            earlier = self.records(call.continues)
+            earlier = self.records(call, call.continues)
         else:
             link = f"../../{self._work_dir.checkpoints.name}/{call.folder.replace('/', '')}"
             earlier = []

@@ -88,6 +88,9 @@ class Engine:
             # Such as one function with a GPU and without, whose results the workflow means to compare.
             call.digest = digest_of((call.digest, call.place))
             call.released_digests = ()
+        while call.digest in self.calls and self.stage.inputs.were_rewritten(self.calls[call.digest]):
+            call.digest = digest_of((call.digest, "again"))
+            call.released_digests = ()
         if call.digest in self.calls:
             return Handle(self.calls[call.digest])
         self.calls[call.digest] = call
@@ -243,6 +246,7 @@ class Engine:
             self._set_status(call, "waiting", record=False)
             self._ready.append(call)
         else:
+            self._reuse.warn_if_mixed(call, verdict.records)
             self._succeed(call, "completed", verdict)
 
     def _is_outdated(self, call: TaskCall, verdict: Verdict) -> bool:
@@ -258,7 +262,7 @@ class Engine:
         if exit_status(folder) == 0 and not verdict.files_missing:
             (folder / EXIT).unlink()  # or the next run would take it for a result
         if (folder / CHECKPOINT).exists():
-            self._reuse.checkpoints.records(call.folder)  # now, while the files that it read are as it left them
+            self._reuse.checkpoints.records(call, call.folder)  # now, while the files that it read are as it left them
         self._console.failure(call, folder, verdict.problem, consequence)
         if consequence in ("retry", "requeue"):
             self._set_status(call, "waiting", record=False)
@@ -346,5 +350,6 @@ class Engine:
             gpu_use=gpu_use,
             resources=call.job.resources if call.job else call.resources,
             why=call.why,
+            unrecorded=call.is_released,
         )
         self._records.append(record)

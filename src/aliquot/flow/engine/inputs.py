@@ -52,6 +52,10 @@ class Inputs:
             return read_text(self._work_dir.folder(call.folder), INPUT_TIMES) == self._files.times(watched)
         return all(path.exists() and self._files.digest(path) == digest for path, digest in watched.items())
 
+    def were_rewritten(self, call: TaskCall) -> bool:
+        """Return whether a call that has been looked up would now be given other content under the same names."""
+        return any(not path.exists() or self.digest(path) != digest for path, digest in call.inputs.items())
+
     def folders_held(self, call: TaskCall) -> bool:
         """Walk the call's input folders again, and return whether they are as its hash says."""
         for path, digest in call.inputs.items():

@@ -22,6 +22,7 @@ from aliquot.flow.workdir.seal import (
     Outputs,
     Seal,
     complete_result,
+    named_outputs,
     read_seal,
     token_of,
     write_seal,
@@ -81,12 +82,14 @@ class Judge:
     def _seal(self, call: TaskCall, folder: Path, verdict: Verdict, just_ended: bool) -> Verdict:
         outputs = Outputs(folder, self._stage.files)
         names = complete_result(folder, call.task)
+        recorded = self._attempts.record(call, folder)
+        if call.task.kind == "python":
+            names += named_outputs(folder, recorded.made)
         states = outputs.states([*names, *(call.files - {"."})])
         if not just_ended:
             written_by_task = [name for name in states if name != RESULT or call.task.kind == "python"]
             if name := outputs.written_after_the_end(written_by_task):
                 return Verdict(_damage(name))
-        recorded = self._attempts.record(folder)
         if problem := self._input_problem(call, recorded):
             return Verdict(problem)
         records = recorded.names

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from aliquot.flow.cache.files import Files
+from aliquot.flow.cache.scripts import essence
 from aliquot.flow.cache.shared import encode
 from aliquot.flow.environments import Environment
 from aliquot.flow.executors import Executor
@@ -41,7 +42,7 @@ class Launches:
         conditions = {f"{name} in its env": value for name, value in resources.env.items()}
         conditions |= {
             "its list of outputs": repr((task.outputs, task.one_output)),
-            "its script": "" if task.kind == "python" else task.body,
+            "its script": "" if task.kind == "python" else essence(task),
             "its setup": "\n".join(resources.setup),
             "its image": self._image_digest(image) if image else "",
             "its conda environment": resources.conda or "",

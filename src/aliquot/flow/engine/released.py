@@ -18,6 +18,7 @@ NOTICE = (
     "Some results are from an earlier Aliquot, which did not record what tasks read. They are reused while their "
     "code, arguments and packages are the same. --force makes them again."
 )
+TABLES_NOTICE = "Its combine_csvs dropped rows that start with #, and spaces. --force combine_csvs joins them again."
 _FOLDER_SIZE = -1
 
 

@@ -49,6 +49,7 @@ class Reuse:
         self._force = force
         self._attempts = attempts
         self._left_over = set(ActiveJobs(work_dir).all())  # the folders of earlier drivers' jobs
+        self._restarted: set[TaskCall] = set()  # those that have lost a checkpoint that this run made
         self.judge = Judge(work_dir, stage, attempts, console.say)
         self.checkpoints = Checkpoints(work_dir, stage.files, attempts)
         self._reasons = Reasons(work_dir, run_number, self.changes)
@@ -102,6 +103,8 @@ class Reuse:
             return Found(), ["it ran on a simulated GPU"]
         if call.is_released:
             self._console.notice(released.NOTICE)
+            if call.task.name == "combine_csvs":
+                self._console.notice(released.TABLES_NOTICE)
             return Found(result=verdict), []
         return Found(result=verdict), [change.text for change in self.changes(call, verdict.records)]
 
@@ -121,12 +124,22 @@ class Reuse:
 
     def _attempt_to_continue(self, call: TaskCall, is_refused: bool) -> str:
         name = self.checkpoints.last_unfinished(call)
-        if not name or call.attempt:  # This run's own attempts always go on from each other.
-            return name
-        if is_refused or name in self._left_over:
+        is_own = call.attempt > 0
+        if not name or (not is_own and (is_refused or name in self._left_over)):
             return ""
-        records = self.checkpoints.records(name)
+        records = self.checkpoints.records(call, name)
+        self._attempts.records.forget()
         changes = self.changes(call, records) if records else []
-        if changes:
-            self._console.notice(f"{call.label} starts without its checkpoint: {changes[0].text}.")
-        return "" if changes else name
+        if is_own:
+            # A task that rewrites a database, or reads a file that never stays the same, must still come to an end.
+            changes = [change for change in changes if change.is_others_edit and call not in self._restarted]
+        if not changes:
+            return name
+        if is_own:
+            self._restarted.add(call)
+        self._console.notice(f"{call.label} starts without its checkpoint: {changes[0].text}.")
+        return ""
+
+    def warn_if_mixed(self, call: TaskCall, records: Sequence[str]) -> None:
+        for change in self.changes(call, records)[:1] if call in self._restarted else []:
+            self._console.say(f"{call.label} kept its checkpoint, though {change.text}. Its result mixes the two.")

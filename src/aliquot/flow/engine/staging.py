@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from aliquot.flow.cache.arguments import Arguments, joined
 from aliquot.flow.cache.code import Code
 from aliquot.flow.cache.files import Files
+from aliquot.flow.cache.scripts import essence
 from aliquot.flow.cache.sources import Sources
 from aliquot.flow.cache.values import digest_of, fingerprint, thaw_arguments
 from aliquot.flow.engine.inputs import Inputs
@@ -77,22 +78,15 @@ class Stage:
         resources = self._profile.resources(task.name, task.labels, own)
         environment = self._find_environment(task, resources)
         body = self._function_digest(task) if task.kind == "python" else task.body
-        facts = (
-            WORK_VERSION,
-            task.name,
-            task.kind,
-            body,
-            task.outputs,
-            task.one_output,
-            own.get("env"),
-            own.get("setup"),
-        )
+        rest = (task.outputs, task.one_output, own.get("env"), own.get("setup"))
+        digest = digest_of((task.name, task.kind, body if task.kind == "python" else essence(task), rest))
+        facts = (WORK_VERSION, task.name, task.kind, body, *rest)
         # The first release counted every installed package. Now a task's record has those that it used.
         identities = dict.fromkeys((environment.identity, *environment.released_as)) if self._may_have_released else {}
         released_digests = tuple(digest_of((facts, identity)) for identity in identities)
         devices = (resources.uses_device, resources.gpus)
         place = (str(task.project), devices, resources.conda, resources.image, resources.setup, resources.env)
-        return _Description(resources, environment, digest_of(facts), digest_of(place), released_digests)
+        return _Description(resources, environment, digest, digest_of(place), released_digests)
 
     def _function_digest(self, task: Task) -> str:
         digest = self._code.digest(task.body.__module__, task.body.__qualname__)

@@ -15,6 +15,7 @@ class Change(NamedTuple):
     text: str  # such as "data.csv changed"
     path: str = ""
     is_doubt: bool = False  # Nothing is known to have changed since the task ended, but nothing can be ruled out.
+    is_others_edit: bool = False  # of the content of a file that it read
 
 
 def changed_conditions(then: Launch, now: Launch) -> Iterator[Change]:
@@ -70,15 +71,18 @@ def changed_facts(recorded: dict[str, str], then: Launch, now: Launch, present: 
 
 def unsteady_files(recorded: dict[str, str], launch: Launch) -> Iterator[Change]:
     for key, value in recorded.items():
-        if value == facts.UNSTEADY:
+        if value in (facts.UNSTEADY, facts.REWRITTEN):
             kind, _, subject = key.partition(" ")
             yield _path_change(kind, launch.absolute(subject), value, value, launch.root)
 
 
 def _path_change(kind: str, path: str, before: str, after: str, root: str) -> Change:
     name = shown(path, root)
-    if before == facts.UNSTEADY:
-        return Change(f"{name} changed while it ran", path, is_doubt=True)
+    is_content = kind in (facts.FILE, facts.SOURCE, facts.TIMES)
+    if before in (facts.UNSTEADY, facts.REWRITTEN):
+        return Change(f"{name} changed while it ran", path, True, is_content and before == facts.UNSTEADY)
+    if kind == facts.PLUGINS:
+        return Change("a package with plugins was installed or removed")
     if package := package_of(path):
         return Change(f"the package {package} {'is new' if before == facts.ABSENT else 'changed'}", path)
     if kind == facts.LINK:
@@ -89,7 +93,7 @@ def _path_change(kind: str, path: str, before: str, after: str, root: str) -> Ch
         return Change(f"{name} is gone", path)
     if kind == facts.LISTING:
         return Change(f"a file was added to or removed from {name}/", path)
-    return Change(f"{name} changed", path)
+    return Change(f"{name} changed", path, is_others_edit=is_content)
 
 
 def _variable_changes(before: str, after: str, now: Launch) -> Iterator[Change]:

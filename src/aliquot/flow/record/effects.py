@@ -31,7 +31,7 @@ _PURE_DECORATORS = """
 """
 # Libraries' classes that keep no list of their subclasses for a task to use.
 _PLAIN_BASES = """
-    object int float str list dict tuple set Exception ValueError RuntimeError ABC Enum IntEnum StrEnum Flag
+    object int float str list dict tuple set Exception ABC Enum IntEnum StrEnum Flag
     NamedTuple TypedDict Protocol Generic BaseModel Struct Module Dataset IterableDataset LightningModule
 """
 _PURE_NAMES = frozenset(_PURE.split())
@@ -48,6 +48,7 @@ class Effects:
     def __init__(self, outline_of: OutlineOf) -> None:
         self._outline_of = outline_of
         self._calling: set[ast.stmt] = set()  # the definitions that are being looked into
+        self._wants_data = False  # while a variable's value is being looked into
 
     def in_module(self, module: str, outline: Outline) -> list[ast.stmt]:
         """Return the module's top-level statements that may have an effect, in their order."""
@@ -64,20 +65,43 @@ class Effects:
                 return self._is_harmless(module, node.args)
             case ast.Global() | ast.Nonlocal() | ast.AugAssign() | ast.NamedExpr():
                 return False
-            case ast.Assign(targets=[ast.Attribute(value=ast.Name("self"))]) if self._calling:
+            case ast.Assign(targets=[ast.Attribute(value=ast.Name("self"))]) if self._is_constructing():
                 return self._is_harmless(module, node.value)
             case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
                 return False
             case ast.Expr(ast.Call(function)) if dotted_name(function) != ("print",):
                 return False  # With its result unused, it is there for its effect.
+            case ast.Name(ctx=ast.Load()) | ast.Attribute() if dotted := dotted_name(node):
+                return self._is_data(module, dotted)
             case ast.Call(function) if not self._is_pure(module, function, _PURE_NAMES):
                 return False
         return all(self._is_harmless(module, child) for child in ast.iter_child_nodes(node))
 
+    def _is_constructing(self) -> bool:
+        return any(isinstance(definition, ast.ClassDef) for definition in self._calling)
+
+    def _is_data(self, module: str, dotted: DottedName) -> bool:
+        """Return whether a name can be used freely. An object may load a file or change when it is touched."""
+        wanted_before = self._wants_data
+        self._wants_data = True
+        try:
+            for home, definition, rest in self._bindings(module, dotted):
+                if isinstance(definition, _FUNCTIONS):
+                    if rest not in ((), ("with_options",)):
+                        return False
+                elif isinstance(definition, ast.ClassDef):
+                    if rest and _has_methods(definition):
+                        return False
+                elif definition not in self._calling and not self._runs_harmlessly(home, definition, [definition]):
+                    return False
+            return True
+        finally:
+            self._wants_data = wanted_before
+
     def _decorates_harmlessly(self, module: str, decorators: list[ast.expr]) -> bool:
         for decorator in decorators:
             function = decorator.func if isinstance(decorator, ast.Call) else decorator
-            if not self._is_pure(module, function, _PURE_DECORATOR_NAMES):
+            if not self._is_pure(module, function, _PURE_DECORATOR_NAMES) or not self._is_harmless(module, function):
                 return False
             if isinstance(decorator, ast.Call):
                 if any(self._definitions(module, dotted_name(function))):
@@ -97,7 +121,7 @@ class Effects:
         dotted = dotted_name(base.value if isinstance(base, ast.Subscript) else base)
         definitions = list(self._definitions(module, dotted))
         if not definitions:
-            return bool(dotted) and dotted[-1] in _PLAIN_BASE_NAMES
+            return bool(dotted) and (dotted[-1] in _PLAIN_BASE_NAMES or dotted[-1].endswith(("Error", "Warning")))
         for home, definition in definitions:
             if not isinstance(definition, ast.ClassDef) or definition in self._calling:
                 return False
@@ -121,6 +145,8 @@ class Effects:
         if isinstance(definition, _FUNCTIONS):  # One with a decorator may keep its result for a later caller.
             return not definition.decorator_list and self._runs_harmlessly(module, definition, definition.body)
         if isinstance(definition, ast.ClassDef):
+            if self._wants_data and _has_methods(definition):
+                return False
             has_own_bases = any(any(self._definitions(module, dotted_name(base))) for base in definition.bases)
             statements = [statement for method in _methods(definition, _CONSTRUCTORS) for statement in method.body]
             return not has_own_bases and self._runs_harmlessly(module, definition, [definition, *statements])
@@ -133,27 +159,35 @@ class Effects:
         finally:
             self._calling.remove(definition)
 
-    def _definitions(self, module: str, dotted: DottedName, depth: int = 0) -> Iterator[Definition]:
+    def _definitions(self, module: str, dotted: DottedName) -> Iterator[Definition]:
         """Yield the user's statements that bind a name. A library's name has none, nor has a method of a value."""
+        for home, statement, rest in self._bindings(module, dotted):
+            if isinstance(statement, ast.ClassDef) and len(rest) == 1:
+                yield from ((home, method) for method in _methods(statement, rest))
+            elif not rest:
+                yield home, statement
+
+    def _bindings(self, module: str, dotted: DottedName, depth: int = 0) -> Iterator[tuple[str, ast.stmt, DottedName]]:
+        """Yield each of the user's statements that binds the start of a name, with its module and the name's rest."""
         outline = self._outline_of(module)
         if not dotted or outline is None or depth > _MOST_IMPORTS:
             return
-        name, *rest = dotted
+        name, rest = dotted[0], dotted[1:]
         for statement in [*outline.statements.get(name, []), *outline.statements.get("*", [])]:
-            if is_import(statement):
-                for alias, target in outline.imports(statement):
-                    if alias in (name, "*"):
-                        full_name = (*target, *rest) if alias == name else (*target, *dotted)
-                        yield from self._definitions_at(full_name, depth + 1)
-            elif isinstance(statement, ast.ClassDef) and len(rest) == 1:
-                yield from ((module, method) for method in _methods(statement, rest))
-            elif not rest:
-                yield module, statement
-
-    def _definitions_at(self, full_name: DottedName, depth: int) -> Iterator[Definition]:
-        for length in range(1, len(full_name)):
-            yield from self._definitions(".".join(full_name[:length]), full_name[length:], depth)
+            if not is_import(statement):
+                if not isinstance(statement, ast.Expr):  # That only calls one of its methods.
+                    yield module, statement, rest
+                continue
+            for alias, target in outline.imports(statement):
+                if alias in (name, "*"):
+                    full_name = (*target, *rest) if alias == name else (*target, *dotted)
+                    for length in range(1, len(full_name)):
+                        yield from self._bindings(".".join(full_name[:length]), full_name[length:], depth + 1)
 
 
-def _methods(definition: ast.ClassDef, names: list[str] | tuple[str, ...]) -> list[ast.FunctionDef]:
+def _has_methods(definition: ast.ClassDef) -> bool:
+    return any(isinstance(each, _FUNCTIONS) for each in definition.body)
+
+
+def _methods(definition: ast.ClassDef, names: tuple[str, ...]) -> list[ast.FunctionDef]:
     return [each for each in definition.body if isinstance(each, ast.FunctionDef) and each.name in names]

@@ -17,7 +17,7 @@ from aliquot.flow.cache.files import Files
 from aliquot.flow.cache.values import digest_of
 from aliquot.flow.record import ignored
 from aliquot.flow.record.launch import Launch
-from aliquot.flow.record.packages import installed_digest
+from aliquot.flow.record.packages import installed_digest, plugins_digest
 from aliquot.support.errors import InputError
 
 # The subject of these is a path.
@@ -28,8 +28,9 @@ PRESENCE = "presence"  # whether it is there, and its size
 LISTING = "listing"  # the names in it
 TREE = "tree"  # all that is under it
 LINK = "link"  # where it leads
+PLUGINS = "plugins"  # the entry points of the packages in it
 MODULE = "module"  # whether Python would find one there
-PATH_KINDS = (FILE, SOURCE, TIMES, PRESENCE, LISTING, TREE, LINK, MODULE)
+PATH_KINDS = (FILE, SOURCE, TIMES, PRESENCE, LISTING, TREE, LINK, PLUGINS, MODULE)
 # The subject of these is a name, and the value is the file that it leads to on a search path.
 PROGRAM = "program"
 LIBRARY = "library"
@@ -41,7 +42,9 @@ PYTHON = "python"
 
 ABSENT = ""
 FOLDER = "folder"
-UNSTEADY = "changed while it ran"  # No value ever equals this.
+# No value ever equals these.
+UNSTEADY = "changed while it ran"
+REWRITTEN = "changed by the task"
 
 _MODULE_ENDINGS = (".py", ".pyc", ".so")
 _SLOW_TO_READ_BYTES = 2**18
@@ -70,6 +73,7 @@ class Present:
             PRESENCE: self._presence,
             LISTING: self._listing,
             TREE: self._tree,
+            PLUGINS: plugins_digest,
             MODULE: self._module,
         }
         self._seen: dict[tuple[str, str], str] = {}

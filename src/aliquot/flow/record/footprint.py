@@ -21,6 +21,8 @@ _FINDS_ANY_NAME = re.compile(
     r"\b(__subclasses__|__globals__|f_globals|sys\.modules|getmodule|currentframe|_getframe|get_objects"
     r"|from sys import .*\bmodules)\b"
 )
+_LOOKED_UP_BY_PYTHON = ("__getattr__", "__all__")
+_EVALUATES = {"query", "eval", "evaluate"}  # as pandas and NumExpr do, with their caller's names
 _READS_TEXT = {"__doc__", "getdoc", "getsource", "getsourcelines", "getcomments"}
 _TASK_MAKERS = {"task", "workflow", "shell", "julia", "with_options"}
 
@@ -93,6 +95,7 @@ class Footprint:
         for module in use.by_name:
             self._add_whole(module)
         for module in self._modules:
+            self._add_names(module, list(_LOOKED_UP_BY_PYTHON))
             for statement in version.effects(module):
                 self._add_effect(module, statement)
         self._reach.finish()
@@ -133,10 +136,19 @@ class Footprint:
                     self._add_whole(module)
                 case ast.Call(func=ast.Name("vars" | "locals"), args=[]) if not isinstance(statement, ast.FunctionDef):
                     self._add_whole(module)
+                case ast.Call(func=ast.Attribute(attr=name), args=[expression, *_]) if name in _EVALUATES:
+                    self._add_evaluated(module, expression, name)
                 case ast.Name(name) | ast.Attribute(attr=name) if name in _READS_TEXT:
                     self._reads_text = True
                 case ast.Constant(str(text)):
                     self._add_names_in(module, text)
+
+    def _add_evaluated(self, module: str, expression: ast.expr, method: str) -> None:
+        if isinstance(expression, ast.Constant) and isinstance(expression.value, str):
+            if method != "query":  # which marks them with @
+                self._add_names(module, re.findall(r"\w+", expression.value))
+        elif method != "evaluate":  # That is more often a model's, and is given data.
+            self._add_whole(module)
 
     def _add_names_in(self, module: str, text: str) -> None:
         """Libraries look up the caller's names from a query ("x > @LIMIT"), a formula ("y ~ f(x)") or an annotation."""
@@ -146,8 +158,12 @@ class Footprint:
         names = re.findall(r"\w+", text) if "~" in text else re.findall(r"@(\w+)", text)
         if any(isinstance(statement, ast.ClassDef) for statement in outline.statements.get(text, ())):
             names.append(text)
+        self._add_names(module, names)
+
+    def _add_names(self, module: str, names: list[str]) -> None:
+        outline = self._version.outline(module)
         for name in names:
-            if name in outline.statements and not _is_task(outline, name):
+            if outline and name in outline.statements and not _is_task(outline, name):
                 self._reach.add_name(module, name)
 
     def parts(self) -> dict[str, list[str]]:

@@ -1,6 +1,8 @@
 """The files and variables that no result is taken to depend on. docs/resume.md lists them for users."""
 
+import os
 import re
+from collections.abc import Mapping
 
 _SYSTEM = re.compile(
     r"/(proc|sys|etc|bin|sbin|lib\w*|run(?!/media)|var/(lib|cache|log|run|spool|tmp/aliquot)"
@@ -22,11 +24,12 @@ ALWAYS_READ = ("TZ", "LD_PRELOAD", "BASH_ENV")
 SIZE_VARIABLES = ("ALIQUOT_TASK_CPUS", "ALIQUOT_TASK_MEMORY_MIB")
 
 _PASSING_VARIABLES = """
-    _ SHLVL PWD OLDPWD SHELL HOSTNAME HOST MAIL PS1 PS2 PROMPT_COMMAND HISTFILE HISTSIZE HISTCONTROL HISTTIMEFORMAT
-    TMPDIR TMP TEMP TEMPDIR XDG_RUNTIME_DIR XDG_SESSION_* XDG_SEAT XDG_VTNR DBUS_* MOTD_SHOWN INVOCATION_ID
+    _ SHLVL PWD OLDPWD SHELL HOSTNAME MAIL PS1 PS2 PROMPT_COMMAND HISTFILE HISTSIZE HISTCONTROL HISTTIMEFORMAT
+    TMPDIR TEMPDIR XDG_RUNTIME_DIR XDG_SESSION_* XDG_SEAT XDG_VTNR DBUS_* MOTD_SHOWN INVOCATION_ID
     JOURNAL_STREAM SYSTEMD_EXEC_PID SSH_* KRB5CCNAME GPG_TTY SUDO_* DISPLAY WAYLAND_DISPLAY XAUTHORITY WINDOWID
-    TERM TERM_* TERMINFO TERMCAP COLORTERM COLORFGBG COLUMNS LINES LS_COLORS LC_CTYPE LC_TERMINAL* ITERM_* WT_SESSION
-    GNOME_TERMINAL_* KONSOLE_* KITTY_* VTE_VERSION TMUX TMUX_PANE STY WINDOW WSL_INTEROP BROWSER
+    TERM TERM_PROGRAM* TERM_SESSION_ID
+    TERMINFO TERMCAP COLORTERM COLORFGBG COLUMNS LINES LS_COLORS LC_CTYPE LC_TERMINAL* ITERM_* WT_SESSION
+    GNOME_TERMINAL_* KONSOLE_* KITTY_* VTE_VERSION TMUX TMUX_PANE STY WSL_INTEROP BROWSER
     VSCODE_* GIT_ASKPASS JPY_* JUPYTER_* JUPYTERHUB_* PYDEVD_*
     SLURM_* SLURMD_* SRUN_* SBATCH_* SALLOC_* PBS_* LSB_* PMI_* PMIX_* KUBERNETES_* __LMOD* _ModuleTable*
     *_VISIBLE_DEVICES GPU_DEVICE_ORDINAL *_NUM_THREADS
@@ -45,6 +48,17 @@ def variable_counts(name: str) -> bool:
     if name in SEARCH_PATHS or name in _PASSING_NAMES:
         return False
     return not name.startswith(_PASSING_STARTS) and not name.endswith(_PASSING_ENDS)
+
+
+def counted_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    """Some names are a login's or a user's own, as TEMP is a folder or a temperature. Their values tell which."""
+    logins = {
+        "TMP": variables.get("TMP", "").startswith("/"),
+        "TEMP": variables.get("TEMP", "").startswith("/"),
+        "WINDOW": "STY" in variables,  # screen's
+        "HOST": os.uname().nodename.startswith(variables.get("HOST", "")),
+    }
+    return {name: value for name, value in variables.items() if variable_counts(name) and not logins.get(name)}
 
 
 def is_systems(path: str) -> bool:

@@ -101,7 +101,7 @@ def new_launch(
 ) -> Launch:
     """Describe a task that this process would start with these variables."""
     root = os.getcwd()
-    counted = {name: value for name, value in variables.items() if ignored.variable_counts(name)}
+    counted = ignored.counted_variables(variables)
     if "LD_PRELOAD" in counted:
         counted["LD_PRELOAD"] = _others_preloads(counted["LD_PRELOAD"])
     if counted.get("LD_PRELOAD") == "":

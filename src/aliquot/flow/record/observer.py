@@ -22,7 +22,8 @@ _list_variables = _Environ.__iter__
 _MAPPING_MODULES = ("os", "collections.abc", "_collections_abc")  # They look things up for their callers.
 _STARTING_MODULES = ("subprocess", "asyncio", "multiprocessing", "joblib", "loky")  # They only pass variables on.
 _WORKER_WORDS = ("from multiprocessing.", ".popen_loky_posix")
-_listing_places: "set[tuple[CodeType, int]]" = set()  # the instructions that have listed all variables
+# The instructions that have listed all variables, each with the patterns of those that it can be using.
+_listing_places: "dict[tuple[CodeType, int], list[str]]" = {}
 
 
 def _tell(letter: str, text: str = "") -> None:
@@ -87,8 +88,9 @@ def get_variable(environ: "Any", name: "Any") -> "Any":
 def list_variables(environ: "Any") -> "Iterator[Any]":
     frame = _asking_frame()
     place = (frame.f_code, frame.f_lasti)
-    _listing_places.add(place)
-    for pattern in _wanted_patterns(frame):
+    if place not in _listing_places:
+        _listing_places[place] = _wanted_patterns(frame)
+    for pattern in _listing_places[place]:
         _tell("v", pattern)
     names: Iterator[Any] = _list_variables(environ)
     return names
@@ -104,11 +106,55 @@ def _wanted_patterns(frame: "FrameType") -> "list[str]":
     if "_proxy" in words:
         affixes += ["*_proxy", "*_PROXY"]
     passes_them_on = any(isinstance(keywords, tuple) and "env" in keywords for keywords in constants)  # as env=
-    if passes_them_on:
+    if passes_them_on and (_is_installed(frame.f_code.co_filename) or _only_passes_on(frame)):
         return words + affixes
     if affixes and _is_installed(frame.f_code.co_filename):
         return words + affixes
     return ["*"]
+
+
+def _only_passes_on(frame: "FrameType") -> bool:
+    """Return whether the line gives the variables to a program, or keeps a copy that is used for nothing else."""
+    import ast
+    import linecache
+
+    try:
+        tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
+    except (SyntaxError, ValueError):
+        return False
+    line = frame.f_lineno
+    placed = [node for node in ast.walk(tree) if isinstance(node, (ast.stmt, ast.keyword)) and hasattr(node, "lineno")]
+    around = [node for node in placed if node.lineno <= line <= (node.end_lineno or 0)]
+    if any(isinstance(node, ast.keyword) and node.arg == "env" for node in around):
+        return True
+    copies = [node.targets[0] for node in around if isinstance(node, ast.Assign)]
+    functions = [node for node in around if isinstance(node, ast.FunctionDef)]
+    if not copies or not isinstance(copies[0], ast.Name):
+        return False
+    scope = functions[-1] if functions else tree
+    name = copies[0].id
+    for parent in ast.walk(scope):
+        for child in ast.iter_child_nodes(parent):
+            is_use = isinstance(child, ast.Name) and child.id == name and isinstance(child.ctx, ast.Load)
+            if is_use and not _reads_no_other_variable(parent, scope):
+                return False
+    return True
+
+
+def _reads_no_other_variable(use: "Any", scope: "Any") -> bool:
+    """Return whether a use of a copy can read only variables that the function names."""
+    import ast
+
+    if isinstance(use, ast.keyword):
+        return use.arg == "env"
+    if isinstance(use, ast.Subscript):
+        return not isinstance(use.ctx, ast.Load) or isinstance(use.slice, ast.Constant)
+    if not isinstance(use, ast.Attribute):
+        return False
+    call = next((node for node in ast.walk(scope) if isinstance(node, ast.Call) and node.func is use), None)
+    if use.attr in ("get", "pop", "setdefault") and call and call.args:
+        return isinstance(call.args[0], ast.Constant)
+    return use.attr == "update"
 
 
 def _share_snapshot() -> None:

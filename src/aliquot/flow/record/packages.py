@@ -3,10 +3,15 @@
 import base64
 import csv
 import os
+import re
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
+from aliquot.flow.cache.values import digest_of
 from aliquot.flow.record.ignored import packages_folder
+
+_PLUGIN_SECTION = re.compile(rb"(?m)^\[(?!console_scripts|gui_scripts).*(?:\n(?!\[).*)*")
 
 
 def package_of(path: str) -> str | None:
@@ -16,6 +21,14 @@ def package_of(path: str) -> str | None:
         return None
     top_name = path[len(folder) + 1 :].partition("/")[0]
     return top_name.partition(".")[0].partition("-")[0]
+
+
+def plugins_digest(folder: str) -> str:
+    """Digest the entry points of a folder's packages, but not their commands, which no library looks for."""
+    sections = []
+    for path in Path(folder).glob("*-info/entry_points.txt"):
+        sections += [section.strip() for section in _PLUGIN_SECTION.findall(path.read_bytes())]
+    return digest_of(sorted(sections))[:32]
 
 
 def installed_digest(path: str, status: os.stat_result) -> str | None:

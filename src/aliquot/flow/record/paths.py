@@ -5,7 +5,7 @@ This runs after the task has ended, so each file's status in the log is compared
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ class Attempt(NamedTuple):
     launch: Launch
     folder: str
     work_folder: str
+    follows: Callable[[str], bool]  # whether the attempt of that name counts through its hash and its seal
     began_ns: int  # by the clock that stamps files
     ours: list[str]  # more folders that don't count
     temporary: list[str]
@@ -55,20 +56,32 @@ class PathFacts:
                 self.named.add((facts.PROGRAM, name))
                 if last.type == events.ABSENT:
                     continue
-            if self._launch.is_pythons(path):
+            if name == "entry_points.txt" and (packages := ignored.packages_folder(path)):
+                self.named.add((facts.PLUGINS, self._launch.portable(packages)))
+            elif self._launch.is_pythons(path):
                 self.named.add((facts.PYTHON, ""))
             elif self.is_counted(path):
                 self._add_path(path, seen)
+        for path in self._touched.read_back:
+            if self.is_counted(path) and not self._touched.is_temporary(path):
+                self._add_as_left(path)
 
     def is_counted(self, path: str) -> bool:
         launch = self._launch
-        if is_within(path, self._attempt.work_folder):  # Other tasks' results count through their hashes and seals.
+        if is_within(path, self._attempt.work_folder) and not self._is_a_strangers(path):
             return False
         if launch.is_systems(path) or launch.is_ours(path) or ignored.is_cache(path):
             return False
         if facts.is_untracked(facts.FILE, path, launch):
             return False
         return not any(is_within(path, folder) for folder in self._skipped_folders)
+
+    def _is_a_strangers(self, path: str) -> bool:
+        """Return whether a path in the work folder leads to a task that this one was given no handle to."""
+        prefix, *below = path[len(self._attempt.work_folder) + 1 :].split("/")
+        if not below:  # It is only passed through, unless it is listed.
+            return any(event.letter == events.LISTED for event in self._touched.seen.get(path, ()))
+        return len(prefix) == 2 and not self._attempt.follows(f"{prefix}/{below[0]}")
 
     @cached_property
     def _skipped_folders(self) -> list[str]:
@@ -122,7 +135,7 @@ class PathFacts:
         except OSError:
             pass
         if not self._is_passing(path, first):
-            group[key] = facts.UNSTEADY
+            group[key] = facts.REWRITTEN if path in self._touched.written else facts.UNSTEADY
 
     @cached_property
     def _has_too_much_data(self) -> bool:
@@ -154,9 +167,7 @@ class PathFacts:
     def _add_presence(self, path: str, seen: Sequence[Event]) -> None:
         last = seen[-1]
         if path in self._touched.made and last.type == events.ABSENT:
-            # It made what it didn't find, and next time it would use that.
-            if content := self._present.of_path(facts.FILE, path, self._launch, fresh=True):
-                self.data[self._key(facts.FILE, path)] = content
+            self._add_as_left(path)
         elif path in self._touched.written:
             return
         elif last.type == events.ABSENT:
@@ -165,6 +176,11 @@ class PathFacts:
             self._add_content(facts.FILE, path, [last])
         else:
             self._add_observed(facts.PRESENCE, path, facts.presence(last.type == events.FOLDER, last.size), last)
+
+    def _add_as_left(self, path: str) -> None:
+        """Add a file that the task made and then read, or made since it didn't find it. It may use it next time."""
+        if content := self._present.of_path(facts.FILE, path, self._launch, fresh=True):
+            self.data.setdefault(self._key(facts.FILE, path), content)
 
     def _add_observed(self, kind: str, path: str, value: str, event: Event) -> None:
         """Add a fact whose value the log itself has."""

@@ -33,6 +33,7 @@ _ABOUT_PATHS = {
     events.WROTE,
     events.CHANGED,
     events.MADE_FOLDER,
+    events.MADE_PRIVATE,
     events.LINKED,
     events.MISSED_MODULE,
 }
@@ -51,6 +52,7 @@ class Digest(NamedTuple):
 
     records: list[Record]  # The first is alike for the tasks of a sweep, and any second has this one's data.
     written: set[str]  # outside its own folder
+    made: set[str]
     unseen: list[str]  # the programs whose reads could not be seen
     has_data: bool  # whether it read or listed anything but code
 
@@ -70,7 +72,7 @@ class Digester:
         self._log = log
         self._present = present
         self._counted_statements = counted_statements
-        self._touched = Touched(attempt.folder)
+        self._touched = Touched(attempt.folder, attempt.temporary)
         self._named: set[tuple[str, str]] = set()  # the kinds and subjects of the facts that are about no path
         self._scripts: set[str] = set()
         self._unseen: list[str] = []
@@ -97,7 +99,7 @@ class Digester:
         if path_facts.data:
             records.append(Record(launch_name, dict(sorted(path_facts.data.items()))))
         has_data = any(not key.startswith(facts.PRESENCE) for key in path_facts.data)
-        return Digest(records, self._touched.written, self._unseen, has_data)
+        return Digest(records, self._touched.written, self._touched.made, self._unseen, has_data)
 
     @cached_property
     def _code_use(self) -> CodeUse | None:
@@ -156,7 +158,7 @@ class Digester:
         """Return whether a task wrote this file, and not the run. The launch has the user's part of those."""
         if is_within(path, self._attempt.work_folder):
             return not self._launch.is_ours(path) and not os.path.basename(path).startswith(".command.")
-        return self._touched.is_own(path)
+        return self._touched.is_own(path) or path in self._touched.made
 
     def _add_script_file(self, path: str) -> None:
         try:

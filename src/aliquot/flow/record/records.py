@@ -1,6 +1,6 @@
 """A work folder's records: makes them from logs, and checks them against the present."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -30,6 +30,7 @@ class Recorded(NamedTuple):
     written: set[str] = set()
     unseen: Sequence[str] = ()
     unsteady: Sequence[Change] = ()
+    made: set[str] = set()  # those of `written` that it made anew
 
 
 class Records:
@@ -72,7 +73,9 @@ class Records:
         lines = self._version(launch.code).footprint(use).lines
         return {statement_number(numbers[module], line) for module, line in lines if module in numbers}
 
-    def make(self, folder: Path, log: str, script: str, mounts: str, is_elsewhere: bool) -> Recorded:
+    def make(
+        self, folder: Path, log: str, script: str, mounts: str, is_elsewhere: bool, follows: Callable[[str], bool]
+    ) -> Recorded:
         """Record an attempt that has ended. `mounts` is the mountinfo that it saw, perhaps on another machine."""
         lines = events.read_log(f"{folder}/{log}")
         began = events.parse_events(line for line in lines if line.startswith(events.BEGAN))
@@ -93,6 +96,7 @@ class Records:
                 launch=launch,
                 folder=str(folder),
                 work_folder=str(self._work_folder),
+                follows=follows,
                 began_ns=began[0].ctime_ns,
                 ours=[event.text.rstrip("/") for event in found if event.letter == events.OURS],
                 temporary=[*temporary, *ignored.SHARED_TEMPORARY_FOLDERS],
@@ -103,7 +107,7 @@ class Records:
             return Recorded([])
         names = [self._shared.save(encode(record)) for record in digest.records]
         unsteady = [change for record in digest.records for change in unsteady_files(record.facts, launch)]
-        recorded = Recorded(names, digest.written, digest.unseen, unsteady)
+        recorded = Recorded(names, digest.written, digest.unseen, unsteady, digest.made)
         if not digest.written and not unsteady and not digest.has_data:
             self._alike[likeness] = recorded
         return recorded

@@ -8,16 +8,18 @@ from aliquot.flow.record.events import Event
 from aliquot.flow.record.launch import is_within
 
 _MOST_LINKS = 40  # in a row, as Linux has it
-_WRITES = (events.WROTE, events.CHANGED, events.MADE_FOLDER)
+_WRITES = (events.WROTE, events.CHANGED, events.MADE_FOLDER, events.MADE_PRIVATE)
 
 
 class Touched:
     """What a task did to files outside its own folder."""
 
-    def __init__(self, own_folder: str) -> None:
+    def __init__(self, own_folder: str, temporary_folders: list[str]) -> None:
+        self._temporary_folders = temporary_folders
         self.seen: dict[str, list[Event]] = defaultdict(list)  # by path, until the task made that path anew
         self.written: set[str] = set()
         self.made: set[str] = set()  # the written files that kept nothing of an earlier one
+        self.read_back: set[str] = set()  # those of them that it then read
         self._made_folders = {own_folder}
         self._links: dict[str, str] = {}  # that the task made
 
@@ -30,13 +32,17 @@ class Touched:
         path = self.resolved(event.text)
         if self.is_own(path):
             return
+        if path in self.made and event.letter not in _WRITES:
+            if event.letter in (events.READ, events.READ_SCRIPT, events.IMPORTED, events.RAN):
+                self.read_back.add(path)
+            return
         if event.letter not in _WRITES:
             self.seen[path].append(event)
             return
         self.written.add(path)
         if event.letter == events.WROTE:
             self.made.add(path)
-        elif event.letter == events.MADE_FOLDER and event.type == events.ABSENT:
+        elif event.letter == events.MADE_PRIVATE and event.type == events.ABSENT and self.is_temporary(path):
             self._made_folders.add(path)
 
     def resolved(self, path: str) -> str:
@@ -49,9 +55,10 @@ class Touched:
             path = _normal(self._links[link] + path[len(link) :])
         return path
 
+    def is_temporary(self, path: str) -> bool:
+        return os.path.dirname(path) in self._temporary_folders
+
     def is_own(self, path: str) -> bool:
-        if path in self.made:
-            return True
         if len(self._made_folders) < 4:  # which is quicker than going through its parents
             return any(is_within(path, folder) for folder in self._made_folders)
         return not self._made_folders.isdisjoint(_with_parents(path))

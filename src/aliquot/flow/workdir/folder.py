@@ -21,6 +21,7 @@ INPUTS = ".inputs"  # a Python task's function and arguments
 INPUT_TIMES = ".inputs.times"  # a digest of the input files' times when it was submitted
 CODE = ".code"  # a link to the user's modules as the run read them
 RETURNED = ".returned"  # the paths in a Python task's result
+NAMED = ".returned.text"  # its strings that may be paths
 SEAL = ".done"  # what the result was, and what it was made from, when it was first accepted
 READS = ".command.reads"  # the recorder's log, until the seal is made from it
 MOUNTS = ".command.mounts"  # the file systems that it saw

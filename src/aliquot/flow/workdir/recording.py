@@ -77,7 +77,7 @@ class Recorder:
         loader = f"/../../{self._shared.folder.name}/{self._loader}"
         before_setup = [f": > {READS}", _message(events.BEGAN, launch_name)]
         if has_scratch:
-            before_setup.append(_message(events.MADE_FOLDER, '"$scratch"'))
+            before_setup.append(_message(events.MADE_PRIVATE, '"$scratch"'))
         start_again = f'. "$folder"{loader} "$folder"; exec "$BASH" "$folder"/{WRAPPER};'
         in_container = f'. "${{0%/*}}"{loader} "${{0%/*}}"; exec bash "$0"'
         return Recording(

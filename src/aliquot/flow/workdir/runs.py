@@ -64,6 +64,7 @@ class TaskRecord(Struct, omit_defaults=True):
     gpu_use: Use | None = None
     resources: Resources = Resources()
     why: tuple[str, ...] = ()  # it was not taken from the cache
+    unrecorded: bool = False  # as the first release's results are
 
 
 class ActiveJob(Struct, omit_defaults=True):

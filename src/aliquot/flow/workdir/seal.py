@@ -18,6 +18,7 @@ from aliquot.flow.cache.values import RESULT, digest_of, dump_result
 from aliquot.flow.tasks import Task
 from aliquot.flow.workdir.folder import (
     EXIT,
+    NAMED,
     READS,
     RETURNED,
     SEAL,
@@ -96,6 +97,17 @@ def complete_result(folder: Path, task: Task) -> list[str]:
         return names + returned
     write_bytes(folder, RESULT, _pickled_outputs(task, tuple(names)))
     return names or [STDOUT]
+
+
+def named_outputs(folder: Path, written: Collection[str]) -> list[str]:
+    """Return the files that a Python task wrote, and that its result names in plain strings."""
+    try:
+        maybe_paths: list[str] = json.loads(read_text(folder, NAMED))
+    except ValueError:
+        return []
+    inside = [path.removeprefix(f"{folder}/") for path in maybe_paths if path.startswith(f"{folder}/")]
+    outside = [path for path in maybe_paths if path in written]
+    return [name for name in inside + outside if name and os.path.exists(os.path.join(folder, name))]
 
 
 @lru_cache(maxsize=16)  # The calls of a sweep mostly have the same names.
