@@ -131,6 +131,11 @@ CODE = {
         "a package with plugins was installed",
         {"site-packages/p@@-1.dist-info/entry_points.txt": "[lab]\np@@ = p@@"},
     ),
+    "named_in_an_annotation": python(
+        "import typing\nreturn typing.get_type_hints(Outer)['parts'].__args__[0].size",
+        "Inner changed",
+        top="class Inner: size = @@\nclass Outer:\n    parts: 'list[Inner]'",
+    ),
     "child_script": python(
         "return int(subprocess.check_output([sys.executable, HERE + '/train.py']))",
         "train.py changed",
@@ -324,6 +329,7 @@ VARIABLES = {
         top="NAME = 'CASE_SEED'",
     ),
     "with_a_logins_name": python("return int(os.environ['WINDOW'])", "WINDOW changed", env={"WINDOW": "@@"}),
+    "place_in_a_job_array": bash("echo $SLURM_ARRAY_TASK_ID", "SLURM_ARRAY_TASK_ID", env={"SLURM_ARRAY_TASK_ID": "@@"}),
     "in_c": variable(
         python,
         "import ctypes\nget = ctypes.CDLL(None).getenv\nget.restype = ctypes.c_char_p\nreturn int(get(b'CASE_SEED'))",

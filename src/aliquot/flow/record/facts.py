@@ -90,7 +90,7 @@ class Present:
             return launch.variables.get(subject, ABSENT)
         if kind == VARIABLES:
             names = [name for name in launch.variables if fnmatchcase(name, subject)]
-            return "\0".join(f"{name}={launch.variables[name]}" for name in names if name not in ignored.SIZE_VARIABLES)
+            return "\0".join(f"{name}={launch.variables[name]}" for name in names if name not in ignored.BY_NAME_ONLY)
         if kind == PYTHON:
             return launch.python_version
         return self._search(kind, subject, launch)

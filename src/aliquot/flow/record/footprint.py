@@ -140,6 +140,8 @@ class Footprint:
                     self._add_evaluated(module, expression, name)
                 case ast.Name(name) | ast.Attribute(attr=name) if name in _READS_TEXT:
                     self._reads_text = True
+                case ast.AnnAssign(annotation=ast.Constant(str(text))) | ast.arg(annotation=ast.Constant(str(text))):
+                    self._add_names(module, re.findall(r"\w+", text))
                 case ast.Constant(str(text)):
                     self._add_names_in(module, text)
 

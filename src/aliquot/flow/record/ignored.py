@@ -20,8 +20,8 @@ SHARED_TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 # The loader, libc and bash read these where the recorder can't see it.
 ALWAYS_READ = ("TZ", "LD_PRELOAD", "BASH_ENV")
-# A task's size counts only for one that asks for it by name.
-SIZE_VARIABLES = ("ALIQUOT_TASK_CPUS", "ALIQUOT_TASK_MEMORY_MIB")
+# These count only for a task that asks for them by name: its size, and the run's place in a job array.
+BY_NAME_ONLY = ("ALIQUOT_TASK_CPUS", "ALIQUOT_TASK_MEMORY_MIB", "SLURM_ARRAY_TASK_ID", "PBS_ARRAY_INDEX")
 
 _PASSING_VARIABLES = """
     _ SHLVL PWD OLDPWD SHELL HOSTNAME MAIL PS1 PS2 PROMPT_COMMAND HISTFILE HISTSIZE HISTCONTROL HISTTIMEFORMAT
@@ -30,7 +30,7 @@ _PASSING_VARIABLES = """
     TERM TERM_PROGRAM* TERM_SESSION_ID
     TERMINFO TERMCAP COLORTERM COLORFGBG COLUMNS LINES LS_COLORS LC_CTYPE LC_TERMINAL* ITERM_* WT_SESSION
     GNOME_TERMINAL_* KONSOLE_* KITTY_* VTE_VERSION TMUX TMUX_PANE STY WSL_INTEROP BROWSER
-    VSCODE_* GIT_ASKPASS JPY_* JUPYTER_* JUPYTERHUB_* PYDEVD_*
+    ZELLIJ* ALACRITTY_* WEZTERM_* SECURITYSESSIONID VSCODE_* GIT_ASKPASS JPY_* JUPYTER_* JUPYTERHUB_* PYDEVD_*
     SLURM_* SLURMD_* SRUN_* SBATCH_* SALLOC_* PBS_* LSB_* PMI_* PMIX_* KUBERNETES_* __LMOD* _ModuleTable*
     *_VISIBLE_DEVICES GPU_DEVICE_ORDINAL *_NUM_THREADS
     PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE PYTHONSTARTUP PYTHON_BASIC_REPL PYTHONFAULTHANDLER VIRTUAL_ENV*
@@ -38,13 +38,14 @@ _PASSING_VARIABLES = """
 _PASSING_NAMES = frozenset(_PASSING_VARIABLES.split())
 _PASSING_STARTS = tuple(name.removesuffix("*") for name in _PASSING_NAMES if name.endswith("*"))
 _PASSING_ENDS = tuple(name.removeprefix("*") for name in _PASSING_NAMES if name.startswith("*"))
-_OURS_THAT_COUNT = ("ALIQUOT_BACKEND", *SIZE_VARIABLES)
 
 
 def variable_counts(name: str) -> bool:
     """Return False for one that differs with each login, job or node, and so says nothing of a result."""
+    if name in BY_NAME_ONLY:
+        return True
     if name.startswith("ALIQUOT_"):
-        return name in _OURS_THAT_COUNT
+        return name == "ALIQUOT_BACKEND"
     if name in SEARCH_PATHS or name in _PASSING_NAMES:
         return False
     return not name.startswith(_PASSING_STARTS) and not name.endswith(_PASSING_ENDS)

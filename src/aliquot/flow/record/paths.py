@@ -79,8 +79,8 @@ class PathFacts:
     def _is_a_strangers(self, path: str) -> bool:
         """Return whether a path in the work folder leads to a task that this one was given no handle to."""
         prefix, *below = path[len(self._attempt.work_folder) + 1 :].split("/")
-        if not below:  # It is only passed through, unless it is listed.
-            return any(event.letter == events.LISTED for event in self._touched.seen.get(path, ()))
+        if not below:  # It is only passed through, unless it is listed or read.
+            return any(event.letter in (events.LISTED, *_READS) for event in self._touched.seen.get(path, ()))
         return len(prefix) == 2 and not self._attempt.follows(f"{prefix}/{below[0]}")
 
     @cached_property

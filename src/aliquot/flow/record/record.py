@@ -169,6 +169,8 @@ class Digester:
             return
         if b"\0" in data:
             return
+        if len(data) == _LONGEST_SCRIPT_BYTES and (data.startswith(b"#!") or path.endswith("sh")):
+            self._add_variable("*")
         if _ACTIVATION_FOLDER in path:  # Conda's compilers use eval there, only to save and set their own flags.
             names = variables_named(data.decode("latin-1"), inherited=()) - {"*"}
         else:
