@@ -73,14 +73,16 @@ def _show_tasks(records: list["TaskRecord"], work_name: str) -> None:
     from aliquot.flow.workdir.runs import NEW
 
     has_reruns = any(record.why not in ((), (NEW,)) for record in records)
-    rows = [("NAME", "STATUS", "TIME", "FOLDER", "WHY" if has_reruns else "")]
+    has_live_jobs = any(record.job and record.status in ("submitted", "cancelled") for record in records)
+    rows = [("NAME", "STATUS", "TIME", "FOLDER", "JOB" if has_live_jobs else "", "WHY" if has_reruns else "")]
     for record in records:
         folder = f"{work_name}/{record.folder}" if record.folder else ""
+        job = record.job if record.job and has_live_jobs else ""
         why = record.why[0] if record.why and has_reruns else ""
-        rows.append((record.label, record.status, duration(run_time_s(record)), folder, why))
+        rows.append((record.label, record.status, duration(run_time_s(record)), folder, job, why))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width]
         print("  ".join(cells).rstrip())
 
 

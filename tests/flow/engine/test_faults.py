@@ -56,6 +56,7 @@ def is_alive(pid):
 def test_cancelling_ends_what_runs_and_starts_nothing_more(gated, how):
     driver, pids = started(gated, "--count", 3)
     eventually(lambda: status(gated)["tasks"].get("half") == {"submitted": 2, "waiting": 1})
+    assert f"{pids[0]}@" in gated.flow("log").stdout
     if how == "Ctrl-C":
         os.killpg(driver.pid, signal.SIGINT)
     else:
