@@ -138,10 +138,12 @@ def recording(parent, earlier):
         assert (log.read_bytes().count(b"/data/") >= FILES_READ) == bool(variables)
         return took_s
 
-    took_s = interleaved({"on": partial(script, recorder), "off": partial(script, {})}, 201, statistics.median)
-    slowing = took_s["on"] / took_s["off"] - 1
+    # A machine's speed drifts by more than is being measured, so each run is compared with the one beside it.
+    took_s = interleaved({"on": partial(script, recorder), "off": partial(script, {})}, 201, list)
+    slowing = statistics.median(on / off for on, off in zip(took_s["on"], took_s["off"], strict=True)) - 1
+    unrecorded_ms = 1000 * statistics.median(took_s["off"])
     print(
-        f"A task that imports NumPy and reads {FILES_READ:,} files takes {1000 * took_s['off']:.0f} ms, "
+        f"A task that imports NumPy and reads {FILES_READ:,} files takes {unrecorded_ms:.0f} ms, "
         f"and {slowing:.1%} more when it is recorded (at most 5%)."
     )
     if earlier:

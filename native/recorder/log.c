@@ -12,7 +12,7 @@
 /* A shell or Python sends us an event by looking for a file whose name is this, the event's letter and its text. */
 #define MESSAGE "/dev/null/aliquot/"
 #define LARGEST_LOG_BYTES (4096 * MIB)
-enum { HIGH_FD = 800 };
+enum { HIGH_FD = 800, GATHERED_BYTES = 16384 };
 
 static char log_path[PATH_MAX];
 static bool is_set_up;
@@ -23,6 +23,11 @@ static struct stat log_status;
 
 static PER_THREAD char statement[24]; /* the number of the statement of the user's module that is being run */
 static PER_THREAD bool is_paused;
+
+/* Events that wait to be written together. One thread of one process has them, and not while a signal interrupts it. */
+static char gathered[GATHERED_BYTES];
+static size_t gathered_size;
+static PER_THREAD volatile pid_t gathering_pid;
 
 char *environment_entry(const char *name)
 {
@@ -66,7 +71,7 @@ bool raw_stat(int folder, const char *path, struct stat *status)
     return NEXT(syscall)(SYS_newfstatat, folder, path, status, 0) == 0;
 }
 
-static bool raw_fstat(int fd, struct stat *status)
+bool raw_fstat(int fd, struct stat *status)
 {
     return NEXT(syscall)(SYS_fstat, fd, status) == 0;
 }
@@ -118,6 +123,35 @@ static bool append(const char *event, size_t size)
     return is_written;
 }
 
+void write_gathered(void)
+{
+    pid_t pid = gathering_pid;
+    gathering_pid = 0;
+    if (pid && gathered_size) {
+        append(gathered, gathered_size);
+        gathered_size = 0;
+    }
+    gathering_pid = pid;
+}
+
+/* Returns false if the event has to be written now. Other processes' events must come after what this one has made. */
+static bool gather(enum event event, const char *line, size_t size)
+{
+    pid_t pid = gathering_pid;
+    if (!pid || pid != getpid())
+        return false;
+    bool makes_something = event == WROTE || event == MADE_PRIVATE || event == LINKED;
+    if (makes_something || gathered_size + size > sizeof gathered) {
+        write_gathered();
+        return false;
+    }
+    gathering_pid = 0;
+    memcpy(gathered + gathered_size, line, size);
+    gathered_size += size;
+    gathering_pid = pid;
+    return true;
+}
+
 static uint64_t hash_text(uint64_t hash, const char *text)
 {
     for (; *text; text++)
@@ -156,7 +190,7 @@ static char *put_number(char *end, long long number)
     return end;
 }
 
-static void write_event(enum event event, const struct stat *status, const char *text)
+void write_event(enum event event, const struct stat *status, const char *text)
 {
     long long size = status ? status->st_size : 0;
     long long modified_ns = status ? nanoseconds(status->st_mtim) : 0;
@@ -175,7 +209,8 @@ static void write_event(enum event event, const struct stat *status, const char 
     end = put_number(end, changed_ns);
     *end++ = ' ';
     end = stpcpy(end, text);
-    if (append(line, (size_t)(end - line) + 1))
+    size_t length = (size_t)(end - line) + 1;
+    if (gather(event, line, length) || append(line, length))
         remember(hash);
 }
 
@@ -193,109 +228,9 @@ void note_text(enum event event, const char *text)
     errno = saved_errno;
 }
 
-static bool starts_with(const char *text, const char *start)
+bool starts_with(const char *text, const char *start)
 {
     return !strncmp(text, start, strlen(start));
-}
-
-/* Writes the absolute form of `path` to `absolute`, which has room for two paths. False if it has none. */
-static bool make_absolute(int folder, const char *path, char *absolute)
-{
-    long length = 0;
-    if (strnlen(path, PATH_MAX) == PATH_MAX)
-        return false;
-    if (path[0] != '/' && folder == AT_FDCWD) {
-        length = NEXT(syscall)(SYS_getcwd, absolute, PATH_MAX) - 1;
-    } else if (path[0] != '/') {
-        char link[32];
-        snprintf(link, sizeof link, "/proc/self/fd/%d", folder);
-        length = NEXT(syscall)(SYS_readlinkat, AT_FDCWD, link, absolute, PATH_MAX - 1);
-    }
-    if (length < 0)
-        return false;
-    if (length > 0)
-        absolute[length++] = '/';
-    strcpy(absolute + length, path);
-    return absolute[0] == '/';
-}
-
-/* Programs poll these, and none of them holds data. */
-static bool is_kernels(const char *path)
-{
-    if (starts_with(path, "/dev/"))
-        return !starts_with(path, "/dev/shm/");
-    return starts_with(path, "/proc/") || starts_with(path, "/sys/");
-}
-
-void note_status(enum event event, int folder, const char *path, const struct stat *status)
-{
-    if (!path || !is_recording())
-        return;
-    int saved_errno = errno;
-    char absolute[2 * PATH_MAX + 1];
-    if (make_absolute(folder, path, absolute) && !is_kernels(absolute))
-        write_event(event, status, absolute);
-    errno = saved_errno;
-}
-
-void note_path(enum event event, int folder, const char *path)
-{
-    if (!path || !is_recording() || is_kernels(path))
-        return;
-    int saved_errno = errno;
-    struct stat status;
-    bool exists = raw_stat(folder, *path ? path : ".", &status);
-    errno = saved_errno;
-    note_status(event, folder, path, exists ? &status : NULL);
-}
-
-static enum event reading_event(void)
-{
-    if (is_main_script())
-        return IMPORTED;
-    return reads_scripts ? READ_SCRIPT : READ;
-}
-
-void note_opened(int folder, const char *path, int flags, int fd)
-{
-    if (!path || !is_recording() || is_kernels(path))
-        return;
-    struct stat status;
-    if (fd < 0 || !raw_fstat(fd, &status)) {
-        note_path(LOOKED, folder, path);
-        return;
-    }
-    if (S_ISDIR(status.st_mode)) { /* What is opened through it will be noted under its real path. */
-        note_status(FOLLOWED, folder, path, &status);
-        return;
-    }
-    int access = flags & O_ACCMODE;
-    bool is_new = (flags & (O_TRUNC | O_CREAT)) && status.st_size == 0 && !(flags & O_APPEND);
-    if (flags & O_PATH) {
-        note_status(LOOKED, folder, path, &status);
-    } else if (access == O_RDONLY) {
-        note_status(reading_event(), folder, path, &status);
-    } else if (is_new) {
-        note_status(WROTE, folder, path, &status);
-    } else {
-        if (access == O_RDWR)
-            note_status(READ, folder, path, &status);
-        note_status(CHANGED, folder, path, &status);
-    }
-}
-
-/* The text is the link's path and then its target, and the size says where the first ends. */
-void note_link(const char *target, int folder, const char *path)
-{
-    if (!is_recording() || strnlen(target, PATH_MAX) == PATH_MAX)
-        return;
-    int saved_errno = errno;
-    char both[3 * PATH_MAX + 1];
-    if (make_absolute(folder, path, both)) {
-        struct stat status = {.st_size = (off_t)strlen(both)};
-        write_event(LINKED, &status, strcat(both, target));
-    }
-    errno = saved_errno;
 }
 
 static void note_folder_variable(enum event event, const char *name)
@@ -321,6 +256,12 @@ static void begin(const char *text)
     note_folder_variable(TEMPORARY, "SLURM_TMPDIR");
 }
 
+static void set_gathering(bool is_on)
+{
+    write_gathered();
+    gathering_pid = is_on ? getpid() : 0;
+}
+
 bool take_message(const char *path)
 {
     if (!path || !starts_with(path, MESSAGE) || !path[strlen(MESSAGE)])
@@ -331,6 +272,8 @@ bool take_message(const char *path)
         snprintf(statement, sizeof statement, "%s", text);
     else if (event == PAUSE || event == RESUME)
         is_paused = event == PAUSE;
+    else if (event == GATHER || event == STOP_GATHERING)
+        set_gathering(event == GATHER);
     else if (event == BEGAN)
         begin(text);
     else if (event == IMPORTED)

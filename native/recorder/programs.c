@@ -223,6 +223,7 @@ void will_start(const char *file, bool search, char *const arguments[])
     if (!file || !is_recording())
         return;
     int saved_errno = errno;
+    write_gathered();
     if (search && !strchr(file, '/'))
         note_search(file, arguments);
     else

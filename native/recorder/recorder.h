@@ -44,6 +44,8 @@ enum event {
     STATEMENT = '(',
     PAUSE = '-',
     RESUME = '+',
+    GATHER = '[', /* This thread's events may wait, since the task fails unless it says STOP_GATHERING. */
+    STOP_GATHERING = ']',
 };
 
 /* The linker gathers these into one array, for deepbind.c. */
@@ -71,19 +73,26 @@ bool is_in_a_task(void);
 void give_up(void);
 char *environment_entry(const char *name);
 char *variable_value(const char *name);
+/* Writes the events that this thread has let wait. */
+void write_gathered(void);
 /* Notes a name or other text. */
 void note_text(enum event event, const char *text);
+void write_event(enum event event, const struct stat *status, const char *text);
+bool starts_with(const char *text, const char *start);
+/* Returns whether the path was a message for us. */
+bool take_message(const char *path);
+/* These make the system call themselves, so that no hook sees it. */
+int raw_open(const char *path, int flags);
+bool raw_stat(int folder, const char *path, struct stat *status);
+bool raw_fstat(int fd, struct stat *status);
+
+/* paths.c */
 /* Notes a path, which may be relative to the descriptor `folder`. `status` is NULL if nothing is there. */
 void note_status(enum event event, int folder, const char *path, const struct stat *status);
 /* These find the status from the path, and from the descriptor that it was opened as. */
 void note_path(enum event event, int folder, const char *path);
 void note_opened(int folder, const char *path, int flags, int fd);
 void note_link(const char *target, int folder, const char *path);
-/* Returns whether the path was a message for us. */
-bool take_message(const char *path);
-/* These make the system call themselves, so that no hook sees it. */
-int raw_open(const char *path, int flags);
-bool raw_stat(int folder, const char *path, struct stat *status);
 
 /* repeats.c */
 bool is_repeat(uint64_t hash);

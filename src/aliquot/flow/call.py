@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from aliquot.flow.cache.values import RESULT, dump_result, resolver, thaw, thaw_arguments, unpickled_names
+from aliquot.flow.record import events
 from aliquot.flow.record.imports import SnapshotImporter
 from aliquot.flow.tasks import Task
 from aliquot.flow.workdir.folder import CODE, INPUTS, NAMED, RETURNED, SHARED, TRACE, matching, outputs_value
@@ -22,6 +23,8 @@ def run(folder: Path) -> None:
     for name in (RESULT, RETURNED, NAMED):
         (folder / name).unlink(missing_ok=True)
     call = pickle.loads((folder / INPUTS).read_bytes())
+    if "ALIQUOT_TASK_CHECKPOINT" not in os.environ:  # What such a task read counts even if it is killed.
+        events.tell(events.GATHER)
     importer = SnapshotImporter(str(folder / CODE))
     importer.install()
 
@@ -86,6 +89,7 @@ def _store_result(value: Any, here: Path, folder: Path) -> None:
         maybe_paths = dump_result(value, file, stored_name)
     if maybe_paths:
         (folder / NAMED).write_text(json.dumps(maybe_paths))
+    events.tell(events.STOP_GATHERING)  # before the file that says that it has a result
     (folder / RETURNED).write_text(json.dumps(returned))
 
 

@@ -286,6 +286,15 @@ FILES = {
     "with_an_empty_environment": python(
         "return int(subprocess.check_output(['/bin/cat', HERE + '/data'], env={}))", "data changed", DATA
     ),
+    "in_a_thread": python(
+        "from concurrent.futures import ThreadPoolExecutor\nreturn ThreadPoolExecutor().submit(read).result()",
+        "data changed",
+        DATA,
+        top=f"def read(): return {READ}",
+    ),
+    "just_before_it_leaves_at_once": python(
+        f"import atexit\natexit.register(os._exit, 0)\nreturn {READ}", "data changed", DATA
+    ),
     "in_a_forked_worker": python(
         "import multiprocessing\nwith multiprocessing.Pool(1) as pool:\n    return pool.apply(read)",
         "data changed",

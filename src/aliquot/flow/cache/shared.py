@@ -10,6 +10,7 @@ import msgspec
 from aliquot.support.atomic import write_atomically
 
 T = TypeVar("T")
+_ENCODER = json.JSONEncoder(separators=(",", ":"))
 
 
 def name_of(data: bytes | memoryview) -> str:
@@ -38,8 +39,8 @@ class Shared:
 
 # These go through json, since msgspec refuses a file's name that is not UTF-8.
 def encode(value: Any) -> bytes:
-    return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
+    return _ENCODER.encode(msgspec.to_builtins(value)).encode()
 
 
-def decode(data: bytes | str, type_: type[T]) -> T:
-    return msgspec.convert(json.loads(data), type_)
+def decode(data: bytes, type_: type[T]) -> T:
+    return msgspec.convert(json.loads(data.decode()), type_)

@@ -324,7 +324,7 @@ class Engine:
         exit_code = None
         gpu_use = None
         if call.folder and not call.is_open:
-            folder = self._work_dir.folder(call.folder)
+            folder = f"{self._work_dir.path}/{call.folder}"
             trace = trace or read_trace(folder)
             exit_code = 0 if call.has_result else exit_status(folder)
             if call.resources.uses_device:

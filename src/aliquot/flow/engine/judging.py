@@ -53,7 +53,7 @@ class Judge:
 
     def verdict(self, call: TaskCall, *, just_ended: bool) -> Verdict:
         """Judge the call's latest attempt. The first time that it has a result, that is sealed."""
-        folder = self._work_dir.folder(call.folder)
+        folder = f"{self._work_dir.path}/{call.folder}"  # A Path takes as long to make as a file to read.
         status = exit_status(folder)
         if status is None:
             return Verdict("it never finished")
@@ -63,16 +63,16 @@ class Judge:
         verdict = Verdict(token=token_of(trace), trace=parse_trace(trace.decode(errors="backslashreplace")))
         try:
             for name in call.files:
-                if not os.path.exists(folder / name):
+                if not os.path.exists(os.path.join(folder, name)):
                     raise MissingOutputError(f"it did not write {name}")
             if call.is_released:
                 problem = released.problem_with(
-                    folder, call.task, verdict.token, lambda: self._stage.inputs.files_held(call)
+                    Path(folder), call.task, verdict.token, lambda: self._stage.inputs.files_held(call)
                 )
                 return verdict._replace(problem=problem)
             seal = None if just_ended else read_seal(folder)
             if seal is None or seal.token != verdict.token:  # It may have been run again by hand.
-                return self._seal(call, folder, verdict, just_ended)
+                return self._seal(call, self._work_dir.folder(call.folder), verdict, just_ended)
         except MissingOutputError as error:
             return Verdict(str(error), files_missing=True)
         if changed := Outputs(folder, self._stage.files).changed(seal):

@@ -34,6 +34,8 @@ LOADED = "o"  # one of the user's modules, from the snapshot
 LOADED_BY_NAME = "O"  # by a name that was computed, so anything may be taken from it
 ENTERED = "N"  # a module's name, a space and the name of a function or class in it
 STATEMENT = "("
+GATHER = "["
+STOP_GATHERING = "]"
 
 ABSENT = "-"
 FILE = "f"

@@ -30,15 +30,16 @@ EARLIER_RECORDS = ".records.earlier"  # of the attempts that filled that folder
 RECORDS = ".records"  # those and its own, if it did not finish
 SHARED = "shared"  # the work folder's folder of files that attempts have in common
 
+_EXIT_STATUS = re.compile(rb"(\d{1,3})\n")
 _TAIL_BYTES = 8192
 _CHUNK_BYTES = 2**16
 
 
-def read_text(folder: Path, name: str) -> str:
+def read_text(folder: Path | str, name: str) -> str:
     return read_bytes(folder, name).decode(errors="backslashreplace")
 
 
-def read_bytes(folder: Path, name: str) -> bytes:
+def read_bytes(folder: Path | str, name: str) -> bytes:
     """Read a small file that a job wrote, or return nothing. Python's file objects would cost more than it does."""
     try:
         descriptor = os.open(f"{folder}/{name}", os.O_RDONLY)
@@ -66,9 +67,9 @@ def write_bytes(folder: Path, name: str, data: bytes, flags: int = os.O_TRUNC) -
         os.close(descriptor)
 
 
-def exit_status(folder: Path) -> int | None:
+def exit_status(folder: Path | str) -> int | None:
     """Return the task's exit status, or None until that has been written whole."""
-    match = re.fullmatch(r"(\d{1,3})\n", read_text(folder, EXIT))
+    match = _EXIT_STATUS.fullmatch(read_bytes(folder, EXIT))
     return int(match[1]) if match else None
 
 

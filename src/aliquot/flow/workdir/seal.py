@@ -62,7 +62,7 @@ def token_of(trace: bytes) -> str:
     return hashlib.sha256(trace).hexdigest()[:16]
 
 
-def read_seal(folder: Path) -> Seal | None:
+def read_seal(folder: Path | str) -> Seal | None:
     with suppress(ValueError, MsgspecError):
         seal = decode(read_bytes(folder, SEAL).partition(b"\n")[0], Seal)
         if seal.version == SEAL_VERSION:
@@ -120,7 +120,7 @@ def _pickled_outputs(task: Task, names: tuple[str, ...]) -> bytes:
 class Outputs:
     """Describes and checks the files in one attempt's folder."""
 
-    def __init__(self, folder: Path, files: Files) -> None:
+    def __init__(self, folder: Path | str, files: Files) -> None:
         self._folder = str(folder)
         self._files = files
 

@@ -29,7 +29,7 @@ class Trace(NamedTuple):
     stopped_early: bool = False  # by its wrapper, so that it could save a checkpoint before its time limit
 
 
-def read_trace(folder: Path) -> Trace:
+def read_trace(folder: Path | str) -> Trace:
     return parse_trace(read_text(folder, TRACE))
 
 
@@ -79,7 +79,7 @@ def _decimal(text: str) -> float:
     return float(text.replace(",", "."))
 
 
-def read_gpu_use(folder: Path) -> Use | None:
+def read_gpu_use(folder: Path | str) -> Use | None:
     """Return what a task used under `aliquot run`: of several GPUs, the most use and the least idle time."""
     try:
         uses = list(msgspec.json.decode(read_text(folder, GPU_USE), type=JobUse).devices.values())
