@@ -228,8 +228,8 @@ def test_a_310p_can_make_every_slice_in_whatever_order_they_start(seed):
             world.deliver()
 
 
-def softly_tainted(node):
-    return replace(node, spec=NodeSpec(taints=(Taint("draining", effect="PreferNoSchedule"),)))
+def softly_tainted(node, keys=("draining",)):
+    return replace(node, spec=NodeSpec(taints=tuple(Taint(key, effect="PreferNoSchedule") for key in keys)))
 
 
 def test_a_soft_taint_is_a_last_resort_and_weakens_no_packing():
@@ -245,3 +245,11 @@ def test_a_pod_that_tolerates_a_soft_taint_is_packed_onto_its_node():
     tolerant = pod(gpu(mem=1000), "tolerant", tolerations=[{"key": "draining", "operator": "Exists"}])
     assert world.filter(world.create(tolerant)).nodes == ["soft"]
     assert world.filter(world.create(pod(gpu(mem=1000), "other"))).nodes == ["plain"]
+
+
+def test_fewer_soft_taints_are_better_and_a_changed_taint_counts_at_once():
+    twice = softly_tainted(node_object("twice", "nvidia", 1), keys=("draining", "spot"))
+    world = World(twice, softly_tainted(node_object("once", "nvidia", 1), keys=("spot",)))
+    assert world.schedule(pod(gpu(mem=1000), "first")) == "once"
+    world.cache.node_changed(node_object("twice", "nvidia", 1))
+    assert world.schedule(pod(gpu(mem=1000), "second")) == "twice"

@@ -31,6 +31,7 @@ from aliquot.kube.objects.injection import NOMINATION_ANNOTATION
 from aliquot.kube.objects.nodes import NodeObject, read_node
 from aliquot.kube.objects.quotas import QuotaObject, account_of, read_limits
 from aliquot.kube.scheduler.bound_pods import BoundPods
+from aliquot.kube.scheduler.node_traits import NodeTraits
 from aliquot.kube.scheduler.preemption.preemption import Preemption
 from aliquot.kube.scheduler.sample import Sample
 from aliquot.kube.scheduler.unschedulable import UnschedulablePods
@@ -41,7 +42,7 @@ from aliquot.placement.placer import Placer
 from aliquot.placement.policy import Policy
 from aliquot.placement.quota import QuotaLimit
 from aliquot.podspec.host_requests import host_requests
-from aliquot.podspec.pod import Metadata, Pod, Taint
+from aliquot.podspec.pod import Metadata, Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import InputError
 
@@ -68,12 +69,12 @@ class SchedulerCache:
         self.fleet = Fleet(reader.config)
         self.quotas = self.fleet.quotas
         self.hand_offs = HandOffTable(reader.config)
+        self.node_traits = NodeTraits(reader.names)
         self.bound_pods = BoundPods()
         self.placer = Placer(self.fleet, policy)
         self.unschedulable = UnschedulablePods(self.placer)
         self.preemption = Preemption(self.placer, self.bound_pods, self.unschedulable)
         self._assumed: dict[str, AssumedPod] = {}
-        self._soft_taints: dict[str, tuple[Taint, ...]] = {}  # by node
         self._unknown_holders: dict[str, str] = {}  # a pod whose devices we can't name, to the node that it closes
         # These two are gathered from the first list of pods, until `finish_sync`.
         self._is_syncing = True
@@ -208,14 +209,10 @@ class SchedulerCache:
 
     def node_changed(self, changed: NodeObject) -> None:
         name = changed.metadata.name
-        if soft_taints := changed.soft_taints():
-            self._soft_taints[name] = soft_taints
-        else:
-            self._soft_taints.pop(name, None)
-
         known = self.fleet.state(name).node
         node = read_node(changed, self.reader.config)
         node = replace(node, unknown_holders=known.unknown_holders)
+        self.node_traits.node_changed(changed, offers_devices=bool(node.devices))
         if node != known:
             self.fleet.set_node(node)
             self.unschedulable.room_appeared(name)
@@ -225,7 +222,7 @@ class SchedulerCache:
         self.preemption.node_changed(changed)
 
     def node_deleted(self, name: str) -> None:
-        self._soft_taints.pop(name, None)
+        self.node_traits.node_deleted(name)
         if self.hand_offs.set(name, None):
             self.unschedulable.runtime_changed(name)
         # Its pods may outlive it, and still be there if it comes back.
@@ -233,12 +230,8 @@ class SchedulerCache:
         self.fleet.set_node(Node(name, devices=(), unknown_holders=known.unknown_holders))
 
     def nodes_listed(self, names: set[str], began: float) -> None:
-        for name in {*self.fleet.nodes, *self._soft_taints} - names:
+        for name in {*self.fleet.nodes, *self.node_traits.nodes()} - names:
             self.node_deleted(name)
-
-    def has_soft_taint(self, node: str, pod: Pod) -> bool:
-        """Whether the node has a PreferNoSchedule taint that this pod doesn't tolerate."""
-        return node in self._soft_taints and not pod.spec.tolerates(self._soft_taints[node])
 
     # The watch of quotas, whose keys are NAMESPACE/NAME
 

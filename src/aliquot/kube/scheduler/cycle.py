@@ -205,11 +205,10 @@ class SchedulingCycle:
 
     def _place(self, pod: Pod, request: JobRequest, nodes: Sequence[str]) -> Allocation | None:
         """Return the policy's choice. A node with a soft taint that the pod doesn't tolerate is a last resort."""
-        best = self.cache.placer.place(request, nodes)
-        if best is None or not self.cache.has_soft_taint(best.node, pod):
-            return best
-        preferred = [node for node in nodes if not self.cache.has_soft_taint(node, pod)]
-        return self.cache.placer.place(request, preferred) or best
+        for group in self.cache.node_traits.least_tainted_first(nodes, pod.spec):
+            if allocation := self.cache.placer.place(request, group):
+                return allocation
+        return None
 
     def _enqueue(
         self, pod: Pod, request: JobRequest, nodes: Sequence[str], closed: Mapping[str, str], now: float

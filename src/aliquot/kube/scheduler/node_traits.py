@@ -1,0 +1,83 @@
+"""What makes a node a better or a worse place for a pod, apart from its room. No I/O."""
+
+from collections import OrderedDict
+from collections.abc import Collection, Iterator
+
+from aliquot.kube.objects.nodes import NodeObject
+from aliquot.podspec.pod import PodSpec, Taint, Toleration
+from aliquot.podspec.resource_names import ResourceNames
+
+_MOST_CACHED_TOLERATIONS = 32
+
+
+class NodeTraits:
+    def __init__(self, names: ResourceNames) -> None:
+        self._names = names
+        self.cpu_only: set[str] = set()  # the nodes that have no devices
+        self.withdrawn: set[str] = set()  # those that have some and offer none, as while their agent is down
+        self._soft_taints: dict[str, tuple[Taint, ...]] = {}  # by node
+        # The results of `_tiers`, by a pod's tolerations, with the most recently used last.
+        self._cached_tiers: OrderedDict[tuple[Toleration, ...], list[set[str]]] = OrderedDict()
+
+    def nodes(self) -> set[str]:
+        """Return the nodes of which anything is recorded."""
+        return {*self.cpu_only, *self.withdrawn, *self._soft_taints}
+
+    def node_changed(self, node: NodeObject, offers_devices: bool) -> None:
+        name = node.metadata.name
+        self._set_soft_taints(name, node.soft_taints())
+        self.cpu_only.discard(name)
+        self.withdrawn.discard(name)
+        if offers_devices:
+            return
+        # The kubelet goes on listing a resource, as 0, when its plugin has gone.
+        if any(self._names.is_ours(resource) for resource in node.status.allocatable):
+            self.withdrawn.add(name)
+        else:
+            self.cpu_only.add(name)
+
+    def node_deleted(self, name: str) -> None:
+        self._set_soft_taints(name, ())
+        self.cpu_only.discard(name)
+        self.withdrawn.discard(name)
+
+    def least_tainted_first(self, nodes: Collection[str], spec: PodSpec) -> Iterator[Collection[str]]:
+        """Yield the nodes in groups, by how many of their PreferNoSchedule taints the pod doesn't tolerate.
+
+        That count is what kube-scheduler scores a node by. No group is empty.
+        """
+        tiers = self._tiers(spec)
+        if not tiers:
+            if nodes:
+                yield nodes
+            return
+        untainted = set(nodes)
+        offered_tiers = [tier & untainted for tier in tiers]
+        untainted.difference_update(*offered_tiers)
+        yield from filter(None, [untainted, *offered_tiers])
+
+    def _set_soft_taints(self, name: str, taints: tuple[Taint, ...]) -> None:
+        if taints == self._soft_taints.get(name, ()):
+            return
+        self._cached_tiers.clear()
+        if taints:
+            self._soft_taints[name] = taints
+        else:
+            del self._soft_taints[name]
+
+    def _tiers(self, spec: PodSpec) -> list[set[str]]:
+        """Return the nodes that the pod should avoid, in sets by how many taints are against it, fewest first."""
+        if not self._soft_taints:
+            return []
+        tiers = self._cached_tiers.pop(spec.tolerations, None)
+        if tiers is None:
+            by_count: dict[int, set[str]] = {}
+            for name, taints in self._soft_taints.items():
+                untolerated = [taint for taint in taints if not spec.tolerates([taint])]
+                if untolerated:
+                    by_count.setdefault(len(untolerated), set()).add(name)
+            tiers = [by_count[count] for count in sorted(by_count)]
+        self._cached_tiers[spec.tolerations] = tiers
+        if len(self._cached_tiers) > _MOST_CACHED_TOLERATIONS:
+            self._cached_tiers.popitem(last=False)
+        return tiers
