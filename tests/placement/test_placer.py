@@ -82,8 +82,7 @@ def test_a_job_is_placed_exactly_when_an_offered_node_has_room(policy, seed, mon
             offered = [name for name in offered if name in fleet.nodes and fleet.nodes[name].node.devices]
         results = {name: fit(fleet.state(name), job, placer.policy) for name in offered}
         assert placer.fit_failures(job, offered) == {n: r for n, r in results.items() if isinstance(r, NodeFitFailure)}
-        if job.containers:
-            assert placer.fitting(job, offered) == [n for n, r in results.items() if isinstance(r, Fit)]
+        assert sorted(placer.fitting(job, offered)) == sorted(n for n, r in results.items() if isinstance(r, Fit))
         cohesions = [result.cohesion for result in results.values() if isinstance(result, Fit)]
         allocation = placer.place(job, offered)
         assert (allocation is None) == (not cohesions)
@@ -96,6 +95,25 @@ def test_a_job_is_placed_exactly_when_an_offered_node_has_room(policy, seed, mon
         if rng.random() < 0.02:
             fleet.set_node(replace(fleet.state(rng.choice(names)).node, unknown_holders=rng.choice((0, 1))))
     assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_the_nodes_that_fit_come_in_the_order_in_which_they_would_be_chosen(policy):
+    rng, fleet = random.Random(policy), Fleet(CONFIG)
+    placer, names = Placer(fleet, POLICIES[policy]), [f"n{n}" for n in range(8)]
+    for name in names:
+        devices = tuple(offer_gpu(CONFIG.offer, f"{name}/{n}", "T4", n, 16000) for n in range(2))
+        fleet.set_node(Node(name, devices))
+    for step in range(16):
+        request = Request("nvidia", memory_mib=rng.randrange(3000, 14000), cores=0)
+        job = JobRequest((ContainerRequest("main", request),))
+        placer.learn(str(step), job)
+        if allocation := placer.place(job, [rng.choice(names)]):
+            fleet.hold(str(step), allocation)
+    job = JobRequest((ContainerRequest("main", Request("nvidia", memory_mib=4000, cores=0)),))
+    ranking = placer.fitting(job, names)
+    assert ranking != sorted(ranking)
+    assert ranking == [placer.place(job, ranking[start:]).node for start in range(len(ranking))]
 
 
 def test_remainders_are_worth_what_can_fill_them():

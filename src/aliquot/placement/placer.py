@@ -3,8 +3,9 @@
 The `Scorer` ranks all rows of the `Table` at once. `search.fit` then tries a node of the best row, which usually fits.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import repeat
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from aliquot.placement.prices import Floats
 from aliquot.placement.quota import least_spending, overspent
 from aliquot.placement.reasons import NodeFitFailure
 from aliquot.placement.refusals import Refusals
-from aliquot.placement.scores import Scorer
+from aliquot.placement.scores import Scorer, Scores
 from aliquot.placement.search import Effort, Fit, fit
 from aliquot.placement.table import Table
 from aliquot.placement.waste import Waste
@@ -90,12 +91,7 @@ class Placer:
         """
         if self._over_quota(job):
             return None
-        self._table.sync()
-        score, cohesion = self._scorer.scores(job, self.policy)
-        if job.preferences.node_order:
-            cohesion = np.zeros(len(score))  # The job's own order wins, so the first fit will do.
-        elif cohesion is not None:
-            score += _UNLINKED_PENALTY * (1 - cohesion)
+        score, cohesion = self._scores(job)
         # The scorer has just worked out the rises that choosing among a node's devices needs.
         policy = replace(self.policy, waste=self._scorer) if self.policy.waste else self.policy
 
@@ -117,15 +113,28 @@ class Placer:
                 break  # Here too, since finding the next row takes a pass over them all.
         return best.allocation if best else None
 
-    def fitting(self, job: JobRequest, nodes: Iterable[str]) -> list[str]:
-        """Return those of these nodes that a job fits. The job must ask for devices."""
-        self._table.sync()
-        scores = self._scorer.scores(job, self.policy)
-        may_fit = np.isfinite(scores.score).tolist()
-        row_of = self._table.row_of
-        likely = [name for name in nodes if name in row_of and may_fit[row_of[name]]]
+    def fitting(self, job: JobRequest, nodes: Sequence[str]) -> list[str]:
+        """Return those of these nodes that a job fits, from the best to the worst."""
+        score = np.append(self._scores(job).score, np.inf)  # The last is for the nodes that are in no row.
+        row_ids = np.fromiter(map(self._table.row_of.get, nodes, repeat(-1)), np.int64, len(nodes))
+        (positions,) = np.isfinite(score.take(row_ids)).nonzero()
+        row_ids = row_ids.take(positions)
+        order = np.lexsort((self._table.first_arrival.take(row_ids), score.take(row_ids)))
+        likely = [nodes[position] for position in positions.take(order).tolist()]
+        if not job.containers:
+            return likely  # The scores have checked its CPU and memory.
         failures = self.fit_failures(job, likely)
-        return [name for name in likely if name not in failures]
+        return [name for name in likely if name not in failures] if failures else likely
+
+    def _scores(self, job: JobRequest) -> Scores:
+        """Score each row by how well it could link the job's devices, and then by the policy."""
+        self._table.sync()
+        score, cohesion = self._scorer.scores(job, self.policy)
+        if job.preferences.node_order:
+            cohesion = np.zeros(len(score))  # The job's own order wins, so the first fit will do.
+        elif cohesion is not None:
+            score += _UNLINKED_PENALTY * (1 - cohesion)
+        return Scores(score, cohesion)
 
     def fit_failures(self, job: JobRequest, nodes: Iterable[str]) -> dict[str, NodeFitFailure]:
         """Return why the job doesn't fit, for each of these nodes that it doesn't."""
