@@ -1,7 +1,7 @@
 """The nodes, and what is allocated on them."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -134,6 +134,8 @@ class Fleet:
         self.allocations: dict[str, Allocation] = {}  # by owner, such as a pod's UID
         self.quotas = Quotas()
         self.changed: dict[str, None] = {}  # the nodes that a `Table` has yet to catch up with, as an ordered set
+        self.kinds_with_neighbours: set[str] = set()  # those whose `neighbours_matter` on any node that there has been
+        self._nodes_by_device: dict[str, list[str]] | None = None  # by device id, once a job has named one
 
     def state(self, name: str) -> NodeState:
         """Return a node's state. A node that we know nothing of has no devices."""
@@ -141,8 +143,34 @@ class Fleet:
 
     def set_node(self, node: Node) -> None:
         state = self.state(node.name)
+        if node.devices != state.node.devices:
+            self._devices_changed(state.node, node)
         state.set_node(node)
         self._store(state)
+
+    def nodes_with(self, device_ids: Collection[str]) -> set[str]:
+        """Return the nodes that have any of these devices."""
+        if not device_ids:
+            return set()
+        if self._nodes_by_device is None:
+            self._nodes_by_device = {}
+            for name, state in self.nodes.items():
+                self._devices_changed(Node(name, ()), state.node)
+        return {name for device_id in device_ids for name in self._nodes_by_device.get(device_id, ())}
+
+    def _devices_changed(self, before: Node, after: Node) -> None:
+        for kind in {device.kind for device in after.devices}:
+            if self.rules[kind].neighbours_matter(after.devices):
+                self.kinds_with_neighbours.add(kind)
+        index = self._nodes_by_device
+        if index is None:
+            return
+        for device in before.devices:
+            index[device.id].remove(before.name)
+            if not index[device.id]:
+                del index[device.id]
+        for device in after.devices:
+            index.setdefault(device.id, []).append(after.name)
 
     def hold(self, owner: str, allocation: Allocation) -> None:
         """Record an allocation, in place of any that the owner had. Whether it fits is the caller's business."""

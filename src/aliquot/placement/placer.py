@@ -17,7 +17,7 @@ from aliquot.placement.policy import Policy
 from aliquot.placement.prices import Floats
 from aliquot.placement.quota import least_spending, overspent
 from aliquot.placement.reasons import NodeFitFailure
-from aliquot.placement.refusals import Refusals
+from aliquot.placement.refusals import Explanation, Refusals
 from aliquot.placement.scores import Scorer, Scores
 from aliquot.placement.search import Effort, Fit, fit
 from aliquot.placement.table import Table
@@ -97,7 +97,8 @@ class Placer:
 
         best: Fit | None = None
         effort = Effort()
-        for row_id, names in self._best_rows_first(score, nodes):
+        likeness = None
+        for row_id, names in self._best_rows_first(score, self._with_named_devices(job, nodes)):
             # No node of this row, or of a later one, is better linked than this.
             most_cohesion = 1 if cohesion is None else cohesion[row_id]
             good_enough = most_cohesion - _TIE
@@ -111,7 +112,20 @@ class Placer:
                     break  # A row's nodes differ only in their devices' ids.
             if best and best.cohesion >= good_enough:
                 break  # Here too, since finding the next row takes a pass over them all.
+            if best is None and job.containers and not job.preferences.names_devices:
+                # The scores missed something, and would miss it again on every row that is like this one.
+                if likeness is None:
+                    likeness = self._refusals.likeness(job)
+                score[likeness == likeness[row_id]] = np.inf
         return best.allocation if best else None
+
+    def _with_named_devices(self, job: JobRequest, nodes: Collection[str] | None) -> Collection[str] | None:
+        """Narrow the offer to the nodes that have a device on the job's allow list, if it has one."""
+        for container in job.containers:
+            if ids := job.preferences.selector(container.request.kind).ids:
+                named = self.fleet.nodes_with(ids)
+                return named if nodes is None else named.intersection(nodes)
+        return nodes
 
     def fitting(self, job: JobRequest, nodes: Sequence[str]) -> list[str]:
         """Return those of these nodes that a job fits, from the best to the worst."""
@@ -136,12 +150,19 @@ class Placer:
             score += _UNLINKED_PENALTY * (1 - cohesion)
         return Scores(score, cohesion)
 
-    def fit_failures(self, job: JobRequest, nodes: Iterable[str]) -> dict[str, NodeFitFailure]:
+    def fit_failures(self, job: JobRequest, nodes: Sequence[str]) -> dict[str, NodeFitFailure]:
         """Return why the job doesn't fit, for each of these nodes that it doesn't."""
         if failure := self._over_quota(job):
             return dict.fromkeys(nodes, failure)
         self._table.sync()
         return self._refusals.of(job, nodes, self.policy)
+
+    def explain(self, job: JobRequest, nodes: Sequence[str]) -> Explanation:
+        """Return the causes for which the job doesn't fit these nodes. For many nodes, this beats `fit_failures`."""
+        if failure := self._over_quota(job):
+            return Explanation.everywhere(failure, nodes)
+        self._table.sync()
+        return self._refusals.explain(job, nodes, self.policy)
 
     def _over_quota(self, job: JobRequest) -> NodeFitFailure | None:
         """Return the failure of a job that exceeds a quota whichever devices it gets."""

@@ -1,6 +1,6 @@
 """Why a job doesn't fit a node, and how to say that in words."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from aliquot.config.config import Config
@@ -18,6 +18,13 @@ class NodeFitFailure(NamedTuple):
     rule: FitRule | None = None  # of that container's kind of device, which can put its request in words
     beside_others: bool = False  # the container would fit, but for the pod's other containers
     quota: QuotaRemaining | None = None  # the one that the job would exceed
+
+
+class Cause(NamedTuple):
+    """Stands for the nodes that a job doesn't fit for the same reason, and because of the same container."""
+
+    closest: NodeFitFailure  # that of the node which has the most free
+    node_count: int
 
 
 _TEXTS = {
@@ -83,26 +90,24 @@ def _describe_quota(quota: QuotaRemaining) -> str:
     return f'ResourceQuota "{quota.quota}" allows {quota.limit}{unit} on {quota.kind} devices'
 
 
-def by_cause(failures: Mapping[str, NodeFitFailure]) -> list[tuple[str, list[str]]]:
-    """Return a sentence for each cause of failure, with the nodes that it applies to. The nearest miss is first.
-
-    `failures` is by node. A sentence has the figures of the node that has the most free.
-    """
-    nodes_by_cause: dict[tuple[Reason, ContainerRequest | None], list[str]] = {}
-    for node, failure in failures.items():
-        nodes_by_cause.setdefault((failure.cause.reason, failure.container), []).append(node)
-    groups = sorted(nodes_by_cause.values(), key=lambda nodes: -failures[nodes[0]].cause.reason)
-    causes = []
-    for nodes in groups:
-        closest = max(nodes, key=lambda node: failures[node].cause.free)
-        causes.append((describe_node_failure(failures[closest]), nodes))
-    return causes
+def by_cause(failures: Iterable[NodeFitFailure]) -> list[Cause]:
+    """Group the nodes' failures by their reason and container. The nearest miss is first."""
+    groups: dict[tuple[Reason, ContainerRequest | None], list[NodeFitFailure]] = {}
+    for failure in failures:
+        groups.setdefault((failure.cause.reason, failure.container), []).append(failure)
+    causes = [Cause(max(group, key=lambda failure: failure.cause.free), len(group)) for group in groups.values()]
+    return sorted(causes, key=lambda cause: -cause.closest.cause.reason)
 
 
 def summarize(failures: Mapping[str, NodeFitFailure]) -> str:
     """Return one line on why a job fits none of these nodes."""
-    causes = by_cause(failures)
+    return summarize_causes(by_cause(failures.values()))
+
+
+def summarize_causes(causes: Sequence[Cause]) -> str:
     # Nodes that have no device of the right kind are worth a mention only if there are no others.
-    telling = [(text, nodes) for text, nodes in causes if failures[nodes[0]].cause.reason != Reason.NoSuchDevice]
-    sentences = [f"{plural(len(nodes), 'node')}: {text}" for text, nodes in telling or causes]
+    telling = [cause for cause in causes if cause.closest.cause.reason != Reason.NoSuchDevice]
+    sentences = [
+        f"{plural(cause.node_count, 'node')}: {describe_node_failure(cause.closest)}" for cause in telling or causes
+    ]
     return "; ".join(sentences) or "there are no nodes"

@@ -1,126 +1,136 @@
 """Says of many nodes why a job doesn't fit, as `search.fit` would, but mostly without a search."""
 
-from collections import OrderedDict
-from collections.abc import Hashable, Iterable
+from collections.abc import Sequence
+from itertools import repeat
+from typing import NamedTuple
 
-from aliquot.model.fit_failure import DeviceFitFailure, Reason
-from aliquot.model.request import JobRequest, Preferences, Request
-from aliquot.placement.choices import check_device
-from aliquot.placement.fleet import Fleet, NodeState
+import numpy as np
+
+from aliquot.model.fit_failure import Reason
+from aliquot.model.request import JobRequest
+from aliquot.placement.device_failures import FITS, REASON_STEP, DeviceFailures, code_of
+from aliquot.placement.fleet import Fleet
 from aliquot.placement.policy import Policy
-from aliquot.placement.reasons import NodeFitFailure
-from aliquot.placement.search import Effort, check_node, fit
-from aliquot.placement.table import Row, Table
-from aliquot.vendors.fit_rule import FitRule
+from aliquot.placement.prices import Ints
+from aliquot.placement.reasons import Cause, NodeFitFailure, describe_node_failure
+from aliquot.placement.search import Effort, fit
+from aliquot.placement.table import Table
+from aliquot.placement.verdicts import UNSETTLED, WHOLE_JOB, Verdicts
 
-_MOST_CACHED_REQUESTS = 8  # A pod that waits is tried again and again, and so are its replicas.
+_FEW_NODES = 4  # Searching so few costs less than judging every row.
+_NO_ROW = -1
 
 
-class _DeviceFailures(dict[int, DeviceFitFailure | None]):
-    """Why one request doesn't fit, by the id of a device state, or None if it fits. Each is worked out on first use."""
+class Explanation(NamedTuple):
+    causes: list[Cause]  # the nearest miss first
+    cause_ids: Ints  # for each node that was asked about: its position in `causes`, or their number if the job fits
 
-    def __init__(self, table: Table, rule: FitRule, request: Request, preferences: Preferences) -> None:
-        self._states = table.states
-        self._rule = rule
-        self._request = request
-        self._preferences = preferences
+    def by_node(self, nodes: Sequence[str]) -> dict[str, str]:
+        """Return a sentence for each of the nodes that the job doesn't fit."""
+        sentences = np.array([describe_node_failure(cause.closest) for cause in self.causes] + [""], object)
+        refused = dict(zip(nodes, sentences.take(self.cause_ids).tolist(), strict=True))
+        for position in (self.cause_ids == len(self.causes)).nonzero()[0].tolist():
+            refused.pop(nodes[position], None)
+        return refused
 
-    def __missing__(self, state_id: int) -> DeviceFitFailure | None:
-        state = self._states[state_id]
-        failure: DeviceFitFailure | None
-        if state is None or state.device.kind != self._request.kind:
-            failure = DeviceFitFailure(Reason.NoSuchDevice)
-        else:
-            failure = check_device(
-                self._rule, state.device, state.used, state.cordoned, self._request, self._preferences
-            )
-        self[state_id] = failure
-        return failure
+    @classmethod
+    def everywhere(cls, failure: NodeFitFailure, nodes: Sequence[str]) -> "Explanation":
+        causes = [Cause(failure, len(nodes))] if nodes else []
+        return cls(causes, np.zeros(len(nodes), np.int64))
+
+
+class _Judged(NamedTuple):
+    """Each array is for the nodes that were asked about, in order."""
+
+    codes: Ints
+    numbers: Ints  # of the container that the code is about
 
 
 class Refusals:
+    """The table must be in sync for each call."""
+
     def __init__(self, fleet: Fleet, table: Table) -> None:
         self._fleet = fleet
         self._table = table
-        self._cache: OrderedDict[Hashable, _DeviceFailures] = OrderedDict()  # the most recently used last
+        self._failures = DeviceFailures(table, fleet.rules)
 
-    def of(self, job: JobRequest, nodes: Iterable[str], policy: Policy) -> dict[str, NodeFitFailure]:
-        """Return why the job doesn't fit, for each of these nodes that it doesn't. The table must be in sync."""
-        # One node answers for its whole row, unless the job tells them apart by their devices' ids.
-        row_of = {} if job.preferences.names_devices else self._table.row_of
-        device_failures = None
-        if row_of and len(job.containers) == 1:
-            device_failures = self._device_failures(job.containers[0].request, job.preferences)
+    def of(self, job: JobRequest, nodes: Sequence[str], policy: Policy) -> dict[str, NodeFitFailure]:
+        """Return why the job doesn't fit, for each of these nodes that it doesn't. Each of those takes a search."""
+        if len(nodes) > _FEW_NODES:
+            (positions,) = (self._judge(job, nodes, policy).codes != FITS).nonzero()
+            nodes = [nodes[position] for position in positions.tolist()]
+        effort = Effort()
+        results = {name: fit(self._fleet.state(name), job, policy, effort) for name in nodes}
+        return {name: result for name, result in results.items() if isinstance(result, NodeFitFailure)}
+
+    def explain(self, job: JobRequest, nodes: Sequence[str], policy: Policy) -> Explanation:
+        """Group the nodes by reason and container. Only the node that came closest in each group is searched."""
+        codes, numbers = self._judge(job, nodes, policy)
+        # The groups of later reasons have higher keys, and so have those of earlier containers.
+        keys = codes // REASON_STEP * (len(job.containers) + 1) + (len(job.containers) - 1 - numbers)
+        sizes = np.bincount(keys[codes != FITS])
+        causes: list[Cause] = []
+        cause_ids = np.full(len(nodes), len(nodes))
+        effort = Effort()
+        for key in reversed(sizes.nonzero()[0].tolist()):
+            in_group = keys == key
+            closest = nodes[int(np.where(in_group, codes, 0).argmax())]
+            result = fit(self._fleet.state(closest), job, policy, effort)
+            if isinstance(result, NodeFitFailure):  # Otherwise the search that judged it had run out of effort.
+                np.putmask(cause_ids, in_group, len(causes))
+                causes.append(Cause(result, int(sizes[key])))
+        return Explanation(causes, np.minimum(cause_ids, len(causes)))
+
+    def likeness(self, job: JobRequest) -> Ints:
+        """Return a value for each row. If the devices of one have no room for the job, nor have those of its equals."""
+        return self._verdicts(job).likeness()
+
+    def _verdicts(self, job: JobRequest) -> Verdicts:
+        if self._failures.generation != self._table.generation:
+            self._failures = DeviceFailures(self._table, self._fleet.rules)
+        return Verdicts(self._fleet, self._table, self._failures, job)
+
+    def _judge(self, job: JobRequest, nodes: Sequence[str], policy: Policy) -> _Judged:
+        verdicts = self._verdicts(job)
+        codes, numbers = verdicts.count()
+        row_ids = np.fromiter(map(self._table.row_of.get, nodes, repeat(_NO_ROW)), np.int64, len(nodes))
+        # A node that is in no row has no devices, and takes the entry that is added at the end.
+        rowless_code = Reason.NoSuchDevice * REASON_STEP if job.containers else FITS
+        judged = _Judged(np.append(codes, rowless_code).take(row_ids), np.append(numbers, 0).take(row_ids))
         effort = Effort()
 
-        def failure_on(name: str, row: Row | None) -> NodeFitFailure | None:
-            state = self._fleet.state(name)
-            if row is not None and device_failures is not None:
-                is_settled, failure = _without_search(state, row, job, device_failures)
-                if is_settled:
-                    return failure
-            result = fit(state, job, policy, effort)
-            return result if isinstance(result, NodeFitFailure) else None
+        def search(position: int) -> tuple[int, int]:
+            result = fit(self._fleet.state(nodes[position]), job, policy, effort)
+            if not isinstance(result, NodeFitFailure):
+                return FITS, WHOLE_JOB
+            return code_of(result.cause), job.containers.index(result.container) if result.container else WHOLE_JOB
 
-        failures: dict[str, NodeFitFailure] = {}
-        by_row: dict[int, NodeFitFailure | None] = {}
-        for name in nodes:
-            row_id = row_of.get(name)
-            if row_id is None:
-                failure = failure_on(name, None)
-            elif row_id in by_row:
-                failure = by_row[row_id]
-            else:
-                failure = failure_on(name, self._table.rows[row_id])
-                by_row[row_id] = failure
-            if failure:
-                failures[name] = failure
-        return failures
+        # The rows know nothing of devices' ids, so a node with one that the job names answers only for itself.
+        for position in self._positions_of_named(job, nodes):
+            judged.codes[position], judged.numbers[position] = search(position)
 
-    def _device_failures(self, request: Request, preferences: Preferences) -> _DeviceFailures:
-        key = (self._table.generation, request, preferences.selector(request.kind), preferences.idle_only)
-        failures = self._cache.pop(key, None)
-        if failures is None:
-            failures = _DeviceFailures(self._table, self._fleet.rules[request.kind], request, preferences)
-        self._cache[key] = failures
-        if len(self._cache) > _MOST_CACHED_REQUESTS:
-            self._cache.popitem(last=False)
-        return failures
+        (unsettled,) = (judged.codes == UNSETTLED).nonzero()
+        if len(unsettled):
+            rows = row_ids.take(unsettled)
+            nearest = verdicts.nearest_miss().take(rows)
+            # Of the nodes that are alike and miss for the same reason, the one that comes closest answers for all.
+            closest_first = np.argsort(-nearest, kind="stable")
+            unsettled = unsettled.take(closest_first)
+            likeness = (verdicts.likeness().take(rows) + nearest // REASON_STEP).take(closest_first)
+            _, first, class_ids = np.unique(likeness, return_index=True, return_inverse=True)
+            answers = np.array([search(position) for position in unsettled.take(first).tolist()])
+            reasons = answers[:, 0] // REASON_STEP
+            judged.codes[unsettled] = reasons.take(class_ids) * REASON_STEP
+            judged.codes[unsettled.take(first)] = answers[:, 0]  # How much is free is known only of those.
+            judged.numbers[unsettled] = answers[:, 1].take(class_ids)
+        return judged
 
-
-def _without_search(
-    state: NodeState, row: Row, job: JobRequest, device_failures: _DeviceFailures
-) -> tuple[bool, NodeFitFailure | None]:
-    """Judge a job that has one container by counting the devices that fit it.
-
-    Return whether that settles the matter, and the failure if there is one.
-    """
-    if node_failure := check_node(state, job):
-        return True, node_failure
-    container = job.containers[0]
-    request = container.request
-    rule = state.rules[request.kind]
-
-    fitting = 0
-    failures = []
-    for state_id in row.state_ids:
-        if failure := device_failures[state_id]:
-            failures.append(failure)
-            continue
-        fitting += 1
-        if fitting == request.count:
-            break
-    if not fitting:
-        return True, NodeFitFailure(max(failures), container, rule)
-    if rule.module_size(request) > 1 or rule.neighbours_matter(state.node.devices):
-        return False, None  # Some of the devices that were counted may not do.
-    if fitting < request.count:
-        too_few = DeviceFitFailure(Reason.NodeInsufficientDevice, fitting, request.count)
-        return True, NodeFitFailure(too_few, container, rule)
-
-    # There are enough devices, which settles it unless it matters which of them are chosen.
-    if job.quota_remaining:
-        return False, None
-    if request.count > 1 and (rule.ring_size or job.preferences.selector(request.kind).one_numa_node):
-        return False, None
-    return True, None
+    def _positions_of_named(self, job: JobRequest, nodes: Sequence[str]) -> list[int]:
+        named: set[str] = set()
+        for selector in job.preferences.selectors.values():
+            named |= self._fleet.nodes_with(selector.ids | selector.not_ids)
+        if not named:
+            return []
+        is_named = np.fromiter(map(named.__contains__, nodes), bool, len(nodes))
+        positions: list[int] = is_named.nonzero()[0].tolist()
+        return positions

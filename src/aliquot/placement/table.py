@@ -43,6 +43,7 @@ class DeviceState(NamedTuple):
     type: DeviceType
     free: Amounts  # zeros if it can take no job
     free_share: float  # of its memory
+    spec_id: int  # the same for states that differ only in their usage
 
 
 # A node in a row: its number in the order of arrival, and its name. These sort earliest first.
@@ -55,6 +56,7 @@ class Row(NamedTuple):
     key: Hashable  # what they have in common
     state_ids: tuple[int, ...]  # of each device
     members: list[Member]  # sorted
+    topology_id: int  # the same for rows whose devices are numbered and linked alike
 
 
 class _Layout(NamedTuple):
@@ -223,7 +225,9 @@ class Table:
             free = (0,) * len(device_type.capacity)
         free_share = free[MEMORY] / device_type.capacity[MEMORY]
         state_id = len(self.states)
-        self.states.append(DeviceState(device, used, cordoned, device_type, free, free_share))
+        self.states.append(
+            DeviceState(device, used, cordoned, device_type, free, free_share, layout.spec_ids[position])
+        )
         self._state_id_of[layout.spec_ids[position], used] = state_id
         return state_id
 
@@ -264,7 +268,7 @@ class Table:
 
         row_id = self._take_vacant_row(width=len(state_ids))
         self._row_id_of[key] = row_id
-        self.rows[row_id] = Row(key, state_ids, members=[])
+        self.rows[row_id] = Row(key, state_ids, members=[], topology_id=layout.topology_id)
         padding = [_NO_DEVICE] * (len(self.state_ids) - len(state_ids))
         self.state_ids[:, row_id] = [*state_ids, *padding]
         self.links[:, row_id] = layout.links + padding

@@ -18,7 +18,7 @@ from aliquot.kube.scheduler.unschedulable import WaitingPod
 from aliquot.model.hand_off import GpuNames
 from aliquot.model.request import JobRequest
 from aliquot.placement.fleet import Allocation
-from aliquot.placement.reasons import NodeFitFailure, by_cause, summarize
+from aliquot.placement.reasons import NodeFitFailure, summarize
 from aliquot.placement.search import Fit, fit
 from aliquot.podspec.pod import Pod
 from aliquot.support.errors import InputError
@@ -225,8 +225,8 @@ class SchedulingCycle:
 
     def _explain(self, pod: Pod, request: JobRequest, nodes: Sequence[str]) -> dict[str, str]:
         """Return, by node, why the pod doesn't fit there."""
-        causes = by_cause(self._fit_failures(pod, request, nodes))
-        return {node: reason for reason, affected in causes for node in affected}
+        limited = self.cache.quotas.limited(request, account_of(pod))
+        return self.cache.placer.explain(limited, nodes).by_node(nodes)
 
     def _fit_failures(self, pod: Pod, request: JobRequest, nodes: Sequence[str]) -> dict[str, NodeFitFailure]:
         limited = self.cache.quotas.limited(request, account_of(pod))
