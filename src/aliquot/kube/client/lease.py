@@ -1,7 +1,8 @@
 """Follows the Lease that the replicas' kube-schedulers compete for. The extender itself never writes it.
 
 No clocks are compared between hosts. A replica starts a write only within FRESH_S of asking who holds the Lease, and
-gives the write WRITE_TIMEOUT_S. So a successor that waits for their sum has outlasted it.
+gives the write WRITE_TIMEOUT_S. So after FRESH_S a successor knows that it starts no more, and can void the binds that
+are on their way. An eviction can't be voided, and has to be outlasted.
 """
 
 import asyncio
@@ -18,7 +19,7 @@ from aliquot.support.errors import InputError
 
 FRESH_S = 2
 WRITE_TIMEOUT_S = 3
-_POLL_S = 0.5
+_POLL_S = 0.25
 _log = logging.getLogger(__name__)
 
 
@@ -46,7 +47,8 @@ class _LeaseObject(ApiObject, frozen=True):
 class Leadership:
     """Whether this replica leads. This base class is for a lone scheduler, which always does."""
 
-    hand_over_s = 0  # how long a new leader waits for its predecessor's writes to end
+    hand_over_s = 0  # how long its predecessor may go on starting writes, once a replica leads
+    last_write_s = 0  # how long the last of those may take
 
     def __init__(self) -> None:
         self.term: Term | None = Term()  # None while another replica leads
@@ -58,6 +60,14 @@ class Leadership:
     async def confirm(self, api: Api, term: Term) -> None:
         """Raise InputError unless a write may start now."""
 
+    async def next_term(self) -> Term:
+        """Return the term in which this replica leads, once there is one. `changed` is then set when it ends."""
+        while True:
+            self.changed.clear()
+            if self.term:
+                return self.term
+            await self.changed.wait()
+
     @property
     def is_followed(self) -> bool:
         """Whether there is a Lease, and it has been read at least once."""
@@ -67,7 +77,8 @@ class Leadership:
 class Lease(Leadership):
     """Leads while the kube-scheduler on this host holds the Lease."""
 
-    hand_over_s = FRESH_S + WRITE_TIMEOUT_S
+    hand_over_s = FRESH_S
+    last_write_s = WRITE_TIMEOUT_S
 
     def __init__(self, name: LeaseName) -> None:
         super().__init__()

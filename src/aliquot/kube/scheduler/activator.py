@@ -8,7 +8,6 @@ from http import HTTPStatus
 
 from aliquot.kube.client.api import Api, ApiError, pod_path
 from aliquot.kube.client.lease import WRITE_TIMEOUT_S
-from aliquot.kube.client.watch import LIVE_PODS, pages
 from aliquot.kube.objects import injection
 from aliquot.podspec.pod import Metadata, Pod
 
@@ -25,24 +24,6 @@ class PodActivator:
         self._api = api
         self._tasks = tasks
         self._patches = asyncio.Semaphore(_MOST_PATCHES_AT_ONCE)
-
-    async def take_over(self) -> None:
-        """Rule out binds that an earlier scheduler left on their way, and hear again from the pods it left waiting."""
-        unbound = await self._list_unbound()
-        await asyncio.gather(*(self.void_binds(pod) for pod in unbound))
-
-    async def _list_unbound(self) -> list[Metadata]:
-        selector = f"{LIVE_PODS},spec.nodeName=,spec.schedulerName={injection.SCHEDULER_NAME}"
-        while True:
-            unbound = []
-            try:
-                async for _, page in pages(self._api, "/api/v1/pods", selector, Pod):
-                    unbound += [pod.metadata for pod in page]
-            except ApiError as error:
-                _log.warning("listing pods: %s", error)
-                await asyncio.sleep(max(_RETRY_S, error.retry_after_s))
-            else:
-                return unbound
 
     async def void_binds(self, pod: Metadata) -> Pod | None:
         """Wait until no earlier bind of the pod can succeed. Return the pod as it then is, or None if it has gone."""

@@ -27,13 +27,13 @@ from msgspec.structs import replace
 
 from aliquot.kube.objects.hand_off import HandOffTable, read_hand_offs
 from aliquot.kube.objects.held import held_grants
-from aliquot.kube.objects.injection import NOMINATION_ANNOTATION
+from aliquot.kube.objects.injection import NOMINATION_ANNOTATION, SCHEDULER_NAME
 from aliquot.kube.objects.nodes import NodeObject, read_node
 from aliquot.kube.objects.quotas import QuotaObject, account_of, read_limits
 from aliquot.kube.scheduler.bound_pods import BoundPods
 from aliquot.kube.scheduler.node_traits import NodeTraits
 from aliquot.kube.scheduler.preemption.preemption import Preemption
-from aliquot.kube.scheduler.sample import Sample
+from aliquot.kube.scheduler.sample import Sample, teach_one
 from aliquot.kube.scheduler.unschedulable import UnschedulablePods
 from aliquot.model.grant import Grant
 from aliquot.model.request import JobRequest
@@ -76,19 +76,30 @@ class SchedulerCache:
         self.preemption = Preemption(self.placer, self.bound_pods, self.unschedulable)
         self._assumed: dict[str, AssumedPod] = {}
         self._unknown_holders: dict[str, str] = {}  # a pod whose devices we can't name, to the node that it closes
-        # These two are gathered from the first list of pods, until `finish_sync`.
-        self._is_syncing = True
-        self._sample = Sample()
-        self._nominated_earlier: dict[str, Pod] = {}
+        # Until this replica leads: our pending pods by UID, which an earlier leader may be binding or have nominated.
+        self.unbound: dict[str, Pod] = {}
+        self._is_leading = False
+        self._sample: Sample | None = Sample()  # of the first list of pods, until the mix has learnt from it
+
+    def learn_from_listed(self) -> None:
+        """Learn the mix from the running pods, unless that is done. A standby then learns from each that is bound."""
+        if self._sample:
+            self._sample.teach(self.placer.mix, self.reader)
+            self._sample = None
 
     def finish_sync(self) -> list[Pod]:
-        """Learn the mix from the running pods. Return the pending pods that an earlier leader nominated."""
-        self._sample.teach(self.placer.mix, self.reader)
-        nominated = list(self._nominated_earlier.values())
-        self._is_syncing = False
-        self._sample = Sample()
-        self._nominated_earlier = {}
+        """Begin to lead. Return the pending pods that an earlier leader nominated."""
+        self.learn_from_listed()
+        nominated = [pod for pod in self.unbound.values() if NOMINATION_ANNOTATION in pod.metadata.annotations]
+        self._is_leading = True
+        self.unbound = {}
         return nominated
+
+    def _learn_from_bound(self, pod: Pod) -> None:
+        if self._sample:
+            self._sample.add(pod)
+        else:
+            teach_one(self.placer.mix, self.reader, pod)
 
     # Assumed pods
 
@@ -134,8 +145,8 @@ class SchedulerCache:
             self.remove_pod(pod.metadata.uid)
         elif pod.spec.node_name:
             self.add_pod(pod)
-        elif self._is_syncing and NOMINATION_ANNOTATION in pod.metadata.annotations:
-            self._nominated_earlier[pod.metadata.uid] = pod
+        elif not self._is_leading and pod.spec.scheduler_name == SCHEDULER_NAME:
+            self.unbound[pod.metadata.uid] = pod
 
     def add_pod(self, pod: Pod) -> None:
         """Record a bound pod, or a change to one."""
@@ -150,8 +161,8 @@ class SchedulerCache:
         if self.fleet.allocations.get(uid) != allocation:
             self._release(uid)
             self.fleet.hold(uid, allocation)
-            if grants and self._is_syncing:
-                self._sample.add(pod)
+            if grants and not self._is_leading:
+                self._learn_from_bound(pod)
         if grants:
             self.preemption.note_priority(pod.spec.priority)
         if grants is None:
@@ -168,7 +179,7 @@ class SchedulerCache:
         self._remove_unknown_holder(uid)
 
     def pods_listed(self, uids: set[str], began: float) -> None:
-        known = {*self.bound_pods, *self._assumed, *self.preemption.pods(began), *self._nominated_earlier}
+        known = {*self.bound_pods, *self._assumed, *self.preemption.pods(began), *self.unbound}
         for uid in known - uids:
             assumed = self._assumed.get(uid)
             # A pod that was assumed after the list began may be too new to be in it.
@@ -181,7 +192,7 @@ class SchedulerCache:
         self.unschedulable.remove(uid)
         self.preemption.dequeue(uid)
         self.preemption.nominations.pop(uid, None)
-        self._nominated_earlier.pop(uid, None)
+        self.unbound.pop(uid, None)
 
     def _release(self, uid: str) -> None:
         allocation = self.fleet.release(uid)

@@ -1,20 +1,20 @@
-"""One of the scheduler's replicas. It schedules while it leads, and starts each term knowing nothing."""
+"""One of the scheduler's replicas. It follows the cluster while it stands by, and schedules while it leads."""
 
 import asyncio
 import logging
-from functools import partial
+import time
 
 from aliquot.kube.client.api import Api
 from aliquot.kube.client.lease import Leadership, Term
 from aliquot.kube.scheduler.cache import SchedulerCache
 from aliquot.kube.scheduler.metrics import Metrics
-from aliquot.kube.scheduler.scheduler import Scheduler
+from aliquot.kube.scheduler.scheduler import HandOver, Scheduler
 from aliquot.placement.policy import Policy
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import AliquotError
 
 _PATIENCE_S = 25  # kube-scheduler gives up on us after 30
-_POLL_S = 0.1
+_POLL_S = 0.02
 _log = logging.getLogger(__name__)
 
 
@@ -29,7 +29,7 @@ class Replica:
 
     @property
     def leader(self) -> Scheduler | None:
-        """This replica's scheduler, if it leads and has listed the cluster."""
+        """This replica's scheduler, if it leads and has taken over."""
         return self._latest if self._latest and self._latest.ready else None
 
     def leader_cache(self) -> SchedulerCache | None:
@@ -54,20 +54,28 @@ class Replica:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._leadership.follow(self._api))
             while True:
-                self._leadership.changed.clear()
-                term = self._leadership.term
-                leading = tasks.create_task(self._lead(term)) if term else None
-                await self._leadership.changed.wait()
-                if leading:
-                    self._latest = None
-                    leading.cancel()
-                    _log.info("no longer leading")
+                await self._serve_one_term(tasks)
+                _log.info("no longer leading")
 
-    async def _lead(self, term: Term) -> None:
-        if wait_s := self._leadership.hand_over_s:
-            _log.info("leading as %s, after %d s for earlier binds to end", term.holder_identity, wait_s)
-            await asyncio.sleep(wait_s)
-        confirm_leading = partial(self._leadership.confirm, self._api, term)
+    async def _serve_one_term(self, tasks: asyncio.TaskGroup) -> None:
+        """Stand by, and then lead. The cache goes with the term, since it has reservations that no pod records."""
+        term: Term
+        hand_over: asyncio.Future[HandOver] = asyncio.Future()
+
+        async def confirm_leading() -> None:
+            await self._leadership.confirm(self._api, term)
+
         cache = SchedulerCache(self._reader, self._policy)
         self._latest = Scheduler(self._api, cache, self._reader.config, self.metrics, confirm_leading)
-        await self._latest.run()
+        running = tasks.create_task(self._latest.run(hand_over))
+
+        term = await self._leadership.next_term()
+        if self._leadership.hand_over_s:
+            _log.info("leading as %s, after %d s for earlier binds", term.holder_identity, self._leadership.hand_over_s)
+        last_start = time.monotonic() + self._leadership.hand_over_s
+        hand_over.set_result(HandOver(last_start, last_end=last_start + self._leadership.last_write_s))
+
+        await self._leadership.changed.wait()
+        self._latest = None
+        running.cancel()
+        await asyncio.wait([running])

@@ -29,6 +29,10 @@ class Sample:
     def teach(self, mix: Mix, reader: PodReader) -> None:
         """Show the mix the sampled pods, oldest first."""
         for pod in sorted(self._pods, key=lambda pod: pod.metadata.creation_timestamp or ""):
-            with suppress(InputError):
-                if request := reader.read(pod).job_request:
-                    mix.learn(pod.metadata.uid, request)
+            teach_one(mix, reader, pod)
+
+
+def teach_one(mix: Mix, reader: PodReader, pod: Pod) -> None:
+    with suppress(InputError):
+        if request := reader.read(pod).job_request:
+            mix.learn(pod.metadata.uid, request)

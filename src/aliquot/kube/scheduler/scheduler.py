@@ -1,4 +1,4 @@
-"""One term as leader: keeps the cache in step with the cluster, and runs the parts that act on it."""
+"""One term: keeps the cache warm as a standby, takes over, and then runs the parts that act on it as leader."""
 
 import asyncio
 import gc
@@ -6,29 +6,34 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from operator import attrgetter
+from typing import NamedTuple
 
 from aliquot.config.config import Config
 from aliquot.kube.client.api import Api, ApiError
-from aliquot.kube.client.watch import LIVE_PODS, Watch
 from aliquot.kube.objects import injection
-from aliquot.kube.objects.budgets import BUDGETS, BudgetObject
-from aliquot.kube.objects.nodes import NodeObject
-from aliquot.kube.objects.quotas import QUOTAS, QuotaObject
 from aliquot.kube.scheduler.activator import PodActivator
 from aliquot.kube.scheduler.binder import Binder
 from aliquot.kube.scheduler.cache import SchedulerCache
 from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.kube.scheduler.events import Events
+from aliquot.kube.scheduler.informers import sync_cache
 from aliquot.kube.scheduler.metrics import Metrics
 from aliquot.kube.scheduler.preemption.evictor import Evictor
-from aliquot.podspec.pod import Metadata, Pod
+from aliquot.kube.scheduler.take_over import take_over
+from aliquot.podspec.pod import Metadata
 
 _TICK_S = 0.05
 _ALLOCATIONS_PER_COLLECTION = 50_000
 _REFIT_S = 0.5
 _REST_PER_REFIT = 10  # It rests ten times as long as a refit took.
 _log = logging.getLogger(__name__)
+
+
+class HandOver(NamedTuple):
+    """When an earlier leader's writes are over, on the monotonic clock."""
+
+    last_start: float  # It starts none after this,
+    last_end: float  # and by this time the last has timed out.
 
 
 class Scheduler:
@@ -53,47 +58,39 @@ class Scheduler:
             api, self.cycle, config, metrics, self._events, self._activator, self._tasks, confirm_leading
         )
 
-    async def run(self) -> None:
+    async def run(self, elected: asyncio.Future[HandOver]) -> None:
+        """Stand by until `elected`, which writes nothing to the cluster, and then lead."""
         # By default the collector would walk the whole fleet again and again while it is listed, and find nothing.
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         gc.collect()  # An earlier term's fleet would otherwise stay until long after this one's is built.
         async with self._tasks:
-            self._tasks.create_task(self._events.run())
-            await self._activator.take_over()
-            await self._sync_cache()
-            self.cycle.resume(time.monotonic())
+            pod_watch = await sync_cache(self._api, self.cache, self._tasks)
+            self.cache.learn_from_listed()
             await self._refit()
             self._tasks.create_task(self._keep_refitting())
-            self._tasks.create_task(self._evictor.run())
+            if not elected.done():
+                self._log_fleet("standing by")
+
+            hand_over = await elected
+            await _sleep_until(hand_over.last_start)
+            await take_over(self._api, self.cache, pod_watch, self._activator, since=hand_over.last_start)
+            self.cycle.resume(time.monotonic())
+            self._tasks.create_task(self._events.run())
+            self._tasks.create_task(self._evict_from(hand_over.last_end))
             self.ready = True
-            self._log_ready()
+            self._log_fleet("ready")
             while True:
                 self._tick(time.monotonic())
                 await asyncio.sleep(_TICK_S)
 
-    async def _sync_cache(self) -> None:
-        """Start the watches that keep the cache up to date, and wait until each has listed its objects."""
-        cache = self.cache
-        budgets = cache.preemption.budgets
-        pod_watch = Watch(Pod, attrgetter("metadata.uid"), cache.pod_changed, cache.remove_pod, cache.pods_listed)
-        node_watch = Watch(
-            NodeObject, attrgetter("metadata.name"), cache.node_changed, cache.node_deleted, cache.nodes_listed
-        )
-        quota_watch = Watch(
-            QuotaObject, attrgetter("key"), cache.quota_changed, cache.quota_deleted, cache.quotas_listed
-        )
-        budget_watch = Watch(BudgetObject, attrgetter("key"), budgets.changed, budgets.deleted, budgets.listed)
-        self._tasks.create_task(pod_watch.run(self._api, "/api/v1/pods", LIVE_PODS))
-        self._tasks.create_task(node_watch.run(self._api, "/api/v1/nodes"))
-        self._tasks.create_task(quota_watch.run(self._api, QUOTAS))
-        self._tasks.create_task(budget_watch.run(self._api, BUDGETS))
-        for watch in (pod_watch, node_watch, quota_watch, budget_watch):
-            await watch.synced.wait()
+    async def _evict_from(self, moment: float) -> None:
+        await _sleep_until(moment)
+        await self._evictor.run()
 
-    def _log_ready(self) -> None:
+    def _log_fleet(self, state: str) -> None:
         fleet = self.cache.fleet
-        with_devices = [state for state in fleet.nodes.values() if state.node.devices]
-        _log.info("ready: %d nodes with devices, %d pods", len(with_devices), len(fleet.allocations))
+        with_devices = [each for each in fleet.nodes.values() if each.node.devices]
+        _log.info("%s: %d nodes with devices, %d pods", state, len(with_devices), len(fleet.allocations))
 
     def _tick(self, now: float) -> None:
         """Start whatever has become due: expiring assumed pods, waking waiting ones, and checking on binds."""
@@ -130,3 +127,7 @@ class Scheduler:
             current = await self._activator.look_up(pod)
             if current is None or current.ended:
                 self.cache.remove_pod(pod.uid)
+
+
+async def _sleep_until(moment: float) -> None:
+    await asyncio.sleep(max(0, moment - time.monotonic()))

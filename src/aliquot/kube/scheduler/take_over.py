@@ -1,0 +1,54 @@
+"""Turns a standby's cache, which may lag, into one that a leader can decide on.
+
+Afterwards the cache has every bind that an earlier leader made, and no other bind of that leader's can succeed. Nothing
+is listed for this, since an API server may have to read every pod to find the unbound ones.
+"""
+
+import asyncio
+import logging
+from collections.abc import Collection
+
+from aliquot.kube.client.api import Api, ApiError
+from aliquot.kube.client.watch import Watch, current_version
+from aliquot.kube.scheduler.activator import PodActivator
+from aliquot.kube.scheduler.cache import SchedulerCache
+from aliquot.kube.scheduler.informers import PODS
+from aliquot.podspec.pod import Pod
+
+_RETRY_S = 1
+_log = logging.getLogger(__name__)
+
+
+async def take_over(api: Api, cache: SchedulerCache, watch: Watch[Pod], activator: PodActivator, since: float) -> None:
+    """`since` is the time after which no earlier leader can have begun a bind."""
+    versions = []
+    if not watch.has_listed_since(since):
+        seen = watch.version
+        present = await _present_version(api)
+        watch.distrust_if_ahead(seen, present)
+        versions.append(present)
+
+    # Changing the known pods first also gives the watch of an idle cluster something to arrive at.
+    known = dict(cache.unbound)
+    versions += await _void_binds(known.values(), activator)
+    await watch.catch_up(versions)
+
+    # The cache now has every pod that an earlier leader could have been asked about.
+    missed = [pod for uid, pod in cache.unbound.items() if uid not in known]
+    await watch.catch_up(await _void_binds(missed, activator))
+
+
+async def _present_version(api: Api) -> str:
+    while True:
+        try:
+            return await current_version(api, PODS)
+        except ApiError as error:
+            _log.warning("taking over: %s", error)
+            await asyncio.sleep(max(_RETRY_S, error.retry_after_s))
+
+
+async def _void_binds(pods: Collection[Pod], activator: PodActivator) -> list[str]:
+    """Return the versions by which the watch will have shown whether each pod was bound after all."""
+    changed = await asyncio.gather(*(activator.void_binds(pod.metadata) for pod in pods))
+    # A pod that has ended holds nothing, and the watch doesn't show its changes.
+    return [pod.metadata.resource_version for pod in changed if pod and not pod.ended]
