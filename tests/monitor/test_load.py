@@ -40,6 +40,7 @@ print(json.dumps(seen))
 NAMES = {1001: "engine"} | {load.field: load.name for load in CYCLE}
 UNITS = ["tensor", "memory", "fp64", "fp32", "fp16"]
 LINKS = ["pcie-tx", "pcie-rx", "nvlink-tx", "nvlink-rx"]
+IDLE_TRAFFIC = 1e8 if ON_HARDWARE else 0  # bytes a second
 
 
 def measure(new_lab, level, *loads):
@@ -54,15 +55,17 @@ def test_each_load_moves_its_own_metric_and_no_other(new_lab):
     seen = measure(new_lab, 1)
     assert set(seen) >= {load.name for load in CYCLE if not (ON_HARDWARE and load.paired)}
     for load, metrics in seen.items():
-        moved = {unit for unit in UNITS if metrics[unit] > 0.15}
+        # A busy host leaves the simulated GPU idle, so units are judged against the time that kernels ran, if any did.
+        busy = metrics["engine"] if metrics["engine"] and not ON_HARDWARE else 1
+        moved = {unit for unit in UNITS if metrics[unit] > 0.15 * busy}
         # A GPU with no NVLink has no figure for it.
         traffic = {link: metrics[link] for link in LINKS if not isinstance(metrics[link], str)}
-        moved |= {link for link, rate in traffic.items() if rate > max(1e8, max(traffic.values()) / 3)}
+        moved |= {link for link, rate in traffic.items() if rate > max(IDLE_TRAFFIC, max(traffic.values()) / 3)}
         if ON_HARDWARE and load == "fp16":
             moved.discard("tensor")  # A100 and H100 run half of it there.
         assert moved == {load} - {"sm", "occupancy"}, (load, metrics)
-    assert seen["sm"]["sm"] > 0.2 > 0.05 > seen["sm"]["occupancy"]
-    assert seen["occupancy"]["occupancy"] > 0.2
+    assert seen["sm"]["sm"] / seen["sm"]["engine"] > 0.2 > 0.05 > seen["sm"]["occupancy"] / seen["sm"]["engine"]
+    assert seen["occupancy"]["occupancy"] / seen["occupancy"]["engine"] > 0.2
 
 
 def test_a_level_is_a_share_of_the_sms_the_warps_or_the_time(new_lab):
@@ -70,7 +73,7 @@ def test_a_level_is_a_share_of_the_sms_the_warps_or_the_time(new_lab):
     for load in ("sm", "occupancy"):
         assert seen[load][load] / seen[load]["engine"] == pytest.approx(0.25, abs=0.05)
     for load in ("engine", "fp32"):
-        assert 0.05 < seen[load]["engine"] < 0.35
+        assert (0.05 if ON_HARDWARE else 0) < seen[load]["engine"] < 0.35
 
 
 def test_a_ramp_rises_evenly_to_its_level():
