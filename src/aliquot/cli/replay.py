@@ -2,10 +2,10 @@
 
 import csv
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -18,10 +18,14 @@ if TYPE_CHECKING:
     from rich.table import Table
 
     from aliquot.model.trace import TraceNode, TracePod
-    from aliquot.placement.replay import Outcome
+    from aliquot.placement.policy import Policy
+    from aliquot.placement.trace_cluster import Outcome
 
 _MAX_LOAD = 100
 _HEADINGS = ("ALLOCATED", "TOO SMALL", "WRONG MODEL", "NO CPU", "NO HOST MEMORY", "IDLE")
+_OUT_COLUMNS = ("name", "node", "devices")
+
+_Pods = TypeVar("_Pods")
 
 
 @click.command()
@@ -45,6 +49,7 @@ _HEADINGS = ("ALLOCATED", "TOO SMALL", "WRONG MODEL", "NO CPU", "NO HOST MEMORY"
 )
 @click.option("--compare", is_flag=True, help="Add every other policy.")
 @click.option("--kube-cpu-pods", is_flag=True, help="Place pods with no GPU as the default kube-scheduler would.")
+@click.option("--timed", is_flag=True, help="Follow creation_time and deletion_time, with a queue, and report waits.")
 @click.option("--out", type=FILE, metavar="FILE", help="Write where each pod went, for the first policy and seed.")
 @json_option
 def command(
@@ -56,28 +61,37 @@ def command(
     names: tuple[str, ...],
     compare: bool,
     kube_cpu_pods: bool,
+    timed: bool,
     out: Path | None,
     json: bool,
 ) -> None:
     """Run a trace through placement: how much GPU capacity is allocated, and where the rest is stranded.
 
     Without --load, pods are offered in file order. Each is placed at once or dropped, and none leaves.
+    With --timed, pods come and go as in the trace, and one that doesn't fit waits.
 
     \b
     Example:
       aliquot replay examples/trace/pods.csv --nodes examples/trace/nodes.csv --load 1.3 --compare
     """
+    from aliquot.model.trace import parse_pods
     from aliquot.placement.policy import DEFAULT_POLICY, POLICIES, policy_named
     from aliquot.placement.replay import at_load, replay
 
     policies = {name: policy_named(name) for name in names or [DEFAULT_POLICY]}
     if compare:
         policies.update(POLICIES)
+    if timed:
+        if load is not None or seeds > 1:
+            raise InputError("--timed: the trace's times set the load and the order. Leave out --load and --seeds.")
+        _replay_timed(pods_file, nodes_file, policies, kube_cpu_pods, out, json)
+        return
     if load is not None and not 0 < load <= _MAX_LOAD:
         raise InputError(f"--load: {load:g} is not above 0 and at most {_MAX_LOAD}. For 130% of the GPUs, give 1.3.")
     if load is None and seeds > 1:
         raise InputError("--seeds: in file order every run is the same. Add --load, such as --load 1.3.")
-    pods, nodes = _read(pods_file, nodes_file)
+    pods, nodes = _read(pods_file, nodes_file, parse_pods)
+    _warn_of_absent_models(pods, nodes, pods_file)
     if out:
         _check_out(out, pods_file, nodes_file)
 
@@ -89,7 +103,7 @@ def command(
             outcomes, shares = replay(offers, nodes, policy, kube_cpu_pods)
             is_first_run = not any(runs.values())
             if out and is_first_run:
-                _write(out, offers, outcomes)
+                _write(out, _OUT_COLUMNS, _out_rows(offers, outcomes))
             dropped = [outcome for outcome in outcomes if outcome.node is None]
             run = {"seed": None if load is None else run_seed, "offered": len(offers), "dropped": len(dropped)}
             runs[name].append(run | {f"{part}_percent": share for part, share in shares._asdict().items()})
@@ -102,6 +116,27 @@ def command(
     else:
         heading = f"Shares of {gpus:,} GPUs on {len(nodes):,} nodes, {_describe_order(load, seed, seeds)}.\n"
         console().print(heading, _policy_table(runs), sep="\n")
+
+
+def _replay_timed(
+    pods_file: Path, nodes_file: Path, policies: dict[str, "Policy"], kube_cpu_pods: bool, out: Path | None, json: bool
+) -> None:
+    from aliquot.cli import replay_timed
+    from aliquot.model.trace import parse_timed_pods
+    from aliquot.placement.timed_replay import timed_replay
+
+    pods, nodes = _read(pods_file, nodes_file, parse_timed_pods)
+    _warn_of_absent_models([each.pod for each in pods], nodes, pods_file)
+    if out:
+        _check_out(out, pods_file, nodes_file)
+    results = {name: timed_replay(pods, nodes, policy, kube_cpu_pods) for name, policy in policies.items()}
+    if out:
+        first_result = next(iter(results.values()))
+        _write(out, replay_timed.OUT_COLUMNS, replay_timed.out_rows(pods, first_result))
+    if json:
+        replay_timed.print_as_json(pods, nodes, results)
+    else:
+        replay_timed.print_as_text(pods, nodes, results)
 
 
 def _mean_shares(runs: list[dict[str, Any]]) -> dict[str, float]:
@@ -129,8 +164,8 @@ def _policy_table(runs_by_policy: dict[str, list[dict[str, Any]]]) -> "Table":
     return rows
 
 
-def _read(pods_file: Path, nodes_file: Path) -> tuple[list["TracePod"], list["TraceNode"]]:
-    from aliquot.model.trace import parse_nodes, parse_pods
+def _read(pods_file: Path, nodes_file: Path, parse_pods: Callable[[bytes], _Pods]) -> tuple[_Pods, list["TraceNode"]]:
+    from aliquot.model.trace import parse_nodes
 
     pods_data = read_file(pods_file)
     nodes_data = read_file(nodes_file)
@@ -138,13 +173,16 @@ def _read(pods_file: Path, nodes_file: Path) -> tuple[list["TracePod"], list["Tr
         pods = parse_pods(pods_data)
     with located(display_name(nodes_file)):
         nodes = parse_nodes(nodes_data)
+    return pods, nodes
+
+
+def _warn_of_absent_models(pods: Sequence["TracePod"], nodes: Sequence["TraceNode"], pods_file: Path) -> None:
     models = {node.model for node in nodes if node.gpus}
     unplaceable = [pod for pod in pods if pod.gpus and pod.models and models.isdisjoint(pod.models)]
     if unplaceable:
         model = min(unplaceable[0].models)
         problem = f"{len(unplaceable)} of the pods allow only models that no node has, such as {model[:80]}."
         print(printable(f"aliquot: {display_name(pods_file)}: {problem}{suggestion(model, models)}"), file=sys.stderr)
-    return pods, nodes
 
 
 def _check_out(out: Path, *inputs: Path) -> None:
@@ -157,13 +195,17 @@ def _check_out(out: Path, *inputs: Path) -> None:
         raise InputError(f"{out}: {error.strerror}. Check --out.") from None
 
 
-def _write(out: Path, offers: Sequence["TracePod"], outcomes: Sequence["Outcome"]) -> None:
-    """Write where each pod went. A repeated pod keeps its name, so that every row can be looked up in the trace."""
+def _out_rows(offers: Sequence["TracePod"], outcomes: Sequence["Outcome"]) -> Iterator[tuple[object, ...]]:
+    """Yield where each pod went. A repeated pod keeps its name, so that every row can be looked up in the trace."""
+    for pod, (node, devices) in zip(offers, outcomes, strict=True):
+        yield pod.name, node, ";".join(map(str, devices))
+
+
+def _write(out: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     try:
         with out.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
             writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(("name", "node", "devices"))
-            for pod, (node, devices) in zip(offers, outcomes, strict=True):
-                writer.writerow((pod.name, node, ";".join(map(str, devices))))
+            writer.writerow(columns)
+            writer.writerows(rows)
     except OSError as error:
         raise InputError(f"{out}: {error.strerror}. Check --out.") from None

@@ -13,10 +13,12 @@ MAX_PODS = 200_000
 MAX_NODES = 20_000
 MAX_GPUS = 64  # on a node, or for a pod
 _MAX_AMOUNT = 10**9
+_MAX_SECONDS = 10**10  # A Unix time is less, and one in milliseconds is more.
 # pandas writes 8 as 8.0, but 8.000 may be eight thousand.
 _WHOLE_NUMBER = re.compile(r"\+?[0-9]+([.,]00?|([.,][0-9]+)?[eE][-+]?[0-9]+)?")
 
 _POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
+_TIME_COLUMNS = ("creation_time", "deletion_time")
 _NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu", "model")
 
 
@@ -33,6 +35,12 @@ class TracePod(NamedTuple):
         return self.gpus * self.gpu_milli
 
 
+class TimedPod(NamedTuple):
+    pod: TracePod
+    created_s: int
+    lifetime_s: int | None  # None: it is never deleted
+
+
 class TraceNode(NamedTuple):
     name: str
     cpu_milli: int
@@ -46,6 +54,14 @@ def parse_pods(data: bytes) -> list[TracePod]:
     for line, row in _records(data, _POD_COLUMNS, "pods", MAX_PODS, optional=("gpu_spec",)):
         with located(f"line {line}"):
             pods.append(_pod(row))
+    return pods
+
+
+def parse_timed_pods(data: bytes) -> list[TimedPod]:
+    pods = []
+    for line, row in _records(data, _POD_COLUMNS + _TIME_COLUMNS, "timed pods", MAX_PODS, optional=("gpu_spec",)):
+        with located(f"line {line}"):
+            pods.append(_timed_pod(row))
     return pods
 
 
@@ -74,6 +90,19 @@ def _pod(row: dict[str, str]) -> TracePod:
         gpu_milli=gpu_milli,
         models=frozenset(model for model in models if model),
     )
+
+
+def _timed_pod(row: dict[str, str]) -> TimedPod:
+    pod = _pod(row)
+    created_s = _whole(row, "creation_time", _MAX_SECONDS, unit=" of seconds")
+    if not row["deletion_time"]:
+        return TimedPod(pod, created_s, lifetime_s=None)
+    deleted_s = _whole(row, "deletion_time", _MAX_SECONDS, unit=" of seconds")
+    if deleted_s < created_s:
+        raise InputError(
+            f"deletion_time {deleted_s} is before creation_time {created_s}. Leave it empty for a pod that never ends."
+        )
+    return TimedPod(pod, created_s, deleted_s - created_s)
 
 
 def _node(row: dict[str, str]) -> TraceNode:
@@ -121,10 +150,10 @@ def _name(row: dict[str, str], column: str) -> str:
     return name
 
 
-def _whole(row: dict[str, str], column: str, most: int, least: int = 0) -> int:
+def _whole(row: dict[str, str], column: str, most: int, least: int = 0, unit: str = "") -> int:
     text = row[column]
     if _WHOLE_NUMBER.fullmatch(text):
         value = float(text.replace(",", "."))
         if least <= value <= most and value.is_integer():
             return int(value)
-    raise InputError(f"{column} is {text[:40]!r}. Give a whole number from {least} to {most}, in digits.")
+    raise InputError(f"{column} is {text[:40]!r}. Give a whole number{unit} from {least} to {most}, in digits.")
