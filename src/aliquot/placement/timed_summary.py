@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
@@ -80,7 +81,7 @@ def periods(moments: Sequence[Moment], count: int) -> list[Period]:
         return [_period(times_s[0], times_s[0], figures, durations_s=[1])]
     bounds = np.linspace(times_s[0], times_s[-1], count + 1)
     result = []
-    for start_s, end_s in zip(bounds[:-1], bounds[1:], strict=True):
+    for start_s, end_s in pairwise(bounds):
         # How long each moment lasts within the period.
         durations_s = np.diff(times_s.clip(start_s, end_s))
         (during,) = durations_s.nonzero()
