@@ -1009,6 +1009,48 @@ webhooks:
       - pods/ephemeralcontainers
     sideEffects: None
     timeoutSeconds: 5
+  - admissionReviewVersions:
+    - v1
+    clientConfig:
+      service:
+        name: aliquot-scheduler
+        namespace: aliquot-system
+        path: /mutate/cpu-pods
+        port: 443
+    failurePolicy: Ignore
+    matchConditions:
+    - expression: object.spec.schedulerName == 'default-scheduler'
+      name: names-no-scheduler
+    name: cpu-pods.aliquot.io
+    namespaceSelector:
+      matchExpressions:
+      - key: aliquot.io/place-cpu-pods
+        operator: In
+        values:
+        - "true"
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - aliquot-system
+    objectSelector:
+      matchExpressions:
+      - key: aliquot.io/place-cpu-pods
+        operator: NotIn
+        values:
+        - "false"
+    reinvocationPolicy: IfNeeded
+    rules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods
+    sideEffects: None
+    timeoutSeconds: 2
 ---
 # Source: aliquot/templates/admission.yaml
 apiVersion: admissionregistration.k8s.io/v1

@@ -7,6 +7,7 @@ import yaml
 
 from aliquot.config.config import Config
 from aliquot.kube import manifests
+from aliquot.kube.objects.injection import WEBHOOK_PATH
 from aliquot.kube.webhook.policies import policies
 from aliquot.podspec.resource_names import ResourceNames
 
@@ -18,11 +19,11 @@ KUBERNETES = "1.34.3"
 def chart_files() -> dict[Path, str]:
     """The templates fill in the words in capitals."""
     roles = [each for each in manifests.access("NAMESPACE") if each["kind"] == "ClusterRole"]
-    hooks = manifests.webhooks(Config(), "NAMESPACE", "", b"")["webhooks"]
+    hooks = manifests.webhooks(Config(), "NAMESPACE", WEBHOOK_PATH, b"")["webhooks"]
     documents = {
         "rules": {role["metadata"]["name"]: role["rules"] for role in roles},
         "policies": policies("NAMESPACE"),
-        "webhooks": [{key: value for key, value in hook.items() if key != "clientConfig"} for hook in hooks],
+        "webhooks": [hook | {"clientConfig": {"service": {"path": hook["clientConfig"]["url"]}}} for hook in hooks],
     }
     pattern = ResourceNames(Config()).pattern
     marked = pattern.replace("|nvidia[.]com/priority$", "OTHER_NAMES")  # Only that one can be renamed.

@@ -53,6 +53,7 @@ certificates:
   source: scheduler  # which makes and renews its own, or cert-manager
   issuerRef: {}  # for cert-manager. By default a self-signed authority is made.
 
+# To have it place a namespace's pods that ask for no device too, label the namespace aliquot.io/place-cpu-pods=true.
 scheduler:
   replicas: 2  # one decides, and all serve the webhook
   policy: least-waste  # or best-fit, binpack, spread, or hami for HAMi's defaults

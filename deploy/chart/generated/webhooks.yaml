@@ -19,6 +19,9 @@
   matchConditions:
   - name: asks-for-a-device
     expression: (object.spec.containers + object.spec.?initContainers.orValue([])).exists(c, (has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(name, name.lowerAscii().matches('^(nvidia[.]com/(gpu|vgpu|mig|mps)|huawei?[.]com/(ascend|npu|vnpu)OTHER_NAMES)'))) || (has(c.resources) && has(c.resources.requests) && c.resources.requests.exists(name, name.lowerAscii().matches('^(nvidia[.]com/(gpu|vgpu|mig|mps)|huawei?[.]com/(ascend|npu|vnpu)OTHER_NAMES)'))))
+  clientConfig:
+    service:
+      path: /mutate
   admissionReviewVersions: &id001
   - v1
   sideEffects: None
@@ -67,6 +70,47 @@
     expression: request.operation == 'UPDATE' || !(object.spec.containers + object.spec.?initContainers.orValue([])).exists(c, (has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(name, name.lowerAscii().matches('^(nvidia[.]com/(gpu|vgpu|mig|mps)|huawei?[.]com/(ascend|npu|vnpu)OTHER_NAMES)'))) || (has(c.resources) && has(c.resources.requests) && c.resources.requests.exists(name, name.lowerAscii().matches('^(nvidia[.]com/(gpu|vgpu|mig|mps)|huawei?[.]com/(ascend|npu|vnpu)OTHER_NAMES)'))))
   - name: not-a-mirror
     expression: '!request.userInfo.username.startsWith(''system:node:'')'
+  clientConfig:
+    service:
+      path: /mutate
+  admissionReviewVersions: *id001
+  sideEffects: None
+  reinvocationPolicy: IfNeeded
+- name: cpu-pods.aliquot.io
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    resources:
+    - pods
+  namespaceSelector:
+    matchExpressions:
+    - key: aliquot.io/place-cpu-pods
+      operator: In
+      values:
+      - 'true'
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - NAMESPACE
+  objectSelector:
+    matchExpressions:
+    - key: aliquot.io/place-cpu-pods
+      operator: NotIn
+      values:
+      - 'false'
+  matchConditions:
+  - name: names-no-scheduler
+    expression: object.spec.schedulerName == 'default-scheduler'
+  clientConfig:
+    service:
+      path: /mutate/cpu-pods
   admissionReviewVersions: *id001
   sideEffects: None
   reinvocationPolicy: IfNeeded

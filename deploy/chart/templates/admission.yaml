@@ -20,9 +20,10 @@ metadata:
   {{- end }}
 webhooks:
   {{- /* With no caBundle, so that an upgrade leaves alone the one that the scheduler or cert-manager wrote. */}}
-  {{- $client := dict "service" (dict "name" "aliquot-scheduler" "namespace" $namespace "path" "/mutate" "port" 443) }}
+  {{- $service := dict "name" "aliquot-scheduler" "namespace" $namespace "port" 443 }}
   {{- $hooks := .Files.Get "generated/webhooks.yaml" | replace "NAMESPACE" (quote $namespace) }}
   {{- range $hooks | replace "OTHER_NAMES" (include "aliquot.otherNames" .) | fromYamlArray }}
-  {{- set . "clientConfig" $client | list | toYaml | nindent 2 }}
+  {{- $_ := merge .clientConfig.service $service }}
+  {{- list . | toYaml | nindent 2 }}
   {{- end }}
 {{- end }}

@@ -63,6 +63,8 @@ def command(
     Example:
       aliquot scheduler --tls-cert tls.crt --tls-key tls.key --config hami-scheduler-device.yaml
     """
+    import asyncio
+
     from aliquot.cli.service import serve
     from aliquot.kube.client.api import connect
     from aliquot.kube.client.lease import Leadership, Lease, LeaseName
@@ -71,6 +73,7 @@ def command(
     from aliquot.kube.scheduler.metrics import metrics_app
     from aliquot.kube.scheduler.replica import Replica
     from aliquot.kube.server.serving import Address, listening
+    from aliquot.kube.webhook.backlog import Backlog
     from aliquot.kube.webhook.certificates import CertificateRotator, Files
     from aliquot.kube.webhook.webhook import webhook_app
     from aliquot.model.hami_metrics import hami_names
@@ -101,14 +104,15 @@ def command(
             replica = Replica(api, reader, placement_policy, leadership)
             if hami:
                 replica.metrics.registry.register(HamiMetrics(replica.leader_cache, hami))
+            backlog = Backlog()
             async with AsyncExitStack() as servers:
-                await servers.enter_async_context(listening(webhook_app(reader), address, tls))
+                await servers.enter_async_context(listening(webhook_app(reader, backlog), address, tls))
                 # Whoever reaches /bind can bind pods, so the extender's host is not an option.
                 loopback = Address("127.0.0.1", extender_port)
                 await servers.enter_async_context(listening(extender_app(replica), loopback))
                 if metrics_at:
                     metrics = metrics_app(replica.metrics, replica.is_ready)
                     await servers.enter_async_context(listening(metrics, metrics_at))
-                await replica.run()
+                await asyncio.gather(replica.run(), backlog.follow(api))
 
     serve(run(), log_format)

@@ -6,6 +6,7 @@ from aliquot.config.config import Config
 from aliquot.kube.client.lease import LeaseName
 from aliquot.kube.hami.pods import LEAVE_LABEL
 from aliquot.kube.objects import injection
+from aliquot.kube.webhook.cpu_pods import CPU_PODS_LABEL
 from aliquot.kube.webhook.policies import (
     ADMISSION_API,
     ALL_CONTAINERS,
@@ -19,6 +20,14 @@ from aliquot.podspec.resource_names import ResourceNames
 
 _RBAC = "rbac.authorization.k8s.io"
 _GROUPS = {"leases": "coordination.k8s.io", "poddisruptionbudgets": "policy", "runtimeclasses": "node.k8s.io"}
+
+# kube-scheduler takes the node with the highest sum of weighted scores. A plugin's score is a whole number up to 100,
+# and an extender's is multiplied by 10 and has no limit. So these weights make three tiers, each of which only breaks
+# the ties of the one before: the pod's preferences, in their usual proportions; our rank, which is at most the number
+# of nodes; and the other plugins, whose weights add up to less than 10.
+_PREFERENCE_WEIGHTS = {"TaintToleration": 3, "NodeAffinity": 2, "InterPodAffinity": 2, "PodTopologySpread": 2}
+_PREFERENCE_SCALE = 10**8
+_RANK_WEIGHT = 100
 
 
 def access(namespace: str) -> list[Json]:
@@ -59,15 +68,16 @@ def access(namespace: str) -> list[Json]:
 
 
 def webhooks(config: Config, namespace: str, url: str, ca_pem: bytes) -> Json:
-    """Two registrations of one handler: with it down, device pods are refused and all others start."""
+    """With the webhook down, device pods are refused, and all others start under their own scheduler."""
     ours = " || ".join(
         f"(has(c.resources) && has(c.resources.{side}) && "
         f"c.resources.{side}.exists(name, name.lowerAscii().matches('{ResourceNames(config).pattern}')))"
         for side in ("limits", "requests")
     )
     asks = f"{ALL_CONTAINERS}.exists(c, {ours})"
+    client = {"url": url, "caBundle": base64.b64encode(ca_pem).decode()}
     common = {
-        "clientConfig": {"url": url, "caBundle": base64.b64encode(ca_pem).decode()},
+        "clientConfig": client,
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
         "reinvocationPolicy": "IfNeeded",  # Other webhooks insert containers.
@@ -91,17 +101,39 @@ def webhooks(config: Config, namespace: str, url: str, ca_pem: bytes) -> Json:
             {"name": "not-a-mirror", "expression": f"!{IS_FROM_A_KUBELET}"},
         ],
     }
-    hooks = [devices | common, others | common]
+    # A review doesn't show its namespace's labels, so the opt-in needs a registration and a path of its own.
+    cpu_pods = _cpu_pods_webhook(namespace) | common
+    cpu_pods["clientConfig"] = client | {"url": url + injection.CPU_PODS_SUFFIX}
+    hooks = [devices | common, others | common, cpu_pods]
     configuration = cluster_object(ADMISSION_API, "MutatingWebhookConfiguration", "aliquot", webhooks=hooks)
     # Otherwise AKS edits the namespace selectors, and the next server-side apply conflicts with it.
     configuration["metadata"]["annotations"] = {"admissions.enforcer/disabled": "true"}
     return configuration
 
 
+def _cpu_pods_webhook(namespace: str) -> Json:
+    namespaces = [
+        {"key": CPU_PODS_LABEL, "operator": "In", "values": ["true"]},
+        # Our scheduler can't start without their pods, so those must never wait for it.
+        {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system", namespace]},
+    ]
+    return {
+        "name": "cpu-pods.aliquot.io",
+        "failurePolicy": "Ignore",
+        "timeoutSeconds": 2,
+        "rules": [resource_rule("CREATE", "pods")],
+        "namespaceSelector": {"matchExpressions": namespaces},
+        "objectSelector": {"matchExpressions": [{"key": CPU_PODS_LABEL, "operator": "NotIn", "values": ["false"]}]},
+        # This spares the device pods a call, since the first registration has named their scheduler by now.
+        "matchConditions": [
+            {"name": "names-no-scheduler", "expression": "object.spec.schedulerName == 'default-scheduler'"}
+        ],
+    }
+
+
 def kube_scheduler(config: Config, extender_port: int, kubeconfig: str | None, lease: LeaseName | None = None) -> Json:
     names = [name for kind in config.kinds.values() for name in kind.resources.by_role().values()]
-    # These two would outweigh our policy among nodes that the pod's own preferences rank alike.
-    unscored = [{"name": "NodeResourcesFit"}, {"name": "NodeResourcesBalancedAllocation"}]
+    extender = {"urlPrefix": f"http://127.0.0.1:{extender_port}", "nodeCacheCapable": True}
     connection: Json = {"qps": 200, "burst": 400}
     if kubeconfig:
         connection["kubeconfig"] = kubeconfig
@@ -114,23 +146,29 @@ def kube_scheduler(config: Config, extender_port: int, kubeconfig: str | None, l
         "clientConnection": connection,
         "leaderElection": election,
         "percentageOfNodesToScore": 100,  # Otherwise the extender sees only a sample of the nodes.
-        "profiles": [
-            {
-                "schedulerName": injection.SCHEDULER_NAME,
-                "plugins": {"preScore": {"disabled": unscored}, "score": {"disabled": unscored}},
-            }
-        ],
+        "profiles": [_profile(injection.SCHEDULER_NAME), _profile(injection.CPU_SCHEDULER_NAME)],
         "extenders": [
-            {
-                "urlPrefix": f"http://127.0.0.1:{extender_port}",
+            extender
+            | {
                 "filterVerb": "filter",
-                "prioritizeVerb": "prioritize",
                 "preemptVerb": "preempt",
                 "bindVerb": "bind",
-                "weight": 1,
-                "nodeCacheCapable": True,
                 "httpTimeout": "30s",
                 "managedResources": [{"name": name, "ignoredByScheduler": True} for name in names],
-            }
+            },
+            # With no resources listed, this is asked about every pod that has more than one node left. It only scores,
+            # so it can keep no pod waiting, and costs nothing for a pod whose node the filter has chosen.
+            extender | {"prioritizeVerb": "rank", "weight": _RANK_WEIGHT, "httpTimeout": "3s", "ignorable": True},
         ],
+    }
+
+
+def _profile(scheduler_name: str) -> Json:
+    preferences = [{"name": name, "weight": weight * _PREFERENCE_SCALE} for name, weight in _PREFERENCE_WEIGHTS.items()]
+    # By default a Deployment's pods count as preferring to be spread, which would outweigh packing.
+    only_written_spread = {"name": "PodTopologySpread", "args": {"defaultingType": "List"}}
+    return {
+        "schedulerName": scheduler_name,
+        "plugins": {"score": {"enabled": preferences}},
+        "pluginConfig": [only_written_spread],
     }

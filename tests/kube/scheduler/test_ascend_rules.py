@@ -24,7 +24,7 @@ def test_every_chips_resource_is_admitted_scheduled_and_left_to_us(chip):
     resource, world = f"huawei.com/{chip.word}", World(node_object("n", chip.word))
     assert world.schedule(pod({resource: 2})) == "n"
     assert (given(world, "pod", "npus"), given(world, "pod", "template")) == ("0,1", None)
-    [extender] = kube_scheduler(READER.config, 1, None)["extenders"]
+    extender = kube_scheduler(READER.config, 1, None)["extenders"][0]
     assert {"name": resource, "ignoredByScheduler": True} in extender["managedResources"]
 
 

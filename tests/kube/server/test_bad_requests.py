@@ -47,6 +47,7 @@ def candidates(manifest, nodes=("n",)):
 VERBS = {
     "/mutate": (lambda: webhook_app(READER), review(pod(gpu()))),
     "/filter": (extender, candidates(pod(gpu()))),
+    "/rank": (extender, candidates(pod({"cpu": 1}))),
     "/prioritize": (extender, candidates(pod(gpu()))),
     "/preempt": (extender, json.dumps({"Pod": pod(gpu()), "NodeNameToMetaVictims": {"n": {"Pods": None}}}).encode()),
     "/bind": (extender, json.dumps({"PodName": "p", "PodNamespace": "default", "PodUID": "u", "Node": "n"}).encode()),

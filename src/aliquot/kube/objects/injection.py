@@ -11,7 +11,9 @@ from aliquot.vendors.base import RuntimeVariable
 from aliquot.vendors.registry import all_vendors, cdi_domains, vendor_named
 
 SCHEDULER_NAME = "aliquot-scheduler"
+CPU_SCHEDULER_NAME = "aliquot-cpu-scheduler"  # the same kube-scheduler's profile for pods that ask for no device
 WEBHOOK_PATH = "/mutate"
+CPU_PODS_SUFFIX = "/cpu-pods"  # after WEBHOOK_PATH
 WAKE_ANNOTATION = "aliquot.io/woken"
 NOMINATION_ANNOTATION = "aliquot.io/claim"
 

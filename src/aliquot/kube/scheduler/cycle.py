@@ -14,6 +14,7 @@ from aliquot.kube.objects.injection import is_injected
 from aliquot.kube.objects.quotas import account_of
 from aliquot.kube.scheduler.cache import AssumedPod, SchedulerCache
 from aliquot.kube.scheduler.preemption.nominations import Nomination, read_nomination
+from aliquot.kube.scheduler.ranking import Ranker
 from aliquot.kube.scheduler.unschedulable import WaitingPod
 from aliquot.model.hand_off import GpuNames
 from aliquot.model.request import JobRequest
@@ -34,6 +35,7 @@ class FilterResult(NamedTuple):
 class SchedulingCycle:
     def __init__(self, cache: SchedulerCache) -> None:
         self.cache = cache
+        self.ranker = Ranker(cache)
 
     def resume(self, now: float) -> None:
         """Once everything has been listed: learn from the running pods, and take up an earlier leader's nominations."""
@@ -78,7 +80,7 @@ class SchedulingCycle:
         return FilterResult(nodes=[], refused=refused)
 
     def prioritize(self, uid: str, nodes: Sequence[str]) -> str | None:
-        """Return the node that the policy would pick, for kube-scheduler to break its ties with."""
+        """Return the node that the policy would pick, for a kube-scheduler whose configuration doesn't ask `ranker`."""
         assumed = self.cache.assumed_pod(uid)
         if assumed is None or assumed.request is None:
             return None
@@ -142,6 +144,7 @@ class SchedulingCycle:
             allocation = None
             limited = self.cache.quotas.limited(request, account_of(pod))
             chosen = self.cache.placer.fitting(limited, nodes)
+            self.ranker.leave_choice(pod.metadata.uid, now, filtered=chosen)
         else:
             allocation = self._reserve(pod, request, nodes)
             chosen = [allocation.node] if allocation else []

@@ -1,5 +1,6 @@
 """kube-scheduler's extender protocol."""
 
+import asyncio
 import time
 from typing import Annotated
 
@@ -7,22 +8,29 @@ from aiohttp import web
 from msgspec import Meta, Struct, field
 
 from aliquot.kube.scheduler.cycle import FilterResult
+from aliquot.kube.scheduler.ranking import NodeScores, Ranker
 from aliquot.kube.scheduler.replica import Replica
 from aliquot.kube.server.serving import application, json_response, read_json
 from aliquot.podspec.pod import Pod
 from aliquot.support.errors import AliquotError
 
 MAX_NODES = 20_000
+_POLL_S = 0.001
 
 _Name = Annotated[str, Meta(max_length=253)]
 
 
 class ExtenderArgs(Struct, rename="pascal"):
-    """The body of a filter or prioritize call."""
+    """The body of a filter, rank or prioritize call."""
 
     pod: Pod
     # Sent in place of whole nodes because of nodeCacheCapable.
     node_names: Annotated[list[_Name], Meta(max_length=MAX_NODES)]
+
+
+class _HostPriority(Struct, rename="pascal", gc=False):
+    host: str
+    score: int
 
 
 class _MetaPod(Struct):
@@ -54,6 +62,16 @@ def filter_reply(result: FilterResult) -> web.Response:
     return json_response({"NodeNames": nodes, "FailedAndUnresolvableNodes": result.refused})
 
 
+def rank_reply(scores: NodeScores) -> web.Response:
+    return json_response(list(map(_HostPriority, scores.keys(), scores.values())))
+
+
+async def _wait_for_last_choice(ranker: Ranker) -> None:
+    # A bind, the watch or a pod's deletion may end the wait, and it seldom lasts more than a few turns.
+    while ranker.awaits_choice(time.monotonic()):  # noqa: ASYNC110
+        await asyncio.sleep(_POLL_S)
+
+
 def extender_app(replica: Replica) -> web.Application:
     async def filter(request: web.Request) -> web.Response:
         args = await read_json(request, ExtenderArgs)
@@ -61,11 +79,22 @@ def extender_app(replica: Replica) -> web.Application:
             scheduler = await replica.wait_for_leader()
         except AliquotError as error:
             return json_response({"Error": str(error)})
+        await _wait_for_last_choice(scheduler.cycle.ranker)
         with replica.metrics.decision_s.time():
             result = scheduler.cycle.filter(args.pod, args.node_names, time.monotonic())
         return filter_reply(result)
 
+    async def rank(request: web.Request) -> web.Response:
+        args = await read_json(request, ExtenderArgs)
+        if replica.leader is None:
+            return rank_reply({})  # A CPU pod is better placed by kube-scheduler alone than kept waiting.
+        ranker = replica.leader.cycle.ranker
+        if not ranker.is_latest(args.pod):
+            await _wait_for_last_choice(ranker)
+        return rank_reply(ranker.rank(args.pod, args.node_names, time.monotonic()))
+
     async def prioritize(request: web.Request) -> web.Response:
+        """For the configuration that earlier releases wrote, under which a ranking would outweigh the preferences."""
         args = await read_json(request, ExtenderArgs)
         if replica.leader is None:
             return json_response([])
@@ -101,6 +130,7 @@ def extender_app(replica: Replica) -> web.Application:
     app.add_routes(
         [
             web.post("/filter", filter),
+            web.post("/rank", rank),
             web.post("/prioritize", prioritize),
             web.post("/preempt", preempt),
             web.post("/bind", bind),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from aliquot.config.config import Config
-from aliquot.kube.objects.injection import SCHEDULER_NAME
+from aliquot.kube.objects.injection import CPU_SCHEDULER_NAME, SCHEDULER_NAME
 from aliquot.model.request import JobRequest
 from aliquot.podspec.pod import Container, Pod
 from aliquot.podspec.pod_requests import PodReader, Reading
@@ -15,7 +15,7 @@ from aliquot.vendors.registry import all_vendors
 OPT_OUT_LABEL = "hami.io/webhook"
 HAMI_SCHEDULER = "hami-scheduler"
 
-_REPLACED_SCHEDULERS = ("", "default-scheduler", HAMI_SCHEDULER, SCHEDULER_NAME)
+_REPLACED_SCHEDULERS = ("", "default-scheduler", HAMI_SCHEDULER, SCHEDULER_NAME, CPU_SCHEDULER_NAME)
 
 
 def admit(pod: Pod, reader: PodReader) -> Reading:

@@ -1,14 +1,17 @@
-"""The mutating admission webhook. It keeps no state."""
+"""The mutating admission webhook."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from aiohttp import web
 
-from aliquot.kube.objects.injection import WEBHOOK_PATH
+from aliquot.kube.objects.injection import CPU_PODS_SUFFIX, WEBHOOK_PATH
 from aliquot.kube.server.bodies import decode_body, read_body
 from aliquot.kube.server.serving import application, json_response
+from aliquot.kube.webhook.backlog import Backlog
+from aliquot.kube.webhook.cpu_pods import route_cpu_pod
 from aliquot.kube.webhook.mutation import Json, mutate_ephemeral, mutate_pod
 from aliquot.podspec.pod import ApiObject
 from aliquot.podspec.pod_requests import PodReader
@@ -32,18 +35,43 @@ class _AdmissionReview(ApiObject, frozen=True):
     request: _AdmissionRequest
 
 
-def webhook_app(reader: PodReader) -> web.Application:
+def webhook_app(reader: PodReader, backlog: Backlog | None = None) -> web.Application:
+    """With a `backlog`, CPU pods are sent to our scheduler only while that is moving."""
+
     async def mutate(request: web.Request) -> web.Response:
         body = await read_body(request)
-        response = _answer(body, reader)
-        return json_response({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+        return _reply(_answer(body, reader))
+
+    async def route(request: web.Request) -> web.Response:
+        body = await read_body(request)
+        asked = decode_body(body, _AdmissionReview).request
+        response = {"uid": asked.uid, "allowed": True}
+        if backlog is None or backlog.is_moving():
+            response |= _routing(asked.object, reader)
+        return _reply(response)
 
     async def health(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
     app = application()
-    app.add_routes([web.post(WEBHOOK_PATH, mutate), web.get("/healthz", health)])
+    app.add_routes(
+        [web.post(WEBHOOK_PATH, mutate), web.post(WEBHOOK_PATH + CPU_PODS_SUFFIX, route), web.get("/healthz", health)]
+    )
     return app
+
+
+def _reply(response: dict[str, Any]) -> web.Response:
+    return json_response({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+
+
+def _routing(original: Json, reader: PodReader) -> dict[str, Any]:
+    """Return the patch that sends a CPU pod to our scheduler, if it is to go there."""
+    # A pod that can't be read stays with its own scheduler. Refusing it is up to the other registrations.
+    with suppress(InputError, AttributeError, LookupError, TypeError, RecursionError):
+        edited = _copy(original)
+        route_cpu_pod(edited, reader)
+        return _patch_fields(original, edited)
+    return {}
 
 
 def _answer(body: bytes, reader: PodReader) -> dict[str, Any]:
@@ -66,7 +94,7 @@ def _refusal(reason: str) -> dict[str, Any]:
 
 
 def _review(asked: _AdmissionRequest, reader: PodReader) -> dict[str, Any]:
-    edited = msgspec.json.decode(msgspec.json.encode(asked.object))  # Many times faster than deepcopy.
+    edited = _copy(asked.object)
     try:
         if asked.sub_resource == "ephemeralcontainers":
             warnings = mutate_ephemeral(edited, asked.old_object or {})
@@ -75,11 +103,19 @@ def _review(asked: _AdmissionRequest, reader: PodReader) -> dict[str, Any]:
     except InputError as refusal:
         return _refusal(str(refusal))
     distinct_warnings = list(dict.fromkeys(warnings))
-    response: dict[str, Any] = {"allowed": True, "warnings": distinct_warnings[:_MAX_WARNINGS]}
-    if patch := _json_patch(asked.object, edited):
-        response["patchType"] = "JSONPatch"
-        response["patch"] = msgspec.json.encode(patch)  # msgspec writes bytes as base64, which is what the field takes.
-    return response
+    return {"allowed": True, "warnings": distinct_warnings[:_MAX_WARNINGS], **_patch_fields(asked.object, edited)}
+
+
+def _copy(pod: Json) -> Json:
+    return msgspec.json.decode(msgspec.json.encode(pod), type=Json)  # Many times faster than deepcopy.
+
+
+def _patch_fields(original: Json, edited: Json) -> dict[str, Any]:
+    patch = _json_patch(original, edited)
+    if not patch:
+        return {}
+    # msgspec writes bytes as base64, which is what the field takes.
+    return {"patchType": "JSONPatch", "patch": msgspec.json.encode(patch)}
 
 
 def _json_patch(original: Json, edited: Json) -> list[Json]:

@@ -1,0 +1,99 @@
+"""The scores that kube-scheduler adds to its own, for the pods whose node the filter doesn't choose. No I/O.
+
+Those are the device pods that have a soft preference, and the CPU pods, which ask for no device. `manifests.py` weighs
+the scores so that any difference in a pod's preferences outweighs all of ours, and any in ours outweighs all the rest.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from aliquot.kube.scheduler.cache import AssumedPod, SchedulerCache
+from aliquot.model.request import JobRequest
+from aliquot.podspec.host_requests import host_requests
+from aliquot.podspec.pod import Pod
+from aliquot.support.errors import InputError
+
+# How long other pods wait to learn where kube-scheduler put one. That takes milliseconds, unless it needs a new volume.
+CHOICE_S = 0.5
+
+NodeScores = dict[str, int]  # Higher is better, and a node that is left out has 0.
+
+
+class Ranker:
+    """kube-scheduler chooses for one pod at a time, so only the latest is remembered."""
+
+    def __init__(self, cache: SchedulerCache) -> None:
+        self._cache = cache
+        self._latest_uid = ""
+        self._filtered: Sequence[str] = ()
+        self._choice_due = 0.0
+
+    def leave_choice(self, uid: str, now: float, filtered: Sequence[str] = ()) -> None:
+        """Take note that kube-scheduler will choose a pod's node. `filtered` has a device pod's, the best first."""
+        self._latest_uid = uid
+        self._filtered = filtered
+        self._choice_due = now + CHOICE_S
+
+    def is_latest(self, pod: Pod) -> bool:
+        return pod.metadata.uid == self._latest_uid
+
+    def awaits_choice(self, now: float) -> bool:
+        """Whether the next decision should wait, because kube-scheduler has put a pod on a node and not said which.
+
+        It binds in the background. In a burst, the next pod would otherwise be packed as if that one took no room.
+        """
+        assumed = self._cache.assumed_pod(self._latest_uid)
+        return assumed is not None and assumed.allocation is None and now < self._choice_due
+
+    def rank(self, pod: Pod, nodes: Sequence[str], now: float) -> NodeScores:
+        uid = pod.metadata.uid
+        if self.is_latest(pod) and self._filtered:
+            self._choice_due = now + CHOICE_S
+            return _descending(self._filtered)
+        request = self._cpu_request(pod)
+        if request is None or self._cache.may_be_bound(uid):
+            return {}
+        self._cache.forget_pod(uid)
+        self._cache.placer.mix.learn(uid, request)
+        if pod.spec.has_soft_preference():
+            return self._rank_every_node(pod, request, nodes, now)
+        return self._choose(pod, request, nodes, now)
+
+    def _cpu_request(self, pod: Pod) -> JobRequest | None:
+        """Return what a CPU pod asks for, or None for any other pod."""
+        with suppress(InputError):
+            if self._cache.reader.read(pod).job_request is None:
+                cpu_milli, host_memory_bytes = host_requests(pod.spec)
+                return JobRequest((), cpu_milli=cpu_milli, host_memory_bytes=host_memory_bytes)
+        return None
+
+    def _choose(self, pod: Pod, request: JobRequest, nodes: Sequence[str], now: float) -> NodeScores:
+        """Score the nodes that have no devices. Failing those, score the policy's choice and assume the pod there."""
+        traits = self._cache.node_traits
+        least_tainted = next(traits.least_tainted_first(nodes, pod.spec), ())
+        if cpu_only := traits.cpu_only.intersection(least_tainted):
+            return dict.fromkeys(cpu_only, 1)  # It starves no device on any, so kube-scheduler's own scores decide.
+        # The policy would take a node whose devices are withdrawn for one that has none.
+        usable = set(least_tainted) - traits.withdrawn if traits.withdrawn else least_tainted
+        allocation = self._cache.placer.place(request, usable)
+        if allocation is None:
+            return {}
+        # kube-scheduler binds it without us. Should it choose another node after all, the watch corrects this.
+        self._cache.fleet.hold(pod.metadata.uid, allocation)
+        self._cache.assume_pod(AssumedPod(pod, request, now, allocation))
+        return {allocation.node: 1}
+
+    def _rank_every_node(self, pod: Pod, request: JobRequest, nodes: Sequence[str], now: float) -> NodeScores:
+        """Score the nodes that have no devices alike, and below them the others in the policy's order."""
+        traits = self._cache.node_traits
+        with_devices = [node for node in nodes if node not in traits.cpu_only and node not in traits.withdrawn]
+        ranking = self._cache.placer.fitting(request, with_devices)
+        if ranking:
+            self._cache.assume_pod(AssumedPod(pod, request, now))
+            self.leave_choice(pod.metadata.uid, now)
+        cpu_only = traits.cpu_only.intersection(nodes)
+        return _descending(ranking) | dict.fromkeys(cpu_only, len(ranking) + 1)
+
+
+def _descending(ranking: Sequence[str]) -> NodeScores:
+    return dict(zip(ranking, range(len(ranking), 0, -1), strict=True))
