@@ -1,7 +1,10 @@
 import json
+import os
 
 import pytest
 
+from aliquot.cli.plan import command
+from aliquot.support.errors import InputError
 from tests.helpers import ROOT, aliquot, gpu, pod
 from tests.planning import a10, node, plan
 
@@ -70,6 +73,52 @@ def test_a_daemon_set_gets_a_pod_on_each_node_it_selects():
     daemon_set = workload("DaemonSet", template=pod(gpu(mem=1), nodeSelector={"gpu": "on"}))
     result = plan([daemon_set], node(a10(), name="off"), node(a10(), count=2, labels={"gpu": "on"}))
     assert [planned["node"] for planned in result] == ["n-0", "n-1"]
+
+
+def test_a_selector_needs_every_label_and_a_host_name_is_one():
+    nodes = (
+        node(a10(4), name="a", count=2, labels={"zone": "1", "disk": "ssd"}),
+        node(a10(4), name="b", labels={"zone": "2", "disk": "ssd", "kubernetes.io/hostname": "other"}),
+    )
+    selectors = (
+        {"disk": "ssd", "zone": "2"},
+        {"kubernetes.io/hostname": "a-1"},
+        {"kubernetes.io/hostname": "other"},
+        {"kubernetes.io/hostname": "b-0"},
+        {"kubernetes.io/hostname": "a-1", "zone": "2"},
+        {"zone": "1"},
+    )
+    result = plan([pod(gpu(), nodeSelector=selector) for selector in selectors], *nodes)
+    assert [planned["node"] for planned in result] == ["b-0", "a-1", "b-0", None, None, "a-1"]
+    assert result[3]["reason"].startswith("3 nodes: the node's labels don't match")
+
+
+@pytest.mark.parametrize(
+    ("manifests", "message"),
+    [
+        ([workload("DaemonSet")] * 201, "too many pods, since a DaemonSet has one on each node"),
+        ([workload("Deployment", replicas=100_000) | {"metadata": {"name": "n" * 254}}], "may have 253"),
+        ([workload("Deployment", replicas=2000, template=pod({f"a/{'b' * 100_000}": 1}))], "more than 128 MiB"),
+    ],
+    ids=["daemon sets", "a long name", "a long warning"],
+)
+def test_a_small_input_that_multiplies_is_refused(tmp_path, manifests, message):
+    (tmp_path / "pods.json").write_text(json.dumps(manifests))
+    (tmp_path / "nodes.json").write_text(json.dumps({"nodes": [node(a10(), count=500)]}))
+    with pytest.raises(InputError, match=message):
+        command.main([f"{tmp_path}/pods.json", "--nodes", f"{tmp_path}/nodes.json"], standalone_mode=False)
+
+
+def test_a_node_with_too_many_entries_is_refused_before_any_is_read():
+    with pytest.raises(InputError, match="at most 64 devices"):
+        plan([], node({"model": "no size"}, *[a10(0)] * 64))
+
+
+def test_a_name_that_the_locale_cannot_write_is_escaped(tmp_path):
+    (tmp_path / "nodes.json").write_text(json.dumps({"nodes": [node(a10(), name="caf\xe9")]}))
+    plain = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    result = aliquot("plan", "-", "--nodes", tmp_path / "nodes.json", stdin=GOOD_PODS, env=plain)
+    assert "caf\\xe9-0/0" in result.stdout
 
 
 def test_an_unknown_kind_that_holds_pods_is_not_passed_over():

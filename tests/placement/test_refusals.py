@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from aliquot.model.request import ContainerRequest, JobRequest, Preferences, QuotaRemaining, Request, Selector
 from aliquot.model.usage import Usage
-from aliquot.placement import device_failures, placer, refusals
+from aliquot.placement import device_failures, node_rows, placer, refusals
 from aliquot.placement.choices import check_device
 from aliquot.placement.device_failures import DeviceFailures, code_of
 from aliquot.placement.fleet import Fleet, Node
@@ -34,8 +34,9 @@ def job_of(*requests, **more):
 @pytest.mark.parametrize("seed", range(2))
 def test_the_causes_are_those_that_a_search_of_each_node_finds(seed, monkeypatch):
     monkeypatch.setattr(device_failures, "_FEW_STATES", seed * 32)
+    monkeypatch.setattr(node_rows, "_FEW_NODES", 0)
     rng, fleet = random.Random(seed), Fleet(CONFIG)
-    chooser, names = Placer(fleet, POLICIES["binpack"]), [f"n{n}" for n in range(21)]
+    chooser, names = Placer(fleet, POLICIES["binpack"]), tuple(f"n{n}" for n in range(21))
     for name in names[:-1]:
         fleet.set_node(random_node(rng, name))
     for step in range(150):

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from aliquot.kube.plan.workloads import Workload
 
 _SUFFIXES = (".yaml", ".yml", ".json")
+_MAX_TEXT_MIB = 128  # of names, reasons and warnings, which each replica repeats
 
 
 @click.command()
@@ -59,15 +60,39 @@ def command(
         planner = _planner_for_file(nodes, config, policy)
     else:
         planner, running = _planner_for_cluster(kubeconfig, config, policy)
-    pods: list[Planned] = []
-    for file, workload in workloads:
-        pods += planner.plan(workload, display_name(file))
+    pods = _plan(planner, workloads)
     if json:
         print_json(as_json(pods, planner.fleet))
     else:
         show(pods, planner.fleet, running)
     if any(pod.status in ("pending", "refused") for pod in pods):
         sys.exit(1)
+
+
+def _plan(planner: "Planner", workloads: list[tuple[Path, "Workload"]]) -> list["Planned"]:
+    from aliquot.kube.plan.workloads import MAX_PODS
+
+    pod_count = 0
+    for file, workload in workloads:
+        pod_count += planner.pod_count(workload)
+        if pod_count > MAX_PODS:
+            raise InputError(
+                f'{display_name(file)}: {workload.kind} "{workload.name}": too many pods, since a DaemonSet has one on '
+                f"each node. A plan takes {MAX_PODS:,}. Plan fewer workloads or nodes."
+            )
+
+    pods = []
+    characters = 0
+    for file, workload in workloads:
+        for pod in planner.plan(workload, display_name(file)):
+            pods.append(pod)
+            characters += pod.text_length()
+            if characters > _MAX_TEXT_MIB * 2**20:
+                raise InputError(
+                    f'{display_name(file)}: {workload.kind} "{workload.name}": the names, reasons and warnings of the '
+                    f"pods come to more than {_MAX_TEXT_MIB} MiB. Plan one replica first, and correct what it warns of."
+                )
+    return pods
 
 
 def _read_manifests(manifests: tuple[Path, ...], other_inputs: set[Path]) -> list[tuple[Path, "Workload"]]:

@@ -1,5 +1,6 @@
 """Printing for people and for programs."""
 
+import io
 import sys
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,8 @@ def print_json(value: object) -> None:
 def console() -> "Console":
     from rich.console import Console
 
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may have letters that the locale lacks.
     width = None if sys.stdout.isatty() else 1000  # Into a pipe, lines stay whole for grep.
     return Console(markup=False, emoji=False, highlight=False, width=width)
 

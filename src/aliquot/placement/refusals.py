@@ -1,7 +1,6 @@
 """Says of many nodes why a job doesn't fit, as `search.fit` would, but mostly without a search."""
 
 from collections.abc import Sequence
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,6 @@ from aliquot.placement.table import Table
 from aliquot.placement.verdicts import UNSETTLED, WHOLE_JOB, Verdicts
 
 _FEW_NODES = 4  # Searching so few costs less than judging every row.
-_NO_ROW = -1
 
 
 class Explanation(NamedTuple):
@@ -93,7 +91,7 @@ class Refusals:
     def _judge(self, job: JobRequest, nodes: Sequence[str], policy: Policy) -> _Judged:
         verdicts = self._verdicts(job)
         codes, numbers = verdicts.count()
-        row_ids = np.fromiter(map(self._table.row_of.get, nodes, repeat(_NO_ROW)), np.int64, len(nodes))
+        row_ids = self._table.node_rows.of(nodes)
         # A node that is in no row has no devices, and takes the entry that is added at the end.
         rowless_code = Reason.NoSuchDevice * REASON_STEP if job.containers else FITS
         judged = _Judged(np.append(codes, rowless_code).take(row_ids), np.append(numbers, 0).take(row_ids))

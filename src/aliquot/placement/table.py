@@ -23,6 +23,7 @@ from aliquot.model.device import Device
 from aliquot.model.usage import Usage
 from aliquot.placement.device_types import DeviceType, type_of
 from aliquot.placement.fleet import Fleet, Node, NodeState
+from aliquot.placement.node_rows import NodeRows
 from aliquot.placement.prices import Floats, Ints
 from aliquot.placement.waste import MOST_DEVICES
 from aliquot.vendors.fit_rule import MEMORY, Amounts
@@ -108,6 +109,7 @@ class Table:
         self._topology_ids: dict[Hashable, int] = {}
         self.rows: list[Row | None] = []  # None is vacant
         self.row_of: dict[str, int] = {}  # by node
+        self.node_rows = NodeRows(self.row_of)
         self._row_id_of: dict[Hashable, int] = {}  # by Row.key
         self._vacant_rows: list[int] = []
 
@@ -130,6 +132,7 @@ class Table:
         self._fleet.changed = {}
         for name in changed:
             self._update(name)
+            self.node_rows.moved(name)
 
     def compact(self) -> None:
         """Start a new generation if most device states are likely to be ones that no device is in any more."""

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from aliquot.config.config import Config
+from aliquot.kube.plan.workloads import MAX_NAME
 from aliquot.model.device import CORDON_ANNOTATION, Device, Natural
 from aliquot.model.kind import Offer
 from aliquot.placement.fleet import Node
@@ -20,15 +21,18 @@ from aliquot.vendors.registry import all_vendors, vendor_named
 
 MAX_NODES = 20_000
 MAX_DEVICES_PER_NODE = 64
+_TOO_MANY_DEVICES = f"list at most {MAX_DEVICES_PER_NODE} devices, each with its own UUID."
 # A model that no vendor knows is taken for a GPU's short name, unless it plainly is another maker's.
 _OTHER_MAKERS = re.compile(
     r"\b(AMD|Radeon|Instinct|MI[1-4]\d\d[AX]?|Intel|Gaudi|Habana|Cambricon|Hygon|Iluvatar|MetaX|TPU|Trainium)\b",
     re.IGNORECASE,
 )
 
+_Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME)]
+
 
 class _DeviceEntry(Struct, forbid_unknown_fields=True):
-    model: Annotated[str, Meta(min_length=1)]
+    model: _Name
     count: Annotated[int, Meta(ge=0, le=MAX_DEVICES_PER_NODE)] = 1
     vendor: str | None = None
     memory: RawQuantity | None = None
@@ -39,7 +43,7 @@ class _DeviceEntry(Struct, forbid_unknown_fields=True):
 
 
 class _NodeEntry(Struct, forbid_unknown_fields=True):
-    name: Annotated[str, Meta(min_length=1)]
+    name: _Name
     count: Annotated[int, Meta(ge=0, le=MAX_NODES)] = 1
     cpu: RawQuantity | None = None
     memory: RawQuantity | None = None
@@ -70,16 +74,19 @@ def parse_nodes(data: bytes, config: Config) -> list[DescribedNode]:
     described: dict[str, DescribedNode] = {}
     for entry in entries:
         with located(f'node "{entry.name}"'):
+            cordoned = frozenset(comma_list(entry.annotations.get(CORDON_ANNOTATION, "")))
             for index in range(entry.count):
                 name = f"{entry.name}-{index}"
                 if name in described:
                     raise InputError(f"there is already a node {name}. Give each entry its own name.")
                 offer = config.node_offers.get(name) or config.offer_on(entry.name)
-                described[name] = DescribedNode(_node(name, entry, config, offer), entry.labels)
+                described[name] = DescribedNode(_node(name, entry, cordoned, config, offer), entry.labels)
     return list(described.values())
 
 
-def _node(name: str, entry: _NodeEntry, config: Config, offer: Offer) -> Node:
+def _node(name: str, entry: _NodeEntry, cordoned: frozenset[str], config: Config, offer: Offer) -> Node:
+    if max(len(entry.devices), sum(group.count for group in entry.devices)) > MAX_DEVICES_PER_NODE:
+        raise InputError(_TOO_MANY_DEVICES)
     devices: list[Device] = []
     for group in entry.devices:
         with located(f'devices "{group.model}"'):
@@ -88,14 +95,13 @@ def _node(name: str, entry: _NodeEntry, config: Config, offer: Offer) -> Node:
             ids = group.uuids or [f"{name}/{len(devices) + position}" for position in range(group.count)]
             devices += _group_devices(ids, group, devices, config, offer, entry.virtual_machine)
     distinct_ids = {device.id for device in devices}
-    if len(devices) > MAX_DEVICES_PER_NODE or len(distinct_ids) < len(devices):
-        raise InputError(f"list at most {MAX_DEVICES_PER_NODE} devices, each with its own UUID.")
+    if len(distinct_ids) < len(devices):
+        raise InputError(_TOO_MANY_DEVICES)
 
     cpu_milli = _amount("cpu", entry.cpu, scale=1000)
     memory_bytes = _amount("memory", entry.memory)
-    cordoned = frozenset(comma_list(entry.annotations.get(CORDON_ANNOTATION, "")))
     hidden = {device.id for device in devices if config.vendor_of(device.kind).is_hidden(device, offer)}
-    return Node(name, tuple(devices), cordoned | hidden, cpu_milli, memory_bytes)
+    return Node(name, tuple(devices), (cordoned & distinct_ids) | hidden, cpu_milli, memory_bytes)
 
 
 def _amount(key: str, written: RawQuantity | None, scale: int = 1) -> int | None:

@@ -10,6 +10,7 @@ from aliquot.config.config import Config
 from aliquot.kube.objects.hand_off import HandOffTable
 from aliquot.kube.objects.quotas import account_of
 from aliquot.kube.plan.node_file import DescribedNode
+from aliquot.kube.plan.node_selection import NodeSelector, Selection
 from aliquot.kube.plan.workloads import Workload
 from aliquot.kube.scheduler.sample import Sample
 from aliquot.kube.webhook.admission import admit, runtime_class
@@ -18,12 +19,10 @@ from aliquot.model.request import JobRequest
 from aliquot.placement.fleet import Allocation, Fleet
 from aliquot.placement.placer import Placer
 from aliquot.placement.policy import Policy
-from aliquot.placement.reasons import NodeFitFailure, summarize
+from aliquot.placement.reasons import Cause, NodeFitFailure, summarize_causes
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import InputError
-
-_HOSTNAME = "kubernetes.io/hostname"
 
 
 class Planned(Struct, frozen=True):
@@ -32,6 +31,10 @@ class Planned(Struct, frozen=True):
     allocation: Allocation | None = None
     reason: str = ""
     warnings: tuple[str, ...] = ()
+
+    def text_length(self) -> int:
+        containers = [grant.container for grant in self.allocation.grants] if self.allocation else []
+        return sum(map(len, (self.name, self.reason, *self.warnings, *containers)))
 
 
 class Planner:
@@ -43,9 +46,8 @@ class Planner:
         self._is_live = live is not None
         self._reader = PodReader(config)
         self._pods_offered = 0
-        self._taints = {each.node.name: each.taints for each in nodes}
-        self._labels = {each.node.name: {_HOSTNAME: each.node.name, **each.labels} for each in nodes}
-        self._label_keys = {key for labels in self._labels.values() for key in labels}
+        self._was_pending = False  # the last pod
+        self._selector = NodeSelector(nodes)
         for each in nodes:
             self.fleet.set_node(each.node)
 
@@ -57,6 +59,11 @@ class Planner:
                 sample.add(pod)
         sample.teach(self.placer.mix, self._reader)
 
+    def pod_count(self, workload: Workload) -> int:
+        if workload.pod and workload.kind == "DaemonSet":
+            return len(self._selected_nodes(workload.pod))
+        return workload.replicas
+
     def plan(self, workload: Workload, source: str) -> Iterator[Planned]:
         pod = workload.pod
         if pod is None:
@@ -65,7 +72,7 @@ class Planner:
             return
         nodes = self._selected_nodes(pod)
         one_per_node = workload.kind == "DaemonSet"
-        names = workload.names(len(nodes) if one_per_node else workload.replicas)
+        names = workload.names(self.pod_count(workload))
         try:
             reading = admit(pod, self._reader)
         except InputError as refusal:
@@ -82,7 +89,7 @@ class Planner:
         previous: Planned | None = None
         for index, name in enumerate(names):
             if one_per_node:
-                planned = self._place(name, pod, request, [nodes[index]])
+                planned = self._place(name, pod, request, Selection([nodes.names[index]]))
             elif previous and previous.status == "pending":
                 planned = replace(previous, name=name)  # Replicas are alike, so the rest won't fit either.
             else:
@@ -90,20 +97,24 @@ class Planner:
             previous = planned
             yield replace(planned, warnings=warnings)
 
-    def _place(self, name: str, pod: Pod, request: JobRequest, nodes: list[str]) -> Planned:
+    def _place(self, name: str, pod: Pod, request: JobRequest, nodes: Selection) -> Planned:
         closed = self._closed_nodes(pod, request)
-        usable = [node for node in nodes if node not in closed]
+        usable = nodes.without(closed)
         if nodes and not usable:
-            return Planned(name, "pending", reason=closed[nodes[0]])
+            return Planned(name, "pending", reason=closed[nodes.names[0]])
 
         self._pods_offered += 1
         id = str(self._pods_offered)  # Names may repeat between files.
         self.placer.learn(id, request)
         account = account_of(pod)._replace(namespace=pod.metadata.namespace or "default")
         request = self.fleet.quotas.limited(request, account)
-        allocation = self.placer.place(request, usable)
+        # Once the nodes are full, most pods are pending, and it saves time to start with why.
+        causes = self._causes(request, usable) if self._was_pending else []
+        is_hopeless = causes and sum(cause.node_count for cause in causes) == len(usable)
+        allocation = None if is_hopeless else self.placer.place(request, usable)
+        self._was_pending = allocation is None
         if allocation is None:
-            return Planned(name, "pending", reason=self._why_pending(request, usable))
+            return Planned(name, "pending", reason=self._why_pending(causes or self._causes(request, usable)))
         self.fleet.hold(id, replace(allocation, account=account))
         return Planned(name, "placed", allocation)
 
@@ -112,22 +123,20 @@ class Planner:
         its_class = pod.spec.runtime_class_name or runtime_class(pod, request, self._reader.config)
         return self.hand_offs.closed_to(request, its_class or "")
 
-    def _why_pending(self, request: JobRequest, nodes: list[str]) -> str:
-        failures = self.placer.fit_failures(request, nodes)
-        if not failures:
-            mismatch = NodeFitFailure(DeviceFitFailure(Reason.NodeSelectorMismatch))
-            failures = dict.fromkeys(self._labels, mismatch)
-        return summarize(failures)
+    def _causes(self, request: JobRequest, nodes: Selection) -> list[Cause]:
+        return self.placer.explain(request, nodes.names).causes if nodes else []
 
-    def _selected_nodes(self, pod: Pod) -> list[str]:
+    def _why_pending(self, causes: list[Cause]) -> str:
+        if not causes and self._selector.names:
+            mismatch = NodeFitFailure(DeviceFitFailure(Reason.NodeSelectorMismatch))
+            causes = [Cause(mismatch, len(self._selector.names))]
+        return summarize_causes(causes)
+
+    def _selected_nodes(self, pod: Pod) -> Selection:
         wanted = pod.spec.node_selector
         if not self._is_live:
-            wanted = {key: value for key, value in wanted.items() if key in self._label_keys}
-        return [
-            name
-            for name, labels in self._labels.items()
-            if wanted.items() <= labels.items() and pod.spec.tolerates(self._taints[name])
-        ]
+            wanted = {key: value for key, value in wanted.items() if key in self._selector.label_keys}
+        return self._selector.select(wanted, pod.spec.tolerations)
 
     def _unchecked_resources(self, pod: Pod) -> Iterator[str]:
         for container, _ in pod.spec.in_start_order():
@@ -138,7 +147,7 @@ class Planner:
     def _unchecked_constraints(self, pod: Pod) -> Iterator[str]:
         """Name what kube-scheduler would also weigh."""
         for key in pod.spec.node_selector:
-            if not self._is_live and key not in self._label_keys:
+            if not self._is_live and key not in self._selector.label_keys:
                 yield f"nodeSelector {key} is not checked, as no node in the file has that label."
         if pod.spec.affinity or pod.spec.topology_spread_constraints:
             yield "affinity and topologySpreadConstraints are checked only by kube-scheduler."

@@ -13,6 +13,7 @@ from aliquot.support.errors import InputError, closest, located
 from aliquot.support.keys import MAX_STRAYS, KeyCheck, StrayKey, refusal
 
 MAX_PODS = 100_000
+MAX_NAME = 253  # characters, as in Kubernetes
 
 
 class _Header(ApiObject, frozen=True):
@@ -154,6 +155,8 @@ def _objects(document: Any, place: str, implied_kind: str | None) -> Iterator[_O
         header = convert({"kind": implied_kind, **document}, _Header)
     kind = header.kind
     name = header.metadata.name or header.metadata.generate_name.rstrip("-") or kind.lower()
+    if len(name) > MAX_NAME and _holds_containers(document):
+        raise InputError(f"{place}: the name has {len(name):,} characters, and may have {MAX_NAME}. Shorten it.")
     found = _Object(f'{place}: {kind} "{name}"', kind, name, header.metadata.namespace, document)
     yield found
 
