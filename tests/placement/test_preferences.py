@@ -57,6 +57,29 @@ def test_policies_and_the_pods_own_say(policy, annotations, second):
     assert where(plan(pods, node(a10(2), count=2), policy=policy)) == ["n-0/0", second]
 
 
+@pytest.mark.parametrize(("policy", "expected"), [("hami", "n-0/0"), ("binpack", "n-0/1")])
+def test_hami_compares_unlike_gpus_before_it_adds_the_request(policy, expected):
+    # The small one is the emptier now, and would be the fuller with the pod.
+    small_and_large = node(a10(uuids=["small"]), a10(memory=81920, uuids=["large"]))
+    pods = [
+        pod(gpu(mem=1000), annotations={"nvidia.com/use-gpuuuid": "small"}),
+        pod(gpu(mem=8000), annotations={"nvidia.com/use-gpuuuid": "large"}),
+        pod(gpu(mem=20000)),
+    ]
+    assert where(plan(pods, small_and_large, policy=policy))[2] == expected
+
+
+def test_hami_leaves_a_chips_cores_out_of_a_nodes_fullness():
+    # By slots and memory, three quarters come to 1.5 and a whole chip to 1.25. With cores, both would be 2.25.
+    def on(uuid, limits):
+        return pod(limits, annotations={"hami.io/use-Ascend910B3-uuid": uuid})
+
+    nodes = [node(chips("910B3", 2, uuids=[f"{name}0", f"{name}1"]), name=name) for name in "ab"]
+    quarter = npu("910B3", memory=16384)
+    pods = [on("a0", npu("910B3")), *[on("b0", quarter)] * 3, pod(quarter)]
+    assert where(plan(pods, *nodes))[-1] == "b-0/1"
+
+
 def test_scoring_weights():
     def third(weights):
         last = pod(gpu(mem=1), annotations={"hami.io/device-scoring-weights": weights})

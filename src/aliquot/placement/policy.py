@@ -36,13 +36,15 @@ class Policy(Struct, frozen=True):
         self, device: Device, before: Usage, after: Usage, request: Request, preferences: Preferences
     ) -> tuple[float, ...]:
         """Return a device's sort key: the job's own order, then the rise in waste, and then fullness."""
-        score = fullness([device], [after], preferences.weights)
+        # HAMi compares devices as they are. Counting the request in as well makes the smaller of two look fuller.
+        as_it_is = fullness([device], [before], preferences.weights)
+        score = as_it_is if self.goal == "fullness" else fullness([device], [after], preferences.weights)
         own_order: list[float] = []
         for key in preferences.device_order:
             if key == "numa":
                 own_order.append(device.numa or 0)
             else:
-                own_order.append(_SIGN[key] * score)
+                own_order.append(_SIGN[key] * as_it_is)
         rise = 0.0
         # A job that sets weights wants to be placed by fullness.
         if self.waste and preferences.weights == _EQUAL_WEIGHTS:
@@ -68,17 +70,18 @@ def policy_named(name: str | None) -> Policy:
 
 
 def fullness(devices: Sequence[Device], used: Sequence[Usage], weights: tuple[int, int, int] = (1, 1, 1)) -> float:
-    """Return the weighted sum of the shares of slots, cores and memory that are in use."""
+    """Return the weighted sum of the shares of slots, cores and memory that are in use, as HAMi does."""
     if not devices:
         return 0
     used_slots = used_cores = used_mib = 0
     all_slots = all_cores = all_mib = 0
     for device, usage in zip(devices, used, strict=True):
         used_slots += usage.slots
-        used_cores += usage.cores
+        if device.ai_cores is None:  # HAMi counts none of an Ascend chip's cores as used.
+            used_cores += usage.cores
         used_mib += usage.memory_mib
         all_slots += device.slots
-        all_cores += device.cores
+        all_cores += device.ai_cores or device.cores
         all_mib += device.memory_mib
     slot_weight, core_weight, memory_weight = weights
     return (
