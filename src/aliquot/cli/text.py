@@ -21,7 +21,7 @@ def print_json(value: object) -> None:
 def console() -> "Console":
     from rich.console import Console
 
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may have letters that the locale lacks.
     width = None if sys.stdout.isatty() else 1000  # Into a pipe, lines stay whole for grep.
     return Console(markup=False, emoji=False, highlight=False, width=width)

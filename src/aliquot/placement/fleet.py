@@ -129,6 +129,7 @@ class NodeState:
 
 class Fleet:
     def __init__(self, config: Config) -> None:
+        self._config = config
         self.rules: Rules = {name: config.vendor_of(name).fit_rule(kind) for name, kind in config.kinds.items()}
         self.nodes: dict[str, NodeState] = {}
         self.allocations: dict[str, Allocation] = {}  # by owner, such as a pod's UID
@@ -147,6 +148,14 @@ class Fleet:
             self._devices_changed(state.node, node)
         state.set_node(node)
         self._store(state)
+
+    def set_state(self, state: NodeState) -> None:
+        """Put in a node with all that is taken of it, for a fleet that records no allocations of its own."""
+        self.set_node(state.node)
+        self._store(state)
+
+    def empty_twin(self) -> "Fleet":
+        return Fleet(self._config)
 
     def nodes_with(self, device_ids: Collection[str]) -> set[str]:
         """Return the nodes that have any of these devices."""

@@ -10,6 +10,7 @@ from aliquot.kube.objects.nodes import NodeObject
 from aliquot.kube.objects.quotas import account_of
 from aliquot.kube.scheduler.bound_pods import BoundPods
 from aliquot.kube.scheduler.preemption.nominations import Nomination
+from aliquot.kube.scheduler.preemption.prospects import Prospects
 from aliquot.model.request import JobRequest
 from aliquot.placement.eviction import CandidateNode, CandidateVictim, Eviction, fewest
 from aliquot.placement.fleet import Allocation
@@ -17,6 +18,7 @@ from aliquot.placement.placer import Placer
 from aliquot.placement.quota import least_spending, overspent
 from aliquot.podspec.pod import Pod, Taint
 
+_NODES_PER_SEARCH = 200  # Of more, the most promising are searched first, and the rest only if those fail.
 _CANDIDATES_PER_TURN = 100  # how many are gathered before the event loop's other tasks get a turn
 
 
@@ -47,6 +49,7 @@ class PreemptionEvaluator:
         self._fleet = placer.fleet
         self._bound_pods = bound_pods
         self._budgets = budgets
+        self.prospects = Prospects(placer.fleet, bound_pods)
         self._nominations = nominations
         self._spared: dict[str, float] = {}  # the pods that are not to be evicted, each with until when
         self._hard_taints: dict[str, tuple[Taint, ...]] = {}  # by node
@@ -74,8 +77,18 @@ class PreemptionEvaluator:
         request = self._fleet.quotas.limited(preemptor.request, account_of(preemptor.pod))
         if overspent(request.quota_remaining, least_spending(request, self._fleet.rules)):
             return None
+        nodes = list(nodes)
+        if len(nodes) > _NODES_PER_SEARCH:
+            nodes = await self.prospects.best_first(preemptor.pod.spec.priority, request, nodes)
+        for start in range(0, len(nodes), _NODES_PER_SEARCH):
+            if eviction := await self._search(preemptor, request, nodes[start : start + _NODES_PER_SEARCH]):
+                return eviction
+        return None
+
+    async def _search(self, preemptor: Preemptor, request: JobRequest, nodes: list[str]) -> Eviction | None:
         # Nodes where pods are terminating come first, since they may need no eviction.
-        emptying = {bound.node for bound in self._bound_pods.values() if bound.terminating}
+        bound = self._bound_pods
+        emptying = {node for node in nodes if any(bound[uid].terminating for uid in bound.on(node))}
         candidates = []
         for node in sorted(nodes, key=lambda node: (node not in emptying, node)):
             if candidate := self._candidate_node(preemptor, node):

@@ -113,6 +113,7 @@ class Preemption:
 
     def candidates_changed(self, node: str) -> None:
         """Take note that a node's pods or devices have changed, so a blocked preemptor may now find victims there."""
+        self._evaluator.prospects.changed(node)
         if self._blocked:
             self._changed_nodes.add(node)
 
@@ -126,6 +127,7 @@ class Preemption:
         if bound is None:
             return
         self._bound_pods[uid] = replace(bound, terminating=True)
+        self._evaluator.prospects.changed(bound.node)
         if budget := self._evaluator.candidate_victim(uid).budget:
             self.budgets.allowed[budget] -= 1
 
