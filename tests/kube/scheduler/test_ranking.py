@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from aliquot.kube.objects.nodes import NodeObject, NodeSpec, NodeStatus
 from aliquot.kube.scheduler import ranking
 from aliquot.kube.scheduler.cache import RESERVATION_S
-from aliquot.kube.scheduler.extender import extender_app
+from aliquot.kube.scheduler.extender import extender_app, rank_reply
 from aliquot.kube.scheduler.metrics import Metrics
 from aliquot.kube.scheduler.ranking import CHOICE_S
 from aliquot.podspec.pod import Metadata, Taint
@@ -30,8 +30,13 @@ def cpu_node(name, *taints):
     return NodeObject(Metadata(name), NodeSpec(taints), NodeStatus({"cpu": "8"}))
 
 
+def scores(world, created, nodes):
+    reply = rank_reply(world.cycle.ranker.rank(created, nodes, world.tick()))
+    return {each["Host"]: each["Score"] for each in msgspec.json.decode(reply.body)}
+
+
 def rank(world, manifest):
-    return world.cycle.ranker.rank(world.create(manifest), list(world.nodes), world.tick())
+    return scores(world, world.create(manifest), list(world.nodes))
 
 
 def see_bound(world, name, node):
@@ -49,7 +54,7 @@ def test_every_node_that_fits_has_a_score_of_its_own_in_the_policys_order():
         world.schedule(pod(gpu(mem=memory_mib), name, {"nvidia.com/use-gpuuuid": f"{name}/0"}))
     soft = world.create(pod(gpu(mem=2000), **SOFT))
     nodes = world.filter(soft).nodes
-    assert world.cycle.ranker.rank(soft, nodes, world.tick()) == {"d": 3, "b": 2, "a": 1}
+    assert scores(world, soft, nodes) == {"d": 3, "b": 2, "a": 1}
 
 
 @pytest.mark.parametrize("ending", ["bind", "deletion", "time"])

@@ -2,13 +2,14 @@
 
 import asyncio
 import time
+from itertools import repeat
 from typing import Annotated
 
 from aiohttp import web
 from msgspec import Meta, Struct, field
 
 from aliquot.kube.scheduler.cycle import FilterResult
-from aliquot.kube.scheduler.ranking import NodeScores, Ranker
+from aliquot.kube.scheduler.ranking import Ranker, Ranking
 from aliquot.kube.scheduler.replica import Replica
 from aliquot.kube.server.serving import application, json_response, read_json
 from aliquot.podspec.pod import Pod
@@ -62,8 +63,11 @@ def filter_reply(result: FilterResult) -> web.Response:
     return json_response({"NodeNames": nodes, "FailedAndUnresolvableNodes": result.refused})
 
 
-def rank_reply(scores: NodeScores) -> web.Response:
-    return json_response(list(map(_HostPriority, scores.keys(), scores.values())))
+def rank_reply(ranking: Ranking) -> web.Response:
+    count = len(ranking.then)
+    first = map(_HostPriority, ranking.first, repeat(count + 1))
+    then = map(_HostPriority, ranking.then, range(count, 0, -1))
+    return json_response([*first, *then])
 
 
 async def _wait_for_last_choice(ranker: Ranker) -> None:
@@ -87,7 +91,7 @@ def extender_app(replica: Replica) -> web.Application:
     async def rank(request: web.Request) -> web.Response:
         args = await read_json(request, ExtenderArgs)
         if replica.leader is None:
-            return rank_reply({})  # A CPU pod is better placed by kube-scheduler alone than kept waiting.
+            return rank_reply(Ranking())  # A CPU pod is better placed by kube-scheduler alone than kept waiting.
         ranker = replica.leader.cycle.ranker
         if not ranker.is_latest(args.pod):
             await _wait_for_last_choice(ranker)

@@ -1,7 +1,8 @@
 """What makes a node a better or a worse place for a pod, apart from its room. No I/O."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 
 from aliquot.kube.objects.nodes import NodeObject
 from aliquot.podspec.pod import PodSpec, Taint, Toleration
@@ -13,35 +14,42 @@ _MOST_CACHED_TOLERATIONS = 32
 class NodeTraits:
     def __init__(self, names: ResourceNames) -> None:
         self._names = names
-        self.cpu_only: set[str] = set()  # the nodes that have no devices
-        self.withdrawn: set[str] = set()  # those that have some and offer none, as while their agent is down
+        self._offering_none: set[str] = set()  # the nodes that offer no device
+        self._cpu_only: set[str] = set()  # those of them that have none. Others may only have lost their agent.
         self._soft_taints: dict[str, tuple[Taint, ...]] = {}  # by node
         # The results of `_tiers`, by a pod's tolerations, with the most recently used last.
         self._cached_tiers: OrderedDict[tuple[Toleration, ...], list[set[str]]] = OrderedDict()
 
     def nodes(self) -> set[str]:
         """Return the nodes of which anything is recorded."""
-        return {*self.cpu_only, *self.withdrawn, *self._soft_taints}
+        return {*self._offering_none, *self._soft_taints}
 
     def node_changed(self, node: NodeObject, offers_devices: bool) -> None:
         name = node.metadata.name
         self._set_soft_taints(name, node.soft_taints())
-        self.cpu_only.discard(name)
-        self.withdrawn.discard(name)
+        self._offering_none.discard(name)
+        self._cpu_only.discard(name)
         if offers_devices:
             return
+        self._offering_none.add(name)
         # The kubelet goes on listing a resource, as 0, when its plugin has gone.
-        if any(self._names.is_ours(resource) for resource in node.status.allocatable):
-            self.withdrawn.add(name)
-        else:
-            self.cpu_only.add(name)
+        if not any(self._names.is_ours(resource) for resource in node.status.allocatable):
+            self._cpu_only.add(name)
 
     def node_deleted(self, name: str) -> None:
         self._set_soft_taints(name, ())
-        self.cpu_only.discard(name)
-        self.withdrawn.discard(name)
+        self._offering_none.discard(name)
+        self._cpu_only.discard(name)
 
-    def least_tainted_first(self, nodes: Collection[str], spec: PodSpec) -> Iterator[Collection[str]]:
+    def cpu_only_among(self, nodes: Sequence[str]) -> set[str]:
+        """Return those of these nodes that have no devices."""
+        return self._cpu_only.intersection(nodes) if self._cpu_only else set()
+
+    def offering_among(self, nodes: Sequence[str]) -> Sequence[str]:
+        """Return those of these nodes that offer devices."""
+        return list(filterfalse(self._offering_none.__contains__, nodes)) if self._offering_none else nodes
+
+    def least_tainted_first(self, nodes: Sequence[str], spec: PodSpec) -> Iterator[Sequence[str]]:
         """Yield the nodes in groups, by how many of their PreferNoSchedule taints the pod doesn't tolerate.
 
         That count is what kube-scheduler scores a node by. No group is empty.
@@ -54,7 +62,9 @@ class NodeTraits:
         untainted = set(nodes)
         offered_tiers = [tier & untainted for tier in tiers]
         untainted.difference_update(*offered_tiers)
-        yield from filter(None, [untainted, *offered_tiers])
+        for group in (untainted, *offered_tiers):
+            if group:
+                yield list(group)
 
     def _set_soft_taints(self, name: str, taints: tuple[Taint, ...]) -> None:
         if taints == self._soft_taints.get(name, ()):

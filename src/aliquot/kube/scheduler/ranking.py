@@ -4,8 +4,9 @@ Those are the device pods that have a soft preference, and the CPU pods, which a
 the scores so that any difference in a pod's preferences outweighs all of ours, and any in ours outweighs all the rest.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from aliquot.kube.scheduler.cache import AssumedPod, SchedulerCache
 from aliquot.model.request import JobRequest
@@ -16,7 +17,12 @@ from aliquot.support.errors import InputError
 # How long other pods wait to learn where kube-scheduler put one. That takes milliseconds, unless it needs a new volume.
 CHOICE_S = 0.5
 
-NodeScores = dict[str, int]  # Higher is better, and a node that is left out has 0.
+
+class Ranking(NamedTuple):
+    """A node that is left out comes last."""
+
+    first: Collection[str] = ()  # which are equally good
+    then: Sequence[str] = ()  # from the best to the worst
 
 
 class Ranker:
@@ -45,14 +51,14 @@ class Ranker:
         assumed = self._cache.assumed_pod(self._latest_uid)
         return assumed is not None and assumed.allocation is None and now < self._choice_due
 
-    def rank(self, pod: Pod, nodes: Sequence[str], now: float) -> NodeScores:
+    def rank(self, pod: Pod, nodes: Sequence[str], now: float) -> Ranking:
         uid = pod.metadata.uid
         if self.is_latest(pod) and self._filtered:
             self._choice_due = now + CHOICE_S
-            return _descending(self._filtered)
+            return Ranking(then=self._filtered)
         request = self._cpu_request(pod)
         if request is None or self._cache.may_be_bound(uid):
-            return {}
+            return Ranking()
         self._cache.forget_pod(uid)
         self._cache.placer.mix.learn(uid, request)
         if pod.spec.has_soft_preference():
@@ -67,33 +73,25 @@ class Ranker:
                 return JobRequest((), cpu_milli=cpu_milli, host_memory_bytes=host_memory_bytes)
         return None
 
-    def _choose(self, pod: Pod, request: JobRequest, nodes: Sequence[str], now: float) -> NodeScores:
-        """Score the nodes that have no devices. Failing those, score the policy's choice and assume the pod there."""
+    def _choose(self, pod: Pod, request: JobRequest, nodes: Sequence[str], now: float) -> Ranking:
+        """Name the nodes that have no devices. Failing those, name the policy's choice and assume the pod there."""
         traits = self._cache.node_traits
         least_tainted = next(traits.least_tainted_first(nodes, pod.spec), ())
-        if cpu_only := traits.cpu_only.intersection(least_tainted):
-            return dict.fromkeys(cpu_only, 1)  # It starves no device on any, so kube-scheduler's own scores decide.
-        # The policy would take a node whose devices are withdrawn for one that has none.
-        usable = set(least_tainted) - traits.withdrawn if traits.withdrawn else least_tainted
-        allocation = self._cache.placer.place(request, usable)
+        if cpu_only := traits.cpu_only_among(least_tainted):
+            return Ranking(cpu_only)  # It starves no device on any, so kube-scheduler's own scores decide.
+        allocation = self._cache.placer.place(request, traits.offering_among(least_tainted))
         if allocation is None:
-            return {}
+            return Ranking()
         # kube-scheduler binds it without us. Should it choose another node after all, the watch corrects this.
         self._cache.fleet.hold(pod.metadata.uid, allocation)
         self._cache.assume_pod(AssumedPod(pod, request, now, allocation))
-        return {allocation.node: 1}
+        return Ranking([allocation.node])
 
-    def _rank_every_node(self, pod: Pod, request: JobRequest, nodes: Sequence[str], now: float) -> NodeScores:
-        """Score the nodes that have no devices alike, and below them the others in the policy's order."""
+    def _rank_every_node(self, pod: Pod, request: JobRequest, nodes: Sequence[str], now: float) -> Ranking:
+        """Rank the nodes that have no devices first, and then the others in the policy's order."""
         traits = self._cache.node_traits
-        with_devices = [node for node in nodes if node not in traits.cpu_only and node not in traits.withdrawn]
-        ranking = self._cache.placer.fitting(request, with_devices)
-        if ranking:
+        ranked = self._cache.placer.fitting(request, traits.offering_among(nodes))
+        if ranked:
             self._cache.assume_pod(AssumedPod(pod, request, now))
             self.leave_choice(pod.metadata.uid, now)
-        cpu_only = traits.cpu_only.intersection(nodes)
-        return _descending(ranking) | dict.fromkeys(cpu_only, len(ranking) + 1)
-
-
-def _descending(ranking: Sequence[str]) -> NodeScores:
-    return dict(zip(ranking, range(len(ranking), 0, -1), strict=True))
+        return Ranking(traits.cpu_only_among(nodes), ranked)
