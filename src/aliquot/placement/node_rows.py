@@ -28,10 +28,12 @@ class NodeRows:
             _, _, row_ids = self._followed[id(nodes)]
             return row_ids
         row_ids = np.fromiter(map(self._row_of.get, nodes, repeat(NO_ROW)), np.int64, len(nodes))
-        if isinstance(nodes, tuple) and len(nodes) > _FEW_NODES and len(self._followed) < _MOST_FOLLOWED:
+        if isinstance(nodes, tuple) and len(nodes) > _FEW_NODES:
             positions = {name: position for position, name in enumerate(nodes)}
             if len(positions) == len(nodes):
                 self._followed[id(nodes)] = (nodes, positions, row_ids)
+            if len(self._followed) > _MOST_FOLLOWED:
+                del self._followed[next(iter(self._followed))]  # the oldest
         return row_ids
 
     def moved(self, name: str) -> None:

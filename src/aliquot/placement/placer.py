@@ -5,7 +5,6 @@ The `Scorer` ranks all rows of the `Table` at once. `search.fit` then tries a no
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import repeat
 
 import numpy as np
 from msgspec.structs import replace
@@ -130,11 +129,11 @@ class Placer:
     def fitting(self, job: JobRequest, nodes: Sequence[str]) -> list[str]:
         """Return those of these nodes that a job fits, from the best to the worst."""
         score = np.append(self._scores(job).score, np.inf)  # The last is for the nodes that are in no row.
-        row_ids = np.fromiter(map(self._table.row_of.get, nodes, repeat(-1)), np.int64, len(nodes))
+        row_ids = self._table.node_rows.of(nodes)
         (positions,) = np.isfinite(score.take(row_ids)).nonzero()
         row_ids = row_ids.take(positions)
         order = np.lexsort((self._table.first_arrival.take(row_ids), score.take(row_ids)))
-        likely = [nodes[position] for position in positions.take(order).tolist()]
+        likely: list[str] = np.fromiter(nodes, object, len(nodes)).take(positions.take(order)).tolist()
         if not job.containers:
             return likely  # The scores have checked its CPU and memory.
         failures = self.fit_failures(job, likely)

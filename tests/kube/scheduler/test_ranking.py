@@ -142,3 +142,16 @@ def test_a_device_pod_that_was_not_filtered_is_given_nothing():
     world = World(gpu_node("a", 4), gpu_node("b", 4))
     assert rank(world, pod(gpu() | {"cpu": 1}, **SOFT)) == {}
     assert cpus_taken(world) == {}
+
+
+def test_the_ranking_follows_a_large_fleet_whose_nodes_come_fill_and_go():
+    world = World(*(gpu_node(f"n{number:03}", 4) for number in range(300)))
+    assert len(rank(world, pod({"cpu": 3}, "first", **SOFT))) == 300
+    see_bound(world, "first", "n007")
+    assert set(world.nodes) - set(rank(world, pod({"cpu": 3}, **SOFT))) == {"n007"}
+    world.nodes["new"] = gpu_node("new", 4)
+    world.cache.node_changed(world.nodes["new"])
+    assert "new" in rank(world, pod({"cpu": 3}, **SOFT))
+    world.cache.node_changed(gpu_node("n008", 4, allocatable_gpus="0"))
+    assert set(world.nodes) - set(rank(world, pod({"cpu": 3}, **SOFT))) == {"n007", "n008"}
+    assert scores(world, world.pods["pod"], ["n001", "n007"]) == {"n001": 1}

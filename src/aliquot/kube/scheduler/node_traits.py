@@ -14,22 +14,27 @@ _MOST_CACHED_TOLERATIONS = 32
 class NodeTraits:
     def __init__(self, names: ResourceNames) -> None:
         self._names = names
-        self._offering_none: set[str] = set()  # the nodes that offer no device
+        self._offering: set[str] = set()  # the nodes that offer devices
+        self._every_offering: tuple[str, ...] | None = None  # the same, when last asked
+        self._offering_none: set[str] = set()
         self._cpu_only: set[str] = set()  # those of them that have none. Others may only have lost their agent.
         self._soft_taints: dict[str, tuple[Taint, ...]] = {}  # by node
         # The results of `_tiers`, by a pod's tolerations, with the most recently used last.
         self._cached_tiers: OrderedDict[tuple[Toleration, ...], list[set[str]]] = OrderedDict()
 
     def nodes(self) -> set[str]:
-        """Return the nodes of which anything is recorded."""
-        return {*self._offering_none, *self._soft_taints}
+        """Return every node that has been seen and not deleted."""
+        return self._offering | self._offering_none
 
     def node_changed(self, node: NodeObject, offers_devices: bool) -> None:
         name = node.metadata.name
         self._set_soft_taints(name, node.soft_taints())
-        self._offering_none.discard(name)
-        self._cpu_only.discard(name)
+        if offers_devices and name in self._offering:
+            return
+        self._unfile(name)
         if offers_devices:
+            self._offering.add(name)
+            self._every_offering = None
             return
         self._offering_none.add(name)
         # The kubelet goes on listing a resource, as 0, when its plugin has gone.
@@ -38,12 +43,24 @@ class NodeTraits:
 
     def node_deleted(self, name: str) -> None:
         self._set_soft_taints(name, ())
+        self._unfile(name)
+
+    def _unfile(self, name: str) -> None:
+        if name in self._offering:
+            self._offering.remove(name)
+            self._every_offering = None
         self._offering_none.discard(name)
         self._cpu_only.discard(name)
 
     def cpu_only_among(self, nodes: Sequence[str]) -> set[str]:
         """Return those of these nodes that have no devices."""
         return self._cpu_only.intersection(nodes) if self._cpu_only else set()
+
+    def every_offering(self) -> tuple[str, ...]:
+        """Return the nodes that offer devices. It is the same tuple until they change, so the placer can follow it."""
+        if self._every_offering is None:
+            self._every_offering = tuple(sorted(self._offering))
+        return self._every_offering
 
     def offering_among(self, nodes: Sequence[str]) -> Sequence[str]:
         """Return those of these nodes that offer devices."""

@@ -6,7 +6,8 @@ the scores so that any difference in a pod's preferences outweighs all of ours, 
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from aliquot.kube.scheduler.cache import AssumedPod, SchedulerCache
 from aliquot.model.request import JobRequest
@@ -18,11 +19,14 @@ from aliquot.support.errors import InputError
 CHOICE_S = 0.5
 
 
-class Ranking(NamedTuple):
+class Ranking(Struct, frozen=True):
     """A node that is left out comes last."""
 
     first: Collection[str] = ()  # which are equally good
     then: Sequence[str] = ()  # from the best to the worst
+
+    def __len__(self) -> int:
+        return len(self.first) + len(self.then)
 
 
 class Ranker:
@@ -90,7 +94,11 @@ class Ranker:
     def _rank_every_node(self, pod: Pod, request: JobRequest, nodes: Sequence[str], now: float) -> Ranking:
         """Rank the nodes that have no devices first, and then the others in the policy's order."""
         traits = self._cache.node_traits
-        ranked = self._cache.placer.fitting(request, traits.offering_among(nodes))
+        candidates = traits.offering_among(nodes)
+        if 2 * len(candidates) > len(traits.every_offering()):
+            # Looking up so many names costs more than ranking all. kube-scheduler passes over those it didn't offer.
+            candidates = traits.every_offering()
+        ranked = self._cache.placer.fitting(request, candidates)
         if ranked:
             self._cache.assume_pod(AssumedPod(pod, request, now))
             self.leave_choice(pod.metadata.uid, now)
