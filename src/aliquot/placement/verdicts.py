@@ -1,7 +1,10 @@
 """Judges a job on every row of the table at once, by counting the devices that fit each of its containers."""
 
+from collections.abc import Hashable
+
 import numpy as np
 
+from aliquot.model.device import Device
 from aliquot.model.fit_failure import Reason
 from aliquot.model.request import JobRequest, Request
 from aliquot.placement.device_failures import FITS, MOST_FREE, REASON_STEP, DeviceFailures
@@ -12,7 +15,6 @@ from aliquot.support.quantity import MIB
 
 UNSETTLED = -1  # in place of a failure's code: only a search can tell
 WHOLE_JOB = -1  # in place of a container's number
-_SCRAMBLE = 0x5851F42D4C957F2D  # any large odd number
 
 
 class Verdicts:
@@ -94,13 +96,35 @@ class Verdicts:
         tags = self._failures.tags(with_usage=has_neighbours or len(requests) > 1).take(table.state_ids)
         if not has_neighbours:
             np.putmask(tags, np.minimum.reduce(self._on_devices) != FITS, 0)
-        if not any(map(self._wiring_matters, requests)):
-            unordered: Ints = tags.sum(axis=0)
-            return unordered
-        ordered = np.array([row.topology_id if row else 0 for row in table.rows])
-        for at_position in tags:
-            ordered = ordered * _SCRAMBLE + at_position
-        return ordered
+        if any(map(self._wiring_matters, requests)):
+            tags *= self._place_tags()
+        likeness: Ints = tags.sum(axis=0)
+        return likeness
+
+    def _place_tags(self) -> Ints:
+        """Return an odd number by position and then by row, the same for a node's devices that could swap places."""
+        rows = self._table.rows
+        topology_ids = np.array([row.topology_id if row else -1 for row in rows])
+        _, examples, example_of_row = np.unique(topology_ids, return_index=True, return_inverse=True)
+        tags = np.ones((len(self._table.state_ids), len(examples)), np.int64)
+        for column, row in enumerate(rows[row_id] for row_id in examples.tolist()):
+            if row is None:
+                continue
+            _, name = row.members[0]
+            for position, device in enumerate(self._fleet.nodes[name].node.devices):
+                tags[position, column] = hash((row.topology_id, self._place(device, position))) | 1
+        by_row: Ints = tags.take(example_of_row, axis=1)
+        return by_row
+
+    def _place(self, device: Device, position: int) -> Hashable:
+        """Return as much of where a device is as decides whether the job fits."""
+        if len(self._job.containers) > 1:
+            return position
+        request = self._job.containers[0].request
+        ring_size = self._fleet.rules[request.kind].ring_size
+        if self._some_may_not_count(request) or (ring_size and request.count > ring_size):
+            return position
+        return device.numa, device.index // ring_size if ring_size else None
 
     def nearest_miss(self) -> Ints:
         """Return the code of the last container on the best of the devices that it doesn't fit."""

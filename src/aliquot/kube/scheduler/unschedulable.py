@@ -4,7 +4,7 @@ kube-scheduler retries a pod the moment another ends, maybe before our watch has
 """
 
 from collections import deque
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container
 from typing import NamedTuple
 
 from aliquot.model.request import JobRequest
@@ -41,11 +41,10 @@ class UnschedulablePods:
     def __len__(self) -> int:
         return len(self._pods)
 
-    def intern_nodes(self, nodes: Iterable[str]) -> frozenset[str]:
+    def intern_nodes(self, nodes: Collection[str]) -> frozenset[str]:
         """Return a set to share. Most pods are refused by the same nodes, and thousands of copies would add up."""
-        node_set = frozenset(nodes)
-        if node_set != self._last_nodes:
-            self._last_nodes = node_set
+        if len(nodes) != len(self._last_nodes) or not self._last_nodes.issuperset(nodes):
+            self._last_nodes = frozenset(nodes)
         return self._last_nodes
 
     def add(self, waiting: WaitingPod) -> None:
