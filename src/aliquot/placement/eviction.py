@@ -76,6 +76,11 @@ def fewest(nodes: Iterable[CandidateNode], job: JobRequest, policy: Policy, budg
     return best.eviction
 
 
+def least_victims(node: CandidateNode, job: JobRequest, policy: Policy, budgets: Budgets) -> float:
+    """Return a cheap lower bound on how many must leave the node for the job. It is infinite if no number will do."""
+    return _VictimSearch(node, job, policy, budgets).least_victims
+
+
 class _BestEviction:
     """The best eviction on the nodes so far, and the effort that finding it has taken."""
 

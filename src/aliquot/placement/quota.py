@@ -84,6 +84,13 @@ class Quotas:
             if not accounts:
                 del self._spent[account.namespace]
 
+    def only(self, namespace: str) -> "Quotas":
+        """Return a copy of one namespace's limits and charges, to try changes on."""
+        twin = Quotas()
+        twin.limits[namespace] = dict(self.limits.get(namespace, {}))
+        twin._spent[namespace] = {account: spent.copy() for account, spent in self._spent.get(namespace, {}).items()}
+        return twin
+
     def used(self, namespace: str, limit: QuotaLimit) -> int:
         accounts = self._spent.get(namespace, {})
         return sum(spent[limit.kind, limit.measure] for account, spent in accounts.items() if limit.covers(account))

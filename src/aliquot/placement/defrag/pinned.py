@@ -1,0 +1,27 @@
+"""Fits a job on chosen devices of a node."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from aliquot.model.request import JobRequest
+from aliquot.placement.fleet import Allocation, NodeState
+from aliquot.placement.policy import POLICIES
+from aliquot.placement.search import Fit, fit
+
+TIGHTEST = POLICIES["binpack"]
+
+
+def devices_of(allocation: Allocation) -> frozenset[str]:
+    return frozenset(piece.id for grant in allocation.grants for piece in grant.slices)
+
+
+def fit_pinned(state: NodeState, job: JobRequest, device_ids: Collection[str] | None) -> Allocation | None:
+    """Return what the job would get if the node had only these devices to offer. None stands for all of them."""
+    if device_ids is not None:
+        node = state.node
+        others = {device.id for device in node.devices if device.id not in device_ids}
+        state = state.without()
+        state.set_node(replace(node, cordoned=node.cordoned | others))
+    result = fit(state, job, TIGHTEST)
+    return result.allocation if isinstance(result, Fit) else None
