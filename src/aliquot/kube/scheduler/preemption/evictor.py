@@ -9,7 +9,7 @@ from http import HTTPStatus
 from prometheus_client import Counter
 
 from aliquot.kube.client.api import Api, ApiError, pod_path
-from aliquot.kube.client.lease import WRITE_TIMEOUT_S
+from aliquot.kube.client.evictions import evict
 from aliquot.kube.objects.injection import NOMINATION_ANNOTATION
 from aliquot.kube.scheduler.bound_pods import BoundPod
 from aliquot.kube.scheduler.events import Events
@@ -108,23 +108,9 @@ class Evictor:
         if not self._preemption.is_wanted(nomination):
             self._preemption.drop(nomination)
             return False
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"namespace": victim.namespace, "name": victim.name},
-            "deleteOptions": {"preconditions": {"uid": uid}, "dryRun": ["All"] if dry_run else []},
-        }
-        try:
-            await self._api.post(f"{pod_path(victim.namespace, victim.name)}/eviction", eviction, WRITE_TIMEOUT_S)
-        except ApiError as error:
-            was_replaced = error.status == HTTPStatus.CONFLICT and "UID" in str(error)
-            if error.status == HTTPStatus.NOT_FOUND or was_replaced:
-                return True
-            # A 500 is how the API server refuses a pod that has several budgets.
-            has_several_budgets = dry_run and error.status == HTTPStatus.INTERNAL_SERVER_ERROR
-            if error.may_have_applied and not has_several_budgets:
-                raise
-            _log.warning("%s/%s can't be evicted: %s", victim.namespace, victim.name, error)
+        pod = Metadata(name=victim.name, namespace=victim.namespace, uid=uid)
+        if refusal := await evict(self._api, pod, dry_run=dry_run):
+            _log.warning("%s/%s can't be evicted: %s", victim.namespace, victim.name, refusal)
             self._preemption.give_up(nomination, [uid], time.monotonic())
             return False
         return True
