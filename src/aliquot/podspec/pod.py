@@ -15,6 +15,12 @@ class ApiObject(Struct, frozen=True, rename="camel"):
     """A Kubernetes object, or a part of one. Its fields are in camelCase, and those not declared are passed over."""
 
 
+class OwnerReference(ApiObject, frozen=True):
+    kind: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
 class Metadata(ApiObject, frozen=True):
     name: str = ""
     generate_name: str = ""
@@ -25,6 +31,11 @@ class Metadata(ApiObject, frozen=True):
     deletion_timestamp: str | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
 
 
 class ResourceLists(ApiObject, frozen=True):

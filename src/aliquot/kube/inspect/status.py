@@ -1,5 +1,6 @@
 """Who holds each device of a cluster, and why each pod waits. No I/O."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -9,6 +10,7 @@ from aliquot.config.config import Config
 from aliquot.kube.inspect.live import Snapshot
 from aliquot.kube.objects.hand_off import read_hand_offs
 from aliquot.kube.objects.held import checked_grants
+from aliquot.kube.objects.holds import expiries_by_run
 from aliquot.kube.objects.injection import SCHEDULER_NAME
 from aliquot.kube.objects.nodes import NodeObject
 from aliquot.kube.webhook.admission import HAMI_SCHEDULER
@@ -154,6 +156,8 @@ def _node_notes(node: NodeObject, state: NodeState, config: Config) -> Iterator[
         yield "it is not ready"
     if not state.node.devices:
         yield "it offers no device: its agent is down, or found none"
+    if any(expires > time.time() for expires in expiries_by_run(node.metadata.annotations).values()):
+        yield "aliquot defrag holds room on it, or is freeing it"
     yield from _hand_off_notes(node, config)
     if count := state.node.unknown_holders:
         yield f"it takes no device pod while it runs {count} whose devices are unknown"

@@ -31,6 +31,7 @@ from aliquot.kube.objects.injection import NOMINATION_ANNOTATION, SCHEDULER_NAME
 from aliquot.kube.objects.nodes import NodeObject, read_node
 from aliquot.kube.objects.quotas import QuotaObject, account_of, read_limits
 from aliquot.kube.scheduler.bound_pods import BoundPods
+from aliquot.kube.scheduler.holds.holds import Holds
 from aliquot.kube.scheduler.node_traits import NodeTraits
 from aliquot.kube.scheduler.preemption.preemption import Preemption
 from aliquot.kube.scheduler.sample import Sample, teach_one
@@ -73,6 +74,7 @@ class SchedulerCache:
         self.bound_pods = BoundPods()
         self.placer = Placer(self.fleet, policy)
         self.unschedulable = UnschedulablePods(self.placer)
+        self.holds = Holds(self.fleet, self.bound_pods, self.unschedulable)
         self.preemption = Preemption(self.placer, self.bound_pods, self.unschedulable)
         self._assumed: dict[str, AssumedPod] = {}
         self._unknown_holders: dict[str, str] = {}  # a pod whose devices we can't name, to the node that it closes
@@ -169,6 +171,7 @@ class SchedulerCache:
             self._add_unknown_holder(uid, node)
         else:
             self._remove_unknown_holder(uid)
+        self.holds.pod_bound(pod)
 
     def remove_pod(self, uid: str) -> None:
         """Drop all that is known of a pod that has ended or gone."""
@@ -223,6 +226,7 @@ class SchedulerCache:
         known = self.fleet.state(name).node
         node = read_node(changed, self.reader.config)
         node = replace(node, unknown_holders=known.unknown_holders)
+        node = self.holds.node_changed(changed, node)
         self.node_traits.node_changed(changed, offers_devices=bool(node.devices))
         if node != known:
             self.fleet.set_node(node)
@@ -234,6 +238,7 @@ class SchedulerCache:
 
     def node_deleted(self, name: str) -> None:
         self.node_traits.node_deleted(name)
+        self.holds.node_deleted(name)
         if self.hand_offs.set(name, None):
             self.unschedulable.runtime_changed(name)
         # Its pods may outlive it, and still be there if it comes back.

@@ -68,6 +68,12 @@ class SchedulingCycle:
         self.cache.placer.mix.learn(uid, request)
         closed = self._closed_nodes(pod, request)
         usable = [node for node in nodes if node not in closed] if closed else nodes
+        held = self.cache.holds.claim(pod, request, usable)
+        if isinstance(held, Allocation):
+            self.cache.assume_pod(AssumedPod(pod, request, now, held))
+            return FilterResult(nodes=[held.node], refused={})
+        if held:
+            return FilterResult(nodes=[], refused=dict.fromkeys(nodes, held))
         if chosen := self._choose_and_assume(pod, request, usable, now):
             return FilterResult(nodes=chosen, refused={})
 
@@ -89,7 +95,7 @@ class SchedulingCycle:
 
     def preempt(self, pod: Pod, proposals: Mapping[str, frozenset[str]], now: float) -> None:
         """Take note of kube-scheduler's proposals: by node, the pods without which its own filters would pass."""
-        if self.cache.may_be_bound(pod.metadata.uid):
+        if self.cache.may_be_bound(pod.metadata.uid) or self.cache.holds.is_heir(pod):
             return
         try:
             request = self._read_request(pod)

@@ -16,6 +16,7 @@ from aliquot.kube.scheduler.binder import Binder
 from aliquot.kube.scheduler.cache import SchedulerCache
 from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.kube.scheduler.events import Events
+from aliquot.kube.scheduler.holds.keeper import HoldKeeper
 from aliquot.kube.scheduler.informers import sync_cache
 from aliquot.kube.scheduler.metrics import Metrics
 from aliquot.kube.scheduler.preemption.evictor import Evictor
@@ -77,6 +78,7 @@ class Scheduler:
             self.cycle.resume(time.monotonic())
             self._tasks.create_task(self._events.run())
             self._tasks.create_task(self._evict_from(hand_over.last_end))
+            self._tasks.create_task(HoldKeeper(self._api, self.cache.holds, self._activator).run())
             self.ready = True
             self._log_fleet("ready")
             while True:

@@ -1,0 +1,1 @@
+"""Keeps room for the pods that `aliquot defrag` moves."""
