@@ -15,6 +15,11 @@ def host_requests(spec: PodSpec) -> tuple[int, int]:
     return _total(spec, "cpu", scale=1000), _total(spec, "memory", scale=1)
 
 
+def requested(spec: PodSpec, resource: str) -> int:
+    """Return what kube-scheduler charges the pod of a resource that is counted in whole units, such as bytes."""
+    return _total(spec, resource, scale=1)
+
+
 def _total(spec: PodSpec, resource: str, scale: int) -> int:
     of_containers = tuple((role, _asked(container.resources, resource)) for container, role in spec.in_start_order())
     of_pod = _asked(spec.resources, resource)

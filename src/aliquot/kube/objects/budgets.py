@@ -8,7 +8,7 @@ from aliquot.podspec.pod import ApiObject
 BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 
 # Stands for the budget of a pod that several select, which the API server refuses to evict.
-_SEVERAL = "several"
+SEVERAL_BUDGETS = "several"
 
 
 class _Term(ApiObject, frozen=True):
@@ -49,7 +49,7 @@ class BudgetObject(ApiObject, frozen=True):
 
 class Budgets:
     def __init__(self) -> None:
-        self.allowed: dict[Hashable, int] = {_SEVERAL: 0}  # how many more evictions, by the budget's key
+        self.allowed: dict[Hashable, int] = {SEVERAL_BUDGETS: 0}  # how many more evictions, by the budget's key
         self.version = 0  # It grows with every change.
         self._selectors: dict[str, dict[str, tuple[Requirement, ...]]] = {}  # by namespace, and then by key
 
@@ -80,7 +80,7 @@ class Budgets:
             if all(requirement.is_met(labels) for requirement in requirements):
                 keys.append(key)
         if len(keys) > 1:
-            return _SEVERAL
+            return SEVERAL_BUDGETS
         return keys[0] if keys else None
 
 

@@ -1,0 +1,1 @@
+"""`aliquot defrag`: plans moves on a running cluster, and makes them."""
