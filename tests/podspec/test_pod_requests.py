@@ -158,3 +158,12 @@ def test_a_misspelt_annotation_is_pointed_out():
 def test_an_annotation_with_a_wrong_prefix_or_in_the_wrong_place_is_pointed_out(place, key, meant):
     [warning] = planned(pod(gpu(), **{place: {key: "H100", "example.org/team": "vision"}}))["warnings"]
     assert warning.endswith(f"{key} has no effect. Did you mean {meant}?")
+
+
+def test_containers_that_ask_alike_each_get_their_own_slice_and_warning():
+    limits = npu("910B3", None, memory=2000)
+    result = planned(pod(containers=[container("first", limits), container("second", limits)]))
+    assert [each["devices"][0]["memory_mib"] for each in result["containers"]] == [16384, 16384]
+    first, second = ([text for text in result["warnings"] if f'"{name}"' in text] for name in ("first", "second"))
+    assert first
+    assert second == [text.replace('"first"', '"second"') for text in first]

@@ -1,6 +1,8 @@
 """Reads what a pod spec asks for. Whatever can't be served as written is refused by name."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -18,6 +20,9 @@ from aliquot.vendors.base import Written
 MAX_CONTAINERS = 256
 MAX_DEVICE_CONTAINERS = 64
 MAX_RESOURCE_NAMES = 64  # of ours, in one container
+_MOST_CACHED_CONTAINERS = 4096
+
+_Figures = tuple[tuple[str, str], ...]  # a container's limits and requests under our resource names
 
 
 class Reading(Struct, frozen=True):
@@ -26,11 +31,19 @@ class Reading(Struct, frozen=True):
     warnings: tuple[str, ...]
 
 
+class _ContainerReading(NamedTuple):
+    requests: tuple[Request, ...]
+    resources: Mapping[str, str]  # as they should be written
+    warnings: tuple[str, ...]
+
+
 class PodReader:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.names = ResourceNames(config)
         self._preferences = PreferenceReader(config)
+        # A cluster's pods ask for the same few sizes, and reading them is a sixth of a filter call.
+        self._read_container = lru_cache(_MOST_CACHED_CONTAINERS)(self._read_figures)
 
     def read(self, pod: Pod) -> Reading:
         """Raises InputError for a request that is invalid on any cluster."""
@@ -42,15 +55,15 @@ class PodReader:
         warnings: list[str] = []
         for container, role in pod.spec.in_start_order():
             place = f'container "{container.name}"'
-            remarks: list[str] = []
             with located(place):
                 if container.name in resources:
                     raise InputError("the name is used twice. Give each container its own.")
-                requests, resources[container.name] = self._read_container(container, remarks)
+                requests, rounded, remarks = self._read_container(self._our_figures(container.resources))
                 if not pod.spec.node_name:  # A pod that another scheduler has placed must still be counted.
                     self._check_placeable(requests)
+            resources[container.name] = dict(rounded)
             container_requests += [ContainerRequest(container.name, request, role) for request in requests]
-            warnings += [f"{place}: {remark}" for remark in dict.fromkeys(remarks)]
+            warnings += [f"{place}: {remark}" for remark in remarks]
 
         if not container_requests:
             return Reading(None, resources, tuple(warnings))
@@ -69,15 +82,19 @@ class PodReader:
                     f"{name[:MAX_NAME_LENGTH]} is set on the whole pod. Move it to the container that uses the device."
                 )
 
-    def _check_placeable(self, requests: list[Request]) -> None:
+    def _check_placeable(self, requests: Sequence[Request]) -> None:
         for request in requests:
             self.config.vendor_of(request.kind).check_placeable(self.config.kinds[request.kind], request)
 
-    def _read_container(self, container: Container, warnings: list[str]) -> tuple[list[Request], dict[str, str]]:
-        """Return its requests, and its resources as they should be written."""
+    def _our_figures(self, lists: ResourceLists) -> _Figures:
+        everything = [*lists.limits.items(), *lists.requests.items()]
+        return tuple((name, str(raw).strip()) for name, raw in everything if self.names.is_ours(name))
+
+    def _read_figures(self, figures: _Figures) -> _ContainerReading:
+        warnings: list[str] = []
         requests: list[Request] = []
         resources: dict[str, str] = {}
-        for kind_name, written in self._written_by_kind(container.resources, warnings).items():
+        for kind_name, written in self._written_by_kind(figures, warnings).items():
             if _asks_for_none(written):
                 continue
             kind = self.config.kinds[kind_name]
@@ -87,7 +104,7 @@ class PodReader:
             for role, value in rounded.figures.items():
                 resources[names[role]] = spell_figure(kind, role, value)
         self._check_one_kind_per_vendor(requests)
-        return requests, resources
+        return _ContainerReading(tuple(requests), resources, tuple(dict.fromkeys(warnings)))
 
     def _check_one_kind_per_vendor(self, requests: list[Request]) -> None:
         """A vendor's container runtime has one variable for all of its kinds."""
@@ -100,16 +117,14 @@ class PodReader:
                     f"it asks for both {first} and {request.kind}. A container can use one kind of {vendor.title}."
                 )
 
-    def _written_by_kind(self, lists: ResourceLists, warnings: list[str]) -> dict[str, dict[str, Written]]:
-        """Return the figures under our resource names, by kind and then by role."""
-        everything = [*lists.limits.items(), *lists.requests.items()]
-        ours = [(name, raw) for name, raw in everything if self.names.is_ours(name)]
-        names = {name for name, _ in ours}
+    def _written_by_kind(self, figures: _Figures, warnings: list[str]) -> dict[str, dict[str, Written]]:
+        """Return the figures by kind, and then by role."""
+        names = {name for name, _ in figures}
         if len(names) > MAX_RESOURCE_NAMES or any(len(name) > MAX_NAME_LENGTH for name in names):
             raise InputError("it names too many device resources, or too long a one. Keep only those that it needs.")
 
         by_kind: dict[str, dict[str, Written]] = {}
-        for name, raw in ours:
+        for name, raw in figures:
             kind_name, role = self.names.resolve(name, names, warnings)
             figure = _read_figure(name, raw, self.config.kinds[kind_name], role, warnings)
             by_role = by_kind.setdefault(kind_name, {})
