@@ -1,4 +1,8 @@
-"""From HAMi and back, as docs/hami.md says. HAMi itself is not run: see hami.py."""
+"""From HAMi and back, as docs/hami.md says.
+
+HAMi's scheduler and webhook are the real ones if ALIQUOT_TEST_HAMI names their program. Stand-ins for them run in any
+case, and must leave the same on each pod. Its device plugins are always stand-ins.
+"""
 
 import json
 import signal
@@ -8,6 +12,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from aliquot.model.device import INVENTORY_ANNOTATION, decode_inventory
+from aliquot.model.grant import Slice
 from aliquot.model.kind import Offer
 from aliquot.vendors.nvidia.kinds import offer_gpu
 from tests.cluster import hami
@@ -15,6 +21,8 @@ from tests.cluster.cluster import PHYSICAL_IDS, PODS
 from tests.cluster.control_plane import CERT, KEY, RefusedError
 from tests.cluster.daemon import Daemon
 from tests.cluster.exporter import node_exporter
+from tests.cluster.hami import CHIP, GPUS
+from tests.cluster.hami_scheduler import PROGRAM, HamiScheduler, needs_hami
 from tests.cluster.sandbox import WORK
 from tests.cluster.worker import NODE
 from tests.exporter import Scraper, free_port
@@ -23,9 +31,7 @@ from tests.helpers import ALIQUOT, ROOT, aliquot, container, eventually, gpu, np
 MIB = 2**20
 ADMIN = ("--kubeconfig", WORK / "admin.kubeconfig")
 FOLDER = WORK / "vgpu"
-GPUS, CHIP = "nvidia.com/gpu", "huawei.com/Ascend910B3"
 RECORD = "hami.io/vgpu-devices-allocated"
-REGISTERED = {"hami.io/node-nvidia-register": "[]", "hami.io/node-register-Ascend910B3": "[]"}
 
 
 def rehearse(cluster, manifest):
@@ -54,16 +60,18 @@ def offered(cluster):
 
 
 def bind_as_hami(cluster, name, records, node=NODE):
-    annotations = records | {"hami.io/vgpu-node": node, "hami.io/bind-phase": "allocating"}
-    cluster.admin.patch(f"{PODS}/{name}", {"metadata": {"annotations": annotations}})
+    metadata = {"annotations": records | {"hami.io/bind-phase": "allocating"}, "labels": {"hami.io/vgpu-node": node}}
+    cluster.admin.patch(f"{PODS}/{name}", {"metadata": metadata})
     cluster.admin.post(f"{PODS}/{name}/binding", {"metadata": {"name": name}, "target": {"name": node}})
-    cluster.admin.patch(f"{PODS}/{name}", {"metadata": {"annotations": {"hami.io/bind-phase": "success"}}})
 
 
-def start_under_hami(cluster, name, records, variables):
+def start_under_hami(cluster, bind, name, piece, variables):
     (FOLDER / hami.NEXT).write_text(json.dumps(variables))
-    bind_as_hami(cluster, name, records)
+    bind(name, piece)
     assert variables.items() <= cluster.seen_by(name)["env"].items()
+    # The rest is the plugin's part.
+    cluster.admin.patch(f"{PODS}/{name}", {"metadata": {"annotations": {"hami.io/bind-phase": "success"}}})
+    cluster.admin.patch(f"/api/v1/nodes/{NODE}", hami.UNLOCK)
     return eventually(lambda: running(cluster, name))
 
 
@@ -94,14 +102,21 @@ def another_scheduler(*flags):
 
 
 @pytest.fixture
-def plugins(cluster):
+def registered(cluster):
+    """What HAMi's plugins would write on the node."""
+    devices = decode_inventory(cluster.node()["metadata"]["annotations"][INVENTORY_ANNOTATION])
+    return hami.registrations(device for device in devices if device.kind in ("nvidia", "Ascend910B3"))
+
+
+@pytest.fixture
+def plugins(cluster, registered):
     """The node as HAMi has it. Gives the plugins' process."""
     gpus = ",".join(device["id"] for device in cluster.inventory() if device["kind"] == "nvidia")
     offers = f"{GPUS}={gpus}*10", f"{CHIP}={cluster.device('Ascend910B3')['id']}*4"
     cluster.agent.stop(signal.SIGTERM)
     cluster.wait_for_plugins(advertised=False)
     FOLDER.mkdir(exist_ok=True)
-    annotate_node(cluster, REGISTERED)
+    annotate_node(cluster, registered)
     daemon = Daemon("hami", sys.executable, "-m", "tests.cluster.hami", FOLDER, *offers, env={"PYTHONPATH": str(ROOT)})
     eventually(lambda: all(offered(cluster)))
     yield daemon
@@ -113,23 +128,55 @@ def plugins(cluster):
     eventually(cluster.inventory, ignoring=KeyError)
 
 
-def test_hamis_pods_keep_running_and_their_slices_are_counted(cluster, plugins):
+@pytest.fixture(params=["stand-in", pytest.param("real", marks=needs_hami)])
+def bind(request, cluster, plugins):
+    """HAMi's webhook is in place. Gives a function that has its scheduler bind a waiting pod, to the slice expected."""
+    if request.param == "stand-in":
+        with (
+            hami.webhook_server(CERT, KEY) as url,
+            hami.webhook_registered(cluster.admin, "hami-webhook", url, CERT),
+        ):
+            yield lambda name, piece: bind_as_hami(cluster, name, hami.records(NODE, [piece]))
+        return
+
+    def label(value):
+        cluster.admin.patch(f"/api/v1/nodes/{NODE}", {"metadata": {"labels": {"gpu": value}}})
+
+    def bind_for_real(name, piece):
+        # These are kube-scheduler's two calls. A running one would not leave the other pods waiting.
+        stored = cluster.pod(name)
+        assert real.filter(stored, [NODE]) == [NODE]
+        real.bind(stored, NODE)
+        metadata = cluster.pod(name)["metadata"]
+        expected = hami.records(NODE, [piece]) | {"hami.io/bind-phase": "allocating"}
+        assert {key: metadata["annotations"].get(key) for key in expected} == expected
+        assert metadata["labels"] == {"hami.io/vgpu-node": NODE}
+
+    label("on")
+    with (
+        HamiScheduler(PROGRAM, cluster.admin, "--node-label-selector=gpu=on") as real,
+        hami.webhook_registered(cluster.admin, "hami-webhook", real.url, CERT),
+    ):
+        # It now keeps the node as it last read it. Otherwise it might chance to look between two plugins, and drop it.
+        label(None)
+        yield bind_for_real
+    cluster.admin.patch(f"/api/v1/nodes/{NODE}", hami.UNLOCK)
+
+
+def test_hamis_pods_keep_running_and_their_slices_are_counted(cluster, registered, plugins, bind):
     uuid, chip = cluster.device("nvidia")["id"], cluster.device("Ascend910B3")["id"]
     on_it = {"annotations": {"nvidia.com/use-gpuuuid": uuid}}
     with left_to_hami(cluster):
-        theirs = {"schedulerName": "hami-scheduler"}
-        cluster.create("old-gpu", gpu(mem=60000, cores=30), **theirs)
-        cluster.create("old-npu", npu("910B3", memory=32768), runtimeClassName="ascend", **theirs)
-        cluster.create("stranded", gpu(mem=1000), **theirs)
+        eventually(lambda: rehearse(cluster, pod(gpu()))["schedulerName"] == hami.SCHEDULER_NAME)
+        cluster.create("old-gpu", gpu(mem=60000, cores=30), **on_it)
+        cluster.create("old-npu", npu("910B3", memory=32768), runtimeClassName="ascend")
+        cluster.create("stranded", gpu(mem=1000), **on_it)
     visible = {"NVIDIA_VISIBLE_DEVICES": uuid}
     vnpu = {"ASCEND_VISIBLE_DEVICES": str(PHYSICAL_IDS["910B3"]), "ASCEND_VNPU_SPECS": "vir10_3c_32g"}
-    records = {
-        "hami.io/Ascend910B3-devices-allocated": f"{chip},Ascend910B3,32768,0:;",
-        CHIP: json.dumps([{"UUID": chip, "temp": "vir10_3c_32g"}]),
-    }
+    half_chip = Slice(chip, "Ascend910B3", 0, 32768, 50, "vir10_3c_32g")
     before = {
-        "old-gpu": start_under_hami(cluster, "old-gpu", {RECORD: f"{uuid},NVIDIA,60000,30:;"}, visible),
-        "old-npu": start_under_hami(cluster, "old-npu", records, vnpu),
+        "old-gpu": start_under_hami(cluster, bind, "old-gpu", Slice(uuid, "nvidia", 0, 60000, 30), visible),
+        "old-npu": start_under_hami(cluster, bind, "old-npu", half_chip, vnpu),
     }
     # The node has our inventory from before, and the resource is allocatable, but through HAMi's plugin.
     cluster.create("rest-gpu", gpu(mem=21920), **on_it)
@@ -141,7 +188,7 @@ def test_hamis_pods_keep_running_and_their_slices_are_counted(cluster, plugins):
     cluster.create("rest-npu", npu("910B3", memory=32768))
     assert cluster.seen_by("rest-gpu")["env"]["NVIDIA_VISIBLE_DEVICES"] == uuid
     assert cluster.seen_by("rest-npu")["env"]["ASCEND_VNPU_SPECS"] == "vir10_3c_32g"
-    assert not REGISTERED.keys() & cluster.node()["metadata"]["annotations"].keys()
+    assert not registered.keys() & cluster.node()["metadata"]["annotations"].keys()
 
     cluster.create("more-gpu", gpu(mem=1), **on_it)
     cluster.create("more-npu", npu("910B3", memory=16384))
@@ -169,14 +216,14 @@ def test_hamis_pods_keep_running_and_their_slices_are_counted(cluster, plugins):
     assert visible.items() <= cluster.seen_by("old-gpu")["env"].items()
 
     # A HAMi scheduler that still remembers the node gives a pod no device, and so takes none from ours.
-    bind_as_hami(cluster, "stranded", {RECORD: f"{uuid},NVIDIA,1000,0:;"})
+    bind("stranded", Slice(uuid, "nvidia", 0, 1000, 0))
     cluster.delete("old-gpu"), cluster.delete("old-npu")
     assert cluster.seen_by("stranded")["env"]["NVIDIA_VISIBLE_DEVICES"] == ""
     assert cluster.bound("more-gpu") == cluster.bound("more-npu") == NODE
 
     # The way back: HAMi's plugin registers the node, and the agent gives it up.
     ours = eventually(lambda: running(cluster, "rest-gpu"))
-    annotate_node(cluster, REGISTERED)
+    annotate_node(cluster, registered)
     assert cluster.agent.process.wait(60) == 1
     assert "aliquot.io/devices" not in cluster.node()["metadata"]["annotations"]
     assert running(cluster, "rest-gpu") == ours
@@ -188,7 +235,7 @@ def test_a_bad_record_closes_only_its_own_node(cluster):
     with left_to_hami(cluster):
         for node, record in (("bad", "GPU-0,NVIDIA,1,0:;"), ("good", "GPU-0,NVIDIA,3000,0:;")):
             cluster.create(f"old-{node}", gpu(mem=3000), schedulerName="hami-scheduler")
-            bind_as_hami(cluster, f"old-{node}", {RECORD: record}, node)
+            bind_as_hami(cluster, f"old-{node}", {RECORD: record, "hami.io/vgpu-node": node}, node)
     with pytest.raises(RefusedError, match="HAMi's record"):
         cluster.admin.patch(f"{PODS}/old-good", {"metadata": {"annotations": {RECORD: "GPU-1,NVIDIA,3000,0:;"}}})
     notes = {node["name"]: " ".join(node["notes"]) for node in status()["nodes"]}
@@ -204,9 +251,20 @@ def test_a_bad_record_closes_only_its_own_node(cluster):
     assert cluster.bound("bad") == "bad"
 
 
+@pytest.fixture(params=["stand-in for 2.6", "stand-in for 2.10", pytest.param("real", marks=needs_hami)])
+def webhook_url(request, cluster):
+    if request.param == "real":
+        with HamiScheduler(PROGRAM, cluster.admin, overwrite_env=True) as real:
+            yield real.url
+    else:
+        takes_any_pod = request.param.endswith("2.6")
+        with hami.webhook_server(CERT, KEY, takes_any_pod, overwrite_env=True) as url:
+            yield url
+
+
 @pytest.mark.parametrize("name", ["a-hami", "hami-webhook"])
-def test_each_pod_goes_to_one_scheduler_whichever_webhook_comes_first(cluster, name):
-    manifest = pod(containers=[container("main", gpu(mem=1000)), container("plain")])
+def test_each_pod_goes_to_one_scheduler_whichever_webhook_comes_first(cluster, webhook_url, name):
+    manifest = pod(containers=[container("main", gpu()), container("plain")])
 
     def nvidia_variables(container_spec):
         return [variable for variable in container_spec.get("env", ()) if variable["name"].startswith("NVIDIA")]
@@ -216,8 +274,10 @@ def test_each_pod_goes_to_one_scheduler_whichever_webhook_comes_first(cluster, n
         variables = [nvidia_variables(each) for each in spec["containers"]]
         return spec["schedulerName"], ["valueFrom" in v for v in variables[0]], [v.get("value") for v in variables[1]]
 
-    with hami.webhook(cluster.admin, name, CERT, KEY) as calls:
-        eventually(lambda: summary() and calls)
-        assert summary() == ("aliquot-scheduler", [True], [None])
+    with hami.webhook_registered(cluster.admin, name, webhook_url, CERT):
         with left_to_hami(cluster):
-            assert summary() == ("hami-scheduler", [], ["none"])
+            # The API server may still be calling the last test's webhook, which has gone.
+            eventually(lambda: summary() == ("hami-scheduler", [], ["none"]))
+            limits = rehearse(cluster, manifest)["containers"][0]["resources"]["limits"]
+            assert limits == {GPUS: "1", "nvidia.com/gpucores": "100"}
+        assert summary() == ("aliquot-scheduler", [True], [None])
