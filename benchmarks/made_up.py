@@ -1,5 +1,6 @@
 """Nodes and pods for the speed benchmarks, as large as a real API server's, and as unlike each other."""
 
+import copy
 import json
 import random
 import uuid
@@ -34,6 +35,7 @@ class Workload(NamedTuple):
     manifest: dict  # after the webhook
     demand: object
     host: tuple
+    written: dict  # before the webhook
 
 
 def device_limits(draw):
@@ -59,9 +61,10 @@ def workload(draw, name, limits):
         "args": ["serve", "--port=8080", f"--model=/models/{name}"],
         "env": [{"name": f"SETTING_{n}", "value": f"{name}-{n}"} for n in range(8)],
     }
+    written = copy.deepcopy(manifest)
     mutate_pod(manifest, READER)
     read = convert(manifest, Pod)
-    return Workload(manifest, READER.read(read).job_request, host_requests(read.spec))
+    return Workload(manifest, READER.read(read).job_request, host_requests(read.spec), written)
 
 
 class MadeUp:

@@ -1,96 +1,194 @@
-"""Pods bound a second behind a real kube-scheduler, against an extender that does nothing."""
+"""Pods bound a second behind a real kube-scheduler, against an extender that does nothing, and against HAMi."""
 
 import argparse
 import asyncio
 import os
+import shutil
 import statistics
 import sys
 import time
-import urllib.request
+from collections import Counter
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
 
-from aliquot.kube.client.api import connect
-from benchmarks.listing import cpu_s
+from prometheus_client.parser import text_string_to_metric_families
+
+from aliquot.kube.client.api import ApiError, connect
+from benchmarks.contestants import KUBECONFIG, Aliquot, Hami, Nothing
+from benchmarks.listing import cpu_s, peak_mib
 from benchmarks.made_up import MadeUp
 from tests.cluster import control_plane
-from tests.cluster.control_plane import CERT, KEY
-from tests.cluster.daemon import RUNNING, Daemon
-from tests.cluster.sandbox import WORK
-from tests.helpers import ALIQUOT, aliquot, eventually
+from tests.cluster.daemon import RUNNING
 
-TARGET = 0.8
-KUBECONFIG = WORK / "admin.kubeconfig"
-QUEUED = "/api/v1/namespaces/queued/pods"
-EXTENDERS = {
-    "nothing": (sys.executable, "-m", "benchmarks.idle_extender", KUBECONFIG),
-    "aliquot": (
-        *(ALIQUOT, "scheduler", "--tls-cert", CERT, "--tls-key", KEY),
-        *("--webhook-address", "127.0.0.1:8443", "--kubeconfig", KUBECONFIG),
-    ),
-}
+TARGETS = {"nothing": 0.85, "hami": 3}  # Aliquot's rate, as a multiple of each one's
+NODES = "/api/v1/nodes"
+RUNNING_PODS = "/api/v1/namespaces/running/pods"
+QUEUED_PODS = "/api/v1/namespaces/queued/pods"
+_MOST_RUN_S = 600
+_QUIET_S = 2  # With no call for this long, the last events have been sent.
 
 
-async def create(api, path, objects):
-    remaining = iter(objects)
-
-    async def work():
-        for each in remaining:
-            await api.post(path, each, 60)
-
-    await asyncio.gather(*(work() for _ in range(16)))
+class Result(NamedTuple):
+    pods_a_second: float
+    peak_mib: float  # the extender's
+    cpu_ms: list[float]  # for a pod: the extender's, kube-scheduler's, the API server's and etcd's
 
 
-async def one_run(api, admin, name, pods):
-    """From the first binding to the last: pods a second, and each server's CPU time for a pod, in ms."""
-    extender = Daemon(name, *EXTENDERS[name])
-    await create(api, QUEUED, pods)
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    eventually(lambda: opener.open("http://127.0.0.1:8480/readyz").read(), 120, ignoring=OSError)
-    # A pod leaves this selection when it is bound.
-    version = admin.get(f"{QUEUED}?limit=1")["metadata"]["resourceVersion"]
-    query = {"watch": "true", "fieldSelector": "spec.nodeName=", "resourceVersion": version}
-    scheduler = Daemon("kube-scheduler", "kube-scheduler", f"--config={WORK}/kube-scheduler.yaml", "--secure-port=0")
-    servers, count = (extender, scheduler, RUNNING["kube-apiserver"], RUNNING["etcd"]), 0
-    async for line in api.lines(QUEUED, query, 120, lambda: None):
-        if line.startswith(b'{"type":"DELETED"'):
-            count += 1
-            if count == 1:
-                began, before = time.monotonic(), [cpu_s(each.process) for each in servers]
-            if count == len(pods):
-                break
-    else:
-        sys.exit(f"{name} bound only {count} of {len(pods)} pods:\n{extender.log[-2000:]}\n{scheduler.log[-2000:]}")
-    rate = (count - 1) / (time.monotonic() - began)
-    costs = [1000 * (cpu_s(each.process) - was) / (count - 1) for each, was in zip(servers, before, strict=True)]
-    scheduler.stop()
-    extender.stop()
-    admin.call("DELETE", f"{QUEUED}?gracePeriodSeconds=0")
-    return rate, costs
+class Track:
+    """A control plane, and the nodes and running pods that each contestant finds there."""
+
+    def __init__(self, api, admin):
+        self._api = api
+        self._admin = admin
+        self._nodes = []
+        self._running = []
+        self._form = None  # in which those are stored
+        for namespace in ("running", "queued"):
+            admin.post("/api/v1/namespaces", {"metadata": {"name": namespace}})
+
+    def grow(self, made_up, size):
+        new = [made_up.node() for _ in range(size - len(self._nodes))]
+        self._nodes += [manifest for manifest, _ in new]
+        self._running += [pod for _, state in new for pod in made_up.fill(state, made_up.draw.randint(0, 5))]
+        self._form = None
+
+    async def race(self, contestant, pods):
+        """Time the first binding to the last."""
+        async with self._queued(contestant, pods) as extender:
+            return await self._bind(contestant, extender, len(pods))
+
+    async def count_calls(self, contestant, pods):
+        """Calls to the API server for each pod bound, with the events that follow. This also warms the servers up."""
+        async with self._queued(contestant, pods) as extender:
+            before = self._calls()
+            await self._bind(contestant, extender, len(pods), linger=True)
+            calls = self._calls() - before
+        return {kind: count / calls["POST pods/binding"] for kind, count in calls.most_common()}
+
+    @asynccontextmanager
+    async def _queued(self, contestant, pods):
+        """Gives the contestant's extender, with the pods waiting for a kube-scheduler."""
+        if self._form != contestant.form:
+            await self._delete(RUNNING_PODS)
+            await self._delete(NODES)
+            await self._create(NODES, map(contestant.node, self._nodes))
+            await self._create(RUNNING_PODS, map(contestant.pod, self._running))
+            self._form = contestant.form
+        extender = await asyncio.to_thread(contestant.start_extender)
+        await self._create(QUEUED_PODS, map(contestant.pod, pods))
+        yield extender
+        extender.stop()
+        await self._delete(QUEUED_PODS)
+
+    async def _bind(self, contestant, extender, pod_count, linger=False):
+        # A pod leaves this selection when it is bound.
+        version = self._admin.get(f"{QUEUED_PODS}?limit=1")["metadata"]["resourceVersion"]
+        query = {"watch": "true", "fieldSelector": "spec.nodeName=", "resourceVersion": version}
+        scheduler = contestant.start_kube_scheduler()
+        servers = [daemon.process for daemon in (extender, scheduler, RUNNING["kube-apiserver"], RUNNING["etcd"])]
+        timed = round(pod_count * contestant.share_timed)
+        readings = []  # the time and each server's CPU time, at the first binding and the last
+        done = asyncio.Event()
+
+        async def follow():
+            bound = 0
+            with suppress(ApiError):
+                async for event in self._api.lines(QUEUED_PODS, query, _MOST_RUN_S, lambda: None):
+                    if not event.startswith(b'{"type":"DELETED"'):
+                        continue
+                    contestant.on_bound(self._api, tasks, event)
+                    bound += 1
+                    if bound in (1, timed):
+                        readings.append([time.monotonic(), *map(cpu_s, servers)])
+                    if bound == timed:
+                        done.set()
+            logs = f"{extender.log[-2000:]}\n{scheduler.log[-2000:]}"
+            sys.exit(f"{contestant.name} bound only {bound} of {pod_count} pods:\n{logs}")
+
+        async with asyncio.TaskGroup() as tasks:
+            following = tasks.create_task(follow())
+            await done.wait()
+            if linger:
+                await self._until_quiet()
+            scheduler.stop()
+            following.cancel()
+        took_s, *used_s = [(last - first) / (timed - 1) for first, last in zip(*readings, strict=True)]
+        return Result(1 / took_s, peak_mib(extender.process), [1000 * each for each in used_s])
+
+    async def _until_quiet(self):
+        before = None
+        while (now := await asyncio.to_thread(self._calls)) != before:
+            before = now
+            await asyncio.sleep(_QUIET_S)
+
+    def _calls(self):
+        """The API server's own count of calls about single pods, nodes and events, by verb and resource."""
+        lines = [
+            line for line in self._admin.get("/metrics").splitlines() if line.startswith("apiserver_request_total")
+        ]
+        calls = Counter()
+        for family in text_string_to_metric_families("\n".join(lines)):
+            for sample in family.samples:
+                verb, resource, part = (sample.labels[name] for name in ("verb", "resource", "subresource"))
+                if resource in ("pods", "nodes", "events") and verb not in ("LIST", "WATCH"):
+                    calls[f"{verb} {resource}/{part}".rstrip("/")] += sample.value
+        return calls
+
+    async def _create(self, path, manifests):
+        async def work():
+            for manifest in manifests:
+                await self._api.post(path, manifest, 60)
+
+        await asyncio.gather(*(work() for _ in range(16)))
+
+    async def _delete(self, path):
+        # A page at a time, since the API server gives a call only a minute.
+        while self._admin.get(f"{path}?limit=1")["items"]:
+            await asyncio.to_thread(self._admin.call, "DELETE", f"{path}?gracePeriodSeconds=0&limit=500")
+
+
+async def compare(track, contestants, made_up, size, options):
+    """Print the contestants' figures on one size of fleet. Return whether Aliquot met its targets."""
+    track.grow(made_up, size)
+    print(f"{size} nodes\nExtender  API calls for a pod, with kube-scheduler's")
+    pods = [made_up.pod() for _ in range(options.pods // 3)]
+    for contestant in contestants:
+        calls = await track.count_calls(contestant, pods)
+        kinds = ", ".join(f"{count:.1f} {kind}" for kind, count in calls.items() if count >= 0.05)
+        print(f"{contestant.name:8}  {sum(calls.values()):4.1f}: {kinds}", flush=True)
+
+    print("Extender  Pods/s  Peak MiB  CPU for a pod, ms: extender, kube-scheduler, API server, etcd")
+    rates = {contestant.name: [] for contestant in contestants}
+    for _ in range(options.rounds):
+        pods = [made_up.pod() for _ in range(options.pods)]
+        contestants = contestants[::-1]  # Aliquot is in the middle, and so runs right beside each of the others.
+        for contestant in contestants:
+            result = await track.race(contestant, pods)
+            rates[contestant.name].append(result.pods_a_second)
+            costs = " ".join(f"{ms:6.2f}" for ms in result.cpu_ms)
+            print(f"{contestant.name:8}  {result.pods_a_second:6.1f}  {result.peak_mib:8.0f}  {costs}", flush=True)
+
+    ours = rates.pop("aliquot")
+    met = True
+    for name, theirs in rates.items():
+        ratios = [our / their for our, their in zip(ours, theirs, strict=True)]
+        ratio = statistics.median(ratios)
+        met &= ratio >= TARGETS[name]
+        print(f"aliquot / {name}: {ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f}). The target is {TARGETS[name]}.")
+    print(flush=True)
+    return met
 
 
 async def measure(options):
-    admin, made_up, nodes, missed = control_plane.start(), MadeUp(), 0, False
-    settings = aliquot("manifest", "kube-scheduler", "--kubeconfig", KUBECONFIG).stdout
-    (WORK / "kube-scheduler.yaml").write_text(settings)
-    for namespace in ("running", "queued"):
-        admin.post("/api/v1/namespaces", {"metadata": {"name": namespace}})
-    print("Nodes  Extender  Pods/s  CPU for a pod, ms: extender, kube-scheduler, API server, etcd")
+    admin = control_plane.start()
+    made_up = MadeUp()
+    contestants = [Nothing(), Aliquot()]
+    if options.peer:
+        contestants.append(Hami(options.peer, admin, made_up.with_devices))
     async with connect(KUBECONFIG) as api:
-        for size in sorted(options.nodes):
-            new, nodes = [made_up.node() for _ in range(size - nodes)], size
-            await create(api, "/api/v1/nodes", [manifest for manifest, _ in new])
-            running = [pod for _, state in new for pod in made_up.fill(state, made_up.draw.randint(0, 5))]
-            await create(api, "/api/v1/namespaces/running/pods", running)
-            ratios = []
-            for round in range(options.rounds):
-                pods, rates = [made_up.pod() for _ in range(options.pods)], {}
-                for name in sorted(EXTENDERS, reverse=round % 2 == 0):
-                    rates[name], costs = await one_run(api, admin, name, pods)
-                    print(f"{size:5}  {name:8}  {rates[name]:6.0f} ", *(f"{ms:5.2f}" for ms in costs), flush=True)
-                ratios.append(rates["aliquot"] / rates["nothing"])
-            ratio = statistics.median(ratios)
-            missed |= ratio < TARGET
-            print(f"{size} nodes: {ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f}). The target is {TARGET}.\n")
-    return missed
+        track = Track(api, admin)
+        met = [await compare(track, contestants, made_up, size, options) for size in sorted(options.nodes)]
+    return 0 if all(met) else 1
 
 
 def main():
@@ -101,8 +199,13 @@ def main():
     )
     parser.add_argument("--nodes", type=int, nargs="+", default=[200, 1000])
     parser.add_argument("--pods", type=int, default=600, help="in each run")
-    parser.add_argument("--rounds", type=int, default=5, help="pairs of runs")
+    parser.add_argument("--rounds", type=int, default=5, help="runs of each extender")
+    parser.add_argument("--peer", metavar="PATH", help="HAMi's scheduler program, to run that too")
     options = parser.parse_args()
+    if options.peer and not shutil.which(options.peer):
+        parser.error(f"--peer: {options.peer} is not a program. Give the path of HAMi's scheduler.")
+    if options.pods < 30 or min(options.rounds, *options.nodes) < 1:
+        parser.error("give at least 30 pods, one round and one node.")
     if not os.environ.get("ALIQUOT_SANDBOX"):
         parser.error("it changes the machine unless it is sandboxed. Run make bench-cluster.")
     print("SIMULATED nodes, on a real control plane\n", flush=True)
