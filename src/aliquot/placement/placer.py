@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from aliquot.model.request import JobRequest
 from aliquot.placement.fleet import Allocation, Fleet
 from aliquot.placement.mix import JobShape, Mix
+from aliquot.placement.node_rows import NO_ROW
 from aliquot.placement.policy import Policy
 from aliquot.placement.prices import Floats
 from aliquot.placement.quota import least_spending, overspent
@@ -128,16 +129,18 @@ class Placer:
 
     def fitting(self, job: JobRequest, nodes: Sequence[str]) -> list[str]:
         """Return those of these nodes that a job fits, from the best to the worst."""
+        if self._over_quota(job):
+            return []
         score = np.append(self._scores(job).score, np.inf)  # The last is for the nodes that are in no row.
         row_ids = self._table.node_rows.of(nodes)
-        (positions,) = np.isfinite(score.take(row_ids)).nonzero()
+        fits = np.isfinite(score.take(row_ids))
+        if job.containers:  # The scores have checked all that a job with none asks for.
+            fits &= self._refusals.fits(job, nodes, np.where(fits, row_ids, NO_ROW), self.policy)
+        (positions,) = fits.nonzero()
         row_ids = row_ids.take(positions)
         order = np.lexsort((self._table.first_arrival.take(row_ids), score.take(row_ids)))
-        likely: list[str] = np.fromiter(nodes, object, len(nodes)).take(positions.take(order)).tolist()
-        if not job.containers:
-            return likely  # The scores have checked its CPU and memory.
-        failures = self.fit_failures(job, likely)
-        return [name for name in likely if name not in failures] if failures else likely
+        ranked: list[str] = np.fromiter(nodes, object, len(nodes)).take(positions.take(order)).tolist()
+        return ranked
 
     def _scores(self, job: JobRequest) -> Scores:
         """Score each row by how well it could link the job's devices, and then by the policy."""

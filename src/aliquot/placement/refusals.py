@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aliquot.model.fit_failure import Reason
 from aliquot.model.request import JobRequest
@@ -52,10 +53,15 @@ class Refusals:
         self._table = table
         self._failures = DeviceFailures(table, fleet.rules)
 
+    def fits(self, job: JobRequest, nodes: Sequence[str], row_ids: Ints, policy: Policy) -> NDArray[np.bool_]:
+        """Return whether the job fits each of these nodes, whose rows are given."""
+        fits: NDArray[np.bool_] = self._judge(job, nodes, row_ids, policy).codes == FITS
+        return fits
+
     def of(self, job: JobRequest, nodes: Sequence[str], policy: Policy) -> dict[str, NodeFitFailure]:
         """Return why the job doesn't fit, for each of these nodes that it doesn't. Each of those takes a search."""
         if len(nodes) > _FEW_NODES:
-            (positions,) = (self._judge(job, nodes, policy).codes != FITS).nonzero()
+            (positions,) = (~self.fits(job, nodes, self._table.node_rows.of(nodes), policy)).nonzero()
             nodes = [nodes[position] for position in positions.tolist()]
         effort = Effort()
         results = {name: fit(self._fleet.state(name), job, policy, effort) for name in nodes}
@@ -63,7 +69,7 @@ class Refusals:
 
     def explain(self, job: JobRequest, nodes: Sequence[str], policy: Policy) -> Explanation:
         """Group the nodes by reason and container. Only the node that came closest in each group is searched."""
-        codes, numbers = self._judge(job, nodes, policy)
+        codes, numbers = self._judge(job, nodes, self._table.node_rows.of(nodes), policy)
         # The groups of later reasons have higher keys, and so have those of earlier containers.
         keys = codes // REASON_STEP * (len(job.containers) + 1) + (len(job.containers) - 1 - numbers)
         sizes = np.bincount(keys[codes != FITS])
@@ -88,10 +94,9 @@ class Refusals:
             self._failures = DeviceFailures(self._table, self._fleet.rules)
         return Verdicts(self._fleet, self._table, self._failures, job)
 
-    def _judge(self, job: JobRequest, nodes: Sequence[str], policy: Policy) -> _Judged:
+    def _judge(self, job: JobRequest, nodes: Sequence[str], row_ids: Ints, policy: Policy) -> _Judged:
         verdicts = self._verdicts(job)
         codes, numbers = verdicts.count()
-        row_ids = self._table.node_rows.of(nodes)
         # A node that is in no row has no devices, and takes the entry that is added at the end.
         rowless_code = Reason.NoSuchDevice * REASON_STEP if job.containers else FITS
         judged = _Judged(np.append(codes, rowless_code).take(row_ids), np.append(numbers, 0).take(row_ids))

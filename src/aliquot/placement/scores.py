@@ -112,6 +112,8 @@ class Scorer:
             cohesions.append(self._most_cohesion(marks, request.count))
             chosen = _lowest(marks, request.count)
             fits &= chosen[-1] < _NO_FIT
+            if not fits.any():
+                return Scores(np.full(len(fits), np.inf), cohesion=None)
             if container.role == "init":
                 continue  # It must fit, but what it takes is soon free again.
             for mark in chosen:

@@ -38,10 +38,11 @@ class Verdicts:
         codes = np.full(len(table.rows), UNSETTLED if needs_search else FITS)
         numbers = np.full(len(table.rows), WHOLE_JOB)
         nearest_misses = [on_devices.max(axis=0) for on_devices in self._on_devices]
+        fitting = [(on_devices == FITS).sum(axis=0, dtype=np.int16) for on_devices in self._on_devices]
 
         # Each step overrides those before it, so the first check of `search.fit` is the last here.
         for number in reversed(range(len(job.containers))):
-            alone = self._alone(job.containers[number].request, self._on_devices[number], nearest_misses[number])
+            alone = self._alone(job.containers[number].request, fitting[number], nearest_misses[number])
             fails = alone != FITS
             np.putmask(codes, fails, alone)
             np.putmask(numbers, fails, number)
@@ -52,20 +53,20 @@ class Verdicts:
             (table.free_cpu_milli < 0, Reason.NodeHasUnknownHolders, table.free_cpu_milli, 1),
         )
         for fails, reason, free, unit in host_checks:
-            codes[fails] = reason * REASON_STEP + _whole_units(free[fails], unit)
-            numbers[fails] = WHOLE_JOB
+            (row_ids,) = fails.nonzero()
+            codes[row_ids] = reason * REASON_STEP + _whole_units(free.take(row_ids), unit)
+            numbers[row_ids] = WHOLE_JOB
         for number in reversed(range(len(job.containers))):
             # A device that fits has the lowest code, and so hides behind those of another kind.
             lacks_kind = nearest_misses[number] == Reason.NoSuchDevice * REASON_STEP
-            lacks_kind &= self._on_devices[number].min(axis=0) != FITS
+            lacks_kind &= fitting[number] == 0
             np.putmask(codes, lacks_kind, Reason.NoSuchDevice * REASON_STEP)
             np.putmask(numbers, lacks_kind, number)
         return codes, numbers
 
-    def _alone(self, request: Request, on_devices: Ints, nearest_miss: Ints) -> Ints:
+    def _alone(self, request: Request, fitting: Ints, nearest_miss: Ints) -> Ints:
         """Return the code of a container that has the node to itself."""
-        fitting = (on_devices == FITS).sum(axis=0, dtype=np.int16).astype(np.int64)
-        too_few = Reason.NodeInsufficientDevice * REASON_STEP + fitting
+        too_few = Reason.NodeInsufficientDevice * REASON_STEP + fitting.astype(np.int64)
         if self._some_may_not_count(request):
             if_some = np.full(len(fitting), UNSETTLED)
         else:
