@@ -3,6 +3,8 @@
 import random
 from contextlib import suppress
 
+import msgspec
+
 from aliquot.placement.mix import WINDOW, Mix
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader
@@ -13,23 +15,29 @@ class Sample:
     """A reservoir sample. Pods are listed by namespace, so the last few thousand would be one team's."""
 
     def __init__(self) -> None:
-        self._pods: list[Pod] = []
+        # Encoded, since thousands of whole pods would leave the heap full of small holes. Each request's node names
+        # would then be strewn over those, and take twice as long to read.
+        self._pods: list[bytes] = []
         self._seen = 0
         self._random = random.Random(0)
 
     def add(self, pod: Pod) -> None:
         self._seen += 1
         if len(self._pods) < WINDOW:
-            self._pods.append(pod)
+            self._pods.append(msgspec.json.encode(pod))
             return
         index = self._random.randrange(self._seen)
         if index < WINDOW:
-            self._pods[index] = pod
+            self._pods[index] = msgspec.json.encode(pod)
 
     def teach(self, mix: Mix, reader: PodReader) -> None:
         """Show the mix the sampled pods, oldest first."""
-        for pod in sorted(self._pods, key=lambda pod: pod.metadata.creation_timestamp or ""):
-            teach_one(mix, reader, pod)
+        for encoded in sorted(self._pods, key=lambda encoded: _decode(encoded).metadata.creation_timestamp or ""):
+            teach_one(mix, reader, _decode(encoded))
+
+
+def _decode(encoded: bytes) -> Pod:
+    return msgspec.json.decode(encoded, type=Pod)
 
 
 def teach_one(mix: Mix, reader: PodReader, pod: Pod) -> None:
