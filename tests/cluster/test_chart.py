@@ -63,7 +63,12 @@ def test_admission_and_rights_equal_those_of_aliquot_manifest(namespace, config)
         other_name = r"\|[^|()']+\$"  # Their order doesn't matter.
         return re.sub(other_name, "", text), set(re.findall(other_name, text))
 
-    expected = manifests.webhooks(settings, namespace, "", b"")
+    expected = manifests.webhooks(settings, namespace, "/mutate", b"")
+    services = [
+        hook["clientConfig"]["service"] for hook in chart["MutatingWebhookConfiguration", "aliquot"]["webhooks"]
+    ]
+    ours = {"name": "aliquot-scheduler", "namespace": namespace, "port": 443}
+    assert services == [ours | {"path": hook["clientConfig"]["url"]} for hook in expected["webhooks"]]
     assert comparable(chart["MutatingWebhookConfiguration", "aliquot"]) == comparable(expected)
     for webhooks in (chart["MutatingWebhookConfiguration", "aliquot"], expected):
         assert webhooks["metadata"]["annotations"] == AKS_KEEPS_OFF
