@@ -1,6 +1,6 @@
 """Finds the table's row for each of many nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from itertools import repeat
 
 import numpy as np
@@ -20,9 +20,9 @@ class NodeRows:
 
     def __init__(self, row_of: dict[str, int]) -> None:
         self._row_of = row_of
-        self._followed: dict[int, tuple[Sequence[str], dict[str, int], Ints]] = {}  # by the id of the tuple
+        self._followed: dict[int, tuple[Collection[str], dict[str, int], Ints]] = {}  # by the id of the tuple
 
-    def of(self, nodes: Sequence[str]) -> Ints:
+    def of(self, nodes: Collection[str]) -> Ints:
         """Return each node's row, or NO_ROW. The array is not the caller's to change."""
         if id(nodes) in self._followed:
             _, _, row_ids = self._followed[id(nodes)]

@@ -188,16 +188,15 @@ class Placer:
             assert row is not None, "a vacant row fits nothing"
             _, first_node = row.members[0]
             if nodes is not None and not is_narrowed and first_node not in nodes:
-                nodes = set(nodes)
                 self._rule_out_other_rows(score, nodes)
+                if type(nodes) in (list, tuple) and score.min() < np.inf:
+                    nodes = set(nodes)
                 is_narrowed = True
                 continue
             score[row_id] = np.inf
             yield row_id, (name for _, name in row.members if nodes is None or name in nodes)
 
-    def _rule_out_other_rows(self, score: Floats, nodes: Iterable[str]) -> None:
-        row_of = self._table.row_of
-        offered_rows = [row_of[name] for name in nodes if name in row_of]
-        is_other = np.ones(len(score), bool)
-        is_other[offered_rows] = False
-        score[is_other] = np.inf
+    def _rule_out_other_rows(self, score: Floats, nodes: Collection[str]) -> None:
+        is_other = np.ones(len(score) + 1, bool)  # The last is for the nodes that are in no row.
+        is_other[self._table.node_rows.of(nodes)] = False
+        np.putmask(score, is_other[:-1], np.inf)

@@ -1,8 +1,8 @@
 """The nodes that a pod's nodeSelector and tolerations allow, without a pass over them all for each pod."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
 
 from aliquot.kube.plan.node_file import DescribedNode
 from aliquot.podspec.pod import PodSpec, Toleration
@@ -13,28 +13,23 @@ _MOST_CACHED_SELECTIONS = 256
 _Label = tuple[str, str]
 
 
-class Selection:
-    """Some nodes' names, in the order that they were described."""
+class Selection(tuple[str, ...]):
+    """Some nodes' names, in the order that they were described. Asking whether it has one takes no search."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self.names = tuple(names)
-        self._members = frozenset(names)
-        self._without: tuple[Mapping[str, str], Selection] | None = None  # the last one asked for
+    _without: "tuple[Mapping[str, str], Selection] | None" = None  # the last one asked for
+
+    @cached_property
+    def _members(self) -> frozenset[str]:
+        return frozenset(self)
 
     def __contains__(self, name: object) -> bool:
         return name in self._members
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.names)
-
-    def __len__(self) -> int:
-        return len(self.names)
 
     def without(self, closed: Mapping[str, str]) -> "Selection":
         if not closed:
             return self
         if self._without is None or self._without[0] is not closed:
-            self._without = (closed, Selection([name for name in self.names if name not in closed]))
+            self._without = (closed, Selection([name for name in self if name not in closed]))
         return self._without[1]
 
 

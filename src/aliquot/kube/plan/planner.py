@@ -89,7 +89,7 @@ class Planner:
         previous: Planned | None = None
         for index, name in enumerate(names):
             if one_per_node:
-                planned = self._place(name, pod, request, Selection([nodes.names[index]]))
+                planned = self._place(name, pod, request, Selection([nodes[index]]))
             elif previous and previous.status == "pending":
                 planned = replace(previous, name=name)  # Replicas are alike, so the rest won't fit either.
             else:
@@ -101,7 +101,7 @@ class Planner:
         closed = self._closed_nodes(pod, request)
         usable = nodes.without(closed)
         if nodes and not usable:
-            return Planned(name, "pending", reason=closed[nodes.names[0]])
+            return Planned(name, "pending", reason=closed[nodes[0]])
 
         self._pods_offered += 1
         id = str(self._pods_offered)  # Names may repeat between files.
@@ -124,7 +124,7 @@ class Planner:
         return self.hand_offs.closed_to(request, its_class or "")
 
     def _causes(self, request: JobRequest, nodes: Selection) -> list[Cause]:
-        return self.placer.explain(request, nodes.names).causes if nodes else []
+        return self.placer.explain(request, nodes).causes if nodes else []
 
     def _why_pending(self, causes: list[Cause]) -> str:
         if not causes and self._selector.names:
