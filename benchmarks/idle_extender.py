@@ -43,7 +43,7 @@ async def run(kubeconfig):
     app.add_routes(
         [
             web.post("/filter", filter),
-            web.post("/prioritize", always([])),
+            web.post("/rank", always([])),
             web.post("/preempt", always({"NodeNameToMetaVictims": {}})),
             web.post("/bind", bind),
             web.get("/readyz", always("ok")),
