@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from aliquot.kube.client import watch
+from aliquot.kube.client import catch_up, watch
 from aliquot.kube.client.api import ApiError
 from aliquot.kube.objects.injection import NOMINATION_ANNOTATION
 from aliquot.kube.scheduler.cache import SchedulerCache
@@ -36,6 +36,7 @@ class LateApi:
         stored = self.world.pods[name]
         stored = replace(stored, metadata=replace(stored.metadata, resource_version=str(self.version)))
         self.log.append(stored)
+        self.world.pods[name] = stored
         return stored
 
     def create(self, name):
@@ -101,7 +102,7 @@ def taken_over(api, meanwhile):
 
 @pytest.fixture
 def api(monkeypatch):
-    monkeypatch.setattr(watch, "_RECONNECT_AFTER_S", 1000)
+    monkeypatch.setattr(catch_up, "_QUIET_S", 1000)
     return LateApi()
 
 
@@ -120,9 +121,9 @@ def test_a_bind_that_lands_just_before_it_would_be_voided_is_waited_for(api, was
 
 
 def test_a_dead_connection_is_replaced(api, monkeypatch):
-    monkeypatch.setattr(watch, "_RECONNECT_AFTER_S", 0.03)
+    monkeypatch.setattr(catch_up, "_QUIET_S", 0.03)
     monkeypatch.setattr(watch, "_SHORTEST_BACKOFF_S", 0)
-    monkeypatch.setattr(watch.Watch, "_list_again", lambda _: None)
+    monkeypatch.setattr(watch.Watch, "list_again", lambda _: None)
 
     def meanwhile():
         api.is_connection_dead = True
@@ -132,9 +133,9 @@ def test_a_dead_connection_is_replaced(api, monkeypatch):
     assert taken_over(api, meanwhile) == {"last"}
 
 
-@pytest.mark.parametrize("step", [5, -50], ids=["only other objects change", "etcd is restored"])
+@pytest.mark.parametrize("step", [5, -50], ids=["the watch is stuck", "etcd is restored"])
 def test_where_the_watch_proves_nothing_the_pods_are_listed(api, monkeypatch, step):
-    monkeypatch.setattr(watch, "_RECONNECT_AFTER_S", 0.01)
+    monkeypatch.setattr(catch_up, "_QUIET_S", 0.01)
     monkeypatch.setattr(watch, "_SHORTEST_BACKOFF_S", 0)
 
     def meanwhile():
@@ -144,6 +145,14 @@ def test_where_the_watch_proves_nothing_the_pods_are_listed(api, monkeypatch, st
         api.version += step
 
     assert taken_over(api, meanwhile) == {"last"}
+
+
+def test_where_no_pod_changes_the_cache_is_not_filled_again(api, monkeypatch):
+    monkeypatch.setattr(catch_up, "_QUIET_S", 0.01)
+    monkeypatch.setattr(watch.Watch, "list_again", None)
+    api.create("old")
+    api.bind("old")
+    assert taken_over(api, lambda: setattr(api, "version", api.version + 5)) == {"old"}
 
 
 def test_a_standby_learns_from_each_bound_pod_and_forgets_a_nomination_that_was_withdrawn():

@@ -5,14 +5,14 @@ import logging
 import math
 import random
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Generic, TypeVar
 
 import msgspec
 
-from aliquot.kube.client.api import REQUEST_TIMEOUT_S, Api, ApiError
+from aliquot.kube.client.api import Api, ApiError
 from aliquot.kube.client.replies import decode_object, decode_reply
 from aliquot.podspec.pod import ApiObject
 
@@ -25,8 +25,6 @@ _WATCH_SECONDS = 300
 _SHORTEST_BACKOFF_S = 0.2
 _LONGEST_BACKOFF_S = 5
 _STABLE_AFTER_S = 10  # A watch that lasted this long resets the backoff.
-_RECONNECT_AFTER_S = 0.5  # of silence, while a watch has to catch up
-_CATCH_UP_POLL_S = 0.01
 _log = logging.getLogger(__name__)
 
 
@@ -70,12 +68,6 @@ async def pages(api: Api, path: str, selector: str, shape: type[T]) -> AsyncIter
         query["continue"] = page.metadata.next_page
 
 
-async def current_version(api: Api, path: str) -> str:
-    """Return a version that is no older than any write which has succeeded."""
-    page = await api.get(path, _Page, {"limit": "1"}, REQUEST_TIMEOUT_S)
-    return page.metadata.resource_version
-
-
 class Watch(Generic[T]):
     """Calls `changed` with each new or changed object, and `deleted` with the key of each that has gone.
 
@@ -98,7 +90,6 @@ class Watch(Generic[T]):
         self._listed = listed
         self.version = ""  # up to which all changes have been handled, or empty if a list is due
         self._listed_from = -math.inf  # when the last complete list began
-        self._list_took_s = 0.0
         self._list_after = -math.inf  # A list that began before this time is not to be built on.
         self._connection: asyncio.Timeout | None = None  # of the open watch, which it can end
         self.synced = asyncio.Event()
@@ -109,7 +100,7 @@ class Watch(Generic[T]):
         while True:
             began = time.monotonic()
             try:
-                if self._is_list_due():
+                if self.is_list_due():
                     await self._list(api, path, selector)
                 if self.has_listed_since(self._list_after):  # Or another was asked for meanwhile.
                     await self._watch_until_ended(api, path, selector)
@@ -126,51 +117,19 @@ class Watch(Generic[T]):
                 backoff_s = min(2 * backoff_s, _LONGEST_BACKOFF_S)
             await asyncio.sleep(backoff_s * random.uniform(0.5, 1))
 
-    # Catching up
+    # For those who wait for it to catch up
 
     def has_listed_since(self, moment: float) -> bool:
         return self._listed_from >= moment
 
-    def distrust_if_ahead(self, seen: str, present: str) -> None:
-        """List again if a version that was seen earlier is newer than the present, as it is once etcd is restored."""
-        if seen and not _is_at_least(present, seen):
-            self._list_again()
-
-    async def catch_up(self, versions: Collection[str]) -> None:
-        """Wait until every change up to these versions has been handled. The API server must have given them out."""
-        began = time.monotonic()
-        if not all(version.isdecimal() for version in versions):
-            self._list_again()
-        latest = self.version
-        quiet_since = began
-        has_reconnected = False
-        while not self.has_listed_since(began) and not self._has_reached(versions):
-            now = time.monotonic()
-            quiet_s = now - quiet_since
-            if self.version != latest or self._is_list_due():
-                latest = self.version
-                quiet_since = now
-            elif quiet_s > _RECONNECT_AFTER_S and not has_reconnected:
-                self._reconnect()  # The connection may have died with the last leader's machine.
-                has_reconnected = True
-            elif quiet_s > 2 * _RECONNECT_AFTER_S + self._list_took_s:
-                # If nothing changes at all, only a list shows that nothing was missed. Waiting has now cost as much.
-                self._list_again()
-            await asyncio.sleep(_CATCH_UP_POLL_S)
-
-    def _has_reached(self, versions: Collection[str]) -> bool:
-        if self._is_list_due():
-            return False
-        return all(_is_at_least(self.version, version) for version in versions)
-
-    def _is_list_due(self) -> bool:
+    def is_list_due(self) -> bool:
         return not self.version or not self.has_listed_since(self._list_after)
 
-    def _list_again(self) -> None:
+    def list_again(self) -> None:
         self._list_after = time.monotonic()
-        self._reconnect()
+        self.reconnect()
 
-    def _reconnect(self) -> None:
+    def reconnect(self) -> None:
         if self._connection and not self._connection.expired():
             self._connection.reschedule(0)
 
@@ -189,7 +148,6 @@ class Watch(Generic[T]):
         self._listed(keys, began)
         self.version = latest
         self._listed_from = began
-        self._list_took_s = time.monotonic() - began
         self.synced.set()
 
     def _opened(self) -> None:
@@ -232,11 +190,6 @@ class Watch(Generic[T]):
             if item is not None:
                 self._changed(item)
         self.version = header.metadata.resource_version or self.version
-
-
-def _is_at_least(version: str, other: str) -> bool:
-    """Versions of one resource are numbers that grow. If they are anything else, only a list can tell."""
-    return version.isdecimal() and other.isdecimal() and int(version) >= int(other)
 
 
 def _needs_new_list(error: ApiError) -> bool:

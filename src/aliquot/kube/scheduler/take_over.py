@@ -1,7 +1,7 @@
 """Turns a standby's cache, which may lag, into one that a leader can decide on.
 
-Afterwards the cache has every bind that an earlier leader made, and no other bind of that leader's can succeed. Nothing
-is listed for this, since an API server may have to read every pod to find the unbound ones.
+Afterwards the cache has every bind that an earlier leader made, and no other bind of that leader's can succeed. The
+unbound pods come from the cache, since an API server may have to read every pod to find them.
 """
 
 import asyncio
@@ -9,7 +9,8 @@ import logging
 from collections.abc import Collection
 
 from aliquot.kube.client.api import Api, ApiError
-from aliquot.kube.client.watch import Watch, current_version
+from aliquot.kube.client.catch_up import CatchUp
+from aliquot.kube.client.watch import LIVE_PODS, Watch
 from aliquot.kube.scheduler.activator import PodActivator
 from aliquot.kube.scheduler.cache import SchedulerCache
 from aliquot.kube.scheduler.informers import PODS
@@ -21,27 +22,25 @@ _log = logging.getLogger(__name__)
 
 async def take_over(api: Api, cache: SchedulerCache, watch: Watch[Pod], activator: PodActivator, since: float) -> None:
     """`since` is the time after which no earlier leader can have begun a bind."""
+    catch_up = CatchUp(api, watch, PODS, LIVE_PODS)
     versions = []
     if not watch.has_listed_since(since):
-        seen = watch.version
-        present = await _present_version(api)
-        watch.distrust_if_ahead(seen, present)
-        versions.append(present)
+        versions.append(await _present_version(catch_up))
 
     # Changing the known pods first also gives the watch of an idle cluster something to arrive at.
     known = dict(cache.unbound)
     versions += await _void_binds(known.values(), activator)
-    await watch.catch_up(versions)
+    await catch_up.to(versions)
 
     # The cache now has every pod that an earlier leader could have been asked about.
     missed = [pod for uid, pod in cache.unbound.items() if uid not in known]
-    await watch.catch_up(await _void_binds(missed, activator))
+    await catch_up.to(await _void_binds(missed, activator))
 
 
-async def _present_version(api: Api) -> str:
+async def _present_version(catch_up: CatchUp) -> str:
     while True:
         try:
-            return await current_version(api, PODS)
+            return await catch_up.present_version()
         except ApiError as error:
             _log.warning("taking over: %s", error)
             await asyncio.sleep(max(_RETRY_S, error.retry_after_s))
