@@ -142,12 +142,14 @@ def test_it_spares_a_model_that_others_insist_on():
 
 
 @pytest.mark.parametrize("resource", ["cpu", "memory"])
-def test_it_leaves_no_device_without_its_share_of_the_host(resource):
+@pytest.mark.parametrize(("count", "second"), [(50, "large-0/0"), (1, "small-0/1")])
+def test_it_leaves_no_device_without_its_share_of_the_host_unless_whole_nodes_are_few(resource, count, second):
     pods = [pod(npu("910B3") | {resource: amount}) for amount in (4, 12)]
     nodes = (
-        node(chips("910B3", 3), name=name, **{resource: amount}) for name, amount in (("small", 16), ("large", 48))
+        node(chips("910B3", 3), name=name, count=count, **{resource: amount})
+        for name, amount in (("small", 16), ("large", 48))
     )
-    assert where(plan(pods, *nodes, policy="least-waste")) == ["small-0/0", "large-0/0"]
+    assert where(plan(pods, *nodes, policy="least-waste")) == ["small-0/0", second]
 
 
 def test_a_pods_own_policy_wins():
@@ -188,7 +190,7 @@ def test_scarcity_weighs_demand_against_supply():
 @pytest.mark.parametrize("slip", [gpu(10**6), gpu() | {"cpu": 10**6}])
 def test_a_request_that_could_never_fit_teaches_nothing(slip):
     pods = [pod(gpu() | {"cpu": amount}) for amount in (4, 12)]
-    nodes = [node(a10(3), name=name, cpu=amount) for name, amount in (("small", 16), ("large", 48))]
+    nodes = [node(a10(3), name=name, count=50, cpu=amount) for name, amount in (("small", 16), ("large", 48))]
     assert where(plan([pod(slip), pod(slip), *pods], *nodes, policy="least-waste"))[2:] == where(
         plan(pods, *nodes, policy="least-waste")
     )

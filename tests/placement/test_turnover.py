@@ -44,7 +44,7 @@ def test_a_poor_remainder_is_accepted_only_where_jobs_leave(jobs_leave, shares_a
     for name, count in (("busy", 64), ("spare", 2)):
         fleet.set_node(Node(name, tuple(offer_gpu(config.offer, f"{name}/{n}", "T4", n, 100) for n in range(count))))
     for n in range(64):
-        offer(str(n), (20, 20, 20, 40, 40, 60, 50, 50)[n % 8], "busy")
+        offer(str(n), (20, 10, 30, 40, 40, 60, 50, 50)[n % 8], "busy")
         if jobs_leave:
             fleet.release(str(n - 8))
     assert (offer("first", 50, "spare") == offer("second", 40, "spare")) == shares_a_device

@@ -66,7 +66,8 @@ class Placer:
         turnover = self.mix.turnover(running)
         # One slip, such as a million GPUs, would skew every mean.
         jobs = [job for job in self.mix.take() if self._could_ever_fit(job)]
-        return partial(Waste, self.fleet.rules, jobs, dict(device_types.values()), turnover)
+        devices = dict(device_types.values())
+        return partial(Waste, self.fleet.rules, jobs, devices, turnover, self._table.cpu_pressure())
 
     def _could_ever_fit(self, job: JobShape) -> bool:
         table = self._table

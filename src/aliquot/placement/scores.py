@@ -19,13 +19,15 @@ import numpy as np
 from aliquot.model.device import Device
 from aliquot.model.request import JobRequest, Request
 from aliquot.model.usage import Usage
+from aliquot.placement.caution import cost_of_using_nodes
 from aliquot.placement.device_types import DeviceType, in_devices, size_on
 from aliquot.placement.fleet import Rules
+from aliquot.placement.host_needs import HostNeeds
 from aliquot.placement.mix import Shape, shape_of
 from aliquot.placement.policy import Policy
 from aliquot.placement.prices import Floats, Ints
 from aliquot.placement.table import UNLIMITED, DeviceState, Table
-from aliquot.placement.waste import MOST_DEVICES, HostNeeds, Waste
+from aliquot.placement.waste import MOST_DEVICES, Waste
 from aliquot.vendors.fit_rule import SLOTS, Amounts
 
 _NO_FIT = 2**40  # the mark where a request doesn't fit
@@ -86,9 +88,12 @@ class Scorer:
         # The kinds' arrays are laid end to end, so that one lookup serves rows of every kind.
         no_waste = np.zeros(MOST_DEVICES + 1)
         self._too_few = np.concatenate([waste.too_few.get(kind, no_waste) for kind in table.kinds])
-        # How many devices a unit of CPU or memory feeds, by kind id.
-        host_needs = np.array([waste.host_needs.get(kind, HostNeeds()) for kind in table.kinds]).T
-        self._devices_per_milli, self._devices_per_byte = 1 / np.maximum(host_needs, 1 / UNLIMITED)
+        # How many devices a unit of CPU or memory feeds. The last axis is the kind's id, and the CPU's first the band.
+        host_needs = [waste.host_needs.get(kind, HostNeeds()) for kind in table.kinds]
+        cpu_milli = np.broadcast_arrays(*[needs.cpu_milli for needs in host_needs])
+        self._devices_per_milli = 1 / np.maximum(np.transpose(cpu_milli), 1 / UNLIMITED)
+        self._devices_per_byte = 1 / np.maximum([needs.memory_bytes for needs in host_needs], 1 / UNLIMITED)
+        self._node_caution = np.array([waste.caution[kind].whole_nodes for kind in table.kinds])  # by kind id
 
     # Rows
 
@@ -144,7 +149,7 @@ class Scorer:
         too_few_before = self._too_few.take(start_of_kind + before.idle_devices)
         score += too_few_after - too_few_before
 
-        devices_per_milli = self._devices_per_milli.take(table.kind_ids)
+        devices_per_milli = self._devices_per_milli.take(table.kind_ids, axis=1)
         devices_per_byte = self._devices_per_byte.take(table.kind_ids)
 
         def starved(free: _Free) -> Floats:
@@ -154,6 +159,9 @@ class Scorer:
 
         score += starved(after)
         score -= starved(before)
+
+        cost = cost_of_using_nodes(table.whole_devices, table.idle_devices)
+        score += self._node_caution.take(table.kind_ids) * cost
         return score
 
     def _most_cohesion(self, marks: Ints, count: int) -> Floats | float:

@@ -82,6 +82,7 @@ class Table:
     free_devices: Floats  # the sum of each device's free share of memory
     mean_device_mib: Floats
     fullness: Floats  # HAMi's score
+    whole_devices: Floats  # 0 unless all are idle, and then their number times the free share of the node's CPU
     idle_devices: Ints
     kind_ids: Ints  # the position in `kinds` of the first device's kind
     first_arrival: Ints  # the number of the row's earliest node
@@ -122,7 +123,7 @@ class Table:
         self.state_ids = np.zeros((1, 0), np.int64)
         self.links = np.zeros((1, 0), np.int64)
         # The arrays that are indexed by row are views of these two blocks. `_grow` names them.
-        self._floats = np.zeros((5, 0))
+        self._floats = np.zeros((6, 0))
         self._ints = np.zeros((3, 0), np.int64)
         self._grow(new_rows=_LEAST_NEW_ROWS, width=1)
 
@@ -151,6 +152,21 @@ class Table:
             for device_type, count in self._type_counts.items()
             if count
         }
+
+    def cpu_pressure(self) -> float:
+        """Return the share of the device nodes' CPU that is taken, over the share of their devices that is."""
+        all_milli = taken_milli = 0
+        all_devices = taken_devices = 0.0
+        for name, row_id in self.row_of.items():
+            state = self._fleet.nodes[name]
+            if state.node.devices and state.node.cpu_milli:
+                all_milli += state.node.cpu_milli
+                taken_milli += state.cpu_milli
+                all_devices += len(state.node.devices)
+                taken_devices += len(state.node.devices) - self.free_devices.item(row_id)
+        if not taken_devices:
+            return 0
+        return (taken_milli / all_milli) / (taken_devices / all_devices)
 
     def find_state(self, device: Device, used: Usage) -> int | None:
         """Return the id of the state of a device that isn't cordoned, if the table has that state."""
@@ -264,7 +280,7 @@ class Table:
         state_ids = self._states_of(state, layout)
         cpu_milli = _left(node.cpu_milli, state.cpu_milli)
         memory_bytes = _left(node.host_memory_bytes, state.host_memory_bytes)
-        key = (state_ids, cpu_milli, memory_bytes, node.unknown_holders, layout.topology_id)
+        key = (state_ids, node.cpu_milli, cpu_milli, memory_bytes, node.unknown_holders, layout.topology_id)
         row_id = self._row_id_of.get(key)
         if row_id is not None:
             return row_id
@@ -283,6 +299,7 @@ class Table:
         self.free_devices[row_id] = sum([each.free_share for each in device_states])
         self.mean_device_mib[row_id] = layout.mean_device_mib
         self.fullness[row_id] = state.fullness
+        self.whole_devices[row_id] = len(idle) * _free_cpu_share(state) if len(idle) == len(device_states) else 0
         self.idle_devices[row_id] = min(MOST_DEVICES, len(idle))
         self.kind_ids[row_id] = self.kinds.index(node.devices[0].kind) if node.devices else 0
         self._note_size(node)
@@ -308,9 +325,8 @@ class Table:
         self.links = np.pad(self.links, ((0, new_positions), (0, new_rows)))
         self._floats = np.pad(self._floats, ((0, 0), (0, new_rows)), constant_values=_CLOSED)
         self._ints = np.pad(self._ints, ((0, 0), (0, new_rows)))
-        self.free_cpu_milli, self.free_memory_bytes, self.free_devices, self.mean_device_mib, self.fullness = (
-            self._floats
-        )
+        self.free_cpu_milli, self.free_memory_bytes, self.free_devices, self.mean_device_mib = self._floats[:4]
+        self.fullness, self.whole_devices = self._floats[4:]
         self.idle_devices, self.kind_ids, self.first_arrival = self._ints
         self._vacant_rows += reversed(range(len(self.rows), len(self.rows) + new_rows))
         self.rows += [None] * new_rows
@@ -320,6 +336,12 @@ def _spec(device: Device, cordoned: bool) -> Hashable:
     """Return all that decides what fits on a device, apart from its usage."""
     sizes = (device.memory_mib, device.slots, device.cores, device.ai_cores, device.ai_cpus)
     return (device.kind, device.model, device.variant, device.whole_only, sizes, device.healthy, cordoned)
+
+
+def _free_cpu_share(state: NodeState) -> float:
+    if not state.node.cpu_milli:
+        return 1
+    return max(0, 1 - state.cpu_milli / state.node.cpu_milli)
 
 
 def _left(total: int | None, taken: int) -> float:

@@ -4,17 +4,16 @@ The best placement is the one that raises this least. A device's remainder is wh
 of five terms:
 
 1. Unfillable: the part of each remainder that even its best filling leaves (see `prices`).
-2. Unusable: each remainder, times the share of requests that can't use it, for its size or its model, less the share
-   of its model's devices that the requests with no other choice are expected to need.
+2. Unusable: the rest of each remainder, times the share of requests that can't use it, for its size or its model,
+   less the share of its model's devices that the requests with no other choice are expected to need.
 3. Too few: a node's idle devices, times the share of requests that need more of them.
-4. Starved: the free devices that a node's free CPU or memory can't feed.
-5. Partly used: as far as jobs leave, each device's free share times its used share.
+4. Starved: the free devices that a node's free CPU or memory can't feed (see `host_needs`).
+5. Broken up: the devices and nodes that are no longer whole (see `caution`).
 
 The first is what an ideal packing wastes too. The second and third, which are the measure of Fragmentation Gradient
-Descent (Weng et al., 2023), only choose between placements that the prices find equal, so they weigh little. Half of
-the fourth is made up by pods that need less than the mean. The prices take every remainder as final, and would open an
-idle device to avoid a poor one. Where jobs leave, a poor remainder soon grows, but a device is idle again only once
-all of its jobs have gone. The last term charges for that.
+Descent (Weng et al., 2023), only choose between placements that the prices find equal, so they weigh little. The second
+leaves out what the first has counted, or the slice that completes a device would be charged twice for the scrap that it
+leaves, and would go to an idle device instead. Half of the fourth is made up by pods that need less than the others.
 """
 
 from collections import Counter
@@ -27,11 +26,13 @@ import numpy as np
 from aliquot.model.device import Device
 from aliquot.model.request import Request
 from aliquot.model.usage import Usage
-from aliquot.placement.device_types import DeviceType, in_devices, size_on, type_of
+from aliquot.placement.caution import Caution, caution
+from aliquot.placement.device_types import DeviceType, size_on, type_of
 from aliquot.placement.fleet import Rules
+from aliquot.placement.host_needs import HostNeeds, host_needs
 from aliquot.placement.mix import JobShape, Shape
 from aliquot.placement.prices import Floats, Grid, Ints, as_index, worth
-from aliquot.vendors.fit_rule import MEMORY, Amounts, FitRule
+from aliquot.vendors.fit_rule import MEMORY, SLOTS, Amounts, FitRule
 
 MOST_DEVICES = 64  # Larger counts of devices, asked for or idle on one node, are taken as this.
 
@@ -46,35 +47,34 @@ DeviceCounts = Mapping[Device, int]  # one device of each type, with how many of
 Sizes = Mapping[Shape, Amounts]  # on one type of device, of the shapes that fit it
 
 
-class HostNeeds(NamedTuple):
-    """What the mix asks of the host, on average, for each device that it asks for."""
-
-    cpu_milli: float = 0
-    memory_bytes: float = 0
-
-
 class _Remainders(NamedTuple):
     """Figures for every remainder that one type of device can have. The arrays have the grid's shape."""
 
     grid: Grid
     worth: Floats
-    wanted: Floats  # the share of requests that could use it, plus how scarce its type is
+    usable: Floats  # the share of requests that could use it
+    scarcity: float  # of the type
 
 
 class Waste:
     """An estimate for one mix and one fleet. Making it is slow enough for another thread, and it never changes."""
 
     def __init__(
-        self, rules: Rules, jobs: Sequence[JobShape] = (), devices: DeviceCounts | None = None, turnover: float = 0
+        self,
+        rules: Rules,
+        jobs: Sequence[JobShape] = (),
+        devices: DeviceCounts | None = None,
+        turnover: float = 0,
+        cpu_pressure: float = 0,
     ) -> None:
         devices = devices or {}
         self._rules = rules
-        self._turnover = turnover
         self._remainders: dict[DeviceType, _Remainders] = {}
         self._remainder_cache: dict[tuple[DeviceType, Amounts], float] = {}
         self.device_types = frozenset(type_of(device, rules[device.kind]) for device in devices)
         self.too_few: dict[str, Floats] = {}  # the third term, by kind and then by how many devices are idle
         self.host_needs: dict[str, HostNeeds] = {}  # by kind
+        self.caution = dict.fromkeys(rules, Caution())  # by kind
 
         all_shapes = Counter(shape for job in jobs for shape in job.shapes)
         for kind in {shape.request.kind for shape in all_shapes}:
@@ -85,26 +85,35 @@ class Waste:
             jobs_of_kind = [job for job in jobs if job.shapes[0].request.kind == kind]
             self._remainders |= _price_remainders(rules[kind], shapes, devices_of_kind)
             self.too_few[kind] = _too_few(shapes)
-            self.host_needs[kind] = _host_needs(shapes, jobs_of_kind, devices_of_kind)
+            self.host_needs[kind] = host_needs(jobs_of_kind, devices_of_kind, cpu_pressure)
+            sizes = {shape.request for shape in shapes}
+            self.caution[kind] = caution(len(sizes), sum(devices_of_kind.values()), turnover)
 
     def of_remainders(self, device_type: DeviceType, free: Ints) -> Floats:
         """Return the terms that belong to one device (1, 2 and 5), for each row of free amounts."""
         free_share: Floats = np.maximum(free[:, MEMORY], 0) / device_type.capacity[MEMORY]
+        is_in_use = free[:, SLOTS] < device_type.capacity[SLOTS]
         remainders = self._remainders.get(device_type)
+        scarcity = remainders.scarcity if remainders else 0
+        broken_up = self.caution[device_type.kind].of_devices(free_share, is_in_use, scarcity)
         if remainders is None:  # It has no prices, and counts as a type that no request can use.
-            return free_share * _UNUSABLE_WEIGHT
+            return _UNUSABLE_WEIGHT * free_share + broken_up
         index = as_index(remainders.grid.cells(free))
-        unfillable = free_share - remainders.worth[index]
-        unusable = _UNUSABLE_WEIGHT * free_share * (1 - remainders.wanted[index])
-        waste: Floats = unfillable + unusable
-        if self._turnover:
-            waste += self._turnover * free_share * (1 - free_share)
+        fillable = remainders.worth[index]
+        unfillable = free_share - fillable
+        unusable = fillable * (1 - remainders.usable[index]) - free_share * scarcity
+        waste: Floats = unfillable + _UNUSABLE_WEIGHT * unusable + broken_up
         return waste
 
     @staticmethod
     def of_hosts(free_devices: Floats, fed_devices: Floats) -> Floats:
-        """Return the fourth term for each node. `fed_devices` is how many its free CPU and memory are enough for."""
-        return _STARVED_WEIGHT * np.maximum(free_devices - fed_devices, 0)
+        """Return the fourth term for each node.
+
+        `fed_devices` is how many its free CPU and memory are enough for, with a row for each band of `HostNeeds`.
+        """
+        starved_devices = np.maximum(free_devices - fed_devices, 0)
+        waste: Floats = starved_devices.sum(axis=0) * (_STARVED_WEIGHT / len(fed_devices))
+        return waste
 
     def rise(self, device: Device, before: Usage, request: Request) -> float:
         """Return how much more of this device would go to waste with the request on it."""
@@ -143,7 +152,7 @@ def _price_remainders(rule: FitRule, shapes: ShapeCounts, devices: DeviceCounts)
         grid, worths = prices[device_type.capacity]
         willing = [shapes[shape] if shape.selector.allows(device.model) else 0 for shape in sizes]
         usable_share = _count_fitting(grid, size_rows, willing) / sum(shapes.values())
-        remainders[device_type] = _Remainders(grid, worths, wanted=usable_share + scarcity[device])
+        remainders[device_type] = _Remainders(grid, worths, usable_share, scarcity[device])
     return remainders
 
 
@@ -216,19 +225,3 @@ def _too_few(shapes: ShapeCounts) -> Floats:
     idle_devices = np.arange(MOST_DEVICES + 1)
     waste: Floats = _TOO_FEW_WEIGHT * idle_devices * share_needing_more
     return waste
-
-
-def _host_needs(shapes: ShapeCounts, jobs: Sequence[JobShape], devices: DeviceCounts) -> HostNeeds:
-    mean_device_mib = sum(device.memory_mib * count for device, count in devices.items()) / sum(devices.values())
-
-    def devices_asked_by(request: Request) -> float:
-        # A request for more than the mean device's memory still takes only one device for each slice.
-        return float(np.minimum(in_devices(request, mean_device_mib), request.count))
-
-    devices_asked = sum(count * devices_asked_by(shape.request) for shape, count in shapes.items())
-    if not devices_asked:
-        return HostNeeds()
-    return HostNeeds(
-        cpu_milli=sum(job.cpu_milli for job in jobs) / devices_asked,
-        memory_bytes=sum(job.host_memory_bytes for job in jobs) / devices_asked,
-    )
