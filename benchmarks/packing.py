@@ -7,15 +7,18 @@ Exits 1 if a target is missed.
 import argparse
 import functools
 import os
+import random
 import subprocess
 import sys
 import time
 from pathlib import Path
 from statistics import fmean, median, pstdev
 
-from aliquot.model.trace import parse_nodes, parse_pods
+from aliquot.model.trace import parse_nodes, parse_pods, parse_timed_pods
 from aliquot.placement.policy import POLICIES
 from aliquot.placement.replay import at_load, replay
+from aliquot.placement.timed_replay import timed_replay
+from aliquot.placement.timed_summary import Size, waits_by_size
 from benchmarks.mixes import LOAD, MIXES
 
 # Best fit and FGD, from Weng et al., "Beware of Fragmentation", USENIX ATC 2023.
@@ -26,7 +29,8 @@ PUBLISHED = {
     "gpuspec20": (93.30, 94.84),
     "multigpu30": (94.72, 96.46),
 }
-LEAST_GAIN, LEAST_MEAN_GAIN, BEST_FIT_TOLERANCE, MOST_SECONDS = 0.5, 1.0, 0.3, 10
+TIMED = ("default", "gpushare60", "cpu200", "gpuspec20")  # The other has no times.
+LEAST_GAIN, LEAST_MEAN_GAIN, BEST_FIT_TOLERANCE, MOST_SECONDS = 0.7, 1.0, 0.3, 10
 
 
 def files(workload):
@@ -79,11 +83,59 @@ def best_fit(seeds):
 
 
 def live(seeds):
-    """As on a cluster, where an extender is not asked about pods with no GPU. These have no target."""
+    """As on a cluster that leaves pods with no GPU to kube-scheduler. These have no target."""
     row("CPU PODS BY KUBE-SCHEDULER", "least-waste", "hami")
     for workload in PUBLISHED:
         row(workload, *(fmean(allocated(workload, policy, seeds, True)) for policy in ("least-waste", "hami")))
     return True
+
+
+def cpu_heavy(seeds):
+    """cpu200, with random repeats of its pods that ask for no GPU, until those are more than its 20%."""
+    pods, nodes = trace("cpu200")
+    cpu_pods = [pod for pod in pods if not pod.gpus]
+    gpu_pod_count = len(pods) - len(cpu_pods)
+    row("PODS WITH NO GPU", "least-waste", "best-fit", "DIFFERENCE")
+    gains = []
+    for percent in (23, 27, 30):
+        missing = gpu_pod_count * percent // (100 - percent) - len(cpu_pods)
+        heavier = pods + random.Random(0).choices(cpu_pods, k=missing)
+        offers = [at_load(heavier, nodes, LOAD, seed) for seed in seeds[:3]]
+        ours, theirs = (
+            fmean(replay(each, nodes, POLICIES[policy]).shares.allocated for each in offers)
+            for policy in ("least-waste", "best-fit")
+        )
+        gains.append(ours - theirs)
+        row(f"{percent}%", ours, theirs, gains[-1])
+    return min(gains) > 0
+
+
+def small_fleets(nodes):
+    """The trace never asks for more than 66 GPUs at once, so its pods queue only on a few of its nodes."""
+    fleets = {f"every {step}th": nodes[::step] for step in (75, 90, 110, 130, 160)}
+    widest = [node for node in nodes if node.gpus == 8]
+    return fleets | {f"first {count} of 8 GPUs": widest[:count] for count in (4, 6, 8)}
+
+
+def timed(_):
+    """The mean wait of 8-GPU pods, in hours. One long-lived pod can decide a run, so there are several fleets."""
+    policies = ("least-waste", "binpack", "hami")
+    met = True
+    for workload in TIMED:
+        pods = parse_timed_pods(files(workload)[0].read_bytes())
+        row(workload, *policies)
+        rows = []
+        for name, nodes in small_fleets(trace(workload)[1]).items():
+            runs = [timed_replay(pods, nodes, POLICIES[policy]).runs for policy in policies]
+            waits_s = [waits_by_size(pods, each)[Size(8, shared=False)].mean_s for each in runs]
+            rows.append([wait_s / 3600 for wait_s in waits_s])
+            row(f"  {name}", *rows[-1])
+        ours, *others = map(fmean, zip(*rows, strict=True))
+        row("  mean", ours, *others)
+        no_longer = [each for each in rows if each[0] == min(each)]
+        print(f"  No longer than both on {len(no_longer)} of {len(rows)} fleets.")
+        met &= ours <= min(others)
+    return met
 
 
 def mixes(seeds):
@@ -110,7 +162,9 @@ def speed(seeds):
 
 
 def main():
-    parts = {part.__name__.replace("_", "-"): part for part in (mixes, least_waste, best_fit, live, speed)}
+    parts = {
+        part.__name__.replace("_", "-"): part for part in (mixes, least_waste, best_fit, live, cpu_heavy, timed, speed)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10, choices=range(1, 101), metavar="N", help="seeds 0 to N-1")
     parser.add_argument("--only", action="append", choices=parts, help="may be repeated")
