@@ -108,9 +108,9 @@ class Track:
         async with asyncio.TaskGroup() as tasks:
             following = tasks.create_task(follow())
             await done.wait()
+            scheduler.stop()  # It would go on trying any pod that found no room.
             if linger:
                 await self._until_quiet()
-            scheduler.stop()
             following.cancel()
         took_s, *used_s = [(last - first) / (timed - 1) for first, last in zip(*readings, strict=True)]
         return Result(1 / took_s, peak_mib(extender.process), [1000 * each for each in used_s])
