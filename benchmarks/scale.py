@@ -1,123 +1,68 @@
-"""What a decision costs at 500 and at 5,000 nodes, and the scheduler's memory with 100,000 pods."""
+"""What each kind of decision costs at 500 and at 5,000 nodes, and the scheduler's memory with 100,000 pods."""
 
 import argparse
 import asyncio
+import gc
 import statistics
 import sys
-import time
 from collections import defaultdict
 
-import msgspec
-
-from aliquot.kube.objects.nodes import NodeObject
-from aliquot.kube.scheduler.cache import SchedulerCache
-from aliquot.kube.scheduler.cycle import SchedulingCycle
-from aliquot.kube.scheduler.extender import ExtenderArgs, filter_reply
-from aliquot.kube.server.bodies import decode_body
-from aliquot.placement.policy import policy_named
-from aliquot.podspec.pod import Pod
+from benchmarks.decisions import KINDS, SOFT, Cluster, Stopwatch
 from benchmarks.listing import run_scheduler
-from benchmarks.made_up import ENCODE, READER, MadeUp, bound, workload
-from tests.helpers import gpu
 
 SIZES = (500, 5000)
-PODS_PER_NODE = 20
 MOST_RATIO, MOST_MIB = 4, 500
-PLACED, REFUSED, SOFT = "Placed", "Refused", "With a soft preference"
-SPREAD = {"maxSkew": 1, "topologyKey": "topology.kubernetes.io/zone", "whenUnsatisfiable": "ScheduleAnyway"}
 
 
-class Cluster:
-    def __init__(self, size):
-        self.made_up = made_up = MadeUp()
-        self.nodes, self.pods, self.names = [], [], []
-        for _ in range(size):
-            manifest, state = made_up.node()
-            self.nodes.append(ENCODE(manifest))
-            self.names.append(state.node.name)
-            pods = made_up.fill(state, made_up.draw.randint(1, PODS_PER_NODE - 2), PODS_PER_NODE)
-            self.pods += [ENCODE(made_up.stored(pod)) for pod in pods]
-        sizes = (gpu(count, mem=90_000) for count in (1, 1, 2, 8))
-        self.too_large = [workload(made_up.draw, "large", limits) for limits in sizes]
-
-    def start(self):
-        self.cache = SchedulerCache(READER, policy_named(None))
-        self.cycle = SchedulingCycle(self.cache)
-        for node in self.nodes:
-            self.cache.node_changed(msgspec.json.decode(node, type=NodeObject))
-        for pod in self.pods:
-            self.cache.pod_changed(msgspec.json.decode(pod, type=Pod))
-        self.cycle.resume(0)
-        self.refit()
-        self.running = defaultdict(list)  # by whether they have devices
-        for uid, holding in self.cache.fleet.allocations.items():
-            self.running[bool(holding.grants)].append(uid)
-
-    def refit(self):
-        if work := self.cache.placer.refit():
-            self.cache.placer.adopt(work())
-
-    def request(self, case):
-        """A pod and its filter call. kube-scheduler starts its list of nodes at another place each time."""
-        draw = self.made_up.draw
-        pod = self.made_up.stored(self.made_up.pod(draw.choice(self.too_large) if case == REFUSED else None))
-        if case == SOFT:
-            pod["spec"]["topologySpreadConstraints"] = [SPREAD]
-        start = draw.randrange(len(self.names))
-        return pod, ENCODE({"Pod": pod, "Nodes": None, "NodeNames": self.names[start:] + self.names[:start]})
-
-    def decide(self, case):
-        """Returns how it went and its CPU time. Meanwhile one pod of each kind ends, and one with no device starts."""
-        made_up, cache, cycle = self.made_up, self.cache, self.cycle
-        for uids in self.running.values():
-            cache.remove_pod(uids.pop(made_up.draw.randrange(len(uids))))
-        other = made_up.pod(made_up.draw.choice(made_up.without))
-        self.run(made_up.stored(bound(other, made_up.draw.choice(self.names), ())), has_devices=False)
-
-        pod, body = self.request(case)
-        began = time.process_time()
-        asked = decode_body(body, ExtenderArgs)
-        result = cycle.filter(asked.pod, asked.node_names, 0)
-        filter_reply(result)
-        cost_s = time.process_time() - began
-        if not result.nodes:
-            cache.remove_pod(asked.pod.metadata.uid)
-            return REFUSED, cost_s
-        holding = cycle.begin_bind(asked.pod, made_up.draw.choice(result.nodes), 0)
-        self.run(bound(pod, holding.node, holding.grants), has_devices=True)
-        return case, cost_s
-
-    def run(self, pod, has_devices):
-        self.cache.pod_changed(msgspec.json.decode(ENCODE(pod), type=Pod))
-        self.running[has_devices].append(pod["metadata"]["uid"])
+def one_round(cluster, kinds, timings):
+    cluster.refit()
+    for name, (decide, count) in kinds.items():
+        for _ in range(count):
+            cluster.churn()
+            watch = Stopwatch()
+            if decide(cluster, watch):
+                timings[name].append(watch.ms)
 
 
-def decisions(clusters, rounds):
-    costs = [defaultdict(list) for _ in clusters]
+def mean_ms(timings, part):
+    return statistics.mean(each[part] for each in timings)
+
+
+def decisions(clusters, kinds, rounds):
+    first, later = ([defaultdict(list) for _ in clusters] for _ in range(2))
     for cluster in clusters:
         cluster.start()
-    for _ in range(rounds):
-        for cluster, own in zip(clusters, costs, strict=True):
-            cluster.refit()
-            for case in [PLACED] * 100 + [REFUSED, SOFT] * 3:
-                outcome, cost_s = cluster.decide(case)
-                own[outcome].append(1000 * cost_s)
-    print(f"{'CPU time of a decision, ms':26}", *(f"{size:5} nodes: mean,  99%" for size in SIZES), " Ratio")
-    ratios = {}
-    for case in (PLACED, REFUSED, SOFT):
-        small, large = (own[case] for own in costs)
-        ratios[case] = statistics.mean(large) / statistics.mean(small)
-        figures = (
-            f"{statistics.mean(each):17.2f} {sorted(each)[len(each) * 99 // 100]:5.1f}" for each in (small, large)
-        )
-        print(f"{case:26}", *figures, f"{ratios[case]:6.1f}")
-    print(f"The target is a ratio of at most {MOST_RATIO} for a placed pod. The other replies name most nodes.\n")
-    return ratios[PLACED] <= MOST_RATIO
+    gc.freeze()  # A collection would otherwise walk both clusters, and be charged to a decision of one.
+    for timings in [first] + [later] * rounds:
+        for cluster, own in zip(clusters, timings, strict=True):
+            one_round(cluster, kinds, own)
+
+    sizes = " ".join(f"{size:7,}" for size in SIZES)
+    print(f"{'Mean CPU time, ms':34} {'Decision':>15} {'':6} {'Reply':>15} {'The first':>10}")
+    print(f"{'Nodes':34} {sizes} {'Ratio':>6} {sizes} {SIZES[-1]:10,}")
+    missed = False
+    for name in kinds:
+        if not all(own[name] for own in later):
+            print(f"{name:34} never happened  MISSED")
+            missed = True
+            continue
+        small, large = (mean_ms(own[name], "decision") for own in later)
+        replies = " ".join(f"{mean_ms(own[name], 'reply'):7.2f}" for own in later)
+        slowest_first = max((each["decision"] for each in first[-1][name]), default=0)
+        is_met = large <= MOST_RATIO * small
+        missed |= not is_met
+        verdict = "" if is_met else "  MISSED"
+        print(f"{name:34} {small:7.2f} {large:7.2f} {large / small:6.1f} {replies} {slowest_first:10.0f}{verdict}")
+    print(f"The target is a ratio of at most {MOST_RATIO}. Writing a reply that names each node is not counted,")
+    print("nor is the first round, which builds indexes. The last column has its slowest decision.\n")
+    return not missed
 
 
 def memory(cluster):
-    filters = (cluster.request(case)[1] for case in [PLACED] * 1500 + [REFUSED, SOFT] * 20)
-    ready_s, cpu_s, peak_mib = asyncio.run(run_scheduler(cluster.nodes, cluster.pods, filters))
+    pods = [cluster.usual() for _ in range(1500)]
+    for _ in range(20):
+        pods += [cluster.too_large(), cluster.usual(**SOFT)]
+    ready_s, cpu_s, peak_mib = asyncio.run(run_scheduler(cluster.nodes, cluster.pods, map(cluster.call, pods)))
     size = statistics.mean(map(len, cluster.pods))
     print(
         f"{len(cluster.nodes):,} nodes, and {len(cluster.pods):,} pods of {size:,.0f} bytes, from a stand-in API server"
@@ -131,11 +76,18 @@ def main():
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.scale", description=__doc__, epilog="Example: python -m benchmarks.scale --rounds 5"
     )
-    parser.add_argument("--rounds", type=int, default=20, help="of a hundred decisions at each size")
+    parser.add_argument("--rounds", type=int, default=20, help="of every kind of decision at each size")
+    parser.add_argument("--only", default="", metavar="TEXT", help="just the decisions that have this in their name")
     options = parser.parse_args()
+    kinds = {name: kind for name, kind in KINDS.items() if options.only in name}
+    if not kinds or options.rounds < 1:
+        parser.error(f"it needs at least one round, and one of: {'; '.join(KINDS)}.")
     print("SIMULATED nodes, of eight devices each\n", flush=True)
     clusters = [Cluster(size) for size in SIZES]
-    return not all([decisions(clusters, options.rounds), memory(clusters[-1])])
+    is_met = decisions(clusters, kinds, options.rounds)
+    if not options.only:
+        is_met &= memory(clusters[-1])
+    return not is_met
 
 
 if __name__ == "__main__":
