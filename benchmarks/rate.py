@@ -9,6 +9,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import asynccontextmanager, suppress
+from itertools import cycle, islice
 from typing import NamedTuple
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -147,6 +148,11 @@ class Track:
             await asyncio.to_thread(self._admin.call, "DELETE", f"{path}?gracePeriodSeconds=0&limit=500")
 
 
+def turns(first, second, *peer):
+    """The orders of four rounds. A run that follows a change of all nodes and pods is slower, so each has its turn."""
+    return [(*peer, second, first), (first, second, *peer), (*peer, first, second), (second, first, *peer)]
+
+
 async def compare(track, contestants, made_up, size, options):
     """Print the contestants' figures on one size of fleet. Return whether Aliquot met its targets."""
     track.grow(made_up, size)
@@ -159,10 +165,9 @@ async def compare(track, contestants, made_up, size, options):
 
     print("Extender  Pods/s  Peak MiB  CPU for a pod, ms: extender, kube-scheduler, API server, etcd")
     rates = {contestant.name: [] for contestant in contestants}
-    for _ in range(options.rounds):
+    for order in islice(cycle(turns(*contestants)), options.rounds):
         pods = [made_up.pod() for _ in range(options.pods)]
-        contestants = contestants[::-1]  # Aliquot is in the middle, and so runs right beside each of the others.
-        for contestant in contestants:
+        for contestant in order:
             result = await track.race(contestant, pods)
             rates[contestant.name].append(result.pods_a_second)
             costs = " ".join(f"{ms:6.2f}" for ms in result.cpu_ms)
