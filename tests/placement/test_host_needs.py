@@ -20,7 +20,7 @@ def whole(gpus, cpu_milli):
 
 @pytest.mark.parametrize(
     ("pressure", "bands"),
-    [(0, [5000]), (0.9, [5000]), (0.95, [3000, 3500, 3500, 10000]), (3, [1000, 2000, 2000, 15000])],
+    [(0, [5000]), (0.9, [5000]), (0.925, [3000, 3500, 3500, 10000]), (3, [1000, 2000, 2000, 15000])],
 )
 def test_the_bands_part_from_the_mean_as_cpu_runs_short(pressure, bands):
     jobs = [whole(1, 15000), whole(2, 4000), whole(1, 1000)]

@@ -17,8 +17,8 @@ from aliquot.placement.mix import JobShape
 from aliquot.placement.prices import Floats
 
 _BANDS = 4
-# The bands part from the mean between these two values of `Table.cpu_pressure`. At 1, CPU and devices run out together.
-_PRESSURES = (0.9, 1.0)
+# The bands part from the mean between these two pressures.
+_PRESSURES = (0.9, 0.95)
 
 
 class HostNeeds(NamedTuple):
@@ -29,7 +29,11 @@ class HostNeeds(NamedTuple):
 
 
 def host_needs(jobs: Sequence[JobShape], devices: Mapping[Device, int], cpu_pressure: float) -> HostNeeds:
-    """Return the needs of jobs of one kind. `devices` has one of each type, with how many there are of it."""
+    """Return the needs of jobs of one kind.
+
+    `devices` has one of each type, with how many there are of it. `cpu_pressure` is the share of the CPU that would be
+    taken once the devices were as full as they can get.
+    """
     mean_device_mib = sum(device.memory_mib * count for device, count in devices.items()) / sum(devices.values())
     devices_asked = np.array([_devices_asked(job, mean_device_mib) for job in jobs])
     all_asked = devices_asked.sum()

@@ -13,7 +13,7 @@ of five terms:
 The first is what an ideal packing wastes too. The second and third, which are the measure of Fragmentation Gradient
 Descent (Weng et al., 2023), only choose between placements that the prices find equal, so they weigh little. The second
 leaves out what the first has counted, or the slice that completes a device would be charged twice for the scrap that it
-leaves, and would go to an idle device instead. Half of the fourth is made up by pods that need less than the others.
+leaves, and would go to an idle device instead. Most of the fourth is made up by pods that need less than the others.
 """
 
 from collections import Counter
@@ -36,9 +36,10 @@ from aliquot.vendors.fit_rule import MEMORY, SLOTS, Amounts, FitRule
 
 MOST_DEVICES = 64  # Larger counts of devices, asked for or idle on one node, are taken as this.
 
-_UNUSABLE_WEIGHT = 0.1
-_TOO_FEW_WEIGHT = 0.3
-_STARVED_WEIGHT = 0.5
+_UNUSABLE_WEIGHT = 0.03
+_SCARCE_WEIGHT = 0.1
+_TOO_FEW_WEIGHT = 0.1
+_STARVED_WEIGHT = 0.4
 _MOST_PRICED_CAPACITIES = 8  # of each kind, the commonest first
 _MOST_OVERSUBSCRIBED = 2  # Demand for a type of device counts up to this many times its supply.
 
@@ -54,6 +55,7 @@ class _Remainders(NamedTuple):
     worth: Floats
     usable: Floats  # the share of requests that could use it
     scarcity: float  # of the type
+    best_fill: float  # the share of such devices' memory that the mix would take if it were packed ideally
 
 
 class Waste:
@@ -83,9 +85,11 @@ class Waste:
                 continue
             shapes = {shape: count for shape, count in all_shapes.items() if shape.request.kind == kind}
             jobs_of_kind = [job for job in jobs if job.shapes[0].request.kind == kind]
-            self._remainders |= _price_remainders(rules[kind], shapes, devices_of_kind)
+            remainders = _price_remainders(rules[kind], shapes, devices_of_kind)
+            self._remainders |= remainders
             self.too_few[kind] = _too_few(shapes)
-            self.host_needs[kind] = host_needs(jobs_of_kind, devices_of_kind, cpu_pressure)
+            best_fill = max((each.best_fill for each in remainders.values()), default=1)
+            self.host_needs[kind] = host_needs(jobs_of_kind, devices_of_kind, cpu_pressure * best_fill)
             sizes = {shape.request for shape in shapes}
             self.caution[kind] = caution(len(sizes), sum(devices_of_kind.values()), turnover)
 
@@ -101,8 +105,9 @@ class Waste:
         index = as_index(remainders.grid.cells(free))
         fillable = remainders.worth[index]
         unfillable = free_share - fillable
-        unusable = fillable * (1 - remainders.usable[index]) - free_share * scarcity
-        waste: Floats = unfillable + _UNUSABLE_WEIGHT * unusable + broken_up
+        unusable = _UNUSABLE_WEIGHT * fillable * (1 - remainders.usable[index])
+        wanted = _SCARCE_WEIGHT * free_share * scarcity
+        waste: Floats = unfillable + unusable - wanted + broken_up
         return waste
 
     @staticmethod
@@ -145,14 +150,17 @@ def _price_remainders(rule: FitRule, shapes: ShapeCounts, devices: DeviceCounts)
             continue
         device_type = type_of(device, rule)
         size_rows = np.array(list(sizes.values()))
+        slice_counts = np.array([shapes[shape] * shape.request.count for shape in sizes], float)
         if device_type.capacity not in prices:
             grid = Grid(np.array(device_type.capacity), size_rows)
-            slice_counts = np.array([shapes[shape] * shape.request.count for shape in sizes], float)
             prices[device_type.capacity] = (grid, worth(grid, size_rows, slice_counts))
         grid, worths = prices[device_type.capacity]
+        devices_asked = slice_counts @ size_rows[:, MEMORY] / device_type.capacity[MEMORY]
+        devices_needed = slice_counts @ worths[as_index(grid.cells(size_rows))]
+        best_fill = devices_asked / devices_needed if devices_needed > devices_asked else 1
         willing = [shapes[shape] if shape.selector.allows(device.model) else 0 for shape in sizes]
         usable_share = _count_fitting(grid, size_rows, willing) / sum(shapes.values())
-        remainders[device_type] = _Remainders(grid, worths, usable_share, scarcity[device])
+        remainders[device_type] = _Remainders(grid, worths, usable_share, scarcity[device], best_fill)
     return remainders
 
 
