@@ -26,8 +26,8 @@ _SMALL_FLEET = (128, 256)
 _WHOLE_NODE_COST = 2
 # For each idle device of a node, so that the emptiest nodes are left to drain.
 _IDLE_DEVICE_COST = 0.3
-# For each device of a model that pods have insisted on. A need that was seen counts for more than one that may come.
-_SCARCE_DEVICE_COST = 20
+# For a node whose model pods have insisted on. A need that was seen counts for more than one that may come.
+SCARCE_NODE_COST = 20
 
 
 class Caution(NamedTuple):
@@ -36,14 +36,14 @@ class Caution(NamedTuple):
     idle_devices: float = 1  # of opening one
     partly_used_devices: float = 1  # of leaving one half full
     whole_nodes: float = 1
-    scarce_models: float = 1
+    doubt_of_nodes: float = 1  # how little the estimate can say of which whole node a large job will need
 
-    def of_devices(self, free_share: Floats, is_in_use: NDArray[np.bool_], scarcity: float) -> Floats:
+    def of_devices(self, free_share: Floats, is_in_use: NDArray[np.bool_]) -> Floats:
         """Return the charge for each device. A weight of 1 for an idle one is more than any remainder can waste."""
         # This is highest at half full, so a slice raises it least on the fullest device that has room.
         partly_used = free_share * (1 - free_share)
         charge: Floats = self.idle_devices * is_in_use + self.partly_used_devices * partly_used
-        return charge - self.scarce_models * _SCARCE_DEVICE_COST * scarcity * free_share
+        return charge
 
 
 def caution(size_count: int, device_count: int, turnover: float) -> Caution:
@@ -55,7 +55,7 @@ def caution(size_count: int, device_count: int, turnover: float) -> Caution:
         idle_devices=doubt,
         partly_used_devices=max(doubt, turnover),
         whole_nodes=max(doubt_of_nodes, turnover),
-        scarce_models=doubt_of_nodes,
+        doubt_of_nodes=doubt_of_nodes,
     )
 
 

@@ -19,7 +19,7 @@ import numpy as np
 from aliquot.model.device import Device
 from aliquot.model.request import JobRequest, Request
 from aliquot.model.usage import Usage
-from aliquot.placement.caution import cost_of_using_nodes
+from aliquot.placement.caution import SCARCE_NODE_COST, cost_of_using_nodes
 from aliquot.placement.device_types import DeviceType, in_devices, size_on
 from aliquot.placement.fleet import Rules
 from aliquot.placement.host_needs import HostNeeds
@@ -93,7 +93,9 @@ class Scorer:
         cpu_milli = np.broadcast_arrays(*[needs.cpu_milli for needs in host_needs])
         self._devices_per_milli = 1 / np.maximum(np.transpose(cpu_milli), 1 / UNLIMITED)
         self._devices_per_byte = 1 / np.maximum([needs.memory_bytes for needs in host_needs], 1 / UNLIMITED)
-        self._node_caution = np.array([waste.caution[kind].whole_nodes for kind in table.kinds])  # by kind id
+        # These two are by kind id.
+        self._node_caution = np.array([waste.caution[kind].whole_nodes for kind in table.kinds])
+        self._doubt_of_nodes = np.array([waste.caution[kind].doubt_of_nodes for kind in table.kinds])
 
     # Rows
 
@@ -160,9 +162,29 @@ class Scorer:
         score += starved(after)
         score -= starved(before)
 
+        return self._with_caution(score)
+
+    def _with_caution(self, score: Floats) -> Floats:
+        """Return the rows' scores with the charges that keep nodes whole."""
+        table = self._table
+        doubt = np.where(table.free_devices > 0, self._doubt_of_nodes.take(table.kind_ids), 0)
+        if doubt.any():
+            # The first pod on a whole node draws the later ones there, so what it alone would waste is no guide.
+            # Whole nodes of one size then tie, and are opened in the fleet's order.
+            score = np.where(table.whole_devices > 0, score * (1 - doubt), score)
+            score += doubt * SCARCE_NODE_COST * self._scarcity_of_nodes()
         cost = cost_of_using_nodes(table.whole_devices, table.idle_devices)
-        score += self._node_caution.take(table.kind_ids) * cost
-        return score
+        cautious: Floats = score + self._node_caution.take(table.kind_ids) * cost
+        return cautious
+
+    def _scarcity_of_nodes(self) -> Floats:
+        """Return, by row, the scarcity of the scarcest model that has room."""
+        self.catch_up()
+        by_state = np.zeros(self._states_seen)
+        for device_type, states in self._states_by_type.items():
+            by_state[states.ids] = self._waste.scarcity(device_type)
+        scarcity: Floats = by_state.take(self._table.state_ids).max(axis=0)
+        return scarcity
 
     def _most_cohesion(self, marks: Ints, count: int) -> Floats | float:
         """Return, by row, the largest share of `count` devices that could come from one linked group."""

@@ -98,17 +98,21 @@ class Waste:
         free_share: Floats = np.maximum(free[:, MEMORY], 0) / device_type.capacity[MEMORY]
         is_in_use = free[:, SLOTS] < device_type.capacity[SLOTS]
         remainders = self._remainders.get(device_type)
-        scarcity = remainders.scarcity if remainders else 0
-        broken_up = self.caution[device_type.kind].of_devices(free_share, is_in_use, scarcity)
+        broken_up = self.caution[device_type.kind].of_devices(free_share, is_in_use)
         if remainders is None:  # It has no prices, and counts as a type that no request can use.
             return _UNUSABLE_WEIGHT * free_share + broken_up
         index = as_index(remainders.grid.cells(free))
         fillable = remainders.worth[index]
         unfillable = free_share - fillable
         unusable = _UNUSABLE_WEIGHT * fillable * (1 - remainders.usable[index])
-        wanted = _SCARCE_WEIGHT * free_share * scarcity
+        wanted = _SCARCE_WEIGHT * free_share * remainders.scarcity
         waste: Floats = unfillable + unusable - wanted + broken_up
         return waste
+
+    def scarcity(self, device_type: DeviceType) -> float:
+        """Return how much the requests that have no other choice need this type: 1 if they need all of it."""
+        remainders = self._remainders.get(device_type)
+        return remainders.scarcity if remainders else 0
 
     @staticmethod
     def of_hosts(free_devices: Floats, fed_devices: Floats) -> Floats:
