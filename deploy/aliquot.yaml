@@ -1019,13 +1019,17 @@ webhooks:
         port: 443
     failurePolicy: Ignore
     matchConditions:
-    - expression: object.spec.schedulerName == 'default-scheduler'
-      name: names-no-scheduler
+    - expression: object.spec.schedulerName in ['default-scheduler', 'aliquot-cpu-scheduler']
+      name: no-other-scheduler
     name: cpu-pods.aliquot.io
     namespaceSelector:
       matchExpressions:
       - key: aliquot.io/place-cpu-pods
         operator: In
+        values:
+        - "true"
+      - key: aliquot.io/leave-to-hami
+        operator: NotIn
         values:
         - "true"
       - key: kubernetes.io/metadata.name

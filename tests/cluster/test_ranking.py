@@ -1,14 +1,18 @@
 """Soft preferences, and pods that ask for no device, behind the real kube-scheduler on nodes that have no kubelet."""
 
 import signal
+import time
 from collections import Counter
 from contextlib import contextmanager
 
 import pytest
 
 from aliquot.config.config import Config
+from aliquot.kube.webhook.backlog import STALL_S
 from aliquot.vendors.nvidia.kinds import offer_gpu
+from tests.cluster import hami
 from tests.cluster.cluster import PODS
+from tests.cluster.control_plane import CERT, KEY
 from tests.cluster.daemon import Daemon
 from tests.cluster.sandbox import WORK
 from tests.helpers import eventually, gpu, pod
@@ -139,6 +143,48 @@ def test_which_pods_are_sent(opted_in):
     # One that still named a device resource would be held up by the extender that can't be ignored.
     spec = opted_in.admin.post(f"{PODS}?dryRun=All", pod(gpu(0)))["spec"]
     assert (spec["schedulerName"], spec["containers"][0]["resources"]) == (OURS, {})
+
+
+def test_another_vendors_pods_and_hamis_namespaces_are_left_alone(opted_in, monkeypatch):
+    cluster, mlu = opted_in, "cambricon.com/vmlu"
+    monkeypatch.setattr(hami, "CHIP", mlu)
+    assert scheduler_of(cluster, pod({mlu: 1})) == DEFAULT
+    # As our webhook finds a pod that it has sent, when a later one has added a device.
+    assert scheduler_of(cluster, pod({mlu: 1}, schedulerName=OURS)) == DEFAULT
+
+    def leave_to_hami(value):
+        cluster.admin.patch("/api/v1/namespaces/default", {"metadata": {"labels": {"aliquot.io/leave-to-hami": value}}})
+
+    leave_to_hami("true")
+    try:
+        eventually(lambda: scheduler_of(cluster) == DEFAULT)
+        with hami.webhook_server(CERT, KEY) as url, hami.webhook_registered(cluster.admin, "hami-webhook", url, CERT):
+            eventually(lambda: scheduler_of(cluster, pod({mlu: 1})) == hami.SCHEDULER_NAME)
+    finally:
+        leave_to_hami(None)
+    eventually(lambda: scheduler_of(cluster) == OURS)
+
+
+def test_a_pod_that_waits_for_its_volume_is_no_stall(opted_in):
+    cluster = opted_in
+    cluster.add_nodes([node("a"), node("b")])
+    classes, claims = "/apis/storage.k8s.io/v1/storageclasses", "/api/v1/namespaces/default/persistentvolumeclaims"
+    named = {"metadata": {"name": "slow"}}
+    claim = {"storageClassName": "slow", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1"}}}
+    cluster.admin.post(
+        classes, named | {"provisioner": "example.com/disk", "volumeBindingMode": "WaitForFirstConsumer"}
+    )
+    cluster.admin.post(claims, named | {"spec": claim})
+    try:
+        pin(cluster, "probe", {}, "b")  # By now the nodes and the claim have been seen.
+        volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "slow"}}]
+        assert cluster.create("database", nodeSelector=FAKE, volumes=volumes)["spec"]["schedulerName"] == OURS
+        eventually(lambda: "volume.kubernetes.io/selected-node" in str(cluster.admin.get(f"{claims}/slow")))
+        time.sleep(STALL_S + 1)
+        assert scheduler_of(cluster) == OURS
+    finally:
+        cluster.admin.call("DELETE", f"{claims}/slow")
+        cluster.admin.call("DELETE", f"{classes}/slow")
 
 
 def test_cpu_pods_leave_the_cpu_that_idle_gpus_need(opted_in, served):

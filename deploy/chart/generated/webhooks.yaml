@@ -94,6 +94,10 @@
       operator: In
       values:
       - 'true'
+    - key: aliquot.io/leave-to-hami
+      operator: NotIn
+      values:
+      - 'true'
     - key: kubernetes.io/metadata.name
       operator: NotIn
       values:
@@ -106,8 +110,8 @@
       values:
       - 'false'
   matchConditions:
-  - name: names-no-scheduler
-    expression: object.spec.schedulerName == 'default-scheduler'
+  - name: no-other-scheduler
+    expression: object.spec.schedulerName in ['default-scheduler', 'aliquot-cpu-scheduler']
   clientConfig:
     service:
       path: /mutate/cpu-pods

@@ -6,7 +6,7 @@ from aliquot.config.config import Config
 from aliquot.kube.client.lease import LeaseName
 from aliquot.kube.hami.pods import LEAVE_LABEL
 from aliquot.kube.objects import injection
-from aliquot.kube.webhook.cpu_pods import CPU_PODS_LABEL
+from aliquot.kube.webhook.cpu_pods import CPU_PODS_LABEL, DEFAULT_SCHEDULER
 from aliquot.kube.webhook.policies import (
     ADMISSION_API,
     ALL_CONTAINERS,
@@ -114,9 +114,12 @@ def webhooks(config: Config, namespace: str, url: str, ca_pem: bytes) -> Json:
 def _cpu_pods_webhook(namespace: str) -> Json:
     namespaces = [
         {"key": CPU_PODS_LABEL, "operator": "In", "values": ["true"]},
+        {"key": LEAVE_LABEL, "operator": "NotIn", "values": ["true"]},
         # Our scheduler can't start without their pods, so those must never wait for it.
         {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system", namespace]},
     ]
+    # Ours is among them so that we are called again if a later webhook adds a device to a pod that we have sent.
+    schedulers = [DEFAULT_SCHEDULER, injection.CPU_SCHEDULER_NAME]
     return {
         "name": "cpu-pods.aliquot.io",
         "failurePolicy": "Ignore",
@@ -125,9 +128,7 @@ def _cpu_pods_webhook(namespace: str) -> Json:
         "namespaceSelector": {"matchExpressions": namespaces},
         "objectSelector": {"matchExpressions": [{"key": CPU_PODS_LABEL, "operator": "NotIn", "values": ["false"]}]},
         # This spares the device pods a call, since the first registration has named their scheduler by now.
-        "matchConditions": [
-            {"name": "names-no-scheduler", "expression": "object.spec.schedulerName == 'default-scheduler'"}
-        ],
+        "matchConditions": [{"name": "no-other-scheduler", "expression": f"object.spec.schedulerName in {schedulers}"}],
     }
 
 

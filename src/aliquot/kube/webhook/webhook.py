@@ -47,7 +47,7 @@ def webhook_app(reader: PodReader, backlog: Backlog | None = None) -> web.Applic
         asked = decode_body(body, _AdmissionReview).request
         response = {"uid": asked.uid, "allowed": True}
         if backlog is None or backlog.is_moving():
-            response |= _routing(asked.object, reader)
+            response |= _routing(asked.object)
         return _reply(response)
 
     async def health(_: web.Request) -> web.Response:
@@ -64,12 +64,12 @@ def _reply(response: dict[str, Any]) -> web.Response:
     return json_response({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 
 
-def _routing(original: Json, reader: PodReader) -> dict[str, Any]:
+def _routing(original: Json) -> dict[str, Any]:
     """Return the patch that sends a CPU pod to our scheduler, if it is to go there."""
     # A pod that can't be read stays with its own scheduler. Refusing it is up to the other registrations.
     with suppress(InputError, AttributeError, LookupError, TypeError, RecursionError):
         edited = _copy(original)
-        route_cpu_pod(edited, reader)
+        route_cpu_pod(edited)
         return _patch_fields(original, edited)
     return {}
 
