@@ -190,6 +190,17 @@ def test_a_run_that_is_stopped_keeps_holds_only_for_those_it_evicted(workloads, 
     interrupted.send_signal(signal.SIGINT)
     assert (interrupted.wait(60), records(cluster)) == (130, {})
 
+    # A pod opts out while the holds await their answer.
+    command = applying("--node", "a", "--json")
+    eventually(lambda: records(cluster).keys() == {"a", "b"})
+    cluster.admin.patch(f"{PODS}/{web[1]}", {"metadata": {"annotations": {"aliquot.io/movable": "false"}}})
+    cluster.scheduler.start()
+    applied = json.loads(command.communicate(timeout=60)[0])["applied"]
+    assert f"nothing was evicted: default/{web[1]} may no longer be moved" in applied["reason"]
+    assert (command.returncode, leaving(cluster), records(cluster)) == (1, set(), {})
+    cluster.admin.patch(f"{PODS}/{web[1]}", {"metadata": {"annotations": MOVABLE}})
+    cluster.scheduler.stop()
+
     # The budget shrinks between the dry run and the evictions.
     command = applying("--node", "a", "--json")
     eventually(lambda: records(cluster).keys() == {"a", "b"})

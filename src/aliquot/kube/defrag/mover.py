@@ -11,7 +11,8 @@ from aliquot.kube.client.evictions import evict
 from aliquot.kube.client.watch import LIVE_PODS
 from aliquot.kube.defrag.cluster import Cluster
 from aliquot.kube.defrag.holding import NodeRecords, records_for
-from aliquot.kube.defrag.pods import full_name
+from aliquot.kube.defrag.pods import FullPod, full_name
+from aliquot.kube.defrag.recheck import require_movable, require_pending
 from aliquot.kube.defrag.report import Applied, Arrival
 from aliquot.kube.inspect.live import list_all
 from aliquot.placement.defrag.problem import Job, Plan
@@ -74,6 +75,9 @@ class Mover:
             await self._records.wait_until_held(written_at)
             if time.time() >= expires:
                 raise AliquotError("the holds expired before they were confirmed. Give a longer --timeout.")
+            # The first is not to be evicted in vain for a later one that has changed already.
+            for pod in self._moving[1:]:
+                await require_movable(self._api, pod)
             for pod in self._moving:
                 await self._evict(pod)
         finally:
@@ -84,7 +88,10 @@ class Mover:
     async def _hold_for(self, evicted: list[str], expires: int) -> None:
         await self._records.set(records_for(self._cluster, self._plan, self._waiting, evicted, expires))
 
-    async def _evict(self, pod: Pod) -> None:
+    async def _evict(self, pod: FullPod) -> None:
+        if self._waiting:
+            await require_pending(self._api, self._cluster.pods[self._waiting.id])
+        await require_movable(self._api, pod)
         self._evicted.append(pod.metadata.uid)
         if refusal := await evict(self._api, pod.metadata, dry_run=False):
             self._evicted.pop()

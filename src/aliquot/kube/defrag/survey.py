@@ -68,7 +68,7 @@ class Survey:
             self.blockers[uid] = ["it holds devices that it doesn't ask for under today's configuration"]
             return
         self.jobs[uid] = self.job_of(pod, request)
-        self.blockers[uid] = [*self._why_not_replaced(pod), *_why_not_willing(pod), *unjudged(pod)]
+        self.blockers[uid] = [*self._why_not_replaced(pod), *why_not_willing(pod), *unjudged(pod)]
         self.blockers[uid] += self._why_protected(self.jobs[uid])
 
     def _why_not_replaced(self, pod: FullPod) -> Iterator[str]:
@@ -92,7 +92,7 @@ class Survey:
             yield f"PodDisruptionBudget {job.budget} allows no eviction now"
 
 
-def _why_not_willing(pod: FullPod) -> Iterator[str]:
+def why_not_willing(pod: FullPod) -> Iterator[str]:
     value = pod.metadata.annotations.get(MOVABLE_ANNOTATION)
     if value is None:
         yield NOT_OPTED_IN
