@@ -10,7 +10,7 @@ from aliquot.kube.client import catch_up, watch
 from aliquot.kube.client.api import ApiError
 from aliquot.kube.objects.injection import NOMINATION_ANNOTATION
 from aliquot.kube.scheduler.cache import SchedulerCache
-from aliquot.kube.scheduler.informers import PODS
+from aliquot.kube.scheduler.informers import NODES, PODS
 from aliquot.kube.scheduler.metrics import Metrics
 from aliquot.kube.scheduler.scheduler import HandOver, Scheduler
 from aliquot.placement.policy import POLICIES
@@ -21,8 +21,11 @@ from tests.kube.world import READER, World, node_object
 class LateApi:
     """Serves a World's pods, in which the last leader works. A watch is sent one event at a time, each late."""
 
+    sends_bookmarks = True  # on the watches of other things than pods
+
     def __init__(self):
-        self.world = World(node_object("n", "nvidia", count=1))
+        node = node_object("n", "nvidia", count=1)
+        self.world = World(replace(node, metadata=replace(node.metadata, resource_version="1")))
         self.version = 100
         self.log = []  # each change to a pod
         self.is_connection_dead = False
@@ -48,7 +51,7 @@ class LateApi:
         self.write(name)
 
     async def get(self, path, shape, query, *_):
-        items = {PODS: self.world.pods, "/api/v1/nodes": self.world.nodes}.get(path, {})
+        items = {PODS: self.world.pods, NODES: self.world.nodes}.get(path, {})
         if path == PODS and query["limit"] != "1":
             self.lists += 1
         page = {"metadata": {"resourceVersion": str(self.version)}, "items": list(items.values())}
@@ -73,6 +76,10 @@ class LateApi:
             if due and not self.is_connection_dead:
                 sent = int(due[0].metadata.resource_version)
                 yield msgspec.json.encode({"type": "MODIFIED", "object": due[0]})
+        while path != PODS and self.sends_bookmarks:
+            await asyncio.sleep(0.015)
+            bookmark = {"metadata": {"resourceVersion": str(self.version)}}
+            yield msgspec.json.encode({"type": "BOOKMARK", "object": bookmark})
         await asyncio.Future()
 
 

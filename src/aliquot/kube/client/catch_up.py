@@ -32,6 +32,9 @@ class CatchUp:
         self._path = path
         self._selector = selector
 
+    def has_listed_since(self, moment: float) -> bool:
+        return self._watch.has_listed_since(moment)
+
     async def present_version(self) -> str:
         """Return a version that is no older than any write which has succeeded."""
         seen = self._watch.version

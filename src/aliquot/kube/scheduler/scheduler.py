@@ -17,10 +17,10 @@ from aliquot.kube.scheduler.cache import SchedulerCache
 from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.kube.scheduler.events import Events
 from aliquot.kube.scheduler.holds.keeper import HoldKeeper
-from aliquot.kube.scheduler.informers import sync_cache
+from aliquot.kube.scheduler.informers import CatchUps, sync_cache
 from aliquot.kube.scheduler.metrics import Metrics
 from aliquot.kube.scheduler.preemption.evictor import Evictor
-from aliquot.kube.scheduler.take_over import take_over
+from aliquot.kube.scheduler.take_over import bring_up_to_date, take_over
 from aliquot.podspec.pod import Metadata
 
 _TICK_S = 0.05
@@ -65,7 +65,7 @@ class Scheduler:
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         gc.collect()  # An earlier term's fleet would otherwise stay until long after this one's is built.
         async with self._tasks:
-            pod_watch = await sync_cache(self._api, self.cache, self._tasks)
+            catch_ups = await sync_cache(self._api, self.cache, self._tasks)
             self.cache.learn_from_listed()
             await self._refit()
             self._tasks.create_task(self._keep_refitting())
@@ -73,8 +73,7 @@ class Scheduler:
                 self._log_fleet("standing by")
 
             hand_over = await elected
-            await _sleep_until(hand_over.last_start)
-            await take_over(self._api, self.cache, pod_watch, self._activator, since=hand_over.last_start)
+            await self._take_over(catch_ups, hand_over.last_start)
             self.cycle.resume(time.monotonic())
             self._tasks.create_task(self._events.run())
             self._tasks.create_task(self._evict_from(hand_over.last_end))
@@ -84,6 +83,15 @@ class Scheduler:
             while True:
                 self._tick(time.monotonic())
                 await asyncio.sleep(_TICK_S)
+
+    async def _take_over(self, catch_ups: CatchUps, last_start: float) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            # A leader binds only pods. The other watches catch up during the wait, since a quiet one takes a second.
+            since = min(time.monotonic(), last_start)
+            for catch_up in catch_ups.others:
+                tasks.create_task(bring_up_to_date(catch_up, since))
+            await _sleep_until(last_start)
+            await take_over(self.cache, catch_ups.pods, self._activator, since=last_start)
 
     async def _evict_from(self, moment: float) -> None:
         await _sleep_until(moment)

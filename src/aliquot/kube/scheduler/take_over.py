@@ -8,23 +8,26 @@ import asyncio
 import logging
 from collections.abc import Collection
 
-from aliquot.kube.client.api import Api, ApiError
+from aliquot.kube.client.api import ApiError
 from aliquot.kube.client.catch_up import CatchUp
-from aliquot.kube.client.watch import LIVE_PODS, Watch
 from aliquot.kube.scheduler.activator import PodActivator
 from aliquot.kube.scheduler.cache import SchedulerCache
-from aliquot.kube.scheduler.informers import PODS
 from aliquot.podspec.pod import Pod
 
 _RETRY_S = 1
 _log = logging.getLogger(__name__)
 
 
-async def take_over(api: Api, cache: SchedulerCache, watch: Watch[Pod], activator: PodActivator, since: float) -> None:
-    """`since` is the time after which no earlier leader can have begun a bind."""
-    catch_up = CatchUp(api, watch, PODS, LIVE_PODS)
+async def bring_up_to_date(catch_up: CatchUp, since: float) -> None:
+    """Wait until the watch has shown every change that was made before `since`, which is not in the future."""
+    if not catch_up.has_listed_since(since):
+        await catch_up.to([await _present_version(catch_up)])
+
+
+async def take_over(cache: SchedulerCache, catch_up: CatchUp, activator: PodActivator, since: float) -> None:
+    """`catch_up` is for the pods, and `since` is the time after which no earlier leader can have begun a bind."""
     versions = []
-    if not watch.has_listed_since(since):
+    if not catch_up.has_listed_since(since):
         versions.append(await _present_version(catch_up))
 
     # Changing the known pods first also gives the watch of an idle cluster something to arrive at.
