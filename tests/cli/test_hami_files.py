@@ -22,9 +22,9 @@ NODES = [
 
 # Per pod: a refusal's words, or each device as "id memory cores template".
 EXPECTED = {
-    "default_use": ["gpu-0/1 3000 30 None"],
+    "default_use": ["gpu-0/0 3000 30 None"],
     "dynamic_mig_example": ["nvidia.com/vgpu-mode: mig is not supported"],
-    "example": ["gpu-0/1 3000 0 None"],
+    "example": ["gpu-0/0 3000 0 None"],
     "job-310P": ["310P-0/0 3072 12 vir01"],
     "job-910B2": ["910B2-0/0 16384 25 vir06_1c_16g"],
     "job-910B3": ["910B3-0/0 16384 25 vir05_1c_16g"],
