@@ -34,7 +34,7 @@ NOT_RUN = {
     r"prebuilt": "compiles for longer than CI can spare, and tests/kernels runs the same kernels",
     r"^(python3 -m pip|uv tool|export (PATH|UV_\w+)=)": "installs from the network, as in tests/installed",
 }
-PROGRAMS = {"aliquot", "python", "cat", "cd", "mkdir"}  # Any other has to be listed above, or added here.
+PROGRAMS = {"aliquot", "python", "cat", "cd", "mkdir", "sed"}  # Any other has to be listed above, or added here.
 
 # Later pages of a group go on in the folder and the project that the earlier ones made.
 TOGETHER = ("workflows.md", "environments.md", "advice.md")
