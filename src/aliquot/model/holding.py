@@ -53,3 +53,4 @@ class OwnerReport(NamedTuple):
     complete: bool = True  # False if some of its owners' processes may have gone unrecognised
     # A process of each owner, by which an outer source can tell that the owner runs inside one of its own.
     leaders: dict[Owner, int] = {}
+    names: dict[Owner, str] = {}  # what users called their jobs
