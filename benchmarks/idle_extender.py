@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from aiohttp import web
 
-from aliquot.cli.service import serve
+from aliquot.cli.serving import serve
 from aliquot.kube.client.api import connect, pod_path
 from aliquot.kube.server.serving import Address, application, json_response, listening
 

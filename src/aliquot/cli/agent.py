@@ -56,7 +56,7 @@ def command(
     Example:
       aliquot agent --node npu-0 --config hami-scheduler-device.yaml
     """
-    from aliquot.cli.service import serve
+    from aliquot.cli.serving import serve
     from aliquot.kube.agent.agent import Agent, AgentSettings
     from aliquot.kube.client.api import connect
     from aliquot.support.native import LIMITER, NATIVE_DIR

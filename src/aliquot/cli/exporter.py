@@ -23,7 +23,7 @@ def command(**flags: Any) -> None:
     from types import SimpleNamespace
 
     from aliquot.cli.exporter_setup import export
-    from aliquot.cli.service import serve, start_logging
+    from aliquot.cli.serving import serve, start_logging
 
     start_logging(debug=flags["debug"], as_json=flags["log_format"] == "json")
     for option in WITHOUT_EFFECT:

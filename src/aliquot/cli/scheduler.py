@@ -65,7 +65,7 @@ def command(
     """
     import asyncio
 
-    from aliquot.cli.service import serve
+    from aliquot.cli.serving import serve
     from aliquot.kube.client.api import connect
     from aliquot.kube.client.lease import Leadership, Lease, LeaseName
     from aliquot.kube.scheduler.extender import extender_app
