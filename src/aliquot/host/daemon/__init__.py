@@ -1,0 +1,1 @@
+"""The service that an administrator may set up, which then owns the machine's ledger."""
