@@ -16,7 +16,7 @@ rm -rf "$testbed"
 mkdir -p "$testbed/debs"
 apt-get -qq update
 DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends --no-upgrade \
-    chromium fonts-dejavu-core iproute2 libseccomp2 openssl util-linux \
+    chromium fonts-dejavu-core iproute2 libseccomp2 openssl systemd util-linux \
     libdbus-1-3 libgcrypt20 libhwloc15 libjson-c5 liblz4-1 libmunge2 libnuma1 libpam0g libreadline8 libyaml-0-2 >/dev/null
 (cd "$testbed/debs" && apt-get -qq -o APT::Sandbox::User=root download \
     busybox-static containerd containernetworking-plugins etcd-server prometheus qemu-user-static runc \
