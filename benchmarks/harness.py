@@ -8,10 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from aliquot.host.job_folder import JobFolder
 from aliquot.model.grant import Slice
 from aliquot.support.native import LIMITER
 from examples.burn import PTX
+from tests.by_hand import limiter_for
 from tests.ranks import MEET_PTX
 
 ROOT = Path(__file__).parents[1]
@@ -40,7 +40,6 @@ class Bench:
         self._scratch = tempfile.TemporaryDirectory()
         self.folder = Path(self._scratch.name)
         self._jobs = 0
-        (self.folder / "jobs").mkdir()
         ctypes.CDLL("libcuda.so.1")
         self.driver = next(
             line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "libcuda.so" in line
@@ -57,10 +56,8 @@ class Bench:
         environment = os.environ | kernels | {"CUDA_VISIBLE_DEVICES": ",".join(ids)}
         self._jobs += 1
         if limiter == "aliquot" or (limiter and limiter.endswith(LIMITER)):
-            folder = JobFolder(self.folder, self._jobs)
-            os.close(folder.create())
             slices = tuple(Slice(id, "nvidia", index, MEMORY_MIB, cores) for index, id in zip(gpus, ids, strict=True))
-            preload = folder.install_limiter(slices, policy)
+            preload = limiter_for(self.folder, self._jobs, slices, policy)
             if limiter != "aliquot":
                 preload.unlink()
                 preload.symlink_to(Path(limiter).absolute())

@@ -1,7 +1,5 @@
 """The table of `aliquot jobs`. What it measures is tested in tests/host."""
 
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 
@@ -14,7 +12,7 @@ def test_a_device_is_called_as_its_vendor_calls_it_even_beside_an_unknown_kind(n
     assert " NPU 2 " in listed
 
     # Users share the ledger, and another's Aliquot may know a chip that ours doesn't.
-    with closing(sqlite3.connect(Path(lab.env["ALIQUOT_STATE_DIR"], "ledger/ledger.sqlite"))) as ledger, ledger:
-        ledger.execute("""UPDATE jobs SET slices = replace(slices, '"Ascend910B3"', '"Ascend999"')""")
+    entry = Path(lab.env["ALIQUOT_STATE_DIR"], "ledger/jobs/2/started.json")
+    entry.write_text(entry.read_text().replace('"Ascend910B3"', '"Ascend999"'))
     listed, _ = lab.aliquot("jobs")
     assert " device 2 " in listed

@@ -9,10 +9,10 @@ import sys
 
 import pytest
 
-from aliquot.host.job_folder import JobFolder
 from aliquot.model.grant import Slice
 from aliquot.sim import Machine
 from aliquot.support.native import LIMITER, NATIVE_DIR
+from tests.by_hand import limiter_for
 from tests.cluster.sandbox import TESTBED
 from tests.helpers import ROOT, aliquot
 from tests.limiter.deep_libraries import all_limited, by_route, compile_c
@@ -31,10 +31,7 @@ def limited_machine(folder, arch):
     machine = Machine.create(folder / "sim", "1xT4")
     os.link(machine.libraries / "machine", folder / "machine")
     listing = aliquot("devices", "--json", env=machine.environment(os.environ)).stdout
-    (folder / "jobs").mkdir()
-    job = JobFolder(folder, 1)
-    os.close(job.create())
-    preload = job.install_limiter((Slice(json.loads(listing)["devices"][0]["id"], "nvidia", 0, 2048, 10),), "hard")
+    preload = limiter_for(folder, 1, (Slice(json.loads(listing)["devices"][0]["id"], "nvidia", 0, 2048, 10),))
     preload.unlink()
     shutil.copy(ROOT / "dist" / arch / LIMITER, preload)
     return preload

@@ -3,8 +3,8 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from aliquot.host.ledger import Job
-from aliquot.host.queue import decide, machine_state, next_turn
+from aliquot.host.job import Job
+from aliquot.host.queue import Obstacle, Plan, machine_state, next_turn
 from aliquot.model.grant import Slice
 from aliquot.model.kind import Offer
 from aliquot.model.request import Request
@@ -30,13 +30,12 @@ class Queue:
         self.poll()
 
     def poll(self):
-        for at, job in reversed(list(enumerate(self.jobs))):  # The latest asks first, and must not gain by it.
-            if job.slices:
-                continue
-            slices = decide(job, self.jobs, self.state)
-            if not isinstance(slices, str):
-                self.jobs[at] = replace(job, started_at=1, slices=slices)
-                self.started.append(job.id)
+        while may_start := [
+            step for step in Plan(self.jobs, self.state, 1).steps() if not isinstance(step[1], Obstacle)
+        ]:
+            job, slices = may_start[-1]  # The latest asks first, and must not gain by it.
+            self.jobs[self.jobs.index(job)] = replace(job, started_at=1, slices=slices)
+            self.started.append(job.id)
 
 
 def test_users_take_turns():

@@ -202,8 +202,7 @@ def test_a_ledger_that_cannot_be_used_is_an_error_and_never_replaced(lab, tmp_pa
     ledger = Path(lab.env["ALIQUOT_STATE_DIR"], "ledger/ledger.sqlite")
     sqlite3.connect(ledger).execute("PRAGMA user_version = 2").connection.close()
     assert "newer Aliquot" in lab.start("", "true").finish(2)[1]
-    ledger.write_text("not a database" * 100)
-    assert "not a database" in lab.start("", "true").finish(2)[1]
+    assert "newer Aliquot" in lab.aliquot("jobs", status=2)[1]
 
 
 def test_run_imports_nothing_heavy(lab):

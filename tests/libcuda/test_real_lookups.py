@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import pytest
 
-from aliquot.host.job_folder import JobFolder
 from aliquot.model.grant import Slice
 from aliquot.support.native import LIMITER, NATIVE_DIR
+from tests.by_hand import limiter_for
 from tests.helpers import ROOT
 
 BRANCHES = ["535", "575", "595"]
@@ -52,10 +52,7 @@ class Driver:
     def __init__(self, branch, ledger):
         self.library = ROOT / ".venv/libcuda" / branch / "libcuda.so.1"
         assert self.library.exists(), "run tests/libcuda/install.sh"
-        (ledger / "jobs").mkdir()
-        job = JobFolder(ledger, 1)
-        os.close(job.create())
-        self.limiter = job.install_limiter((Slice(f"GPU-{'0' * 36}", "nvidia", 0, 2048, 30),), "hard")
+        self.limiter = limiter_for(ledger, 1, (Slice(f"GPU-{'0' * 36}", "nvidia", 0, 2048, 30),))
         self.version = self._run([], {})[0]["version"]
 
     def _run(self, lookups, variables):

@@ -6,18 +6,21 @@ from aliquot.cli import units
 
 
 @click.command()
-@click.argument("jobs", metavar="JOB...", type=int, nargs=-1, required=True)
+@click.argument("jobs", metavar="JOB...", type=units.job_number, nargs=-1, required=True)
 @click.option(
     "--grace", type=units.duration("0s"), default="10s", metavar="DURATION", help="Between SIGTERM and SIGKILL."
 )
 def command(jobs: tuple[int, ...], grace: float) -> None:
     """End your own jobs, running or waiting.
 
+    Root and the service's administrators can end anyone's.
+
     \b
     Example:
       aliquot cancel 12
     """
     from aliquot.host.cancel import cancel_jobs
-    from aliquot.host.ledger import Ledger
+    from aliquot.host.upkeep import tend_own_jobs
 
-    cancel_jobs(Ledger(), list(jobs), grace)
+    cancel_jobs(jobs, grace)
+    tend_own_jobs()

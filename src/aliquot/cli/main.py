@@ -17,9 +17,13 @@ _SECTIONS = {
     "Sharing a machine": {
         "run": "Run a program on a slice of this machine's GPUs.",
         "jobs": "List who holds and who waits.",
+        "logs": "Print a detached job's output.",
+        "wait": "Wait for a job, and exit with its status.",
         "cancel": "End your own jobs.",
+        "forget": "Remove your jobs that have ended, and their output.",
         "devices": "List this machine's GPUs and NPUs.",
         "selftest": "Check that limits and figures hold on this machine's devices.",
+        "service": "Give the ledger to a service, with limits for each user.",
     },
     "Sharing a cluster": {
         "plan": "Show where pods would land.",

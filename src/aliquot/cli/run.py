@@ -1,9 +1,7 @@
 """`aliquot run`."""
 
 import gc
-import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +9,7 @@ import click
 
 from aliquot.cli import units
 from aliquot.cli.inputs import FILE, WRAPPER, program_argument
+from aliquot.cli.text import say
 from aliquot.support.errors import InputError
 
 
@@ -27,7 +26,29 @@ from aliquot.support.errors import InputError
 )
 @click.option("--burst", is_flag=True, help="Cap compute only while a neighbour is busy.")
 @click.option("--no-wait", is_flag=True, help="Exit 75 instead of queueing.")
-@click.option("--name", metavar="TEXT", help="For aliquot advise. By default the program and its script.")
+@click.option("-d", "--detach", is_flag=True, help="Leave the job in the queue, and print its number.")
+@click.option(
+    "--time",
+    "time_s",
+    type=units.duration("0.1s"),
+    metavar="DURATION",
+    help="End it after running this long, such as 2h. It may then start ahead of a larger job.",
+)
+@click.option(
+    "--idle-timeout",
+    "idle_timeout_s",
+    type=units.duration("1s"),
+    metavar="DURATION",
+    help="End it, after a warning, once it has not used its slice for this long.",
+)
+@click.option(
+    "--after",
+    type=units.job_number,
+    multiple=True,
+    metavar="JOB",
+    help="Start once that job has succeeded. Repeatable.",
+)
+@click.option("--name", metavar="TEXT", help="For aliquot jobs, top and advise. By default the program and its script.")
 @click.option("--record", type=FILE, metavar="FILE", help="Write what it used there, as JSON.")
 @click.option(
     "--visible-as",
@@ -45,17 +66,23 @@ def command(
     cores: int | None,
     burst: bool,
     no_wait: bool,
+    detach: bool,
+    time_s: float | None,
+    idle_timeout_s: float | None,
+    after: tuple[int, ...],
     name: str | None,
     record: Path | None,
     visible_as: Literal["auto", "uuid", "index"],
 ) -> None:
     """Run a program on a slice of this machine's GPUs.
 
-    With no size it takes a whole GPU. It exits with the program's status, or 128+N for signal N.
+    With no size it takes a whole GPU. It exits with the program's status, or 128+N for signal N, or 124
+    if the job was ended for its time.
 
     \b
-    Example:
+    Examples:
       aliquot run --memory 8Gi --cores 30 -- python train.py
+      aliquot run --detach --time 2h -- python train.py
     """
     gc.disable()  # Importing makes no garbage, and every job waits for it.
     from aliquot.host.request import RunOptions
@@ -77,10 +104,14 @@ def command(
         name=name,
         record=record,
         visible_as=visible_as,
+        detach=detach,
+        time_s=time_s,
+        idle_timeout_s=idle_timeout_s,
+        after=after,
     )
-    sys.exit(run_job(program, options, _say))
+    if detach:
+        from aliquot.host.detached.detach import detach_job
 
-
-def _say(text: str) -> None:
-    with suppress(OSError):  # A job that was left to queue may have lost its terminal.
-        os.write(2, f"aliquot: {text}\n".encode())
+        print(detach_job(program, options, say))
+        return
+    sys.exit(run_job(program, options, say))

@@ -79,7 +79,7 @@ def serve(config: Path | None) -> None:
     Example:
       aliquot sim -- aliquot service serve --config service.toml
     """
-    from aliquot.host.daemon import server  # type: ignore[attr-defined, unused-ignore]
+    from aliquot.host.daemon import server
     from aliquot.host.daemon.settings import DEFAULT_PATH
 
     server.serve(config or DEFAULT_PATH)

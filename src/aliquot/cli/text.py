@@ -1,7 +1,9 @@
 """Printing for people and for programs."""
 
 import io
+import os
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from aliquot.support.text import printable as printable
@@ -9,6 +11,12 @@ from aliquot.support.text import printable as printable
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
+
+
+def say(text: str) -> None:
+    """Tell the user something, apart from the command's output."""
+    with suppress(OSError):  # A job that was left to queue may have lost its terminal.
+        os.write(2, f"aliquot: {printable(text)}\n".encode())
 
 
 def print_json(value: object) -> None:

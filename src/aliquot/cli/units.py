@@ -27,6 +27,13 @@ def whole(least: int, most: int | None = None, unit: str = "") -> Callable[[obje
     return read
 
 
+def job_number(written: object) -> int:
+    text = str(written).strip()
+    if not re.fullmatch(r"[0-9]{1,15}", text):
+        raise BadParameter(f"{text[:40]!r} is no job's number. Give one from aliquot jobs --all.")
+    return int(text)
+
+
 def duration(least: str, most: str = "3650d", unit: str = "s") -> Callable[[object], float]:
     """Return a reader of durations such as 90s or 1h30m. A bare number is in `unit`, and so is the result."""
 

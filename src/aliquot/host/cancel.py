@@ -1,59 +1,123 @@
-"""Ends a job."""
+"""Ends jobs at a user's or an administrator's word."""
 
 import os
-import signal
+import pwd
 import time
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
-from aliquot.host.job_folder import JobFolder
-from aliquot.host.ledger import Ledger
-from aliquot.host.processes import ProcessTree, lock_holders
+from aliquot.drivers.procfs import user_name
+from aliquot.host.folders.home import home_of
+from aliquot.host.folders.job_folder import folder_of
+from aliquot.host.folders.outcome import Stop, stop_now
+from aliquot.host.job import Job
+from aliquot.host.ledger.client import ServiceClient, ServiceDownError, has_service
+from aliquot.host.ledger.index import read_old_jobs
+from aliquot.host.results import Results
+from aliquot.host.stopping import STEP_S, Stopper
 from aliquot.support.errors import AliquotError, InputError
 
-_KILL_S = 10  # how long a killed process may take to go
-_POLL_S = 0.05
+KILL_S = 10  # how long a killed process may take to go
+
+_NO_GROUP = 65534
 
 
-def cancel_jobs(ledger: Ledger, job_ids: list[int], grace_s: float) -> None:
-    """Ask every process of each job to end, and kill those that are left after `grace_s`."""
-    jobs = {job.id: job for job in ledger.jobs()}
-    for job_id in job_ids:
-        if job_id not in jobs:
-            raise InputError(f"there is no job {job_id}. It may have ended: see aliquot jobs.")
-        if os.getuid() not in (0, jobs[job_id].uid):
-            raise InputError(f"job {job_id} is another user's. Ask them, or an administrator, to cancel it.")
-
-    # Waiting jobs first, or they would start in the room that the others leave.
-    waiting_first = sorted(job_ids, key=lambda job_id: bool(jobs[job_id].slices))
-    folders = [ledger.folder(job_id) for job_id in waiting_first]
-    began = time.monotonic()
-    asked: set[int] = set()
-    while True:
-        folders = [folder for folder in folders if folder.is_alive()]
-        if not folders:
+def cancel_jobs(job_ids: Sequence[int], grace_s: float) -> None:
+    """Return once the jobs have gone."""
+    results = Results()
+    found = {job_id: _live_job(job_id, results) for job_id in job_ids}
+    uid = os.geteuid()
+    are_all_ours = all(job and job.uid == uid for job in found.values())
+    if not are_all_ours and has_service():  # It knows who is an administrator, and which folder is truly that job's.
+        try:
+            ServiceClient().cancel(job_ids, grace_s)
             return
-        waited_s = time.monotonic() - began
-        if waited_s > grace_s + _KILL_S:
-            job_name = folders[0].path.name
-            raise AliquotError(f"job {job_name} has processes that won't end, or that can't be reached from here.")
-        for folder in folders:
-            for pid in _processes_of(folder):
-                if waited_s >= grace_s:
-                    _send(pid, signal.SIGKILL)
-                elif pid not in asked:
-                    _send(pid, signal.SIGTERM)
-                    _send(pid, signal.SIGCONT)  # A stopped process has to be continued to act on the signal.
-                    asked.add(pid)
-        time.sleep(_POLL_S)
+        except ServiceDownError:
+            if uid != 0:
+                raise
+    jobs = []
+    for job_id, job in found.items():
+        if job is None:
+            raise no_such_job(job_id)
+        if uid not in (0, job.uid):
+            raise not_yours(job)
+        jobs.append(job)
+    for _ in ending(jobs, cancelled_by(uid), grace_s):
+        time.sleep(STEP_S)
 
 
-def _processes_of(folder: JobFolder) -> list[int]:
-    tree = ProcessTree()
-    pids = tree.with_descendants(lock_holders(folder)) - {os.getpid()}
-    # A shell that saw its child end first would carry on, and might exit 0.
-    return tree.parents_first(pids)
+def cancelled_by(uid: int) -> Stop:
+    return stop_now("cancelled", f"it was cancelled by {user_name(uid)}")
 
 
-def _send(pid: int, signal_number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.kill(pid, signal_number)
+def not_yours(job: Job) -> InputError:
+    return InputError(f"job {job.id} is another user's. Ask them, or an administrator, to cancel it.")
+
+
+def no_such_job(job_id: int) -> InputError:
+    return InputError(f"there is no job {job_id} running or waiting. See aliquot jobs --all.")
+
+
+def ending(jobs: Sequence[Job], stop: Stop, grace_s: float) -> Iterator[None]:
+    """End the jobs. This yields whenever the caller should let `STEP_S` pass."""
+    # Waiting jobs first, or they would start in the room that the others leave. The last first, or one that comes
+    # after another would be skipped before it could be cancelled.
+    in_order = sorted(jobs, key=lambda job: (bool(job.slices), -job.id))
+    for job in in_order:
+        _mark(job, stop)
+    stoppers = {job: Stopper(job, grace_s) for job in in_order}
+    while True:
+        stoppers = {job: stopper for job, stopper in stoppers.items() if folder_of(job).is_alive()}
+        if not stoppers:
+            return
+        for job, stopper in stoppers.items():
+            if stopper.overdue_s > KILL_S:
+                raise AliquotError(f"job {job.id} has processes that won't end, or that can't be reached from here.")
+            stopper.step()
+        yield
+
+
+def _live_job(job_id: int, results: Results) -> Job | None:
+    found = results.find(job_id)
+    if found and found.result() is None:
+        return found.job
+    for job in read_old_jobs():
+        if job.id == job_id and folder_of(job).is_alive():
+            return job
+    return None
+
+
+def _mark(job: Job, stop: Stop) -> None:
+    """Record why a job ends, which also keeps it from starting. A queued one has then ended."""
+    if not job.home:
+        return
+    with _acting_as(job.uid), suppress(OSError):
+        folder = home_of(job).find(job.id)
+        if folder is None:
+            return
+        folder.note(stop)
+        if folder.stage == "queued":
+            folder.archive()
+
+
+@contextmanager
+def _acting_as(uid: int) -> Iterator[None]:
+    """Root writes in a user's folder with only that user's rights, since any name there may be a link."""
+    if uid == os.geteuid():
+        yield
+        return
+    try:
+        gid = pwd.getpwuid(uid).pw_gid
+    except KeyError:
+        gid = _NO_GROUP
+    own_gid = os.getegid()
+    own_groups = os.getgroups()
+    os.setgroups([])
+    os.setegid(gid)
+    os.seteuid(uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(own_gid)
+        os.setgroups(own_groups)

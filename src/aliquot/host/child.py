@@ -21,12 +21,18 @@ _NOT_FOUND = 127
 class CommandError(AliquotError):
     def __init__(self, program: str, number: int) -> None:
         super().__init__(f"{program}: {os.strerror(number)}. Check the command after --.")
+        self.number = number
         self.exit_status = _NOT_FOUND if number == errno.ENOENT else _NOT_EXECUTABLE
 
 
 def status_for_signal(number: int) -> int:
     """Return the exit status that a shell gives a program which that signal ended."""
     return 128 + number
+
+
+def exit_status(wait_status: int) -> int:
+    code = os.waitstatus_to_exitcode(wait_status)
+    return code if code >= 0 else status_for_signal(-code)
 
 
 def hold_signals() -> set[int]:
@@ -38,12 +44,15 @@ def hold_signals() -> set[int]:
 def spawn(command: Sequence[str], environment: Mapping[str, str], mask: Iterable[int]) -> int:
     ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
     if not command[0]:
-        raise FileNotFoundError(errno.ENOENT, "")
-    return os.posix_spawnp(command[0], list(command), environment, setsigmask=mask, setsigdef=ignored_by_python)
+        raise CommandError(command[0], errno.ENOENT)
+    try:
+        return os.posix_spawnp(command[0], list(command), environment, setsigmask=mask, setsigdef=ignored_by_python)
+    except OSError as error:
+        raise CommandError(command[0], error.errno or errno.EINVAL) from None
 
 
 def reap(pid: int) -> int | None:
-    """Collect every child that has ended. Return the given one's wait status if it was among them."""
+    """Collect every child that has ended. Return the given one's exit status if it was among them."""
     found = None
     with suppress(ChildProcessError):
         while True:
@@ -51,26 +60,22 @@ def reap(pid: int) -> int | None:
             if not ended_pid:
                 break
             if ended_pid == pid:
-                found = status
+                found = exit_status(status)
     return found
 
 
-def attend(pid: int, wait_status: Callable[[], int | None]) -> int:
-    """Pass signals on until the process ends, and return its exit status. `wait_status` is asked after each signal."""
-    while (status := wait_status()) is None:
+def attend(pid: int, ended: Callable[[], int | None]) -> int:
+    """Pass signals on until the process ends, and return its exit status. `ended` is asked for it after each signal."""
+    while (status := ended()) is None:
         received = signal.sigwaitinfo({*PASSED_ON, signal.SIGCHLD})
         # What the terminal sends, such as Ctrl-C, has reached the child already.
         from_terminal = received.si_code == _SENT_BY_KERNEL and received.si_signo != signal.SIGHUP
         if received.si_signo != signal.SIGCHLD and not from_terminal:
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, received.si_signo)
-    code = os.waitstatus_to_exitcode(status)
-    return code if code >= 0 else status_for_signal(-code)
+    return status
 
 
 def run_child(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    try:
-        pid = spawn(command, environment, hold_signals())
-    except OSError as error:
-        raise CommandError(command[0], error.errno or 0) from None
+    pid = spawn(command, environment, hold_signals())
     return attend(pid, lambda: reap(pid))

@@ -10,13 +10,12 @@ from itertools import pairwise
 import msgspec
 
 from aliquot.host.database import Schema, read_rows, writing
-from aliquot.host.ledger import shown_argument
+from aliquot.host.job import MOST_NAME_CHARACTERS, shown_argument
 from aliquot.host.state import ledger_dir, ledger_path
 from aliquot.model.use import USE_VERSION, JobUse
 from aliquot.support.errors import AliquotError
 
 MOST_JOBS = 10_000
-MOST_NAME_CHARACTERS = 200
 
 _FILE = "history.sqlite"
 _SCHEMA = Schema(USE_VERSION, "CREATE TABLE jobs (id INTEGER PRIMARY KEY, job TEXT NOT NULL)")
@@ -43,13 +42,14 @@ def _script_among(words: list[str]) -> list[str]:
     return []
 
 
-def remember(job: JobUse) -> None:
+def remember(*jobs: JobUse, owned_mode: int | None = None) -> None:
+    """The service gives the mode of the file, which only it writes."""
     path = ledger_dir() / _FILE
     try:
-        with writing(path, _SCHEMA, timeout_s=5) as database:
-            added = database.execute("INSERT INTO jobs (job) VALUES (?)", (msgspec.json.encode(job).decode(),))
-            newest_id = added.lastrowid or 0
-            database.execute("DELETE FROM jobs WHERE id <= ?", (newest_id - MOST_JOBS,))
+        with writing(path, _SCHEMA, timeout_s=5, owned_mode=owned_mode) as database:
+            for job in jobs:
+                database.execute("INSERT INTO jobs (job) VALUES (?)", (msgspec.json.encode(job).decode(),))
+            database.execute("DELETE FROM jobs WHERE id <= (SELECT max(id) FROM jobs) - ?", (MOST_JOBS,))
     except OSError as error:
         raise AliquotError(f"{path}: {error.strerror or error}") from None
     except sqlite3.Error as error:
@@ -63,7 +63,7 @@ def recall() -> list[JobUse]:
         return []
     try:
         rows = read_rows(path, _SCHEMA, "SELECT job FROM jobs ORDER BY id", timeout_s=5)
-    except sqlite3.Error as error:
+    except (OSError, sqlite3.Error) as error:
         raise AliquotError(f"{path} can't be read: {error}. Upgrade Aliquot, or remove the file.") from None
     jobs = []
     for (text,) in rows:

@@ -1,111 +1,164 @@
-"""Holds a job's lock for as long as any of its processes lives.
+"""Holds a job's lock for as long as any of its processes lives, ends it at its time limit, and records its status.
 
 A lock that the command merely inherits is lost when a child closes its descriptors, as daemons do. So the command
-runs under a keeper, which adopts every orphan and exits with the last. It has a session of its own, so killing the
-wrapper or its process group doesn't end it.
+runs under a keeper, which adopts every orphan and exits with the last. It has a session of its own, so killing its
+parent or its parent's process group doesn't end it.
 """
 
 import ctypes
 import fcntl
+import math
 import os
 import signal
 import struct
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
-from aliquot.host.child import CommandError, attend, reap, spawn
-from aliquot.host.processes import KEEPER_NAME
-from aliquot.support.errors import AliquotError
+from aliquot.host.child import CommandError, reap
+from aliquot.host.folders import output
+from aliquot.host.folders.files import flush_to_disk
+from aliquot.host.folders.job_folder import folder_of, write_keeper_pid
+from aliquot.host.folders.outcome import Exit
+from aliquot.host.job import Job
+from aliquot.host.processes import KEEPER_NAME, ProcessTree
+from aliquot.host.stopping import STEP_S, Stopper, out_of_time
 
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _FIRST_UNUSUAL_DESCRIPTOR = 100  # Scripts don't redirect numbers this high.
-# The keeper sends the wrapper two of these: the command's pid or a negative errno, and then its wait status.
+_RENEW_ROOM_S = 0.5
+_LONGEST_SLEEP_S = 86400
+# The keeper sends its parent two of these: the command's pid or a negative errno, and then its exit status.
 _NUMBER = struct.Struct("i")
 
+_prctl = ctypes.CDLL(None).prctl
 
-def run_kept(
-    command: Sequence[str], environment: Mapping[str, str], mask: Iterable[int], lock: int, on_start: Callable[[], None]
-) -> int:
-    """Take over the descriptor `lock`. Return the command's exit status, though its children may live on."""
-    prctl = ctypes.CDLL(None).prctl
-    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # If the keeper is killed, the command becomes our child.
+
+class Keeper(NamedTuple):
+    pid: int
+    reports: int  # a descriptor
+
+    def receive(self) -> int | None:
+        """Return its next report, or None if it has gone."""
+        data = os.read(self.reports, _NUMBER.size)
+        if not data:
+            return None
+        (number,) = _NUMBER.unpack(data)
+        return int(number)
+
+
+def name_process(name: bytes) -> None:
+    _prctl(_PR_SET_NAME, name, 0, 0, 0)
+
+
+def fork_keeper(job: Job, lock: int, spawn: Callable[[], int]) -> Keeper:
+    """Take over the descriptor `lock`. The keeper calls `spawn`, which returns the pid of the job's command.
+
+    If `spawn` raises CommandError, that is the job's end. Any other failure leaves the job as if it had never started.
+    """
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # If the keeper is killed, the command becomes our child.
     reports, reporter = os.pipe()
-    wrapper = os.getpid()
-    if os.fork() == 0:
+    parent = os.getpid()
+    pid = os.fork()
+    if pid == 0:
         try:
-            prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-            prctl(_PR_SET_NAME, KEEPER_NAME, 0, 0, 0)
-            _keep(command, environment, mask, lock, reporter, wrapper)
+            _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            name_process(KEEPER_NAME)
+            _Keeping(job, lock, reporter, parent).run(spawn)
         finally:
             os._exit(1)
     os.close(lock)
     os.close(reporter)
-
-    pid = _receive(reports)
-    if pid is None:
-        raise AliquotError("the job was killed while it was starting.")
-    if pid < 0:
-        raise CommandError(command[0], -pid)
-    os.set_blocking(reports, False)
-    on_start()
-
-    def wait_status() -> int | None:
-        with suppress(BlockingIOError):
-            status = _receive(reports)
-            if status is not None:
-                return status
-            # The keeper is dead. It left the command to us, unless it took the command's status with it.
-            try:
-                os.kill(pid, 0)
-            except ProcessLookupError:
-                return signal.SIGKILL
-        return reap(pid)
-
-    return attend(pid, wait_status)
+    return Keeper(pid, reports)
 
 
-def _receive(reports: int) -> int | None:
-    data = os.read(reports, _NUMBER.size)
-    if not data:
-        return None
-    (number,) = _NUMBER.unpack(data)
-    return int(number)
+class _Keeping:
+    """The keeper's own side."""
 
+    def __init__(self, job: Job, lock: int, reporter: int, parent: int) -> None:
+        self._job = job
+        self._folder = folder_of(job)
+        self._reporter = reporter
+        self._parent = parent
+        self._stopper: Stopper | None = None
+        self._is_start_durable = False
+        # The command holds the lock too, in case the keeper is killed.
+        self._lock = fcntl.fcntl(lock, fcntl.F_DUPFD, _FIRST_UNUSUAL_DESCRIPTOR)
+        os.close(lock)
 
-def _keep(
-    command: Sequence[str], environment: Mapping[str, str], mask: Iterable[int], lock: int, reporter: int, wrapper: int
-) -> NoReturn:
-    def report(number: int) -> None:
-        with suppress(OSError):
-            os.write(reporter, _NUMBER.pack(number))
-            if os.getppid() == wrapper:
-                os.kill(wrapper, signal.SIGCHLD)
+    def run(self, spawn: Callable[[], int]) -> NoReturn:
+        try:
+            pid = spawn()
+        except CommandError as error:
+            self._folder.note(Exit(error.exit_status, time.time()))
+            self._finish()
+            self._report(-error.number)
+            os._exit(0)
+        write_keeper_pid(self._lock)
+        os.setsid()
+        os.chdir("/")
+        _close_all_but({self._lock, self._reporter})
+        self._report(pid)
 
-    os.write(lock, str(os.getpid()).encode())
-    # The command holds the lock too, in case the keeper is killed.
-    inherited = fcntl.fcntl(lock, fcntl.F_DUPFD, _FIRST_UNUSUAL_DESCRIPTOR)
-    os.close(lock)
-    try:
-        pid = spawn(command, environment, mask)
-    except OSError as error:
-        os.close(inherited)
-        report(-(error.errno or 1))
+        status = None
+        while status is None:
+            self._sleep()
+            status = reap(pid)
+        self._folder.note(Exit(status, time.time()))
+        if _job_goes_on():
+            self._report(status)
+            while _job_goes_on():
+                while not self._sleep():
+                    pass
+            self._finish()
+        else:
+            self._finish()  # Before `aliquot run` returns, so that whatever runs next finds the slice free.
+            self._report(status)
         os._exit(0)
-    os.setsid()
-    os.chdir("/")
-    _close_all_but({inherited, reporter})
-    report(pid)
 
-    status = _wait_for(pid)
-    if not _has_living_children():
-        os.close(inherited)  # Before the wrapper returns, so that whatever runs next finds the slice free.
-    report(status)
-    with suppress(ChildProcessError):
-        while True:
-            os.wait()
-    os._exit(0)
+    def _sleep(self) -> bool:
+        """Do what is due, and wait until more is. Return whether a child has ended meanwhile."""
+        deadline = self._job.deadline_clock_s or math.inf
+        if self._stopper is None and time.monotonic() >= deadline:
+            self._folder.note(out_of_time(self._job))
+            self._stopper = Stopper(self._job)
+        if self._stopper:
+            self._stopper.step()
+        pause_s = STEP_S if self._stopper else min(deadline - time.monotonic(), _LONGEST_SLEEP_S)
+        if self._job.detached:
+            pause_s = min(pause_s, _RENEW_ROOM_S)
+        if signal.sigtimedwait({signal.SIGCHLD}, max(0, pause_s)):
+            return True
+        if self._job.detached:
+            output.renew_room(self._folder.output_file)
+            self._make_start_durable()
+        return False
+
+    def _make_start_durable(self) -> None:
+        """After a power cut, a job that had started must not be found in the queue. Its start doesn't wait for this."""
+        if self._is_start_durable:
+            return
+        self._is_start_durable = True
+        with suppress(OSError):
+            for path in (self._folder.spawned_file, self._folder.path, self._folder.path.parent):
+                flush_to_disk(path)
+
+    def _finish(self) -> None:
+        stop = self._folder.outcome().stop
+        if stop and self._job.detached:
+            output.tell(self._folder.output_file, f"job {self._job.id} was ended: {stop.note}.")
+        # A service may have started a process for the job, which is no child of ours and still holds memory.
+        if not self._folder.counters().pids:
+            self._folder.archive()
+        os.close(self._lock)
+
+    def _report(self, number: int) -> None:
+        with suppress(OSError):
+            os.write(self._reporter, _NUMBER.pack(number))
+            if os.getppid() == self._parent:
+                os.kill(self._parent, signal.SIGCHLD)
 
 
 def _close_all_but(kept: set[int]) -> None:
@@ -115,19 +168,16 @@ def _close_all_but(kept: set[int]) -> None:
                 os.close(int(name))
 
 
-def _wait_for(pid: int) -> int:
-    """Collect children until that one ends, and return its wait status."""
-    while True:
-        ended_pid, status = os.wait()
-        if ended_pid == pid:
-            return status
-
-
-def _has_living_children() -> bool:
+def _job_goes_on() -> bool:
     while True:
         try:
             ended_pid, _ = os.waitpid(-1, os.WNOHANG)
         except ChildProcessError:
             return False
         if not ended_pid:
-            return True
+            break
+    tree = ProcessTree()
+    family = tree.with_descendants([os.getpid()])
+    of_the_job = tree.of_roots([os.getpid()])
+    # A process may fork and end while /proc is read, so only a dispatcher that we can see explains a child away.
+    return of_the_job == family or len(of_the_job) > 1

@@ -1,14 +1,16 @@
 """This machine's devices as `aliquot run` sees them: which a job may use, and what other programs hold."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
 
 from msgspec.structs import replace
 
 from aliquot.config.config import Config
 from aliquot.drivers.base import Driver, MemoryUse
 from aliquot.drivers.discovery import Discovery
-from aliquot.host.ledger import Job, Ledger
+from aliquot.host.folders.job_folder import folder_of
+from aliquot.host.job import Job
 from aliquot.host.processes import ProcessTree
 from aliquot.host.queue import machine_state
 from aliquot.host.state import ledger_path
@@ -57,10 +59,11 @@ class Machine:
         """Return each process's share of the device's time, since the last call or over the last second."""
         return self.driver_of(piece).busy_percent(piece.id, pids, ledger_path() / BOARD_FILE)
 
-    def without_jobs(self, jobs: Sequence[Job], ledger: Ledger) -> NodeState:
+    def without_jobs(self, jobs: Sequence[Job]) -> NodeState:
         """Return the devices with no job on them, less what programs that were started some other way hold."""
         devices = []
         taken = []
+        processes = cache(ProcessTree)  # slow to make, and needed only while a device has processes
         for device in self.scan.devices:
             for partition in self.scan.partitions.get(device.id, ()):
                 taken.append(_slice_of(device, device.memory_mib, partition.template))
@@ -68,7 +71,7 @@ class Machine:
             if use is None:
                 devices.append(device)
                 continue
-            if foreign_bytes := _held_outside_jobs(device, use, jobs, ledger):
+            if foreign_bytes := _held_outside_jobs(device, use, jobs, processes):
                 taken.append(_slice_of(device, math.ceil(foreign_bytes / MIB)))
             # A desktop never lets go, so the GPU is that much smaller rather than in use.
             left_mib = device.memory_mib - use.graphics_bytes // MIB
@@ -96,18 +99,19 @@ def _slice_of(device: Device, memory_mib: int, template: str | None = None) -> S
     return Slice(id=device.id, kind=device.kind, index=device.index, memory_mib=memory_mib, cores=0, template=template)
 
 
-def _held_outside_jobs(device: Device, use: MemoryUse, jobs: Sequence[Job], ledger: Ledger) -> int:
+def _held_outside_jobs(
+    device: Device, use: MemoryUse, jobs: Sequence[Job], processes: Callable[[], ProcessTree]
+) -> int:
     """Return the bytes that belong to no job."""
     if not use.compute_bytes:
         return 0
-    tree = ProcessTree()
     job_pids: set[int] = set()
     counted_by_limiters = 0
     for job in jobs:
         for position, piece in enumerate(job.slices):
             if piece.id == device.id:
-                folder = ledger.folder(job.id)
-                job_pids |= tree.of_job(folder)
+                folder = folder_of(job)
+                job_pids |= processes().of_job(folder)
                 counted_by_limiters += folder.counters().used_bytes[position]
     by_pid = sum(size for pid, size in use.compute_bytes.items() if pid not in job_pids)
     # Inside a container the driver's process ids are not ours, and then this is the lesser figure.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from aliquot.host.counters import Counters, read_open_counters
+from aliquot.host.folders.counters import Counters, read_open_counters
 from aliquot.host.machine import Machine
 from aliquot.host.usage import Reading
 from aliquot.model.grant import Slice
@@ -25,17 +25,23 @@ _INTERVAL_S = 5
 
 class JobMeter:
     def __init__(
-        self, slices: Sequence[Slice], machine: Machine, counters_file: Path, read: Callable[[], list[Reading]]
+        self,
+        slices: Sequence[Slice],
+        machine: Machine,
+        counters_file: Path,
+        read: Callable[[], list[Reading]],
+        began_clock_s: float | None = None,
     ) -> None:
         """`read` returns what the job uses of each slice now. A job with no limiter has no `counters_file`."""
         self._slices = slices
         self._read = read
-        self._machine = machine
+        self._devices = {device.id: device for device in machine.scan.devices}
         self._tallies = [Tally() for _ in slices]
         self._lock = threading.Lock()
-        self._began = time.monotonic()
+        self._has_finished = False
+        self._began = began_clock_s or time.monotonic()
         self._counters_descriptor: int | None = None
-        # Kept open, since the next job clears the folder away the moment this one ends.
+        # Kept open, since the file is removed the moment the job ends.
         with suppress(OSError):
             self._counters_descriptor = os.open(counters_file, os.O_RDONLY | os.O_NOFOLLOW)
 
@@ -45,16 +51,20 @@ class JobMeter:
 
     def finish(self) -> dict[str, Use]:
         """Return what the job used of each device, by the device's id."""
-        self._lock.acquire()  # and never released, which stops the thread
+        with self._lock:
+            self._has_finished = True
         seconds = round(time.monotonic() - self._began, 1)
         counters = None
         if self._counters_descriptor is not None:
             counters = read_open_counters(self._counters_descriptor)
+            os.close(self._counters_descriptor)
         return {piece.id: self._use(position, seconds, counters) for position, piece in enumerate(self._slices)}
 
     def _use(self, position: int, seconds: float, counters: Counters | None) -> Use:
         piece = self._slices[position]
-        [device] = [device for device in self._machine.scan.devices if device.id == piece.id]
+        device = self._devices.get(piece.id)
+        if device is None:  # It was lost before the job was taken over from a dispatcher that had been killed.
+            return Use(seconds, memory_mib=piece.memory_mib, cores=piece.cores)
         sampled = self._tallies[position].summary(
             seconds, device.model, device.memory_mib, piece.memory_mib, piece.cores
         )
@@ -70,19 +80,28 @@ class JobMeter:
             sampled, memory_known_s=seconds, peak_memory_mib=peak_mib, is_peak_exact=True, refused=was_refused
         )
 
+    @property
+    def interval_s(self) -> int:
+        """How long to leave until the next reading."""
+        is_early = time.monotonic() - self._began < _EARLY_S
+        return _EARLY_INTERVAL_S if is_early else _INTERVAL_S
+
     def _run(self) -> None:
         while True:
-            is_early = time.monotonic() - self._began < _EARLY_S
-            interval_s = _EARLY_INTERVAL_S if is_early else _INTERVAL_S
+            interval_s = self.interval_s
             time.sleep(interval_s)
             with suppress(OSError):
-                self._take_readings(interval_s)
+                self.take_readings(interval_s)
 
-    def _take_readings(self, interval_s: int) -> None:
+    def take_readings(self, interval_s: int) -> list[Reading]:
+        """Read each slice's use, and count it for that long. This is for a caller that doesn't use `start`."""
         readings = self._read()
         with self._lock:
+            if self._has_finished:
+                return readings
             for tally, reading in zip(self._tallies, readings, strict=True):
                 if reading.memory_mib is not None:
                     tally.add_memory(reading.memory_mib, interval_s)
                 if reading.cores is not None:
                     tally.add_compute(reading.cores, reading.cores, interval_s)
+        return readings

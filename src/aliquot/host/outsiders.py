@@ -2,12 +2,15 @@
 
 import math
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from msgspec import Struct
 
 from aliquot.drivers import procfs
+from aliquot.host.folders.job_folder import folder_of
+from aliquot.host.job import Job
 from aliquot.host.machine import Machine
+from aliquot.host.processes import ProcessTree
 from aliquot.model.device import Device
 from aliquot.support.quantity import MIB
 
@@ -22,6 +25,15 @@ class Outsider(Struct, frozen=True):
     kind: str
     index: int
     memory_mib: int
+
+
+def find_outsiders(jobs: Iterable[Job], machine: Machine) -> list[Outsider]:
+    tree = ProcessTree()
+    job_pids: dict[str, set[int]] = {}
+    for job in jobs:
+        for piece in job.slices:
+            job_pids.setdefault(piece.id, set()).update(tree.of_job(folder_of(job)))
+    return outsiders(machine, job_pids)
 
 
 def outsiders(machine: Machine, job_pids: Mapping[str, Collection[int]]) -> list[Outsider]:

@@ -1,9 +1,11 @@
 """Tells monitoring what `aliquot run` jobs hold."""
 
+import os
 from collections.abc import Collection
 
 from aliquot.drivers import procfs
-from aliquot.host.ledger import LedgerReader
+from aliquot.host.folders.job_folder import folder_of
+from aliquot.host.ledger.reader import LedgerReader
 from aliquot.model.holding import Holding, Owner, OwnerReport
 
 
@@ -19,12 +21,16 @@ class RunJobs:
         holdings: list[Holding] = []
         owner_by_root: dict[int, Owner] = {}  # A process belongs to the job of the nearest root above it.
         keepers: dict[Owner, int] = {}
-        for job, folder in jobs:
+        names: dict[Owner, str] = {}
+        for job in jobs:
+            folder = folder_of(job)
             counters = folder.counters()
             if not counters.pids and not folder.is_alive():
                 continue
             owner = Owner(user=procfs.user_name(job.uid), job_id=str(job.id))
-            is_limited = bool(counters.pids) or folder.counters_file.exists()
+            if job.name:
+                names[owner] = job.name
+            is_limited = bool(counters.pids) or os.path.lexists(folder.counters_file)
             for piece, used_bytes in zip(job.slices, counters.used_bytes, strict=False):
                 holding = Holding(
                     owner=owner,
@@ -48,7 +54,7 @@ class RunJobs:
         for pid in pids:
             if root := _nearest_root(pid, owner_by_root):
                 owner_by_pid[pid] = owner_by_root[root]
-        return OwnerReport(holdings, owner_by_pid, problems={"ledger": None}, leaders=keepers)
+        return OwnerReport(holdings, owner_by_pid, problems={"ledger": None}, leaders=keepers, names=names)
 
 
 def _nearest_root(pid: int | None, roots: Collection[int]) -> int | None:

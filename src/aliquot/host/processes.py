@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from aliquot.drivers import procfs
-from aliquot.host.job_folder import JobFolder
+from aliquot.host.folders.job_folder import JobFolder
 
 KEEPER_NAME = b"aliquot-keeper"
+DISPATCHER_MODULE = "aliquot.host.detached.dispatcher"
 
 
 class ProcessTree:
@@ -29,28 +30,45 @@ class ProcessTree:
                 pending += self._children[pid]
         return found
 
+    def of_roots(self, roots: Iterable[int | None]) -> set[int]:
+        """Return a job's processes. A dispatcher that the job happened to start is not among them, nor are its jobs."""
+        family = self.with_descendants(roots)
+        return family - self.with_descendants(pid for pid in family if is_dispatcher(pid))
+
     def parents_first(self, pids: set[int]) -> list[int]:
         # A process has more descendants than any of its children.
         return sorted(pids, key=lambda pid: len(self.with_descendants([pid])), reverse=True)
 
     def of_job(self, folder: JobFolder) -> set[int]:
-        """Return the job's processes, going by files that anyone can write. To send signals, use `lock_holders`."""
-        return self.with_descendants([folder.keeper_pid(), *folder.counters().pids])
+        """Return the job's processes, going by files that its owner can write. To send signals, use `lock_holders`."""
+        return self.of_roots([folder.keeper_pid(), *folder.counters().pids])
+
+
+def is_keeper(pid: int) -> bool:
+    return procfs.read(pid, "comm").strip() == KEEPER_NAME
+
+
+def is_dispatcher(pid: int) -> bool:
+    # A keeper is a fork, and has its parent's arguments.
+    return procfs.read(pid, "cmdline").split(b"\0")[2:4] == [b"-m", DISPATCHER_MODULE.encode()] and not is_keeper(pid)
 
 
 def keeper_above(pid: int) -> int | None:
     """Return the keeper of the job that a process belongs to."""
     ancestor = procfs.parent(pid)
-    while ancestor and procfs.read(ancestor, "comm").strip() != KEEPER_NAME:
+    while ancestor and not is_keeper(ancestor):
         ancestor = procfs.parent(ancestor)
     return ancestor or None
 
 
-def lock_holders(folder: JobFolder) -> set[int]:
-    """Return the processes that the kernel says hold the job's locks, among those that we may look into."""
-    files = {str(path.resolve()) for path in (folder.lock, folder.counters_file)}
+def lock_holders(folder: JobFolder, uid: int) -> set[int]:
+    """Return the user's processes that the kernel says hold the job's locks, among those that we may look into."""
+    files = {os.path.realpath(path) for path in (folder.lock, folder.counters_file)}
     holders = set()
     for pid in procfs.pids():
+        # The owner could point these files at another user's, to have root end that user's programs.
+        if procfs.real_uid(pid) != uid:
+            continue
         with suppress(OSError):
             if any(_locks_one_of(files, pid, descriptor) for descriptor in os.listdir(f"/proc/{pid}/fd")):
                 holders.add(pid)

@@ -5,7 +5,8 @@ import time
 
 import msgspec
 
-from aliquot.host.state import ledger_dir, ledger_path, unusable
+from aliquot.host.ledger.client import ServiceClient, has_service
+from aliquot.host.state import ledger_dir, ledger_path, reporting_errors
 from aliquot.support.atomic import write_atomically
 
 PAUSE_VERSION = 1
@@ -20,19 +21,29 @@ class Pause(msgspec.Struct):
 
 
 def pause(duration_s: float | None) -> None:
-    path = ledger_dir() / _NAME
-    until = None if duration_s is None else time.time() + duration_s
-    try:
-        write_atomically(path, msgspec.json.encode(Pause(PAUSE_VERSION, until)), 0o644)
-    except OSError as error:
-        raise unusable(path.parent, error.strerror) from None
+    _change(True, duration_s)
 
 
 def resume() -> None:
-    try:
-        (ledger_path() / _NAME).unlink(missing_ok=True)
-    except OSError as error:
-        raise unusable(ledger_path(), error.strerror) from None
+    _change(False, None)
+
+
+def store(is_paused: bool, duration_s: float | None) -> None:
+    if not is_paused:
+        with reporting_errors(ledger_path()):
+            (ledger_path() / _NAME).unlink(missing_ok=True)
+        return
+    path = ledger_dir() / _NAME
+    until = None if duration_s is None else time.time() + duration_s
+    with reporting_errors(path.parent):
+        write_atomically(path, msgspec.json.encode(Pause(PAUSE_VERSION, until)), 0o644)
+
+
+def _change(is_paused: bool, duration_s: float | None) -> None:
+    if has_service():
+        ServiceClient().set_profiling(is_paused, duration_s)
+    else:
+        store(is_paused, duration_s)
 
 
 def current_pause() -> Pause | None:

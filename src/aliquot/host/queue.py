@@ -1,31 +1,60 @@
-"""Whose turn it is, and whether a job may start. No I/O."""
+"""Whose turn it is, and which waiting jobs may start. No I/O."""
 
-from collections.abc import Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from aliquot.config.config import Config
-from aliquot.host.ledger import Job
+from aliquot.host.job import Job
+from aliquot.host.limits import Limits
 from aliquot.model.device import Device
 from aliquot.model.fit_failure import DeviceFitFailure
 from aliquot.model.grant import Grant, Slice
 from aliquot.model.request import ContainerRequest, JobRequest, Preferences, Request, Selector
 from aliquot.placement.fleet import Allocation, Fleet, Node, NodeState
 from aliquot.placement.policy import POLICIES
-from aliquot.placement.reasons import describe_device_failure
 from aliquot.placement.search import Fit, fit
 
+# A job with no time limit is expected to run for as long again as it has run, and at least for this long.
+LEAST_EXPECTED_S = 15 * 60
+
 _POLICY = POLICIES["binpack"]  # which keeps whole devices free for those who need one
+_ROUNDING = 1e-6
+
+_Size = tuple[int, Request, frozenset[str]]  # A user's jobs of one size start in order.
 
 
-def next_turn(jobs: Sequence[Job], uid: int) -> int:
+class Obstacle(Enum):
+    DEPENDENCY = auto()  # a job that it comes after has not ended
+    ABSENT = auto()  # nobody is there to start it
+    USER_LIMIT = auto()
+    NO_ROOM = auto()  # outside the reservations of earlier jobs
+    ORDER = auto()  # an earlier job of the same user and size has no room
+    ABOUT_TO_START = auto()  # it has room, and such an earlier job must start first
+
+
+class Reservation(NamedTuple):
+    """Devices that are kept for a job which doesn't fit yet."""
+
+    job: Job
+    device_ids: frozenset[str]
+    blockers: tuple[Job, ...]  # those that must end first
+    expected_at: float  # when they will have
+
+
+def next_turn(jobs: Sequence[Job], uid: int, absent: Collection[int] = ()) -> int:
     """Users take turns. A job's turn never changes, so a stream of later jobs can't keep it waiting."""
-    waiting_turns = [job.turn for job in jobs if job.started_at is None]
-    current_turn = min(waiting_turns) if waiting_turns else max((job.turn for job in jobs), default=0)
+    ids = {job.id for job in jobs}
+    # A job that can't start yet would hold the current turn back, and newcomers would get ahead of everyone.
+    waiting_turns = [job.turn for job in jobs if not job.slices and job.id not in absent and ids.isdisjoint(job.after)]
+    running_turns = [job.turn for job in jobs if job.slices]
+    current_turn = min(waiting_turns) if waiting_turns else max(running_turns, default=0)
     after_own_jobs = [job.turn + 1 for job in jobs if job.uid == uid]
     return max([current_turn, *after_own_jobs])
-
-
-def waiting_ahead_of(job: Job, jobs: Sequence[Job]) -> list[Job]:
-    return [other for other in jobs if other.started_at is None and _place_in_queue(other) < _place_in_queue(job)]
 
 
 def machine_state(devices: tuple[Device, ...], taken: Sequence[Slice] = ()) -> NodeState:
@@ -44,52 +73,184 @@ def slices_for(state: NodeState, request: Request, candidates: frozenset[str]) -
     return result.allocation.grants[0].slices if isinstance(result, Fit) else result.cause
 
 
-def decide(job: Job, jobs: Sequence[Job], without_jobs: NodeState) -> tuple[Slice, ...] | str:
-    """Return the job's slices, or why it has to wait.
+def devices_held(slices: Sequence[Slice], devices: Sequence[Device]) -> float:
+    """Return how many devices the slices count as, towards a user's limit."""
+    sizes_mib = {device.id: device.memory_mib for device in devices}
+    total = 0.0
+    for piece in slices:
+        memory_share = piece.memory_mib / sizes_mib.get(piece.id, math.inf)
+        total += max(memory_share, piece.cores / 100)
+    return total
 
-    An earlier job that doesn't fit yet reserves the devices that it needs. Later jobs can start first, but only on
-    other devices.
+
+class Plan:
+    """Goes through the waiting jobs in their order, as if each that may start had started.
+
+    A job that doesn't fit reserves the devices that it needs. Later jobs may start on other devices, or on those if
+    their time limits end them before it is expected to start. Between two steps, the attributes show the machine as
+    the job that was just given found it.
     """
-    state = without_jobs.without()  # a copy
-    state.add(_as_allocation([piece for other in jobs for piece in other.slices]))
-    ignoring_the_queue = slices_for(state, job.request, job.candidates)
-    if isinstance(ignoring_the_queue, DeviceFitFailure):
-        return describe_device_failure(ignoring_the_queue)
 
-    reserved: set[str] = set()
-    ahead = waiting_ahead_of(job, jobs)
-    for other in sorted(ahead, key=_place_in_queue):
-        open_to_other = other.candidates - reserved
-        result = slices_for(state, other.request, open_to_other)
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        without_jobs: NodeState,
+        now: float,
+        limits: Limits | None = None,
+        absent: Collection[int] = (),
+        starting: Collection[int] = (),
+    ) -> None:
+        self.now = now
+        self.limits = limits or Limits()
+        self.live = {job.id: job for job in jobs}
+        self.without_jobs = without_jobs
+        self.state = without_jobs.without()  # a copy
+        self.holders: list[Job] = []
+        self.reservations: list[Reservation] = []
+        self.first_of_size: dict[_Size, Job] = {size_of(job): job for job in jobs if job.id in starting}
+        self.devices_held: dict[int, float] = defaultdict(float)  # by user
+        self.jobs_running: Counter[int] = Counter()
+        self._absent = absent
+        self._waiting = sorted((job for job in jobs if not job.slices), key=lambda job: (job.turn, job.id))
+        self._sizes_held_up: set[_Size] = set()
+        self._users_at_limit: set[int] = set()
+        # The machine only gets fuller as we go, so what has failed once needs no second try.
+        self._misfits: set[tuple[Request, frozenset[str]]] = set()
+        self._unreservable: set[tuple[Request, frozenset[str]]] = set()
+        self._reserved_ids: frozenset[str] = frozenset()
+        for job in jobs:
+            if job.slices:
+                self._hold(job)
+
+    def steps(self) -> Iterator[tuple[Job, tuple[Slice, ...] | Obstacle]]:
+        """Give each waiting job with its slices, or with what keeps it from starting."""
+        for job in self._waiting:
+            if job.after and not self.live.keys().isdisjoint(job.after):
+                yield job, Obstacle.DEPENDENCY
+            elif job.id in self._absent:
+                yield job, Obstacle.ABSENT
+            else:
+                yield from self._step(job)
+
+    def _step(self, job: Job) -> Iterator[tuple[Job, tuple[Slice, ...] | Obstacle]]:
+        size = size_of(job)
+        is_held_up = size in self._sizes_held_up
+        slices = None if is_held_up else self._fit(job)
+        if self._is_over_limit(job, slices):
+            # The user's later jobs wait too, or a stream of small ones would keep this one over the limit for ever.
+            self._users_at_limit.add(job.uid)
+            yield job, Obstacle.USER_LIMIT
+            return
+        if slices is None:
+            yield job, Obstacle.ORDER if is_held_up else Obstacle.NO_ROOM
+            if not is_held_up:
+                self._sizes_held_up.add(size)
+                self.first_of_size[size] = job
+            self._reserve(job)
+            return
+        yield job, Obstacle.ABOUT_TO_START if size in self.first_of_size else slices
+        self.first_of_size.setdefault(size, job)
+        self._hold(replace(job, slices=slices, started_at=self.now))
+
+    def _hold(self, job: Job) -> None:
+        self.holders.append(job)
+        self.state.add(_as_allocation(job.slices))
+        self.devices_held[job.uid] += devices_held(job.slices, self.state.node.devices)
+        self.jobs_running[job.uid] += 1
+
+    def _fit(self, job: Job) -> tuple[Slice, ...] | None:
+        allowed = job.candidates
+        for reservation in self.reservations:
+            if job.time_s is None or self.now + job.time_s > reservation.expected_at:
+                allowed -= reservation.device_ids
+        if len(allowed) < job.request.count or (job.request, allowed) in self._misfits:
+            return None
+        result = slices_for(self.state, job.request, allowed)
         if isinstance(result, DeviceFitFailure):
-            reserved |= _devices_to_reserve(other, open_to_other, state, without_jobs)
-        else:
-            state.add(_as_allocation(result))
-
-    result = slices_for(state, job.request, job.candidates - reserved)
-    if not isinstance(result, DeviceFitFailure):
+            self._misfits.add((job.request, allowed))
+            return None
         return result
-    if len(ahead) == 1:
-        return "1 job is ahead of it in the queue"
-    return f"{len(ahead)} jobs are ahead of it in the queue"
+
+    def _is_over_limit(self, job: Job, slices: tuple[Slice, ...] | None) -> bool:
+        if job.uid in self._users_at_limit:
+            return True
+        limits = self.limits.of(job.uid)
+        if limits.running_jobs is not None and self.jobs_running[job.uid] >= limits.running_jobs:
+            return True
+        if limits.devices is None:
+            return False
+        devices = self.state.node.devices
+        wanted = devices_held(slices, devices) if slices else least_devices_for(job, devices)
+        return self.devices_held[job.uid] + wanted > limits.devices + _ROUNDING
+
+    def _reserve(self, job: Job) -> None:
+        key = (job.request, job.candidates)
+        if key in self._unreservable:
+            return
+        reservation = self.reservation_for(job, job.candidates - self._reserved_ids)
+        if reservation is None:
+            self._unreservable.add(key)
+            return
+        self.reservations.append(reservation)
+        self._reserved_ids |= reservation.device_ids
+
+    def reservation_for(self, job: Job, allowed: frozenset[str]) -> Reservation | None:
+        """Choose the devices that will do soonest once their jobs end. There are none if other programs block it."""
+        if len(allowed) < job.request.count:
+            return None
+        device_ids = self._soonest_devices(job.request, allowed)
+        if device_ids is None:
+            return None
+        state = self.state.without()
+        blockers: list[Job] = []
+        for holder in sorted(self._holders_on(device_ids), key=_latest_end):
+            if not isinstance(slices_for(state, job.request, device_ids), DeviceFitFailure):
+                break
+            state.remove(_as_allocation(holder.slices))
+            blockers.append(holder)
+        expected_at = max((self._expected_end(blocker) for blocker in blockers), default=self.now)
+        return Reservation(job, device_ids, tuple(blockers), expected_at)
+
+    def _soonest_devices(self, request: Request, allowed: frozenset[str]) -> frozenset[str] | None:
+        # Among devices whose jobs have no time limits, the least used is likely to be free first.
+        rank = {}
+        for device, used in zip(self.state.node.devices, self.state.used, strict=True):
+            if device.id in allowed:
+                free_at = max(map(_latest_end, self._holders_on({device.id})), default=0)
+                rank[device.id] = (free_at, used.slots, used.memory_mib)
+        soonest_first = sorted(rank, key=lambda device_id: rank[device_id])
+        for count in range(request.count, len(soonest_first) + 1):
+            result = slices_for(self.without_jobs, request, frozenset(soonest_first[:count]))
+            if not isinstance(result, DeviceFitFailure):
+                return frozenset(piece.id for piece in result)
+        return None
+
+    def _holders_on(self, device_ids: Collection[str]) -> list[Job]:
+        return [job for job in self.holders if any(piece.id in device_ids for piece in job.slices)]
+
+    def _expected_end(self, job: Job) -> float:
+        if job.time_s is not None:
+            return _latest_end(job)
+        has_run_s = self.now - (job.started_at or self.now)
+        return self.now + max(LEAST_EXPECTED_S, has_run_s)
 
 
-def _place_in_queue(job: Job) -> tuple[int, int]:
-    return job.turn, job.id
+def size_of(job: Job) -> _Size:
+    return job.uid, job.request, job.candidates
 
 
-def _devices_to_reserve(job: Job, allowed: frozenset[str], state: NodeState, without_jobs: NodeState) -> frozenset[str]:
-    """Return the least used devices that will do once their jobs end. There are none if other programs block it."""
-    load = {}
-    for device, used in zip(state.node.devices, state.used, strict=True):
-        if device.id in allowed:
-            load[device.id] = (used.slots, used.memory_mib)
-    least_used_first = sorted(load, key=lambda id: load[id])
-    for count in range(1, len(least_used_first) + 1):
-        result = slices_for(without_jobs, job.request, frozenset(least_used_first[:count]))
-        if not isinstance(result, DeviceFitFailure):
-            return frozenset(piece.id for piece in result)
-    return frozenset()
+def least_devices_for(job: Job, devices: Sequence[Device]) -> float:
+    """Return the least that a job could count as towards its user's limit, which is on the largest devices."""
+    request = job.request
+    memory_shares = [request.memory_on(each) / each.memory_mib for each in devices if each.id in job.candidates]
+    memory_share = min(memory_shares, default=0)
+    return request.count * max(memory_share, request.cores / 100)
+
+
+def _latest_end(job: Job) -> float:
+    if job.time_s is None or job.started_at is None:
+        return math.inf
+    return job.started_at + job.time_s
 
 
 def _as_allocation(slices: Sequence[Slice]) -> Allocation:

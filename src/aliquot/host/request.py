@@ -25,6 +25,10 @@ class RunOptions(NamedTuple):
     name: str | None = None
     record: Path | None = None
     visible_as: VisibleAs = "auto"
+    detach: bool = False
+    time_s: float | None = None
+    idle_timeout_s: float | None = None
+    after: tuple[int, ...] = ()
 
 
 def candidate_devices(options: RunOptions, machine: Machine) -> list[Device]:

@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from aliquot.drivers.base import Driver
-from aliquot.host.counters import read_counters
+from aliquot.host.folders.counters import read_counters
 from aliquot.host.machine import Machine
 from aliquot.host.meter import JobMeter
 from aliquot.host.processes import ProcessTree

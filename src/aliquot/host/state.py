@@ -1,11 +1,14 @@
 """The folder that all of a machine's users share."""
 
+import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from aliquot.support.errors import InputError
+from aliquot.support.native import BOARD_DIR, BOARD_FILE
 
 STATE_VARIABLE = "ALIQUOT_STATE_DIR"
 
@@ -13,8 +16,12 @@ _DEFAULT = "/var/tmp/aliquot"
 _SHARED_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "afs", "fuse.sshfs", "fuse.glusterfs")
 
 
+class DiskFullError(InputError):
+    """There is no room for the ledger's or a job's files. A job that waits goes on waiting."""
+
+
 @contextmanager
-def open_to_all() -> Iterator[None]:
+def exact_modes() -> Iterator[None]:
     """Files get their mode as they are created, so a kill can't leave one that other users are shut out of."""
     before = os.umask(0)
     try:
@@ -23,23 +30,69 @@ def open_to_all() -> Iterator[None]:
         os.umask(before)
 
 
+@contextmanager
+def reporting_errors(path: Path) -> Iterator[None]:
+    """Turn a failure to use the files under `path` into a message that says what to do."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DiskFullError(
+                f"{path}: the disk is full, or a quota on it is spent. Free some space there."
+            ) from None
+        raise unusable(path, error.strerror) from None
+
+
+def state_path() -> Path:
+    return Path(os.environ.get(STATE_VARIABLE) or _DEFAULT).absolute()
+
+
 def ledger_path() -> Path:
     # A folder of its own, since the state directory may be sticky, and then users can't remove each other's files.
-    return Path(os.environ.get(STATE_VARIABLE) or _DEFAULT, "ledger").absolute()
+    return state_path() / "ledger"
 
 
 def ledger_dir() -> Path:
     """Return the ledger's folder, once it has been checked and made."""
-    folder = ledger_path()
-    state = folder.parent
+    state = state_path()
     if problem := why_unfit_for_a_ledger(state):
         raise InputError(problem)
-    try:
-        with open_to_all():
-            (folder / "jobs").mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise unusable(state, error.strerror) from None
-    return folder
+    with reporting_errors(state), shared_folder("jobs"):
+        return ledger_path()
+
+
+@contextmanager
+def shared_folder(name: str) -> Iterator[int]:
+    """Give a descriptor of a folder in the ledger's, which is made if need be.
+
+    Any user could put a link in the place of either folder, to have us write in a private one. So none is followed.
+    """
+    state = state_path()
+    with exact_modes():
+        state.mkdir(parents=True, exist_ok=True)
+    if state.is_symlink() and state.lstat().st_uid not in (0, os.geteuid()):
+        raise unusable(state, "it is another user's link")
+    with ExitStack() as descriptors:
+        descriptor = os.open(state, os.O_RDONLY | os.O_DIRECTORY)
+        descriptors.callback(os.close, descriptor)
+        for part in (ledger_path().name, name):
+            with exact_modes(), suppress(FileExistsError):
+                os.mkdir(part, dir_fd=descriptor)
+            descriptor = os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor)
+            descriptors.callback(os.close, descriptor)
+        yield descriptor
+
+
+def make_board() -> None:
+    """Make the file in which the limiters of the machine's jobs take turns. Without it, each still keeps its cap."""
+    with suppress(OSError), shared_folder(BOARD_DIR) as folder, exact_modes():
+        os.close(os.open(Path(BOARD_FILE).name, os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder))
+
+
+@cache
+def boot_id() -> str:
+    """Return a text that changes when the machine is restarted."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def why_unfit_for_a_ledger(state: Path) -> str | None:

@@ -1,11 +1,13 @@
 """What running jobs use of their slices."""
 
+import os
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from aliquot.drivers import procfs
 from aliquot.drivers.base import MemoryUse
-from aliquot.host.ledger import Job, Ledger
+from aliquot.host.folders.job_folder import folder_of
+from aliquot.host.job import Job
 from aliquot.host.machine import Machine
 from aliquot.host.processes import ProcessTree, keeper_above
 from aliquot.support.quantity import MIB
@@ -17,13 +19,14 @@ class Reading(NamedTuple):
     memory_mib: int | None
     peak_memory_mib: int | None
     cores: int | None  # percent of the device's time over the last second
+    is_busy: bool | None = None  # whether it ran anything at all, which may round to no cores
 
 
-def measure(job: Job, ledger: Ledger, machine: Machine, tree: ProcessTree | None = None) -> list[Reading]:
+def measure(job: Job, machine: Machine, tree: ProcessTree | None = None) -> list[Reading]:
     """Without a tree, which is slow to make, the job's processes are those that its limiter knows."""
-    folder = ledger.folder(job.id)
+    folder = folder_of(job)
     counters = folder.counters()
-    is_limited = folder.counters_file.exists()
+    is_limited = os.path.lexists(folder.counters_file)
     job_pids = tree.of_job(folder) if tree else counters.pids
     readings = []
     for position, piece in enumerate(job.slices):
@@ -41,11 +44,14 @@ def measure(job: Job, ledger: Ledger, machine: Machine, tree: ProcessTree | None
             peak_mib = None
 
         cores = None
+        is_busy = None
         # A job that holds memory through processes that we can't find may be busy through them too.
         if busy is not None and (own_pids or used_bytes == 0):
-            cores = round(sum(busy.get(pid, 0) for pid in own_pids))
+            percent = sum(busy.get(pid, 0) for pid in own_pids)
+            cores = round(percent)
+            is_busy = percent > 0
         memory_mib = None if used_bytes is None else used_bytes // MIB
-        readings.append(Reading(memory_mib=memory_mib, peak_memory_mib=peak_mib, cores=cores))
+        readings.append(Reading(memory_mib=memory_mib, peak_memory_mib=peak_mib, cores=cores, is_busy=is_busy))
     return readings
 
 

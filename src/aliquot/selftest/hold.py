@@ -8,11 +8,13 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from aliquot.drivers import procfs
-from aliquot.host.ledger import Ledger, Transaction
+from aliquot.host.folders.job_folder import folder_of, write_keeper_pid
+from aliquot.host.job import Job
+from aliquot.host.ledger.ledger import Ledger
 from aliquot.host.machine import Machine
-from aliquot.host.queue import next_turn
+from aliquot.host.submission import drafting, new_job
+from aliquot.host.waiting import Waiting
 from aliquot.model.device import Device
-from aliquot.model.grant import Slice
 from aliquot.model.request import Request
 from aliquot.selftest.base import VendorSelftest
 from aliquot.selftest.run import Hold
@@ -121,26 +123,29 @@ def _why_not(selftest: VendorSelftest[Any], card: Card, reasons: dict[str, str])
 
 def _hold_in_ledger(selftest: VendorSelftest[Any], card: Card, stack: ExitStack) -> str | None:
     """Take the whole card as a job, which `aliquot jobs` lists and `aliquot cancel` ends. Return why not, or None."""
-    with Ledger().transaction() as transaction:
-        for device in card:
-            if reason := _wanted_by_job(device, transaction):
-                return f"{selftest.device_name(device)}: {reason}"
-        turn = next_turn(transaction.jobs, os.getuid())
-        request = Request(card[0].kind, count=len(card))
-        device_ids = frozenset(device.id for device in card)
-        job, lock = transaction.submit(turn, ["aliquot", *sys.argv[1:]], request, device_ids)
+    machine = Machine()
+    ledger = Ledger(machine, say=lambda text: print(f"aliquot: {text}", file=sys.stderr))
+    jobs = [listed.job for listed in ledger.listing()]
+    for device in card:
+        if reason := _wanted_by_job(device, jobs):
+            return f"{selftest.device_name(device)}: {reason}"
+    proposal = new_job(Request(card[0].kind, count=len(card)), card, name="aliquot selftest")
+    with drafting(proposal, ["aliquot", *sys.argv[1:]]) as draft:
+        lock = draft.take_lock()
         stack.callback(os.close, lock)
-        os.write(lock, str(os.getpid()).encode())  # The workers then count as this job's processes.
-        transaction.start(job, tuple(_whole(device) for device in card))
+        job = ledger.submit(proposal, draft)
+    folder = folder_of(job)
+    stack.callback(folder.remove)  # It has no status or output to keep.
+    write_keeper_pid(lock)  # The workers then count as this job's processes.
+    decision = ledger.start(job)
+    if isinstance(decision, Waiting):
+        folder.remove()
+        return f"{selftest.device_name(card[0])}: {decision.reason}"
     return None
 
 
-def _whole(device: Device) -> Slice:
-    return Slice(id=device.id, kind=device.kind, index=device.index, memory_mib=device.memory_mib, cores=100)
-
-
-def _wanted_by_job(device: Device, transaction: Transaction) -> str | None:
-    for job in transaction.jobs:
+def _wanted_by_job(device: Device, jobs: Sequence[Job]) -> str | None:
+    for job in jobs:
         if any(piece.id == device.id for piece in job.slices):
             return f"it is granted to job {job.id}"
         if not job.slices and device.id in job.candidates:

@@ -16,6 +16,12 @@ class InputError(AliquotError):
     exit_status = 2
 
 
+class BusyError(AliquotError):
+    """Something that may work if it is tried again later."""
+
+    exit_status = 75  # EX_TEMPFAIL
+
+
 @contextmanager
 def located(place: str) -> Iterator[None]:
     """Prefix any InputError raised inside with where it happened."""

@@ -10,6 +10,7 @@ RECORDER = "libaliquot-recorder.so"
 VARIABLES_FILE = "environment"
 GRANT_FILE = "grant/grant.json"
 COUNTERS_FILE = "counters/v1"
+COUNTERS_LOCKS_FILE = "counters/locks"
 BOARD_DIR = "board"
 BOARD_FILE = f"{BOARD_DIR}/v1"
 AGENT_HOST_DIR = Path("/var/lib/aliquot")

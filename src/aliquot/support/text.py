@@ -31,3 +31,15 @@ def with_unix_newlines(text: str) -> str:
 def without_file_marks(text: str) -> str:
     """Remove the byte order marks of files that were joined with `cat`, and the Ctrl-Z that DOS editors end with."""
     return re.sub(r"(?m)^\ufeff+", "", text).rstrip("\x1a")
+
+
+def duration_text(seconds: float) -> str:
+    """Return a duration as a flag would take it, such as 1h30m."""
+    text = ""
+    for unit, unit_s in (("d", 86400), ("h", 3600), ("m", 60)):
+        count, seconds = divmod(seconds, unit_s)
+        if count:
+            text += f"{count:.0f}{unit}"
+    if seconds or not text:
+        text += f"{round(seconds, 3):g}s"
+    return text

@@ -21,9 +21,11 @@ shift 2
 places=()
 while [[ $1 != -- ]]; do [[ -e $1 ]] && places+=("$1"); shift; done
 shift
-if [[ ${{LD_PRELOAD-}} == */ledger/jobs/* ]]; then  # The limiter's files are in the node's ledger.
-    ledger=${{LD_PRELOAD%%/ledger/jobs/*}}/ledger
-    places+=("${{ledger##*:}}")
+if [[ ${{LD_PRELOAD-}} == */libaliquot-limiter.so* ]]; then  # It needs the job's folder, and the node's board.
+    job=${{LD_PRELOAD%%/libaliquot-limiter.so*}}
+    job=${{job##*:}}
+    places+=("$job")
+    [[ -e $job/board ]] && places+=("$(readlink "$job/board")")
 fi
 tops=()
 for top in /*; do

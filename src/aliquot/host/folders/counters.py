@@ -1,11 +1,13 @@
 """Reads the counters file that a job's limiters share. native/limiter/counters.c defines its layout."""
 
-import fcntl
 import os
 import struct
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from aliquot.host.folders.files import opened
+from aliquot.host.folders.locks import writer_of
 
 _SLICES = 32
 _ROWS = 1024
@@ -15,7 +17,7 @@ _FIRST_ROW_BYTE = 16  # A process locks this byte plus its row's number for as l
 _SLICE_FIELDS = ("paid_until", "context_bytes", "peak_bytes", "refusals")
 _HEADER = struct.Struct(f"2Q{len(_SLICE_FIELDS) * _SLICES}Q")
 _ROW = struct.Struct(f"{_SLICES}Q")  # the bytes that one process holds of each slice
-_FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
+COUNTERS_BYTES = _HEADER.size + _ROWS * _ROW.size + _ROWS * 8  # After the rows comes what each is asking for.
 
 
 class Counters(NamedTuple):
@@ -31,13 +33,10 @@ class Counters(NamedTuple):
 def read_counters(path: Path) -> Counters:
     """Never call this from one of the job's CUDA processes: closing the file would drop its locks."""
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    except FileNotFoundError:
+        with opened(path) as descriptor:
+            return read_open_counters(descriptor)
+    except OSError:
         return Counters()
-    try:
-        return read_open_counters(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def read_open_counters(descriptor: int) -> Counters:
@@ -48,7 +47,7 @@ def read_open_counters(descriptor: int) -> Counters:
     used_bytes: Sequence[int] = (0,) * _SLICES
     pids = set()
     for row in range(min(rows_used, _ROWS)):
-        pid = _holder(descriptor, row)
+        pid = writer_of(descriptor, _FIRST_ROW_BYTE + row)
         if pid is not None:
             pids.add(pid)
             used_bytes = [total + held for total, held in zip(used_bytes, _read_row(descriptor, row), strict=True)]
@@ -69,10 +68,3 @@ def _of_each_slice(slice_fields: list[int], name: str) -> tuple[int, ...]:
 def _read_row(descriptor: int, row: int) -> tuple[int, ...]:
     data = os.pread(descriptor, _ROW.size, _HEADER.size + row * _ROW.size)
     return _ROW.unpack(data.ljust(_ROW.size, b"\0"))
-
-
-def _holder(descriptor: int, row: int) -> int | None:
-    """Return the live process that has the row, if one does."""
-    question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, _FIRST_ROW_BYTE + row, 1, 0)
-    lock_type, _, _, _, pid = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_GETLK, question))
-    return None if lock_type == fcntl.F_UNLCK else int(pid)

@@ -1,0 +1,1 @@
+"""Jobs that are left in the queue, and the dispatcher that starts them."""

@@ -1,0 +1,62 @@
+"""Leaves a job in the queue, for its owner's dispatcher to start."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+
+from aliquot.drivers.base import Say
+from aliquot.host.detached.launch import save_launch
+from aliquot.host.folders.files import flush_to_disk
+from aliquot.host.folders.home import Home, home_of
+from aliquot.host.folders.job_folder import folder_of
+from aliquot.host.job import Job
+from aliquot.host.ledger.ledger import Ledger
+from aliquot.host.machine import Machine
+from aliquot.host.request import RunOptions
+from aliquot.host.submission import busy, describe_wait, drafting, propose, refuse_inside_a_slice
+from aliquot.host.upkeep import wake_dispatcher
+from aliquot.support.errors import AliquotError
+from aliquot.support.text import printable
+
+
+def detach_job(command: Sequence[str], options: RunOptions, say: Say) -> int:
+    """Return the job's number."""
+    refuse_inside_a_slice()
+    machine = Machine()
+    ledger = Ledger(machine, say)
+    proposal = propose(command, options, machine, say)
+    home = home_of(proposal)
+    with drafting(proposal, command) as draft:
+        save_launch(draft, command, options)
+        home.dispatcher_lock.touch(0o600)  # Others hold the job's place from now, while its dispatcher starts.
+        job = ledger.submit(proposal, draft)
+
+    waiting = None
+    with suppress(AliquotError):  # The job is in the queue, and its number must be told.
+        waiting = ledger.why_waiting(job)
+    if waiting and not waiting.has_room:
+        if not options.wait and _withdraw(job):
+            raise busy(job, waiting, machine)
+        say(describe_wait(job, waiting, machine))
+    wake_dispatcher(home)
+    _make_durable(job, home)
+    if not shutil.which(command[0]):
+        say(f"{printable(command[0])} can't be run now. Job {job.id} fails unless it can by the time it starts.")
+    return job.id
+
+
+def _withdraw(job: Job) -> bool:
+    """Return False if a dispatcher has taken the job meanwhile."""
+    try:
+        folder_of(job, "queued").move_to("drafts").remove()
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def _make_durable(job: Job, home: Home) -> None:
+    """Have the job survive a power cut. It may have started or ended by now, and then this matters no more."""
+    folder = folder_of(job, "queued").path
+    with suppress(OSError):
+        for path in (*folder.iterdir(), folder, folder.parent, home.path):
+            flush_to_disk(path)

@@ -1,0 +1,178 @@
+"""Each user's home for jobs: a folder that everyone can read, and that nobody else can write, move or replace.
+
+Jobs load their limiter from it, and the ledger is rebuilt from it.
+"""
+
+import os
+import stat
+import time
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from aliquot.host.folders.files import job_ids_in, make_folder
+from aliquot.host.folders.job_folder import STAGES, JobFolder, Stage
+from aliquot.host.folders.trust import is_ours_alone, protects_entries
+from aliquot.host.job import Job
+from aliquot.host.state import STATE_VARIABLE, exact_modes, reporting_errors, state_path, why_unfit_for_a_ledger
+from aliquot.support.errors import InputError
+
+KEPT_JOBS = 1000  # Of each user, this many jobs that have ended are always kept.
+KEPT_OUTPUT_S = 30 * 86400  # An older one is kept this long if it was detached.
+
+_LAST_RESORT = "/var/tmp"
+_ABANDONED_DRAFT_S = 3600
+
+
+class Home(NamedTuple):
+    path: Path
+    uid: int
+
+    @property
+    def dispatcher_lock(self) -> Path:
+        """The dispatcher holds this, and touches it to show that it is at work."""
+        return self.path / "dispatcher.lock"
+
+    def ids(self, stage: Stage) -> list[int]:
+        return job_ids_in(self.path / stage)
+
+    def folder(self, stage: Stage, job_id: int) -> JobFolder:
+        return JobFolder(self.path / stage / str(job_id))
+
+    def find(self, job_id: int) -> JobFolder | None:
+        # In the order in which a job moves, so that one that is moving is not missed. It can go back to the queue.
+        stages: tuple[Stage, ...] = ("queued", "active", "queued", "ended")
+        for stage in stages:
+            folder = self.folder(stage, job_id)
+            if os.path.lexists(folder.path):
+                return folder
+        return None
+
+    def dispatched_at(self) -> float:
+        try:
+            return self.dispatcher_lock.lstat().st_mtime
+        except OSError:
+            return 0
+
+    def new_draft(self) -> JobFolder:
+        for stage in STAGES:
+            make_folder(self.path / stage)
+        draft = JobFolder(self.path / "drafts" / os.urandom(8).hex())
+        make_folder(draft.path)
+        return draft
+
+    def archive_the_dead(self) -> None:
+        """Archive the jobs whose keepers were killed, or that a reboot ended."""
+        for job_id in self.ids("active"):
+            folder = self.folder("active", job_id)
+            if folder.is_alive():
+                continue
+            job = folder.job(self.uid)
+            # A dispatcher may have put the job back in the queue, and taken it out again, while we looked.
+            if (job is None or not folder.never_ran(job)) and not folder.is_alive():
+                folder.archive()
+
+    def forget_old_jobs(self) -> None:
+        now = time.time()
+        for job_id in sorted(self.ids("ended"))[:-KEPT_JOBS]:
+            folder = self.folder("ended", job_id)
+            # Its last change was when the job ended.
+            if not folder.output_file.exists() or _changed_at(folder.path) < now - KEPT_OUTPUT_S:
+                folder.remove()
+        for draft in (self.path / "drafts").glob("*"):
+            if _changed_at(draft) < now - _ABANDONED_DRAFT_S:
+                JobFolder(draft).remove()
+
+
+def home_of(job: Job) -> Home:
+    return Home(Path(job.home), job.uid)
+
+
+class _Place(NamedTuple):
+    """Where homes may be, and how their names start."""
+
+    folder: Path
+    prefix: str
+
+
+class Homes:
+    """Finds every user's home. There is no list of them, which could be lost."""
+
+    def __init__(self) -> None:
+        self._state = state_path()
+        self._known: dict[_Place, tuple[int, list[Home]]] = {}  # with the time of the place's last change
+
+    def all(self) -> list[Home]:
+        return [home for place in self._places() for home in self._homes_in(place)]
+
+    def own(self) -> list[Home]:
+        """A user usually has one, but two first jobs at once may each make one."""
+        return [home for home in self.all() if home.uid == os.geteuid() and is_ours_alone(home.path)]
+
+    def own_or_new(self) -> Home:
+        if own := self.own():
+            return own[0]
+        for place in self._places():
+            is_safe = protects_entries(place.folder) and not why_unfit_for_a_ledger(place.folder)
+            if is_safe and os.access(place.folder, os.W_OK):
+                with reporting_errors(place.folder):
+                    return Home(_make_home(place), os.geteuid())
+        raise InputError(
+            f"{self._state} and {_LAST_RESORT} have no room for a folder that only you can change. "
+            f"Set {STATE_VARIABLE} for all users to a folder that root owns, with the mode 1777."
+        )
+
+    def _places(self) -> list[_Place]:
+        """Return them in the order of preference.
+
+        With no root, the state directory belongs to whoever came first, who could replace any home in it.
+        """
+        state = self._state
+        digest = zlib.crc32(os.fsencode(state))
+        return [
+            _Place(Path(os.path.realpath(state)), "user-"),
+            _Place(Path(os.path.realpath(state.parent)), f"{state.name}-user-"),
+            _Place(Path(os.path.realpath(_LAST_RESORT)), f"aliquot-{digest:08x}-user-"),
+        ]
+
+    def _homes_in(self, place: _Place) -> list[Home]:
+        try:
+            changed_at_ns = place.folder.stat().st_mtime_ns
+            known_at_ns, homes = self._known.get(place, (None, []))
+            if known_at_ns == changed_at_ns:
+                return homes
+            names = sorted(name for name in os.listdir(place.folder) if name.startswith(place.prefix))
+        except OSError:
+            return []
+        homes = []
+        for name in names:
+            with suppress(OSError):
+                found = (place.folder / name).lstat()
+                if stat.S_ISDIR(found.st_mode):
+                    homes.append(Home(place.folder / name, found.st_uid))
+        # A folder's time moves in ticks, so a change that closely follows another may not show in it.
+        if changed_at_ns < time.time_ns() - 10**9:
+            self._known[place] = (changed_at_ns, homes)
+        return homes
+
+
+def _make_home(place: _Place) -> Path:
+    path = place.folder / f"{place.prefix}{os.geteuid()}"
+    with exact_modes():
+        with suppress(FileExistsError):
+            path.mkdir(0o755)
+        if not is_ours_alone(path):  # Another user has taken the name.
+            path = path.with_name(f"{path.name}-{os.urandom(4).hex()}")
+            path.mkdir(0o755)
+    if not is_ours_alone(path):
+        path.rmdir()
+        raise InputError(f"{place.folder} doesn't keep owners and modes. Set {STATE_VARIABLE} to another folder.")
+    return path
+
+
+def _changed_at(path: Path) -> float:
+    try:
+        return path.lstat().st_ctime
+    except OSError:
+        return 0

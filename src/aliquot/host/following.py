@@ -1,0 +1,64 @@
+"""Waits for a job's end, and reads a detached job's output."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from aliquot.host.folders.files import opened
+from aliquot.host.results import Found, Result, Results
+from aliquot.host.upkeep import tend_own_jobs
+from aliquot.support.errors import InputError
+
+_FIRST_POLL_S = 0.02
+_POLL_S = 0.2
+_TEND_S = 2  # A dispatcher that is killed while we wait must not leave us waiting for ever.
+_CHUNK_BYTES = 2**20
+
+
+def wait_for(job_id: int) -> Result:
+    results = Results()
+    finals = (results.final(results.require(job_id)) for _ in _polls())
+    return next(result for result in finals if result)
+
+
+def copy_output(job_id: int, write: Callable[[bytes], None], follow: bool) -> Found:
+    """Write what a job has printed so far or, with `follow`, until it ends. Return the job as it was last found."""
+    results = Results()
+    offset = 0
+    tend_own_jobs()
+    for _ in _polls():
+        found = results.require(job_id)
+        _check_readable(found)
+        is_last = not follow or found.result() is not None  # before reading, so that its last words are not missed
+        with suppress(FileNotFoundError), opened(found.folder.output_file) as descriptor:
+            if os.fstat(descriptor).st_uid != found.job.uid:  # Root must not be led to read some other file.
+                raise InputError(f"{found.folder.output_file} is not the job's output.")
+            while chunk := os.pread(descriptor, _CHUNK_BYTES, offset):
+                write(chunk)
+                offset += len(chunk)
+        has_moved = not os.path.lexists(found.folder.path)
+        if is_last and not has_moved:
+            break
+    return found
+
+
+def _check_readable(found: Found) -> None:
+    job = found.job
+    if os.geteuid() not in (0, job.uid):
+        raise InputError(f"job {job.id} is another user's, and only they can read its output.")
+    if not job.detached and not os.path.lexists(found.folder.output_file):
+        raise InputError(f"job {job.id} was not detached, so its output went to its own terminal or file.")
+
+
+def _polls() -> Iterator[None]:
+    """Yield at once, and then after each pause."""
+    pause_s = _FIRST_POLL_S
+    tend_at = 0.0
+    while True:
+        yield
+        if time.monotonic() >= tend_at:
+            tend_own_jobs()
+            tend_at = time.monotonic() + _TEND_S
+        time.sleep(pause_s)
+        pause_s = min(1.2 * pause_s, _POLL_S)

@@ -1,0 +1,69 @@
+"""Who holds and who waits for this machine's devices: the service knows if there is one, and else the users' homes."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from aliquot.drivers.base import Say
+from aliquot.host.folders.job_folder import JobFolder
+from aliquot.host.job import Job
+from aliquot.host.ledger.client import ServiceClient, ServiceDownError, has_service
+from aliquot.host.ledger.schedule import Listed
+from aliquot.host.ledger.shared import ServiceHasComeError, SharedLedger
+from aliquot.host.machine import Machine
+from aliquot.host.waiting import Waiting
+from aliquot.model.use import JobUse
+from aliquot.support.errors import InputError
+
+_Result = TypeVar("_Result")
+
+
+class Ledger:
+    """Each call looks for the service anew, so waiting jobs carry on when one is installed or removed."""
+
+    def __init__(self, machine: Machine, say: Say) -> None:
+        self._say = say
+        self._shared = SharedLedger(machine, say)
+        self._service = ServiceClient()
+
+    def submit(self, proposal: Job, draft: JobFolder) -> Job:
+        """Give a job its number and its turn, and publish its folder."""
+        return self._ask(lambda ledger: ledger.submit(proposal, draft))
+
+    def start(self, job: Job) -> Job | Waiting:
+        """Return the job with its slices, or why it has to wait. The caller holds the lock of its active folder."""
+        return self._ask(lambda ledger: ledger.start(job))
+
+    def put_back(self, job: Job) -> None:
+        """Say that a job could not use the slices that it has just been given, and waits again."""
+        self._ask(lambda ledger: ledger.put_back(job))
+
+    def why_waiting(self, job: Job) -> Waiting | None:
+        """Return None if the job may start, or has."""
+        return self._ask(lambda ledger: ledger.why_waiting(job))
+
+    def next_detached(self, home: str) -> Job | None:
+        """Return the first of a home's queued jobs that may start now."""
+        return self._ask(lambda ledger: ledger.next_detached(home))
+
+    def listing(self) -> list[Listed]:
+        """Return the running jobs by number, and then the waiting ones in the order in which they are served."""
+        try:
+            return self._ask(lambda ledger: ledger.listing())
+        except ServiceDownError as error:
+            self._say(f"{error} No job can start until then.")
+            return self._shared.listing_unrepaired()
+
+    def remember(self, uses: list[JobUse]) -> None:
+        """Add jobs that have ended to the history."""
+        self._ask(lambda ledger: ledger.remember(uses))
+
+    def _ask(self, question: Callable[[SharedLedger | ServiceClient], _Result]) -> _Result:
+        if has_service():
+            return question(self._service)
+        try:
+            return question(self._shared)
+        except (ServiceHasComeError, InputError):
+            # The service closes the ledger's files to us as it takes them over.
+            if not has_service():
+                raise
+        return question(self._service)

@@ -1,0 +1,96 @@
+"""Puts a job in the queue."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from aliquot.drivers.base import Say
+from aliquot.host.environment import is_in_a_slice
+from aliquot.host.folders.home import Home, Homes, home_of
+from aliquot.host.folders.job_folder import JobFolder
+from aliquot.host.history import name_of
+from aliquot.host.job import MOST_DEPENDENCIES, MOST_NAME_CHARACTERS, Job, shown_argument
+from aliquot.host.machine import Machine
+from aliquot.host.request import RunOptions, candidate_devices, request_for
+from aliquot.host.results import Results
+from aliquot.host.state import boot_id, reporting_errors, state_path, why_unfit_for_a_ledger
+from aliquot.host.waiting import Waiting
+from aliquot.model.device import Device
+from aliquot.model.request import Request
+from aliquot.placement.reasons import describe_request
+from aliquot.support.errors import BusyError, InputError, located
+from aliquot.support.native import GRANT_FILE, POD_LIMITER_DIR
+from aliquot.support.text import printable
+
+
+def refuse_inside_a_slice() -> None:
+    if (POD_LIMITER_DIR / GRANT_FILE).exists():
+        raise InputError("this container already has a slice. Run the command by itself.")
+    if is_in_a_slice():
+        raise InputError("this job already has a slice, and sees nothing beyond it. Run the command by itself.")
+
+
+def propose(command: Sequence[str], options: RunOptions, machine: Machine, say: Say) -> Job:
+    """Return a job with no number or turn yet. Raise InputError if it could never run."""
+    devices = candidate_devices(options, machine)
+    request = request_for(options, devices, machine, say)
+    if options.idle_timeout_s and machine.memory_use(devices[0]) is None:
+        raise InputError("--idle-timeout: this device's driver doesn't say which processes use it. Use --time.")
+    after = tuple(dict.fromkeys(options.after))
+    with located("--after"):
+        if len(after) > MOST_DEPENDENCIES:
+            raise InputError(f"a job can come after at most {MOST_DEPENDENCIES} others.")
+        results = Results()
+        for job_id in after:
+            results.require(job_id)
+    name = printable(shown_argument(options.name)) if options.name else name_of(command)
+    return replace(new_job(request, devices, name), time_s=options.time_s, after=after, detached=options.detach)
+
+
+def new_job(request: Request, candidates: Sequence[Device], name: str) -> Job:
+    return Job(
+        id=0,
+        uid=os.geteuid(),
+        turn=0,
+        command=(),
+        request=request,
+        candidates=frozenset(device.id for device in candidates),
+        submitted_at=time.time(),
+        name=name[:MOST_NAME_CHARACTERS],
+        home=str(_own_home().path),
+        boot_id=boot_id(),
+    )
+
+
+def _own_home() -> Home:
+    if problem := why_unfit_for_a_ledger(state_path()):
+        raise InputError(problem)
+    return Homes().own_or_new()
+
+
+@contextmanager
+def drafting(proposal: Job, command: Sequence[str]) -> Iterator[JobFolder]:
+    """Give a folder for the job, which is removed unless it has been published by the end."""
+    home = home_of(proposal)
+    with reporting_errors(home.path):
+        draft = home.new_draft()
+        try:
+            draft.fill(command)
+            yield draft
+        except BaseException:
+            draft.remove()
+            raise
+
+
+def describe_wait(job: Job, waiting: Waiting, machine: Machine) -> str:
+    place = f", at place {waiting.place} in the queue" if waiting.place else ""
+    needs = describe_request(job.request, machine.config)
+    return f"job {job.id} is waiting{place}. It needs {needs}: {waiting.reason}. See aliquot jobs."
+
+
+def busy(job: Job, waiting: Waiting, machine: Machine) -> BusyError:
+    needs = describe_request(job.request, machine.config)
+    return BusyError(f"busy: the job needs {needs}: {waiting.reason}. Leave out --no-wait to queue.")

@@ -1,0 +1,129 @@
+"""Looks after a running job from its keeper's parent: measures it, and ends it if it stays idle."""
+
+import os
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from aliquot.drivers import procfs
+from aliquot.drivers.base import Say
+from aliquot.host.folders.job_folder import folder_of
+from aliquot.host.folders.outcome import Peak, Stop, stop_now
+from aliquot.host.job import Job
+from aliquot.host.machine import Machine
+from aliquot.host.meter import JobMeter
+from aliquot.host.stopping import STEP_S, Stopper, out_of_time
+from aliquot.host.usage import Reading, measure
+from aliquot.model.use import USE_VERSION, JobUse
+from aliquot.support.text import duration_text
+
+_LONGEST_WARNING_S = 300
+_IDLE_INTERVAL_S = 1  # A reading covers at least the last second, so no work falls between two of them.
+
+
+class IdleTimer:
+    """A job is idle while it runs nothing on any of its devices, and the memory that it holds stays the same."""
+
+    def __init__(self, timeout_s: float, now: float) -> None:
+        self._timeout_s = timeout_s
+        self._warning_s = min(timeout_s / 2, _LONGEST_WARNING_S)
+        self._active_at = now
+        self._warned_at: float | None = None
+        self._memory_mib: list[int | None] | None = None
+
+    def observe(self, readings: list[Reading], now: float) -> Stop | str | None:
+        """Return why the job is to end, or a warning for it."""
+        memory_mib = [reading.memory_mib for reading in readings]
+        has_allocated = self._memory_mib is not None and memory_mib != self._memory_mib
+        self._memory_mib = memory_mib
+        # A job is never ended for use that could not be read.
+        if has_allocated or any(reading.is_busy is not False for reading in readings):
+            self._active_at = now
+            self._warned_at = None
+            return None
+        if self._warned_at is None and now - self._active_at >= self._timeout_s - self._warning_s:
+            self._warned_at = now
+            idle = duration_text(round(now - self._active_at))
+            left = duration_text(self._warning_s)
+            return f"has not used its slice for {idle}, and will be ended in {left} unless it does (--idle-timeout)"
+        if self._warned_at is not None and now - self._warned_at >= self._warning_s:
+            return stop_now("idle", f"it did not use its slice for {duration_text(self._timeout_s)}")
+        return None
+
+
+class JobWatch:
+    def __init__(self, job: Job, machine: Machine, idle_timeout_s: float | None, say: Say) -> None:
+        self.job = job
+        self._folder = folder_of(job)
+        self._say = say
+        self._meter = JobMeter(
+            job.slices, machine, self._folder.counters_file, lambda: measure(job, machine), job.started_clock_s
+        )
+        self._idle_timer = IdleTimer(idle_timeout_s, time.monotonic()) if idle_timeout_s else None
+        self._stopper: Stopper | None = None
+        self._interval_s = _IDLE_INTERVAL_S
+        self._read_at = time.monotonic() + self._interval_s
+
+    def look(self) -> float:
+        """Do what is due. Return how long it is until more is."""
+        now = time.monotonic()
+        if now >= self._read_at:
+            with suppress(OSError):
+                self._check_idleness(self._meter.take_readings(self._interval_s), now)
+            self._check_time(now)
+            self._interval_s = _IDLE_INTERVAL_S if self._idle_timer else self._meter.interval_s
+            self._read_at = max(self._read_at, now - self._interval_s) + self._interval_s
+        if self._stopper:
+            self._stopper.step()
+            return STEP_S
+        return max(0, self._read_at - time.monotonic())
+
+    def look_in_background(self) -> None:
+        """On a thread, so that a driver that hangs keeps no signal from the job."""
+
+        def run() -> None:
+            while True:
+                time.sleep(self.look())
+
+        threading.Thread(target=run, daemon=True).start()
+
+    def finish(self, status: int) -> JobUse:
+        devices = self._meter.finish()
+        peaks_mib = [use.peak_memory_mib for use in devices.values() if use.peak_memory_mib is not None]
+        if peaks_mib:  # For whole GPUs there is no other record of it.
+            self._folder.note(Peak(max(peaks_mib)))
+        began = self.job.started_at or 0
+        return JobUse(USE_VERSION, procfs.user_name(os.getuid()), self.job.name, began, status, devices)
+
+    def _check_idleness(self, readings: list[Reading], now: float) -> None:
+        if self._idle_timer is None or self._stopper:
+            return
+        verdict = self._idle_timer.observe(readings, now)
+        if isinstance(verdict, Stop):
+            self._stop(verdict)
+        elif verdict:
+            self._say(f"job {self.job.id} {verdict}.")
+
+    def _check_time(self, now: float) -> None:
+        """The keeper ends a job at its time limit, unless it has been killed."""
+        deadline = self.job.deadline_clock_s
+        if deadline is None or now < deadline + _IDLE_INTERVAL_S or self._stopper:
+            return
+        keeper = self._folder.keeper_pid()
+        if keeper is None or procfs.parent(keeper) is None:
+            self._stop(out_of_time(self.job))
+
+    def _stop(self, stop: Stop) -> None:
+        self._folder.note(stop)
+        self._stopper = Stopper(self.job)
+
+
+def write_record(use: JobUse, path: Path, say: Say) -> None:
+    """A failure is only reported, since the exit status is the job's own."""
+    try:
+        path.write_bytes(msgspec.json.encode(use) + b"\n")
+    except OSError as error:
+        say(f"--record: {path}: {error.strerror}.")
