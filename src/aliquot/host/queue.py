@@ -153,6 +153,10 @@ class Plan:
         self._hold(replace(job, slices=slices, started_at=self.now))
 
     def _hold(self, job: Job) -> None:
+        # Another user's Aliquot may know a kind of device that ours doesn't, and then we can't give that device away.
+        known_slices = tuple(piece for piece in job.slices if piece.kind in self.state.rules)
+        if known_slices != job.slices:
+            job = replace(job, slices=known_slices)
         self.holders.append(job)
         self.state.add(_as_allocation(job.slices))
         self.devices_held[job.uid] += devices_held(job.slices, self.state.node.devices)
