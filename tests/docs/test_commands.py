@@ -25,6 +25,7 @@ NOT_RUN = {
     r"\b(kubectl|helm|kube-scheduler) ": "needs a cluster, as in tests/cluster",
     r"^aliquot (doctor$|status|defrag|scheduler|agent|exporter -k)": "needs a cluster, as in tests/cluster",
     r"aliquot selftest": "takes minutes, and tests/selftest and tests/cluster run it",
+    r"^sudo ": "needs root and systemd, as in tests/cluster",
     r"devices\.yaml": "reads what kubectl has fetched",
     r"\bgcloud |^(PROJECT|POOL)=": "needs Google Cloud",
     r"--profile cluster": "needs Slurm, as in tests/cluster",
