@@ -6,8 +6,11 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
 from contextlib import suppress
 
+from aliquot.drivers import procfs
+from aliquot.host.processes import ProcessTree
 from aliquot.sim import Machine
 from tests.helpers import ROOT, eventually
 
@@ -56,6 +59,9 @@ class Lab:
             self.machine = Machine.create(folder, devices)
             self.env = self.machine.environment(base)
         self._started = []
+        # These name this lab's own folder, so no other process has them.
+        names = ["ALIQUOT_STATE_DIR"] if ON_HARDWARE else ["ALIQUOT_STATE_DIR", "ALIQUOT_SIM_DIR"]
+        self._marks = {os.fsencode(f"{name}={self.env[name]}") for name in names}
 
     def spawn(self, command, env=None, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -90,9 +96,25 @@ class Lab:
     def wait_until_idle(self):
         eventually(lambda: not self.jobs())
 
+    def processes(self):
+        """All that were started on this machine, including those that have left their parents, as dispatchers do."""
+        marked = [pid for pid in procfs.pids() if self._marks.intersection(procfs.read(pid, "environ").split(b"\0"))]
+        return ProcessTree().with_descendants(marked)
+
+    def kill_everything(self):
+        """All are stopped first, so that none can react to another's end."""
+        while pids := self.processes():
+            for number in (signal.SIGSTOP, signal.SIGKILL):
+                for pid in pids:
+                    with suppress(ProcessLookupError):
+                        os.kill(pid, number)
+            time.sleep(0.01)
+
     def close(self):
         for job in self._started:
             if job.poll() is None:
                 with suppress(ProcessLookupError):
                     os.killpg(job.pid, signal.SIGKILL)
+        self.kill_everything()
+        for job in self._started:
             job.__exit__(None, None, None)
