@@ -1,14 +1,13 @@
 """`aliquot run` between users who are not root. It is here because only root can become them."""
 
 import os
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.cluster.accounts import open_python_to_all
 from tests.cluster.sandbox import WORK
-from tests.helpers import ROOT
 from tests.host.crowd import crowd
 from tests.lab import Lab, python
 
@@ -16,14 +15,8 @@ USERS = [{"user": uid, "group": uid, "extra_groups": [], "umask": 0o077} for uid
 
 
 @pytest.fixture(scope="module", autouse=True)
-def reachable_python(sandboxed, tmp_path_factory):
-    """Python or the checkout may be under root's home. An overlay opens that to others, in this namespace only."""
-    for folder in sorted({parent for path in (ROOT, Path(sys.base_prefix)) for parent in (path, *path.parents)}):
-        if not folder.stat().st_mode & 0o001:
-            upper, work = tmp_path_factory.mktemp("upper"), tmp_path_factory.mktemp("work")
-            upper.chmod(0o755)
-            options = f"lowerdir={folder},upperdir={upper},workdir={work}"
-            subprocess.run(["mount", "-t", "overlay", "overlay", "-o", options, folder], check=True)
+def reachable_python(sandboxed):
+    open_python_to_all()
 
 
 @pytest.fixture
