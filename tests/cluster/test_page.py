@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.helpers import aliquot
-from tests.monitor.page.served_page import ServedPage, piece, snapshot
+from tests.monitor.page.served_page import ServedPage, named_jobs, piece, snapshot
 
 expect.set_options(timeout=60_000)
 
@@ -51,6 +51,19 @@ def test_names_stay_text(page, served):
     assert page.locator("img, #bold").count() == 0
     page.set_viewport_size({"width": 320, "height": 640})
     assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+def test_a_jobs_name_leads_its_row_and_stays_text(page, served):
+    served.record(named_jobs("train", "", "<img src=x>\n\u202e", "模型" * 100))
+    page.goto(served.url)
+    names = page.locator(".slice .owner b")
+    expect(names).to_have_text(["train", "ops", "<img src=x>\\n\\u{202e}", "模型" * 100])
+    expect(page.locator(".slice .owner small")).to_have_text(["ops · job 1", "job 2", "ops · job 3", "ops · job 4"])
+    assert page.locator("img").count() == 0
+    page.set_viewport_size({"width": 320, "height": 640})
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+    page.get_by_role("searchbox").fill("TRAIN")
+    expect(names).to_have_text(["train"])
 
 
 def test_slices_come_and_go_with_their_own_history(page, served):

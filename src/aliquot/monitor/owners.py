@@ -20,6 +20,7 @@ class Ownership(NamedTuple):
     pids: dict[int, Owner]
     unknown: Collection[int]  # processes that may be anyone's. The rest are nobody's.
     details: dict[Owner, PodDetails] = {}
+    names: dict[Owner, str] = {}  # what users called their jobs
 
     def holders(self) -> set[Owner]:
         return {holding.owner for holdings in self.holdings.values() for holding in holdings}
@@ -38,7 +39,7 @@ class Owners:
 
     def ask(self, pids: set[int], problems: Problems) -> Ownership:
         """Add each source's problems to `problems`."""
-        found = Ownership(holdings={}, pids={}, unknown=(), details={})
+        found = Ownership(holdings={}, pids={}, unknown=(), details={}, names={})
         is_complete = True
         leaders: dict[Owner, int] = {}
         outer_owners: dict[int, Owner] = {}  # by the pid of an inner owner's leader
@@ -79,6 +80,7 @@ class Owners:
 def _add(found: Ownership, report: OwnerReport, pids: set[int]) -> None:
     found.pids.update({pid: owner for pid, owner in report.pids.items() if pid in pids})
     found.details.update(report.details)
+    found.names.update(report.names)
     for holding in report.holdings:
         found.holdings.setdefault(holding.device, []).append(holding)
 

@@ -1,15 +1,20 @@
 """One cycle's readings with their owners: what both the metrics and the page are made from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import asdict
+
 from aliquot.drivers.meter import DeviceReading
+from aliquot.model.holding import Owner
 from aliquot.model.readings import Problems, Unit
-from aliquot.model.shares import Shares
+from aliquot.model.shares import Shares, SliceUse
 from aliquot.monitor.attribution import add_up, divide
 from aliquot.monitor.counters import Counters
 from aliquot.monitor.owners import Ownership
-from aliquot.monitor.snapshot import DeviceUse, Snapshot
+from aliquot.monitor.snapshot import DeviceUse, NamedSlice, Snapshot
+
+_LONGEST_NAME = 256  # characters, so that one user's name can't swell everyone's page
 
 
 class DeviceSample(NamedTuple):
@@ -41,7 +46,7 @@ def snapshot(sample: Sample, hostname: str, interval_s: float) -> Snapshot:
         hostname=hostname,
         time=sample.time,
         interval_s=interval_s,
-        devices=tuple(_device_use(device) for device in sample.devices),
+        devices=tuple(_device_use(device, sample.ownership.names) for device in sample.devices),
         problems={source: problem for source, problem in sample.problems.items() if problem},
         profiling_paused=sample.profiling_paused,
     )
@@ -58,7 +63,15 @@ def _as_one_unit(reading: DeviceReading) -> Unit:
     )
 
 
-def _device_use(device: DeviceSample) -> DeviceUse:
+def _named(use: SliceUse, name: str) -> NamedSlice:
+    if len(name) > _LONGEST_NAME:
+        name = name[: _LONGEST_NAME - 1] + "…"
+    # An argument that wasn't UTF-8 has lone surrogates, which JSON can't be encoded with.
+    encodable = name.encode(errors="backslashreplace").decode()
+    return NamedSlice(**asdict(use), name=encodable)
+
+
+def _device_use(device: DeviceSample, names: Mapping[Owner, str]) -> DeviceUse:
     reading = device.reading
     return DeviceUse(
         uuid=reading.uuid,
@@ -69,7 +82,7 @@ def _device_use(device: DeviceSample) -> DeviceUse:
         compute_used_ratio=reading.busy_ratio,
         temperature_c=reading.temperature_c,
         power_w=reading.power_w,
-        slices=device.shares.slices,
+        slices=tuple(_named(use, names.get(use.owner, "")) for use in device.shares.slices),
         unowned_memory_bytes=device.shares.unowned_memory_bytes,
         unowned_compute_ratio=device.shares.unowned_compute_ratio,
         trouble=device.failure or reading.trouble,

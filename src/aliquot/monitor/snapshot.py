@@ -7,6 +7,10 @@ from aliquot.model.shares import SliceUse
 SNAPSHOT_VERSION = 1
 
 
+class NamedSlice(SliceUse, frozen=True):
+    name: str = ""  # what its user called the job
+
+
 class DeviceUse(Struct, frozen=True):
     uuid: str
     name: str  # such as GPU 0 or NPU 2
@@ -16,7 +20,7 @@ class DeviceUse(Struct, frozen=True):
     compute_used_ratio: float | None = None
     temperature_c: float | None = None
     power_w: float | None = None
-    slices: tuple[SliceUse, ...] = ()
+    slices: tuple[NamedSlice, ...] = ()
     unowned_memory_bytes: int | None = None  # held by processes that are no slice's
     unowned_compute_ratio: float | None = None
     trouble: str = ""  # such as "not answering", or its last XID

@@ -3,13 +3,16 @@
 import asyncio
 import itertools
 import threading
+from types import SimpleNamespace
 
 from aiohttp import web
 
-from aliquot.model.holding import Owner
-from aliquot.model.shares import SliceUse
+from aliquot.drivers.meter import DeviceReading
+from aliquot.model.holding import Holding, Owner, OwnerReport
+from aliquot.monitor import sample
+from aliquot.monitor.owners import Owners
 from aliquot.monitor.page.routes import Page
-from aliquot.monitor.snapshot import DeviceUse, Snapshot
+from aliquot.monitor.snapshot import DeviceUse, NamedSlice, Snapshot
 
 GIB = 2**30
 _clock = itertools.count(1_800_000_000)
@@ -17,12 +20,24 @@ _clock = itertools.count(1_800_000_000)
 
 def piece(pod, used_gib=1, busy=0.25, **fields):
     owner = Owner(namespace="ml", pod=pod, container="main")
-    return SliceUse(owner, None if used_gib is None else int(used_gib * GIB), 8 * GIB, busy, 0.5, **fields)
+    return NamedSlice(owner, None if used_gib is None else int(used_gib * GIB), 8 * GIB, busy, 0.5, **fields)
 
 
 def snapshot(*slices, hostname="node-1", model="A100", trouble="", problems=None):
     device = DeviceUse("GPU-1", "GPU 0", model, 20 * GIB, 80 * GIB, 0.75, 60, 250, slices, trouble=trouble)
     return Snapshot(hostname, next(_clock), 1, (device,), problems or {})
+
+
+def named_jobs(*names):
+    """Returns the snapshot that the exporter makes when a source of owners reports jobs with these names."""
+    owners = [Owner(user="ops", job_id=str(number)) for number in range(1, len(names) + 1)]
+    holdings = [Holding(owner, "GPU-1", memory_mib=8192, cores=10, used_bytes=GIB) for owner in owners]
+    report = OwnerReport(holdings, {}, names={owner: name for owner, name in zip(owners, names, strict=True) if name})
+    source = SimpleNamespace(report=lambda pids: report)
+    ownership = Owners({"ledger": source}, patience_s=60).ask(set(), {})
+    device = sample.sample_device(DeviceReading(uuid="GPU-1", name="GPU 0", model="A100"), ownership)
+    taken = sample.Sample(1, next(_clock), (), False, [device], [], ownership, {})
+    return sample.snapshot(taken, "node-1", 1)
 
 
 class ServedPage:

@@ -7,9 +7,8 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from aliquot.model.shares import SliceUse
 from aliquot.monitor.page.history import FULL, UNKNOWN, DeviceHistory, Recent, Series
-from aliquot.monitor.snapshot import DeviceUse
+from aliquot.monitor.snapshot import DeviceUse, NamedSlice
 from aliquot.support.quantity import MIB
 from aliquot.support.text import plural
 
@@ -25,7 +24,9 @@ _MOST_CHART_CELLS = 40
 _LEAST_NAME_CELLS = 8
 _SHORT_NAME_CELLS = 16  # Charts shrink to nothing to leave this much.
 _LONG_NAME_CELLS = 48  # Charts take whatever is left beside this much.
+_LEAST_JOB_NAME_CELLS = 4
 _INDENT = "  "
+_SEPARATOR = " · "
 _MOST_NOTICE_LINES = 3
 
 
@@ -79,17 +80,30 @@ class View:
             memory = _memory(device.unowned_memory_bytes, None)
             yield self._row("other processes", memory, _compute(device.unowned_compute_ratio, None))
 
-    def _slice(self, piece: SliceUse, series: Series) -> Text:
+    def _slice(self, piece: NamedSlice, series: Series) -> Text:
         used = piece.memory_used_bytes
         limit = piece.memory_limit_bytes
         memory = _memory(used, limit)
         if used and limit and used >= NEAR_LIMIT * limit:
             memory.stylize("bold yellow")
-        name = f"{piece.owner} ({piece.part})" if piece.part else str(piece.owner)
-        if cell_len(name) > self._name_cells - len(_INDENT):
-            name = str(piece.owner)
         cap = piece.compute_limit_ratio
-        return self._row(name, memory, _compute(piece.compute_used_ratio, cap), series, cap or 1)
+        return self._row(self._label(piece), memory, _compute(piece.compute_used_ratio, cap), series, cap or 1)
+
+    def _label(self, piece: NamedSlice) -> str:
+        """Where room is short the partition goes first, and then the job's name, so that the owner stays whole."""
+        cells = self._name_cells - len(_INDENT)
+        owner = self._printable(str(piece.owner))
+        name = self._printable(piece.name)
+        label = f"{owner}{_SEPARATOR}{name}" if name else owner
+        with_part = f"{label} ({piece.part})"
+        if piece.part and cell_len(with_part) <= cells:
+            return with_part
+        if cell_len(label) <= cells:
+            return label
+        left_cells = cells - cell_len(owner) - len(_SEPARATOR)
+        if left_cells < _LEAST_JOB_NAME_CELLS:
+            return owner
+        return f"{owner}{_SEPARATOR}{self._fit(name, left_cells)}"
 
     def _row(self, name: str, memory: Text, compute: Text, series: Series | None = None, cap: float = 1) -> Text:
         series = series or Series()

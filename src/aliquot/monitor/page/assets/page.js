@@ -127,12 +127,13 @@ function computeText(ratio, rest = "") {
   return { figure: percent(ratio), rest };
 }
 
-function ownerNames({ owner, part }) {
+function ownerNames({ owner, part, name: jobName }) {
   let names = [owner.pod, owner.namespace, owner.container];
   if (!owner.pod) {
     const job = `${owner.slurm ? "Slurm job" : "job"} ${owner.job_id ?? ""}`;
     names = owner.user ? [owner.user, job] : [job];
   }
+  if (jobName?.trim()) names.unshift(jobName);
   const [name, ...others] = names;
   const details = [...others, part].filter(Boolean).join(" · ");
   return { name: printable(name), details: printable(details) };
