@@ -3,13 +3,16 @@
  * Each metered process has a seat for each of its GPUs, which is taken while it holds a lock on that byte. Posts lapse
  * by themselves and nobody waits for one, so a job that is stopped or killed holds nobody up. The file is read and
  * written but never mapped, since any job could truncate it and so crash the others.
+ * Any user can write anything in it, so meter.c and samples.c bound what a census may cost or save a job.
  *
  * The file holds a table of `struct activity`, and after it one of `struct turn`. Limiters that know only the first
  * can share a node with these. aliquot.drivers.nvidia.board reads the second.
  */
 #include "compute.h"
 
+#include <errno.h>
 #include <limits.h>
+#include <string.h>
 #include <unistd.h>
 
 #define BUSY_LEASE_NS (25 * MS)
@@ -50,16 +53,23 @@ static struct seat {
 
 static int board_fd;
 
-static void open_board(void)
+static void join_board(void)
 {
+    board_fd = open_board();
+    if (board_fd >= 0 || errno == ENOENT)
+        return;
+    const char *problem = strerror(errno);
     char path[PATH_MAX];
-    board_fd = path_beside_library(path, sizeof path, "board/v1") ? open_shared(path) : -1;
+    path_beside_library(path, sizeof path, "board/v1");
+    say("this process keeps to its limits, but can't take turns with other jobs. %s: %s. It must be a plain file that "
+        "every user can write, in a plain folder.",
+        path, problem);
 }
 
 static int board(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, open_board);
+    pthread_once(&once, join_board);
     return board_fd;
 }
 

@@ -77,11 +77,14 @@ struct meter {
     uint64_t launch_ns;         /* recent device time for a launch */
     uint64_t used_ns, finished; /* since that was last updated */
     uint64_t total_used_ns;
-    uint64_t worked_at;               /* when a launch was last made or finished */
-    uint64_t active_at;               /* when a launch was last made, finished, seen unfinished or held back */
-    unsigned waiting;                 /* threads whose launches are held back */
-    uint64_t stop_at, resume_at;      /* 0 unless the job has run out of credit */
-    uint64_t yield_until;             /* a neighbour's claim */
+    uint64_t worked_at;          /* when a launch was last made or finished */
+    uint64_t active_at;          /* when a launch was last made, finished, seen unfinished or held back */
+    unsigned waiting;            /* threads whose launches are held back */
+    uint64_t stop_at, resume_at; /* 0 unless the job has run out of credit */
+    uint64_t yield_until;        /* a neighbour's claim */
+    double yielding_lately;      /* the part of the last three seconds in which it waited for claims */
+    uint64_t disbelieve_until;   /* claims are passed over, since those who made them left the GPU idle */
+    uint64_t checked_claims_at;
     uint64_t short_at;                /* when it last claimed the GPU, or was throttled */
     double demand_now, demand_lately; /* the part of the last 10 and 200 ms in which it wanted the GPU */
     uint64_t overlap_ns;              /* for how long it and others have had work at once */

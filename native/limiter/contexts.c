@@ -101,9 +101,7 @@ static CUresult create_watching(struct creation creation, const struct slice *sl
 
 static CUresult refuse(const struct slice *slice, uint64_t bytes)
 {
-    say("a CUDA context takes %llu MiB, and %llu of this job's %llu MiB are free.", (unsigned long long)(bytes / MIB),
-        (unsigned long long)((slice->memory_bytes - used_bytes(slice)) / MIB),
-        (unsigned long long)(slice->memory_bytes / MIB));
+    note_refused_context(slice, bytes);
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -112,7 +110,7 @@ static CUresult create_first(struct creation creation, const struct slice *slice
     CUresult result = create_watching(creation, slice, bytes);
     if (result != CUDA_SUCCESS)
         return result;
-    bool fits = charge(slice, *bytes);
+    bool fits = try_charge(slice, *bytes);
     if (!fits && creation.call == PRIMARY)
         DRIVER(cuDevicePrimaryCtxRelease, creation.device);
     else if (!fits)
@@ -133,7 +131,7 @@ static CUresult create_charged(struct creation creation, const struct slice *sli
         if (first)
             return result;
     }
-    if (!charge(slice, *bytes))
+    if (!try_charge(slice, *bytes))
         return refuse(slice, *bytes);
     CUresult result = create_and_identify(creation, slice);
     if (result != CUDA_SUCCESS)

@@ -1,10 +1,6 @@
 /* The job's counters file. Each process has a row of bytes held, which counts for as long as it holds the row's lock.
- * aliquot.host.counters reads this layout. A file of zeros is a valid one. */
+ * aliquot.host.folders.counters reads this layout. A file of zeros is a valid one. */
 #include "limiter.h"
-
-#include <limits.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 enum { ROWS = 1024, CHARGING_BYTE = 0, MEASURING_BYTE = 1, FIRST_ROW_BYTE = 16 };
 
@@ -13,6 +9,7 @@ static struct {
     struct shared_slice slices[MAX_SLICES];
     _Atomic uint64_t rows[ROWS][MAX_SLICES];
     _Atomic uint64_t asking[ROWS]; /* bytes that a process is about to add to its row, or to give up on */
+    _Atomic uint64_t told_run;     /* the last run of the job that was told of its limit */
 } *_Atomic file;
 static int fd = -1;
 static int own_row = -1;
@@ -20,13 +17,10 @@ static uint64_t ever_charged[MAX_SLICES];
 
 static void map_file(void)
 {
-    char path[PATH_MAX];
-    if (fd < 0 && path_beside_library(path, sizeof path, "counters/v1"))
-        fd = open_shared(path);
-    if (fd < 0 || ftruncate(fd, sizeof *file) != 0)
-        return;
-    void *mapped = mmap(NULL, sizeof *file, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (mapped == MAP_FAILED)
+    if (fd < 0)
+        fd = open_counters();
+    void *mapped = fd < 0 ? NULL : map_reserved(fd, sizeof *file);
+    if (!mapped)
         return;
     file = mapped;
     uint64_t new_id = clock_ns(CLOCK_REALTIME) ^ (uintptr_t)mapped;
@@ -142,8 +136,6 @@ bool counters_charge(const struct slice *slice, uint64_t bytes, bool even_over_l
         charged = charge_exactly(slice, bytes, even_over_limit, &at_most);
         unlock_byte(fd, CHARGING_BYTE);
     }
-    if (!charged)
-        shared(slice)->refusals++;
     _Atomic uint64_t *peak = &shared(slice)->peak_bytes;
     if (charged && at_most > *peak) {
         /* Rows change as they are summed, so the sum is kept within what the charge itself saw. */
@@ -164,12 +156,22 @@ void credit(const struct slice *slice, uint64_t bytes)
     unlock(COUNTERS_LOCK);
 }
 
-uint64_t used_bytes(const struct slice *slice)
+uint64_t held_bytes(const struct slice *slice)
 {
     lock(COUNTERS_LOCK);
     uint64_t total = file ? held_by_the_living(slice) : 0;
     unlock(COUNTERS_LOCK);
-    return least(total, slice->memory_bytes);
+    return total;
+}
+
+uint64_t used_bytes(const struct slice *slice)
+{
+    return least(held_bytes(slice), slice->memory_bytes);
+}
+
+bool counters_first_to_tell(uint64_t run)
+{
+    return atomic_exchange(&file->told_run, run) != run;
 }
 
 struct own_charges own_charges(const struct slice *slice)

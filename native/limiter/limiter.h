@@ -69,7 +69,13 @@ bool try_byte(int fd, long at);
 bool byte_is_held(int fd, long at);
 bool lock_byte(int fd, long at);
 void unlock_byte(int fd, long at);
-int open_shared(const char *path);
+
+/* files.c: on failure these return -1 or NULL, and set errno. */
+int open_counters(void);
+/* Maps a file, made this long if it is shorter, once every page has its space on the disk. */
+void *map_reserved(int fd, size_t bytes);
+/* Opens only a plain file that every user can write already, and creates nothing. */
+int open_board(void);
 
 /* grant.c */
 enum policy { HARD, BURST, OFF };
@@ -114,13 +120,24 @@ struct shared_slice *shared(const struct slice *slice);
 uint64_t job_id(void);
 bool counters_charge(const struct slice *slice, uint64_t bytes, bool even_over_limit);
 void credit(const struct slice *slice, uint64_t bytes);
+/* Overhead can take what the job holds past its limit. `used_bytes` stops at the limit. */
+uint64_t held_bytes(const struct slice *slice);
 uint64_t used_bytes(const struct slice *slice);
+/* True for one caller in each run of the job. `run` tells the runs apart, and is never 0. */
+bool counters_first_to_tell(uint64_t run);
 struct own_charges {
     uint64_t held_bytes, ever_bytes; /* this process's now, and the sum of all that it has been charged */
 };
 struct own_charges own_charges(const struct slice *slice);
 void counters_lock_measuring(bool locked);
 void counters_after_fork(void);
+
+/* refusals.c: for when the limit has the last word, and not for a charge that will be tried again. */
+void note_refusal(const struct slice *slice, uint64_t bytes);
+void note_refused_context(const struct slice *slice, uint64_t bytes);
+void note_refused_overhead(const struct slice *slice, uint64_t grown_bytes);
+/* Overhead that can't be refused has taken the job past its limit. */
+void note_overrun(const struct slice *slice, uint64_t grown_bytes);
 
 /* tracked.c: what this process has been charged for. */
 enum kind { ADDRESS, ARRAY, HANDLE, MAPPING, CONTEXT, GREEN_CONTEXT, EXEC };
@@ -141,12 +158,14 @@ void count_reference(uint64_t handle, int change);
 void release_context(CUcontext context);
 
 /* pools.c and graphs.c */
+bool try_charge(const struct slice *slice, uint64_t bytes);
+/* Like `try_charge`, but a failure is noted as a refusal. */
 bool charge(const struct slice *slice, uint64_t bytes);
 /* Charges for memory that the driver is about to take. If it returns true, follow with `end_moving`. */
 bool charge_moving(const struct slice *slice, uint64_t bytes);
 void settle_pools(void);
-/* Brings the pools' charges and then the overhead's up to date. Returns whether the overhead has grown. */
-bool settle_overhead(const struct slice *slice);
+/* Brings the pools' charges and then the overhead's up to date. Returns the bytes by which that has grown. */
+uint64_t settle_overhead(const struct slice *slice);
 CUresult with_graph_memory(const struct tracked *exec, CUresult (*call)(CUgraphExec, CUstream), CUstream stream);
 CUresult run_graph(CUresult (*call)(CUgraphExec, CUstream), CUgraphExec exec, CUstream stream);
 
@@ -172,7 +191,7 @@ void host_pid_after_fork(void);
 /* overhead.c and modules.c: memory that the driver takes unasked. */
 bool overhead_is_due(const struct slice *slice, uint64_t wanted_bytes);
 /* For `settle_overhead`, under POOLS_LOCK. */
-bool measure_overhead(const struct slice *slice);
+uint64_t measure_overhead(const struct slice *slice);
 /* Has the next allocation or synchronisation measure it. A kernel may need `stack_bytes` for each thread. */
 void expect_overhead(const struct slice *slice, uint64_t stack_bytes);
 void expect_overhead_anywhere(uint64_t stack_bytes);

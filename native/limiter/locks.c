@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <sys/stat.h>
 
 static pthread_mutex_t locks[LOCK_COUNT] = {[0 ... LOCK_COUNT - 1] = PTHREAD_MUTEX_INITIALIZER};
 /* A preloaded library can use the model that needs no call for each access. */
@@ -88,18 +87,4 @@ bool lock_byte(int fd, long at)
 void unlock_byte(int fd, long at)
 {
     on_byte(fd, F_SETLK, F_UNLCK, at, &(struct flock){0});
-}
-
-/* For every user. In a sticky folder, fs.protected_regular refuses O_CREAT on a file that another user made. */
-int open_shared(const char *path)
-{
-    int fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
-    if (fd >= 0 || errno != ENOENT)
-        return fd;
-    fd = open(path, O_RDWR | O_CLOEXEC | O_CREAT | O_EXCL, 0666);
-    if (fd >= 0)
-        fchmod(fd, 0666); /* whatever the umask is */
-    else if (errno == EEXIST)
-        fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
-    return fd;
 }

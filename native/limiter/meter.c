@@ -28,6 +28,8 @@
 #define IDLE_CHECK_NS (100 * MS)
 #define UNKNOWN_KERNEL_NS (50 * MS)
 #define LATE_LOOK_NS (20 * MS)
+#define YIELDING_MEMORY_NS (3 * SECOND)
+#define DISBELIEF_NS (2 * SECOND)
 #define EXIT_WAIT_NS SECOND
 
 enum pace { ASLEEP, SLOW, FAST };
@@ -152,6 +154,25 @@ static void check_for_idle_gpu(struct meter *meter, uint64_t now)
         note_idle_gpu(meter, is_idle);
 }
 
+/* Anyone can post a claim. A true claimant uses the GPU, and leaves a capped job its share. */
+static bool believes_claims(struct meter *meter, uint64_t now)
+{
+    double half_of_cap = meter->slice->cores / 100.0 / 2;
+    if (is_capped(meter->slice) && meter->yielding_lately > 1 - half_of_cap)
+        return false;
+    if (now < meter->disbelieve_until)
+        return false;
+    if (meter->yielding_lately < 0.5 || now < meter->checked_claims_at + IDLE_CHECK_NS)
+        return true;
+    meter->checked_claims_at = now;
+    unlock(METER_LOCK);
+    bool is_idle = gpu_is_idle(meter->slice);
+    lock(METER_LOCK);
+    if (is_idle)
+        meter->disbelieve_until = now + DISBELIEF_NS;
+    return !is_idle;
+}
+
 /* Looks find the GPU idle too often in two cases. One at a process that waits for each brief kernel may take its CPU
  * away. And a process that is frozen, as by its pod's CPU limit, doesn't see how long its work ran on. */
 static bool looks_may_miss_work(struct meter *meter, uint64_t elapsed_ns, uint64_t now)
@@ -178,7 +199,9 @@ static enum pace tick(struct meter *meter, uint64_t elapsed_ns)
         share = share_of(meter->slice, busy_ns, may_miss_work, &census, now);
     lock(METER_LOCK);
 
-    meter->yield_until = census.yield_until;
+    follow(&meter->yielding_lately, report.is_yielding && !report.is_busy, elapsed_ns, YIELDING_MEMORY_NS);
+    bool must_yield = census.yield_until && believes_claims(meter, now);
+    meter->yield_until = must_yield ? census.yield_until : 0;
     meter->total_used_ns += share.used_ns;
     if (report.is_busy && census.busy)
         meter->overlap_ns += elapsed_ns;
@@ -224,6 +247,7 @@ static uint64_t wait_for_next_look(uint64_t looked_at)
         bool was_throttled = timeout != NULL;
         follow(&meter->demand_now, was_throttled, slept_ns, 10 * MS);
         follow(&meter->demand_lately, was_throttled, slept_ns, 200 * MS);
+        follow(&meter->yielding_lately, false, slept_ns, YIELDING_MEMORY_NS);
     }
     return TICK_NS;
 }

@@ -12,8 +12,11 @@ bool overhead_fits(void)
     const struct slice *slice = limiting() ? current_slice() : NULL;
     if (!slice)
         return true;
-    bool has_grown = settle_overhead(slice);
-    return !has_grown || charge(slice, 0);
+    uint64_t grown_bytes = settle_overhead(slice);
+    if (!grown_bytes || try_charge(slice, 0))
+        return true;
+    note_refused_overhead(slice, grown_bytes);
+    return false;
 }
 
 /* A module that doesn't fit is unloaded again. */

@@ -83,17 +83,7 @@ static uint64_t measured(const struct slice *slice, const struct overhead *overh
     return least(most(overhead->charged_bytes, at_least), at_most);
 }
 
-static void warn_if_over_limit(const struct slice *slice, uint64_t overhead_bytes)
-{
-    static bool said;
-    if (said || used_bytes(slice) < slice->memory_bytes)
-        return;
-    said = true;
-    say("the driver has taken %llu MiB for this process's stacks, code and graphs, and the job's %llu MiB are full.",
-        (unsigned long long)(overhead_bytes / MIB), (unsigned long long)(slice->memory_bytes / MIB));
-}
-
-bool measure_overhead(const struct slice *slice)
+uint64_t measure_overhead(const struct slice *slice)
 {
     struct overhead *overhead = &overheads[slice->index];
     overhead->due_at = clock_ns(CLOCK_MONOTONIC_COARSE) + INTERVAL_NS;
@@ -103,12 +93,10 @@ bool measure_overhead(const struct slice *slice)
         bytes = most(bytes, measured(slice, overhead));
     if (bytes <= old_bytes)
         credit(slice, old_bytes - bytes);
-    else if (counters_charge(slice, bytes - old_bytes, true))
-        warn_if_over_limit(slice, bytes);
-    else
-        return false;
+    else if (!counters_charge(slice, bytes - old_bytes, true))
+        return 0;
     overhead->charged_bytes = bytes;
-    return bytes > old_bytes;
+    return minus(bytes, old_bytes);
 }
 
 /* Launches are too frequent to look at, so their effect on the stack is looked for here, while one is expected. */

@@ -88,24 +88,41 @@ static void leave(CUstreamCaptureMode mode)
     unlock(POOLS_LOCK);
 }
 
+/* What trimming may give back. The driver isn't asked how much of the graphs' memory is in use. */
+static uint64_t spare_bytes(const struct slice *slice)
+{
+    uint64_t total = 0;
+    for (const struct pool *pool = pools; pool; pool = pool->next) {
+        if (pool->slice != slice)
+            continue;
+        uint64_t in_use = pool->handle ? attribute_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, 0) : 0;
+        total += minus(pool->charged, in_use);
+    }
+    return total;
+}
+
 /* What a pool has given back and is still charged for would hide as much overhead. */
-static bool settle_all(const struct slice *slice)
+static uint64_t settle_all(const struct slice *slice)
 {
     for (struct pool *pool = pools; pool; pool = pool->next)
         if (pool->slice == slice)
             settle(pool, true);
-    return measure_overhead(slice);
+    uint64_t grown_bytes = measure_overhead(slice);
+    uint64_t excess_bytes = grown_bytes ? minus(held_bytes(slice), slice->memory_bytes) : 0;
+    if (excess_bytes && excess_bytes > spare_bytes(slice))
+        note_overrun(slice, grown_bytes);
+    return grown_bytes;
 }
 
-bool settle_overhead(const struct slice *slice)
+uint64_t settle_overhead(const struct slice *slice)
 {
     CUstreamCaptureMode mode = enter();
-    bool grown = settle_all(slice);
+    uint64_t grown_bytes = settle_all(slice);
     leave(mode);
-    return grown;
+    return grown_bytes;
 }
 
-bool charge(const struct slice *slice, uint64_t bytes)
+bool try_charge(const struct slice *slice, uint64_t bytes)
 {
     bool charged = counters_charge(slice, bytes, false);
     if (!charged && pools) {
@@ -113,6 +130,14 @@ bool charge(const struct slice *slice, uint64_t bytes)
         charged = charge_trimming(slice, bytes);
         leave(mode);
     }
+    return charged;
+}
+
+bool charge(const struct slice *slice, uint64_t bytes)
+{
+    bool charged = try_charge(slice, bytes);
+    if (!charged)
+        note_refusal(slice, bytes);
     return charged;
 }
 
@@ -139,8 +164,10 @@ void settle_pools(void)
 
 static bool expect_growth(struct pool *pool, uint64_t bytes)
 {
-    if (bytes && !charge_trimming(pool->slice, bytes))
+    if (bytes && !charge_trimming(pool->slice, bytes)) {
+        note_refusal(pool->slice, bytes);
         return false;
+    }
     pool->charged += bytes;
     return true;
 }
@@ -182,6 +209,7 @@ static CUresult allocate(CUdeviceptr *out, size_t bytes, struct pool *pool, CUst
         DRIVER(cuMemFreeAsync, *out, stream);
         DRIVER(cuMemPoolTrimTo, pool->handle, 0);
         settle(pool, true);
+        note_refusal(pool->slice, round_up(bytes, CHUNK_BYTES));
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     return result;

@@ -7,6 +7,9 @@
  * A driver may give each process its true share of a sampling period, or give the whole period to whichever was
  * running at one instant. Until it has shown that it does the first, a sample counts only as one draw of a lottery: a
  * process that is missing from it may well be busy, and only a difference that chance can't explain is corrected.
+ *
+ * Posts that are false and keep changing could stay ahead of that correction. So an audit also compares the samples
+ * with what was charged in the end, and while that is too little the time is divided with nobody.
  */
 #include "compute.h"
 
@@ -15,13 +18,21 @@
 #define LAG_NS (300 * MS)          /* from the middle of a period until we have read its sample */
 #define EXACT_MEMORY_NS (600 * MS) /* how late a sample may come */
 #define HISTORY_STEP_NS (4 * MS)
+#define AUDIT_MEMORY_NS (30 * SECOND)
+#define AUDIT_TOLERANCE 1.25
 enum { HISTORY = 512, MAX_SAMPLES = 2048, SATURATED_PERCENT = 90 };
 
 /* Our own estimate of the device time used: with nobody else there, and divided with others. */
 struct totals {
     uint64_t at;
     double alone_ns, shared_ns;
-    double busy_ns; /* before any division */
+    double busy_ns;    /* before any division */
+    double charged_ns; /* after every correction */
+};
+
+/* Fading sums over the sampled periods. */
+struct audit {
+    double sampled_ns, variance, busy_ns, charged_ns;
 };
 
 static struct view {
@@ -39,6 +50,7 @@ static struct view {
     double error_ns, variance, shared_ns; /* fading sums over the sampled periods */
     double sampled_alone_ns, alone_ns;    /* fading sums over the periods in which nobody else had work */
     double factor;                        /* for the shared time */
+    struct audit audit;
 } views[MAX_SLICES];
 
 static void remember_totals(struct view *view)
@@ -58,6 +70,7 @@ static struct totals totals_at(const struct view *view, uint64_t when)
             earlier.alone_ns += part * (later.alone_ns - earlier.alone_ns);
             earlier.shared_ns += part * (later.shared_ns - earlier.shared_ns);
             earlier.busy_ns += part * (later.busy_ns - earlier.busy_ns);
+            earlier.charged_ns += part * (later.charged_ns - earlier.charged_ns);
             return earlier;
         }
         later = earlier;
@@ -148,6 +161,30 @@ static double lottery_variance(double estimated_ns, double total_ns, double wind
     return total_ns * total_ns * chance * (1 - chance) / draws;
 }
 
+static void add_to_audit(struct view *view, struct reading reading, struct totals first, struct totals last,
+                         double window_ns)
+{
+    struct audit *audit = &view->audit;
+    double kept = AUDIT_MEMORY_NS / (AUDIT_MEMORY_NS + window_ns);
+    double charged_ns = last.charged_ns - first.charged_ns;
+    double rounding_ns = window_ns / 100;
+    double variance = rounding_ns * rounding_ns;
+    if (!view->is_exact)
+        variance += lottery_variance(charged_ns, window_ns * reading.total_percent / 100, window_ns);
+    audit->sampled_ns = kept * audit->sampled_ns + window_ns * reading.own_percent / 100;
+    audit->variance = kept * kept * audit->variance + variance;
+    audit->busy_ns = kept * audit->busy_ns + last.busy_ns - first.busy_ns;
+    audit->charged_ns = kept * audit->charged_ns + charged_ns;
+}
+
+static bool is_undercharged(const struct audit *audit)
+{
+    /* What the looks have missed is no fault of the division. */
+    double used_ns = clamp(audit->sampled_ns, 0, audit->busy_ns);
+    double shortfall_ns = used_ns - AUDIT_TOLERANCE * audit->charged_ns;
+    return shortfall_ns > 0 && shortfall_ns * shortfall_ns > 9 * audit->variance;
+}
+
 static void compare(struct view *view, struct reading reading, uint64_t from, uint64_t to)
 {
     struct totals first = totals_at(view, from);
@@ -155,6 +192,7 @@ static void compare(struct view *view, struct reading reading, uint64_t from, ui
     double window_ns = (double)(to - from);
     double shared_ns = last.shared_ns - first.shared_ns;
     double estimated_ns = last.alone_ns - first.alone_ns + shared_ns;
+    add_to_audit(view, reading, first, last, window_ns);
     if (shared_ns <= 0) {
         /* With one process at work, a sample is exact whatever the driver. */
         bool was_alone = reading.own_percent == reading.total_percent && window_ns < 2 * PERIOD_NS;
@@ -247,6 +285,9 @@ struct share share_of(const struct slice *slice, uint64_t busy_ns, bool may_miss
     double made_good_ns = used_ns < view->overcharged_ns ? used_ns : view->overcharged_ns;
     view->overcharged_ns -= made_good_ns;
     used_ns -= made_good_ns;
+    if (used_ns < (double)busy_ns && is_undercharged(&view->audit))
+        used_ns = (double)busy_ns;
+    view->totals.charged_ns += used_ns;
     remember_totals(view);
     if (now >= view->polled_at + POLL_NS) {
         view->polled_at = now;

@@ -107,7 +107,10 @@ CUresult cuInit(unsigned flags)
         if (!limiting())
             return result;
     }
+    const char *remedy = "";
     if (!problem && !counters_open()) {
+        if (errno == ENOSPC || errno == EDQUOT)
+            remedy = " Free some space on its disk.";
         problem = strerror(errno);
         file = "counters";
     }
@@ -115,7 +118,7 @@ CUresult cuInit(unsigned flags)
         char path[PATH_MAX];
         path_beside_library(path, sizeof path, file);
         if (!atomic_flag_test_and_set(&said))
-            say("CUDA is stopped, because this job's limits can't be applied. %s: %s.", path, problem);
+            say("CUDA is stopped, because this job's limits can't be applied. %s: %s.%s", path, problem, remedy);
         return CUDA_ERROR_NOT_PERMITTED;
     }
     load_driver(true);

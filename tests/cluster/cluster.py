@@ -175,8 +175,14 @@ class Cluster:
         }
 
     def log(self, name, container="main"):
-        text = self.admin.get(f"{PODS}/{name}/log?container={container}")
-        return text if text.endswith("\n") else None
+        """Without the limiter's word on the memory limit, which a log has among the program's own output."""
+        text = self.whole_log(name, container)
+        if not text.endswith("\n"):
+            return None
+        return "".join(line for line in text.splitlines(keepends=True) if "reached its memory limit" not in line)
+
+    def whole_log(self, name, container="main"):
+        return self.admin.get(f"{PODS}/{name}/log?container={container}")
 
     def add_nodes(self, nodes):
         """Nodes with no kubelet, from (name, devices, resource, labels)."""

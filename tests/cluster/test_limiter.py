@@ -9,7 +9,7 @@ from tests.cluster.host_python import host_python, host_volumes
 from tests.cluster.sandbox import TESTBED
 from tests.helpers import ROOT, eventually, gpu
 from tests.host import vllm_start
-from tests.limiter.deep_libraries import BUILDS, all_limited, by_route, compile_library
+from tests.limiter.deep_libraries import BUILDS, all_limited, by_route, compile_library, complaints
 
 JULIA_DIR = (TESTBED / "julia").resolve()
 
@@ -44,6 +44,8 @@ def test_a_locked_down_pod_and_its_child_with_no_environment_are_held_to_gpumem(
     )
     output = eventually(lambda: cluster.log("cuda"), ignoring=RefusedError)
     assert output == json.dumps([4001, 3000, True, False, "", True, False]) + "\n"
+    eventually(lambda: cluster.pod("cuda")["status"]["phase"] == "Succeeded")
+    assert cluster.whole_log("cuda").count("Raise the container's GPU memory limit.") == 1
 
 
 def output_of(cluster, main, volumes=()):
@@ -82,7 +84,7 @@ def julia_calling(build, folder, function):
 @pytest.mark.parametrize("build", ["linked", "lookups"])
 def test_a_library_that_julia_opens_is_limited_and_capped_under_aliquot_run(sandboxed, lab, tmp_path, build):
     output, errors = lab.start("--memory 2Gi", *julia_calling(build, tmp_path, "allocate")).finish()
-    assert (by_route(output), errors) == (all_limited(build), "")
+    assert (by_route(output), complaints(errors)) == (all_limited(build), [])
     output, _ = lab.start("--memory 2Gi --cores 10", *julia_calling(build, tmp_path, "burn")).finish()
     assert int(by_route(output)["busy"]) < 13
 

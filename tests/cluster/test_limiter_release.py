@@ -15,7 +15,7 @@ from aliquot.support.native import LIMITER, NATIVE_DIR
 from tests.by_hand import limiter_for
 from tests.cluster.sandbox import TESTBED
 from tests.helpers import ROOT, aliquot
-from tests.limiter.deep_libraries import all_limited, by_route, compile_c
+from tests.limiter.deep_libraries import all_limited, by_route, compile_c, complaints
 
 SOURCES = ROOT / "tests/limiter"
 DRIVERS = ("libcuda.so.1", "libnvidia-ml.so.1")
@@ -59,7 +59,7 @@ class OldSystem:
         variables = f"LD_PRELOAD={self.preload},LD_LIBRARY_PATH={self.folder}:{self.libraries}"
         loader = [f"qemu-{self.arch}-static", "-E", variables, self.libraries / "ld-2.17.so", "--inhibit-cache"]
         done = subprocess.run([*loader, *command], capture_output=True, text=True)
-        assert (done.returncode, done.stderr) == (0, "")
+        assert (done.returncode, complaints(done.stderr)) == (0, [])
         return done.stdout
 
 
@@ -124,4 +124,4 @@ def test_it_limits_in_an_image_that_has_only_libc(sandboxed, tmp_path):
     (root / "etc").mkdir()
     (root / "etc/ld.so.preload").write_text(f"/{preload}\n")
     done = subprocess.run(["chroot", root, "/probe"], capture_output=True, text=True)
-    assert (done.returncode, done.stdout.count(": 2"), done.stderr) == (0, 9, "")
+    assert (done.returncode, done.stdout.count(": 2"), complaints(done.stderr)) == (0, 9, [])

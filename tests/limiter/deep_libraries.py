@@ -31,3 +31,8 @@ def all_limited(build):
 
 def by_route(output):
     return dict(line.split(": ") for line in output.splitlines())
+
+
+def complaints(errors):
+    """Returns the lines of a stderr, but for the one that tells a job of its memory limit."""
+    return [line for line in errors.splitlines() if "reached its memory limit" not in line]

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.helpers import ROOT
-from tests.limiter.deep_libraries import BUILDS, DRIVERS, all_limited, by_route, compile_c, compile_library
+from tests.limiter.deep_libraries import BUILDS, DRIVERS, all_limited, by_route, compile_c, compile_library, complaints
 
 pytestmark = pytest.mark.simulator_only
 
@@ -23,7 +23,7 @@ def folder(tmp_path_factory):
 
 def results(job):
     output, errors = job.finish()
-    assert errors == ""
+    assert complaints(errors) == []
     return by_route(output)
 
 

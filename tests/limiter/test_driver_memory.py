@@ -75,7 +75,8 @@ def test_after_what_cannot_be_refused_the_smallest_allocation_fails(lab):
     """
     output, errors = start(lab, "--memory 2Gi", script, OWN_PIDS).finish()
     assert json.loads(output) == {take.__name__: [False, True] for take in COUNTED}
-    assert errors.count("the driver has taken") == 1
+    (message,) = errors.splitlines()
+    assert "the driver has taken" in message
 
 
 @pytest.mark.parametrize("kind", ["plain", "pooled", "virtual", "array"])

@@ -10,6 +10,8 @@ from examples.burn import PTX
 from tests.helpers import ROOT
 from tests.lab import ON_HARDWARE
 from tests.limiter.building import build
+from tests.limiter.deep_libraries import complaints
+from tests.limiter.folders import new_board
 
 PROGRAM = {"BURN_PTX": PTX.decode()}
 
@@ -38,8 +40,9 @@ def test_the_c_code_is_clean_under_sanitizers(lab, tmp_path, sanitizers):
     programs = {name: build(lab, name, tmp_path, *flags) for name in ("race", "probe", "tour")}
     uuid = json.loads(lab.aliquot("devices", "--json")[0])["devices"][0]["id"]
     (tmp_path / "machine").symlink_to(lab.machine.libraries / "machine")
-    for folder in ("grant", "counters", "board"):
+    for folder in ("grant", "counters"):
         (tmp_path / folder).mkdir()
+    new_board(tmp_path / "board")
     (tmp_path / "grant/grant.json").write_text(encode_slices((Slice(uuid, "nvidia", 0, 3000, 60),), "hard"))
     runtime = subprocess.check_output(["cc", f"-print-file-name=lib{sanitizers[0]}san.so"], text=True).strip()
 
@@ -54,7 +57,7 @@ def test_the_c_code_is_clean_under_sanitizers(lab, tmp_path, sanitizers):
             programs[name],
         ]
         output, errors = lab.spawn([*command, *arguments], env=PROGRAM | {"LD_LIBRARY_PATH": str(tmp_path)}).finish()
-        assert [line for line in errors.splitlines() if "a CUDA context takes" not in line] == []
+        assert complaints(errors) == []
         return output
 
     audited(run("race", 4, 4, 3000, 2), 3000)

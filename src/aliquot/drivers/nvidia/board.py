@@ -2,9 +2,10 @@
 
 import fcntl
 import os
+import stat
 import struct
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,27 +30,32 @@ def read_metered(boards: Iterable[Path], uuid: str) -> dict[int, Metered]:
     """Return a GPU's processes by the host's pid. Those on a board that can't be read are left to NVML's samples."""
     found: dict[int, Metered] = {}
     for path in boards:
-        try:
-            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        except OSError:
-            continue
-        try:
+        with suppress(OSError), _opened(path) as descriptor:
             found |= _read_turns(descriptor, _device_key(uuid))
-        except OSError:
-            continue
-        finally:
-            os.close(descriptor)
     return found
 
 
 def pids_of_job(board: Path, job_id: int) -> set[int]:
     """Return the host's ids of those of a job's processes that have been metered."""
     pids = set()
-    with suppress(OSError), open(board, "rb") as file:
-        for seat, (version, _device, job, pid, *_) in _turns(file.fileno()):
-            if version == _TURN_VERSION and job == job_id and _is_taken(file.fileno(), seat):
+    with suppress(OSError), _opened(board) as descriptor:
+        for seat, (version, _device, job, pid, *_) in _turns(descriptor):
+            if version == _TURN_VERSION and job == job_id and _is_taken(descriptor, seat):
                 pids.add(pid)
     return pids
+
+
+@contextmanager
+def _opened(board: Path) -> Iterator[int]:
+    """Raise OSError unless the board is a plain file in a plain folder, since any user may have replaced either."""
+    with ExitStack() as stack:
+        folder = os.open(board.parent, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+        stack.callback(os.close, folder)
+        descriptor = os.open(board.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        stack.callback(os.close, descriptor)
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise OSError(f"{board} is not a plain file.")
+        yield descriptor
 
 
 def _turns(descriptor: int) -> Iterator[tuple[int, tuple[int, ...]]]:
