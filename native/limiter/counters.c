@@ -12,6 +12,7 @@ static struct {
     _Atomic uint64_t told_run;     /* the last run of the job that was told of its limit */
 } *_Atomic file;
 static int fd = -1;
+static int locks_fd = -1; /* Whoever can read the counters can lock them, so the job relies on these locks alone. */
 static int own_row = -1;
 static uint64_t ever_charged[MAX_SLICES];
 
@@ -19,7 +20,9 @@ static void map_file(void)
 {
     if (fd < 0)
         fd = open_counters();
-    void *mapped = fd < 0 ? NULL : map_reserved(fd, sizeof *file);
+    if (fd >= 0 && locks_fd < 0)
+        locks_fd = open_locks(fd);
+    void *mapped = locks_fd < 0 ? NULL : map_reserved(fd, sizeof *file);
     if (!mapped)
         return;
     file = mapped;
@@ -65,7 +68,7 @@ static int rows_used(void)
 
 static bool is_alive(int row)
 {
-    return row == own_row || byte_is_held(fd, FIRST_ROW_BYTE + row);
+    return row == own_row || byte_is_held(locks_fd, FIRST_ROW_BYTE + row);
 }
 
 static uint64_t held_by_the_living(const struct slice *slice)
@@ -104,9 +107,10 @@ static bool charge_quickly(const struct slice *slice, uint64_t bytes, uint64_t *
 static bool charge_exactly(const struct slice *slice, uint64_t bytes, bool even_over_limit, uint64_t *total)
 {
     for (int row = 0; row < ROWS && own_row < 0; row++) {
-        if (try_byte(fd, FIRST_ROW_BYTE + row)) {
+        if (try_byte(locks_fd, FIRST_ROW_BYTE + row)) {
             own_row = row;
             clear_row(row);
+            try_byte(fd, FIRST_ROW_BYTE + row); /* for those who read the counters */
             file->rows_used = most(file->rows_used, (uint64_t)row + 1);
         }
     }
@@ -132,9 +136,9 @@ bool counters_charge(const struct slice *slice, uint64_t bytes, bool even_over_l
     uint64_t at_most = 0;
     lock(COUNTERS_LOCK);
     bool charged = own_row >= 0 && charge_quickly(slice, bytes, &at_most);
-    if (!charged && lock_byte(fd, CHARGING_BYTE)) {
+    if (!charged && lock_byte(locks_fd, CHARGING_BYTE)) {
         charged = charge_exactly(slice, bytes, even_over_limit, &at_most);
-        unlock_byte(fd, CHARGING_BYTE);
+        unlock_byte(locks_fd, CHARGING_BYTE);
     }
     _Atomic uint64_t *peak = &shared(slice)->peak_bytes;
     if (charged && at_most > *peak) {
@@ -187,9 +191,9 @@ struct own_charges own_charges(const struct slice *slice)
 void counters_lock_measuring(bool locked)
 {
     if (locked)
-        lock_byte(fd, MEASURING_BYTE);
+        lock_byte(locks_fd, MEASURING_BYTE);
     else
-        unlock_byte(fd, MEASURING_BYTE);
+        unlock_byte(locks_fd, MEASURING_BYTE);
 }
 
 void counters_after_fork(void)

@@ -1,4 +1,4 @@
-/* Opens the two files that processes share, so that neither a full disk nor another user can turn them against a job.
+/* Opens the files that processes share, so that neither a full disk nor another user can turn them against a job.
  */
 #include "limiter.h"
 
@@ -31,6 +31,18 @@ int open_counters(void)
     else if (errno == EEXIST)
         fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
     return fd;
+}
+
+/* A pod has no such file, and nobody else can reach its counters. */
+int open_locks(int counters_fd)
+{
+    char path[PATH_MAX];
+    if (!path_beside_library(path, sizeof path, "counters/locks")) {
+        errno = ENAMETOOLONG;
+        return -1;
+    }
+    int fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+    return fd < 0 && errno == ENOENT ? counters_fd : fd;
 }
 
 /* Not posix_fallocate, which falls back on writing zeros, and so can undo another process's write. */

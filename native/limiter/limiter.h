@@ -72,6 +72,8 @@ void unlock_byte(int fd, long at);
 
 /* files.c: on failure these return -1 or NULL, and set errno. */
 int open_counters(void);
+/* The job's private file for locks, or the counters where it has none. */
+int open_locks(int counters_fd);
 /* Maps a file, made this long if it is shorter, once every page has its space on the disk. */
 void *map_reserved(int fd, size_t bytes);
 /* Opens only a plain file that every user can write already, and creates nothing. */

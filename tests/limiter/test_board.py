@@ -112,6 +112,20 @@ def test_a_lease_on_the_board_holds_nobody_up(lab, tmp_path):
         signal.signal(signal.SIGIO, before)
 
 
+def test_a_reader_who_locks_the_counters_neither_holds_up_a_job_nor_moves_its_limit(lab, tmp_path):
+    env = job_folder(lab, tmp_path)
+    for name in ("v1", "locks"):
+        (tmp_path / "counters" / name).touch()
+    command = python("start(); tell(fits(allocate, 1000)); pause()")
+    with (tmp_path / "counters/v1").open("rb") as file:
+        fcntl.lockf(file, fcntl.LOCK_SH)
+        first = lab.spawn(command, env=env)
+        assert first.hear() is True
+        assert lab.spawn(command, env=env).finish()[0] == "false\n"
+        first.finish()
+        assert lab.spawn(command, env=env).finish()[0] == "true\n"
+
+
 def device_key(uuid):
     return sum(letter * 131**place for place, letter in enumerate(reversed(uuid.encode()))) % 2**64
 

@@ -73,9 +73,9 @@ def test_reading_an_exporter_once(served):
 
 
 def test_this_machine_with_no_exporter(lab):
-    lab.hold("--memory 8Gi --cores 30")
+    lab.hold("--memory 8Gi --cores 30 --name train")
     with Terminal(lab, "top", "-n", 0.2) as terminal:
-        terminal.expect(r"job 1 +0\.0\S* of 8 GiB\S* +__+ +0%\S* of 30%")
+        terminal.expect(r"job 1 · train +0\.0\S* of 8 GiB\S* +__+ +0%\S* of 30%")
         terminal.job.terminate()
         assert terminal.job.wait(60) == 0
 
