@@ -216,9 +216,14 @@ class Plan:
         return Reservation(job, device_ids, tuple(blockers), expected_at)
 
     def _soonest_devices(self, request: Request, allowed: frozenset[str]) -> frozenset[str] | None:
-        # Among devices whose jobs have no time limits, the least used is likely to be free first.
+        # Among devices whose jobs have no time limits, the least used is likely to be free first. Jobs with a limit
+        # don't count as use, or those that fill a reserved device would drive the reservation off it.
+        lasting = self.state.without()
+        for holder in self.holders:
+            if holder.time_s is not None:
+                lasting.remove(_as_allocation(holder.slices))
         rank = {}
-        for device, used in zip(self.state.node.devices, self.state.used, strict=True):
+        for device, used in zip(lasting.node.devices, lasting.used, strict=True):
             if device.id in allowed:
                 free_at = max(map(_latest_end, self._holders_on({device.id})), default=0)
                 rank[device.id] = (free_at, used.slots, used.memory_mib)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from aliquot.drivers.procfs import user_name
 from aliquot.host.job import Job
-from aliquot.host.queue import Obstacle, Plan, Reservation, size_of, slices_for
+from aliquot.host.queue import LEAST_EXPECTED_S, Obstacle, Plan, Reservation, size_of, slices_for
 from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.grant import Slice
 from aliquot.placement.reasons import describe_device_failure
@@ -14,6 +14,7 @@ from aliquot.support.text import duration_text, plural, printable
 
 _MOST_NAMED = 3
 _MOST_WATCHED_AHEAD = 8
+_TYPING_S = 30
 
 
 class Waiting(Struct, frozen=True):
@@ -121,13 +122,19 @@ def _explain_reserved(plan: Plan, job: Job, reservations: list[Reservation]) -> 
     reason = f"the free room is reserved for {_name(first.job)}"
     if first.blockers:
         reason += f", which waits for {_names(first.blockers)}"
-    spare_s = min(kept.expected_at for kept in reservations) - plan.now
-    # Rounded down, so that the advice still holds by the time it is taken.
-    unit_s = 60 if spare_s >= 120 else 1
-    spare_s = (spare_s + 0.001) // unit_s * unit_s
+    spare_s = min(_time_to_advise_s(kept, plan.now) for kept in reservations)
     if spare_s >= 1:
         reason += f". With --time {duration_text(spare_s)} or less, a job can use it meanwhile"
     return reason, [first.job, *first.blockers]
+
+
+def _time_to_advise_s(reservation: Reservation, now: float) -> float:
+    """Return a time limit that will still let a job use the reserved devices once its owner has typed it."""
+    spare_s = reservation.expected_at - now - _TYPING_S
+    if any(blocker.time_s is None for blocker in reservation.blockers):
+        spare_s = max(spare_s, LEAST_EXPECTED_S)  # Such a job's expected end comes no closer.
+    unit_s = 60 if spare_s >= 120 else 1
+    return spare_s // unit_s * unit_s
 
 
 def _name(job: Job) -> str:
