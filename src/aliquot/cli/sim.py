@@ -10,11 +10,15 @@ import click
 
 from aliquot.cli import completers
 from aliquot.cli.inputs import WRAPPER, program_argument
+from aliquot.cli.text import say
 from aliquot.host.child import run_child
 from aliquot.sim import Machine
 from aliquot.sim.gpus import SampleModel
 from aliquot.sim.models import MODELS
 from aliquot.support.errors import located
+from aliquot.support.text import plural
+
+_GRACE_S = 2
 
 
 @click.command(context_settings=WRAPPER)
@@ -43,5 +47,19 @@ def command(program: tuple[str, ...], devices: str, samples: SampleModel) -> Non
         with located("--devices"):
             machine = Machine.create(Path(folder), devices)
         machine.set_samples(samples)
-        status = run_child(program, machine.environment(os.environ))
+        variables = machine.environment(os.environ)
+        status = run_child(program, variables)
+        os.environ.update(variables)
+        _cancel_detached_jobs()
     sys.exit(status)
+
+
+def _cancel_detached_jobs() -> None:
+    """Once the machine has gone, nobody could find them."""
+    from aliquot.host.cancel import cancel_detached_jobs
+
+    if count := cancel_detached_jobs(_GRACE_S):
+        say(
+            f"the simulated machine ends here, and with it {plural(count, 'detached job')}. "
+            "To leave jobs on one, start a shell there: aliquot sim -- bash"
+        )

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from aliquot.drivers.procfs import user_name
-from aliquot.host.folders.home import home_of
+from aliquot.host.folders.home import Homes, home_of
 from aliquot.host.folders.job_folder import folder_of
 from aliquot.host.folders.outcome import Stop, stop_now
 from aliquot.host.job import Job
 from aliquot.host.ledger.client import ServiceClient, ServiceDownError, has_service
 from aliquot.host.ledger.index import read_old_jobs
+from aliquot.host.ledger.survey import Survey
 from aliquot.host.results import Results
 from aliquot.host.stopping import STEP_S, Stopper
 from aliquot.support.errors import AliquotError, InputError
@@ -44,6 +45,14 @@ def cancel_jobs(job_ids: Sequence[int], grace_s: float) -> None:
         jobs.append(job)
     for _ in ending(jobs, cancelled_by(uid), grace_s):
         time.sleep(STEP_S)
+
+
+def cancel_detached_jobs(grace_s: float) -> int:
+    """Cancel all of our own, and return how many there were."""
+    jobs = [job for job in Survey().take(Homes().own()).jobs if job.detached]
+    for _ in ending(jobs, cancelled_by(os.geteuid()), grace_s):
+        time.sleep(STEP_S)
+    return len(jobs)
 
 
 def cancelled_by(uid: int) -> Stop:

@@ -24,6 +24,7 @@ from aliquot.host.folders.outcome import Exit
 from aliquot.host.job import Job
 from aliquot.host.processes import KEEPER_NAME, ProcessTree
 from aliquot.host.stopping import STEP_S, Stopper, out_of_time
+from aliquot.host.upkeep import tend_own_jobs
 
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
@@ -116,6 +117,8 @@ class _Keeping:
         else:
             self._finish()  # Before `aliquot run` returns, so that whatever runs next finds the slice free.
             self._report(status)
+        if self._job.detached and os.getppid() != self._parent:  # Its dispatcher has been killed.
+            tend_own_jobs()
         os._exit(0)
 
     def _sleep(self) -> bool:

@@ -84,9 +84,12 @@ def start_dispatcher(home: Home, variables: Mapping[str, str]) -> None:
     os.close(has_begun)
 
 
-def _become_dispatcher(home: Home, environment: Mapping[str, str], kept_descriptor: int) -> NoReturn:
+def _become_dispatcher(home: Home, environment: Mapping[str, str], beginning: int) -> NoReturn:
+    """`beginning` is a descriptor that stays open until the program has begun."""
     os.chdir("/")
-    nothing = os.open(os.devnull, os.O_RDWR)
+    # Our standard streams may be closed, as a keeper's are, and then new descriptors take their numbers.
+    kept_descriptor = fcntl.fcntl(beginning, fcntl.F_DUPFD_CLOEXEC, 3)
+    nothing = fcntl.fcntl(os.open(os.devnull, os.O_RDWR), fcntl.F_DUPFD, 3)
     for descriptor in (0, 1, 2):
         os.dup2(nothing, descriptor)
     os.closerange(3, kept_descriptor)
