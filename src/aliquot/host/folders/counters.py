@@ -17,7 +17,8 @@ _FIRST_ROW_BYTE = 16  # A process locks this byte plus its row's number for as l
 _SLICE_FIELDS = ("paid_until", "context_bytes", "peak_bytes", "refusals")
 _HEADER = struct.Struct(f"2Q{len(_SLICE_FIELDS) * _SLICES}Q")
 _ROW = struct.Struct(f"{_SLICES}Q")  # the bytes that one process holds of each slice
-COUNTERS_BYTES = _HEADER.size + _ROWS * _ROW.size + _ROWS * 8  # After the rows comes what each is asking for.
+# After the rows come a word for each, with what it is asking for, and one for whether the job was told of its limit.
+COUNTERS_BYTES = _HEADER.size + _ROWS * _ROW.size + (_ROWS + 1) * 8
 
 
 class Counters(NamedTuple):
