@@ -46,6 +46,7 @@ class Job(Struct, frozen=True):
             and 1 <= request.memory_percent <= 100
             and (request.memory_mib is None or 1 <= request.memory_mib <= _MOST_MEMORY_MIB)
             and request.mode == "fraction"
+            and request.template is None
         )
         if not sizes_are_possible:
             raise ValueError("its request is impossible")

@@ -12,7 +12,7 @@ from aliquot.config.config import Config
 from aliquot.host.job import Job
 from aliquot.host.limits import Limits
 from aliquot.model.device import Device
-from aliquot.model.fit_failure import DeviceFitFailure
+from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.grant import Grant, Slice
 from aliquot.model.request import ContainerRequest, JobRequest, Preferences, Request, Selector
 from aliquot.placement.fleet import Allocation, Fleet, Node, NodeState
@@ -65,6 +65,8 @@ def machine_state(devices: tuple[Device, ...], taken: Sequence[Slice] = ()) -> N
 
 def slices_for(state: NodeState, request: Request, candidates: frozenset[str]) -> tuple[Slice, ...] | DeviceFitFailure:
     """Fit the request on the devices that have those ids."""
+    if request.kind not in state.rules:  # It is the job of a user whose Aliquot knows more kinds.
+        return DeviceFitFailure(Reason.NoSuchDevice)
     # An empty selector allows every device, so no candidates is said with an id that no device has.
     selector = Selector(ids=candidates or frozenset({""}))
     container = ContainerRequest(container="", request=request)

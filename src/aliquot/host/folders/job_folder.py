@@ -27,6 +27,7 @@ from aliquot.host.folders.files import PRIVATE, PUBLIC, create, opened, read_sta
 from aliquot.host.folders.limiter_files import remove_limiter
 from aliquot.host.folders.locks import lock_for_life, writer_of
 from aliquot.host.folders.outcome import Exit, Outcome, Peak, Stop, create_outcome, read_outcome, write_line
+from aliquot.host.folders.trust import is_ours_alone
 from aliquot.host.job import Job, shown_argument
 from aliquot.host.state import boot_id, ledger_path
 from aliquot.support.errors import InputError
@@ -125,11 +126,14 @@ class JobFolder:
         data = read_start(self.path / name, _MOST_ENTRY_BYTES)
         try:
             version = msgspec.json.decode(data, type=_Versioned).version
-            if version > JOB_FOLDER_VERSION:
-                raise NewerFormatError(f"{self.path} has format version {version}, from a newer Aliquot. Upgrade.")
-            return msgspec.json.decode(data, type=_Entry).job
+            if version <= JOB_FOLDER_VERSION:
+                return msgspec.json.decode(data, type=_Entry).job
         except (msgspec.DecodeError, ValueError, RecursionError):
             return None
+        # A job of our own would be cleared away as damaged, and the slices of one that runs would be given away.
+        if is_ours_alone(self.path) or (name == "started.json" and self.is_alive()):
+            raise NewerFormatError(f"{self.path} has format version {version}, from a newer Aliquot. Upgrade.")
+        return None
 
     # Whether it lives
 

@@ -18,7 +18,7 @@ from aliquot.host.folders.home import Homes
 from aliquot.host.folders.job_folder import JobFolder, folder_of
 from aliquot.host.job import MOST_WAITING_JOBS, Job
 from aliquot.host.ledger.client import has_service
-from aliquot.host.ledger.index import LEDGER_FILE, SCHEMA, Index, read_old_jobs, remove_dead_old_folders
+from aliquot.host.ledger.index import LEDGER_FILE, MOST_ID, SCHEMA, Index, read_old_jobs, remove_dead_old_folders
 from aliquot.host.ledger.schedule import Listed, Schedule
 from aliquot.host.ledger.survey import LiveJobs, Survey
 from aliquot.host.machine import Machine
@@ -105,10 +105,14 @@ class SharedLedger:
         return Schedule(self._survey.take(self._homes.all(), read_old_jobs()), self._machine)
 
     def _next_id(self, index: Index, live: LiveJobs) -> int:
+        used_ids = [job.id for job in live.jobs]
         last_id = index.last_id()
         if last_id is None:
-            last_id = max((job_id for home in self._homes.all() for job_id in home.ids("ended")), default=0)
-        job_id = max([last_id, *(job.id for job in live.jobs)]) + 1
+            used_ids += [job_id for home in self._homes.all() for job_id in home.ids("ended")]
+        else:
+            used_ids.append(last_id)
+        # Anyone can name a folder so that no number would be left after it.
+        job_id = max((job_id for job_id in used_ids if job_id < MOST_ID), default=0) + 1
         while any(home.find(job_id) for home in self._homes.all()):  # Anyone may have turned the count back.
             job_id += 1
         return job_id
