@@ -31,6 +31,7 @@ def test_an_idle_job_is_warned_once_and_then_ended(timeout_s, warned_at):
         lambda _: [IDLE, IDLE._replace(is_busy=True)],
         lambda _: [IDLE._replace(is_busy=None)],
         lambda second: [IDLE._replace(memory_mib=second)],
+        lambda second: [IDLE._replace(paid_until_ns=second)],
         lambda second: [IDLE._replace(is_busy=second % 4 == 0)],
     ],
 )

@@ -20,6 +20,7 @@ class Reading(NamedTuple):
     peak_memory_mib: int | None
     cores: int | None  # percent of the device's time over the last second
     is_busy: bool | None = None  # whether it ran anything at all, which may round to no cores
+    paid_until_ns: int = 0  # from its limiter, which sees work that is too light for the driver's samples
 
 
 def measure(job: Job, machine: Machine, tree: ProcessTree | None = None) -> list[Reading]:
@@ -51,7 +52,7 @@ def measure(job: Job, machine: Machine, tree: ProcessTree | None = None) -> list
             cores = round(percent)
             is_busy = percent > 0
         memory_mib = None if used_bytes is None else used_bytes // MIB
-        readings.append(Reading(memory_mib=memory_mib, peak_memory_mib=peak_mib, cores=cores, is_busy=is_busy))
+        readings.append(Reading(memory_mib, peak_mib, cores, is_busy, counters.paid_until_ns[position]))
     return readings
 
 

@@ -32,15 +32,15 @@ class IdleTimer:
         self._warning_s = min(timeout_s / 2, _LONGEST_WARNING_S)
         self._active_at = now
         self._warned_at: float | None = None
-        self._memory_mib: list[int | None] | None = None
+        self._counts: list[tuple[int | None, int]] | None = None  # those that change only with use
 
     def observe(self, readings: list[Reading], now: float) -> Stop | str | None:
         """Return why the job is to end, or a warning for it."""
-        memory_mib = [reading.memory_mib for reading in readings]
-        has_allocated = self._memory_mib is not None and memory_mib != self._memory_mib
-        self._memory_mib = memory_mib
+        counts = [(reading.memory_mib, reading.paid_until_ns) for reading in readings]
+        has_changed = self._counts is not None and counts != self._counts
+        self._counts = counts
         # A job is never ended for use that could not be read.
-        if has_allocated or any(reading.is_busy is not False for reading in readings):
+        if has_changed or any(reading.is_busy is not False for reading in readings):
             self._active_at = now
             self._warned_at = None
             return None

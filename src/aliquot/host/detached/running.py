@@ -67,7 +67,7 @@ class RunningJobs:
                     return
                 job = self._jobs_by_pid.pop(pid, None)
                 if job and folder_of(job).outcome().exit is None:
-                    folder_of(job).note(Exit(exit_status(wait_status), time.time()))
+                    _record_end(job, exit_status(wait_status))
 
     def look(self) -> float:
         """Do what is due. Return how long it is until more is."""
@@ -101,3 +101,11 @@ class RunningJobs:
         self._unremembered = []
         self._remember_at = math.inf
         forget_now_and_then(self._home)
+
+
+def _record_end(job: Job, status: int) -> None:
+    """Do what the job's keeper would have done, had it not been killed."""
+    folder = folder_of(job)
+    if stop := folder.outcome().stop:
+        output.tell(folder.output_file, f"job {job.id} was ended: {stop.note}.")
+    folder.note(Exit(status, time.time()))

@@ -29,6 +29,7 @@ class Counters(NamedTuple):
     refusals: tuple[int, ...] = (0,) * _SLICES
     pids: frozenset[int] = frozenset()  # of the live processes that hold memory; 0 for one in another namespace
     job_id: int = 0  # by which the node's board knows the job
+    paid_until_ns: tuple[int, ...] = (0,) * _SLICES  # It moves whenever a job with a compute cap runs anything.
 
 
 def read_counters(path: Path) -> Counters:
@@ -58,6 +59,7 @@ def read_open_counters(descriptor: int) -> Counters:
         refusals=_of_each_slice(slice_fields, "refusals"),
         pids=frozenset(pids),
         job_id=job_id,
+        paid_until_ns=_of_each_slice(slice_fields, "paid_until"),
     )
 
 
