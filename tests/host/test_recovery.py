@@ -43,8 +43,8 @@ def test_a_lost_ledger_gives_away_no_slice_and_no_number(machine):
     losses = (lambda: (ledger / "ledger.sqlite").write_text("damaged" * 1000), rename_and_remove)
     for number, lose in enumerate(losses, start=cancelled + 1):
         lose()
-        later = machine.queue("--memory 30Gi")
-        assert not machine.find(number).job.slices
+        later = machine.start("--memory 30Gi", "true")
+        assert any(f"job {number} is waiting" in line for line in later.stderr)
         later.terminate()
         later.finish(143)
     machine.release(running)

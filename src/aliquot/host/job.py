@@ -11,10 +11,11 @@ from aliquot.model.request import Request
 MOST_NAME_CHARACTERS = 200
 MOST_DEPENDENCIES = 1000
 MOST_WAITING_JOBS = 10_000  # of one user
+LAST_NUMBER = 10**15 - 1  # of a job, and of a turn
 LONGEST_TIME_S = 3650 * 86400
 
 # Jobs are read from other users' files and connections, so each field has its bounds.
-JobId = Annotated[int, Meta(ge=0, lt=10**15)]
+JobId = Annotated[int, Meta(ge=0, le=LAST_NUMBER)]
 _Seconds = Annotated[float, Meta(ge=0, le=1e11)]
 _MOST_DEVICES = 32
 _MOST_MEMORY_MIB = 2**32

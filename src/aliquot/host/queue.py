@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from aliquot.config.config import Config
-from aliquot.host.job import Job
+from aliquot.host.job import LAST_NUMBER, Job
 from aliquot.host.limits import Limits
 from aliquot.model.device import Device
 from aliquot.model.fit_failure import DeviceFitFailure, Reason
@@ -54,7 +54,8 @@ def next_turn(jobs: Sequence[Job], uid: int, absent: Collection[int] = ()) -> in
     running_turns = [job.turn for job in jobs if job.slices]
     current_turn = min(waiting_turns) if waiting_turns else max(running_turns, default=0)
     after_own_jobs = [job.turn + 1 for job in jobs if job.uid == uid]
-    return max([current_turn, *after_own_jobs])
+    turn = max([current_turn, *after_own_jobs])
+    return min(turn, LAST_NUMBER)  # Another user can write any turn in their entries.
 
 
 def machine_state(devices: tuple[Device, ...], taken: Sequence[Slice] = ()) -> NodeState:
