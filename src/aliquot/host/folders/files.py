@@ -13,23 +13,27 @@ PRIVATE = 0o600
 
 _MOST_ID_DIGITS = 15  # JSON keeps such a number exact.
 _MOST_LISTED = 100_000
+_WARY = os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 @contextmanager
 def opened(path: Path, flags: int = os.O_RDONLY) -> Iterator[int]:
     """Give a descriptor of the file. A link is not followed, and a pipe does not block us."""
-    descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+    descriptor = os.open(path, flags | _WARY)
     try:
         yield descriptor
     finally:
         os.close(descriptor)
 
 
-def read_start(path: Path, most_bytes: int) -> bytes:
+def read_start(path: Path | str, most_bytes: int) -> bytes:
     """Return the start of a file, or nothing if it can't be read."""
     try:
-        with opened(path) as descriptor:
+        descriptor = os.open(path, os.O_RDONLY | _WARY)  # `opened` costs as much as the reading.
+        try:
             return os.pread(descriptor, most_bytes, 0)
+        finally:
+            os.close(descriptor)
     except OSError:
         return b""
 

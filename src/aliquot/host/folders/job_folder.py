@@ -107,7 +107,7 @@ class JobFolder:
 
     def job(self, uid: int) -> Job | None:
         """Return the job as it is now, or None if its entry has gone or is damaged. `uid` owns the folder."""
-        job = self._read_entry("started.json") or self._read_entry("submitted.json")
+        job = _read_entry(self.path, "started.json") or _read_entry(self.path, "submitted.json")
         if job is None:
             return None
         # Whatever the file says, a user speaks only for their own folder.
@@ -121,19 +121,6 @@ class JobFolder:
     def _write_entry(self, name: str, job: Job) -> None:
         entry = _Entry(JOB_FOLDER_VERSION, replace(job, command=()))
         create(self.path / name, msgspec.json.encode(entry), PUBLIC)
-
-    def _read_entry(self, name: str) -> Job | None:
-        data = read_start(self.path / name, _MOST_ENTRY_BYTES)
-        try:
-            version = msgspec.json.decode(data, type=_Versioned).version
-            if version <= JOB_FOLDER_VERSION:
-                return msgspec.json.decode(data, type=_Entry).job
-        except (msgspec.DecodeError, ValueError, RecursionError):
-            return None
-        # A job of our own would be cleared away as damaged, and the slices of one that runs would be given away.
-        if is_ours_alone(self.path) or (name == "started.json" and self.is_alive()):
-            raise NewerFormatError(f"{self.path} has format version {version}, from a newer Aliquot. Upgrade.")
-        return None
 
     # Whether it lives
 
@@ -265,6 +252,35 @@ def folder_of(job: Job, stage: Stage = "active") -> JobFolder:
     if not job.home:
         return OldJobFolder(ledger_path() / "jobs" / str(job.id))
     return JobFolder(Path(job.home, stage, str(job.id)))
+
+
+def read_queued_job(home: str, uid: int, job_id: int) -> Job | None:
+    """Return None if the job has moved on, is damaged, or was cancelled on a disk too full to move it.
+
+    Every command reads the whole queue, so paths are plain text here: making a Path costs more than reading a file.
+    """
+    folder = f"{home}/queued/{job_id}"
+    job = _read_entry(folder, "submitted.json")
+    outcome = read_outcome(f"{folder}/outcome") or JobFolder(Path(folder)).outcome()
+    if job is None or outcome.stop:
+        return None
+    # Whatever the file says, a user speaks only for their own folder, and a queued job holds nothing.
+    return replace(job, id=job_id, uid=uid, home=home, started_at=None, started_clock_s=None, slices=())
+
+
+def _read_entry(folder: Path | str, name: str) -> Job | None:
+    data = read_start(f"{folder}/{name}", _MOST_ENTRY_BYTES)
+    try:
+        version = msgspec.json.decode(data, type=_Versioned).version
+        if version <= JOB_FOLDER_VERSION:
+            return msgspec.json.decode(data, type=_Entry).job
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return None
+    # A job of our own would be cleared away as damaged, and the slices of one that runs would be given away.
+    path = Path(folder)
+    if is_ours_alone(path) or (name == "started.json" and JobFolder(path).is_alive()):
+        raise NewerFormatError(f"{path} has format version {version}, from a newer Aliquot. Upgrade.")
+    return None
 
 
 def write_keeper_pid(lock: int) -> None:

@@ -50,6 +50,7 @@ class Outcome(NamedTuple):
 
 
 _LINES = (Stop, Exit, Peak)
+_BLANK = (b" " * (_LINE_BYTES - 1) + b"\n") * len(_LINES)
 _Line = TypeVar("_Line", Stop, Exit, Peak)
 
 
@@ -58,13 +59,15 @@ def stop_now(reason: StopReason, note: str) -> Stop:
 
 
 def create_outcome(path: Path) -> None:
-    create(path, _padded(b"") * len(_LINES), PUBLIC)
+    create(path, _BLANK, PUBLIC)
 
 
-def read_outcome(path: Path) -> Outcome | None:
+def read_outcome(path: Path | str) -> Outcome | None:
     data = read_start(path, _LINE_BYTES * len(_LINES))
     if not data:
         return None
+    if data == _BLANK:
+        return Outcome()
     return Outcome(_decoded(data, Stop), _decoded(data, Exit), _decoded(data, Peak))
 
 

@@ -9,7 +9,7 @@ from aliquot.host.job import Job
 from aliquot.host.ledger.survey import LiveJobs
 from aliquot.host.limits import Limits
 from aliquot.host.machine import Machine
-from aliquot.host.queue import Obstacle, Plan
+from aliquot.host.queue import Obstacle, Plan, size_of
 from aliquot.host.state import boot_id
 from aliquot.host.waiting import Waiting, decide, explain_all
 from aliquot.support.errors import AliquotError
@@ -60,9 +60,18 @@ class Schedule:
 
     def next_detached(self, home: str) -> Job | None:
         """Return the first of a home's queued jobs that may start now."""
+        own = {job.id: job for job in self._live.jobs if job.home == home and job.id in self._live.queued}
+        open_sizes = {size_of(job) for job in own.values()}
         for job, verdict in self._plan().steps():
-            if not isinstance(verdict, Obstacle) and job.home == home and job.id in self._live.queued:
+            if job.id not in own:
+                continue
+            if not isinstance(verdict, Obstacle):
                 return job
+            # Later jobs of its size wait behind it, so the rest of a long queue seldom needs planning.
+            if verdict not in (Obstacle.DEPENDENCY, Obstacle.ABSENT):
+                open_sizes.discard(size_of(job))
+            if not open_sizes:
+                break
         return None
 
     def listing(self) -> list[Listed]:

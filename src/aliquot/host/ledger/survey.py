@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from aliquot.host.folders.home import Home
-from aliquot.host.folders.job_folder import JobFolder, folder_of
+from aliquot.host.folders.job_folder import folder_of, read_queued_job
 from aliquot.host.job import Job
 
 ABSENT_S = 15  # A job that nobody has tended for this long keeps its turn, but no longer holds others up.
@@ -77,16 +77,9 @@ class Survey:
         before = self._queued.get(home, {})
         now = {}
         for job_id in home.ids("queued"):
-            now[job_id] = before.get(job_id) or _queued_job(home.folder("queued", job_id), home.uid)
+            now[job_id] = before.get(job_id) or read_queued_job(str(home.path), home.uid, job_id)
         self._queued[home] = now
         return [job for job in now.values() if job is not None]
-
-
-def _queued_job(folder: JobFolder, uid: int) -> Job | None:
-    job = folder.job(uid)
-    if job is None or folder.outcome().stop:  # It was cancelled on a disk too full to move it.
-        return None
-    return as_waiting(job)
 
 
 def _is_long_ago(moment: float) -> bool:
