@@ -115,7 +115,9 @@ class _Server:
             pass  # The client has gone, or is not one of ours.
         finally:
             self._connections[uid] -= 1
-            writer.transport.abort()
+            if writer.transport.get_write_buffer_size():
+                writer.transport.abort()  # asyncio can't abort a connection that has closed after a long answer.
+            writer.close()
 
     async def _reply(self, line: bytes, uid: int) -> protocol.Reply[object]:
         try:
