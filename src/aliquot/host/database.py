@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from aliquot.host.folders.files import create, opened
 
+MOST_REBUILDS = 3  # in a row. `rm -r` may still be at work during the first.
+
 
 class Schema(NamedTuple):
     version: int
@@ -58,6 +60,11 @@ def read_rows(path: Path, schema: Schema, query: str, timeout_s: float) -> list[
 def is_damage(error: sqlite3.Error) -> bool:
     """Return whether the file's content is at fault, rather than its disk or its version."""
     return _code_of(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+
+
+def is_lost(path: Path, error: sqlite3.Error | FileNotFoundError) -> bool:
+    """Return whether a failure to write means that the file is damaged, or that it or its folder has been deleted."""
+    return isinstance(error, FileNotFoundError) or is_damage(error) or not path.exists()
 
 
 def is_busy(error: sqlite3.Error) -> bool:

@@ -57,8 +57,11 @@ def ledger_dir() -> Path:
     state = state_path()
     if problem := why_unfit_for_a_ledger(state):
         raise InputError(problem)
-    with reporting_errors(state), shared_folder("jobs"):
-        return ledger_path()
+    with reporting_errors(state):
+        with suppress(FileNotFoundError), shared_folder("jobs"):  # It may be deleted just as we make it.
+            return ledger_path()
+        with shared_folder("jobs"):
+            return ledger_path()
 
 
 @contextmanager

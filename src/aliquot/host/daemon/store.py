@@ -6,10 +6,11 @@ from contextlib import suppress
 
 import msgspec
 
-from aliquot.host.database import NewerVersionError, Schema, is_damage, read_rows, writing
+from aliquot.host.daemon.takeover import take_over
+from aliquot.host.database import MOST_REBUILDS, NewerVersionError, Schema, is_lost, read_rows, writing
 from aliquot.host.job import Job
 from aliquot.host.ledger.index import LEDGER_FILE, SCHEMA
-from aliquot.host.state import ledger_path, reporting_errors, unusable
+from aliquot.host.state import ledger_path, reporting_errors, state_path, unusable
 
 SERVICE_LEDGER_VERSION = 2
 
@@ -50,13 +51,15 @@ def save(jobs: Mapping[int, Job], changed_ids: Collection[int], last_id: int) ->
     """Write the changes. If the file is lost or damaged, or is not yet ours, write all of it again."""
     path = ledger_path() / LEDGER_FILE
     with reporting_errors(path.parent):
-        try:
-            _write(jobs, changed_ids, last_id)
-        except sqlite3.Error as error:
-            if not (is_damage(error) or isinstance(error, NewerVersionError) or not path.exists()):
-                raise unusable(path, error) from None
+        for rebuilds_left in reversed(range(MOST_REBUILDS + 1)):
+            try:
+                _write(jobs, changed_ids, last_id)
+                return
+            except (sqlite3.Error, FileNotFoundError) as error:
+                if not (rebuilds_left and (is_lost(path, error) or isinstance(error, NewerVersionError))):
+                    raise unusable(path, error) from None
+            take_over(state_path())  # Its folder may have gone too.
             path.unlink(missing_ok=True)
-            _write(jobs, changed_ids, last_id)
 
 
 def _write(jobs: Mapping[int, Job], changed_ids: Collection[int], last_id: int) -> None:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from aliquot.drivers.base import Say
 from aliquot.host import history
-from aliquot.host.database import is_busy, is_damage, writing
+from aliquot.host.database import MOST_REBUILDS, is_busy, is_lost, writing
 from aliquot.host.folders.home import Homes
 from aliquot.host.folders.job_folder import JobFolder, folder_of
 from aliquot.host.job import MOST_WAITING_JOBS, Job
@@ -137,7 +137,7 @@ class SharedLedger:
     def _with_index(self, work: Callable[[Index, LiveJobs], _Result], patience_s: float = _PATIENCE_S) -> _Result:
         """Do the work in one transaction of ledger.sqlite, which also keeps release 0.1.0 out meanwhile."""
         path = ledger_path() / LEDGER_FILE
-        may_rebuild = True
+        rebuilds_left = MOST_REBUILDS
         with reporting_errors(path.parent):
             while True:
                 try:
@@ -145,16 +145,15 @@ class SharedLedger:
                         remove_dead_old_folders()
                         index = Index(database)
                         return work(index, self._survey.take(self._homes.all(), index.old_jobs()))
-                except sqlite3.Error as error:
-                    if is_busy(error):
+                except (sqlite3.Error, FileNotFoundError) as error:
+                    if isinstance(error, sqlite3.Error) and is_busy(error):
                         raise _busy() from None
-                    was_deleted = not path.exists()
-                    if not (may_rebuild and (was_deleted or is_damage(error))):
+                    if not (rebuilds_left and is_lost(path, error)):
                         raise unusable(path, error) from None
-                    may_rebuild = False
-                    if not was_deleted:
+                    rebuilds_left -= 1
+                    if isinstance(error, sqlite3.Error) and path.exists():
                         self._say(f"{path} is damaged ({error}), so it is rebuilt from the live jobs.")
-                        path.unlink()
+                        path.unlink(missing_ok=True)
                     ledger_dir()
 
 
