@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from enum import Enum, auto
+from functools import cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,9 +16,10 @@ from aliquot.model.device import Device
 from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.grant import Grant, Slice
 from aliquot.model.request import ContainerRequest, JobRequest, Preferences, Request, Selector
-from aliquot.placement.fleet import Allocation, Fleet, Node, NodeState
+from aliquot.placement.fleet import Allocation, Fleet, Node, NodeState, Rules
 from aliquot.placement.policy import POLICIES
 from aliquot.placement.search import Fit, fit
+from aliquot.vendors.registry import all_vendors
 
 # A job with no time limit is expected to run for as long again as it has run, and at least for this long.
 LEAST_EXPECTED_S = 15 * 60
@@ -59,9 +61,16 @@ def next_turn(jobs: Sequence[Job], uid: int, absent: Collection[int] = ()) -> in
 
 
 def machine_state(devices: tuple[Device, ...], taken: Sequence[Slice] = ()) -> NodeState:
-    state = NodeState(Node("", devices), Fleet(Config()).rules)
+    vendor_names = tuple(vendor.name for vendor in all_vendors())
+    state = NodeState(Node("", devices), _fit_rules(vendor_names))
     state.add(_as_allocation(taken))
     return state
+
+
+@cache
+def _fit_rules(vendor_names: tuple[str, ...]) -> Rules:
+    """They take longer to make than a plan does. The names are only the cache's key, since a vendor can be added."""
+    return Fleet(Config()).rules
 
 
 def slices_for(state: NodeState, request: Request, candidates: frozenset[str]) -> tuple[Slice, ...] | DeviceFitFailure:

@@ -100,10 +100,15 @@ def _become_dispatcher(home: Home, environment: Mapping[str, str], beginning: in
         os.initgroups(account.pw_name, account.pw_gid)
         os.setgid(account.pw_gid)
         os.setuid(home.uid)
+    # Taken now and handed on. Otherwise each job that is submitted while Python starts would start another dispatcher.
+    lock = lock_dispatcher(home)
+    if lock is None:
+        os._exit(0)
+    os.set_inheritable(lock, True)
     with suppress(OSError):
         os.dup2(os.open(home.path / "dispatcher.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, PRIVATE), 2)
 
-    arguments = [sys.executable, "-P", "-m", DISPATCHER_MODULE, str(home.path)]
+    arguments = [sys.executable, "-P", "-m", DISPATCHER_MODULE, str(home.path), str(lock)]
     entries = [f"{name}={value}" for name, value in environment.items()]
     # Straight to libc. Inside a job with whole GPUs, `os.execve` would pass that job's limiter on to every later job.
     ctypes.CDLL("libc.so.6").execve(os.fsencode(sys.executable), _c_strings(arguments), _c_strings(entries))

@@ -1,4 +1,4 @@
-"""Lets a dispatcher sleep until any user's job arrives, starts or ends."""
+"""Lets a dispatcher sleep until one of its own jobs moves, or another user's gives up its room or its place."""
 
 import ctypes
 import os
@@ -9,14 +9,18 @@ from contextlib import suppress
 
 from aliquot.host.folders.home import Home
 
-_MOVED_OR_REMOVED = 0x40 | 0x80 | 0x200  # IN_MOVED_FROM, IN_MOVED_TO and IN_DELETE
+_LEFT = 0x40 | 0x200  # IN_MOVED_FROM and IN_DELETE
+_CAME = 0x80  # IN_MOVED_TO
+_OWN_EVENTS = {"queued": _CAME | _LEFT, "active": _CAME | _LEFT}
+_OTHERS_EVENTS = {"active": _LEFT, "ended": _CAME}  # A job that arrives or starts lets none of ours start.
 _POLL_S = 0.1  # for a user who has no inotify instance or watch left, as editors often leave none
 
 _libc = ctypes.CDLL(None)
 
 
 class Changes:
-    def __init__(self) -> None:
+    def __init__(self, own: Home) -> None:
+        self._own = own
         self._events = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         self._watched: set[Home] = set()
         self._signals, signalled = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -24,7 +28,7 @@ class Changes:
         signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
 
     def wait(self, homes: Iterable[Home], longest_s: float) -> None:
-        """Return when a job's folder has moved or a child has ended, since the last return."""
+        """Return when such a move has been made or a child has ended, since the last return."""
         for home in homes:
             if home in self._watched:
                 continue
@@ -40,5 +44,8 @@ class Changes:
                 os.read(descriptor, 64 * 1024)
 
     def _watch(self, home: Home) -> bool:
-        paths = [os.fsencode(home.path / stage) for stage in ("queued", "active")]
-        return all(_libc.inotify_add_watch(self._events, path, _MOVED_OR_REMOVED) >= 0 for path in paths)
+        events = _OWN_EVENTS if home == self._own else _OTHERS_EVENTS
+        for stage, mask in events.items():
+            if _libc.inotify_add_watch(self._events, os.fsencode(home.path / stage), mask) < 0:
+                return False
+        return True

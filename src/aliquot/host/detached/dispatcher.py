@@ -1,7 +1,7 @@
-"""Starts one user's detached jobs, as that user: `python -m aliquot.host.detached.dispatcher HOME`.
+"""Starts one user's detached jobs, as that user: `python -m aliquot.host.detached.dispatcher HOME LOCK`.
 
-It exits when the user has none left. All that it knows is in the jobs' folders, so if it is killed, another goes on
-where it stopped.
+LOCK is a descriptor that holds the home's dispatcher lock. It exits when the user has no job left. All that it knows is
+in the jobs' folders, so if it is killed, another goes on where it stopped.
 """
 
 import gc
@@ -44,7 +44,7 @@ class Dispatcher:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._homes = Homes()
-        self._changes = Changes()
+        self._changes = Changes(home)
         self._machine = Machine()
         self._ledger = Ledger(self._machine, self._log)
         self._queued = QueuedJobs(home)
@@ -178,18 +178,21 @@ def _requeue(folder: JobFolder) -> None:
 
 def main() -> None:
     home = Home(Path(sys.argv[1]), os.geteuid())
+    lock = int(sys.argv[2])
+    os.set_inheritable(lock, False)
     name_process(b"aliquot-queue")
-    dispatcher = None
-    # A job that is submitted just as we leave finds the lock still held, so we look again after letting it go.
-    while is_ours_alone(home.path) and has_detached_jobs(home):
-        lock = lock_dispatcher(home)
-        if lock is None:
-            return
-        if dispatcher is None:
-            dispatcher = Dispatcher(home)
-            gc.freeze()  # Keepers are forks, and share these objects' pages for as long as nothing writes to them.
+    dispatcher = Dispatcher(home)
+    gc.freeze()  # Keepers are forks, and share these objects' pages for as long as nothing writes to them.
+    while True:
         dispatcher.serve(lock)
         os.close(lock)
+        # A job that is submitted just as we leave finds the lock still held, so we look again after letting it go.
+        if not (is_ours_alone(home.path) and has_detached_jobs(home)):
+            return
+        new_lock = lock_dispatcher(home)
+        if new_lock is None:
+            return
+        lock = new_lock
 
 
 if __name__ == "__main__":
