@@ -1,3 +1,16 @@
-from aliquot.cli.main import main
+"""Starts the `aliquot` command."""
 
-main()
+import gc
+
+
+def main() -> None:
+    gc.disable()  # Importing makes no garbage, and every job waits for it.
+    from aliquot.cli.main import main as run_command
+
+    gc.freeze()
+    gc.enable()
+    run_command()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,7 +1,7 @@
 """`aliquot run`."""
 
 import gc
-import sys
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -114,4 +114,5 @@ def command(
 
         print(detach_job(program, options, say))
         return
-    sys.exit(run_job(program, options, say))
+    status = run_job(program, options, say)
+    os._exit(status)  # Nothing is left to write, and whatever runs next would wait while Python frees its objects.

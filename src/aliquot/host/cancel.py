@@ -11,8 +11,9 @@ from aliquot.host.folders.home import Homes, home_of
 from aliquot.host.folders.job_folder import folder_of
 from aliquot.host.folders.outcome import Stop, stop_now
 from aliquot.host.job import Job
-from aliquot.host.ledger.client import ServiceClient, ServiceDownError, has_service
+from aliquot.host.ledger.client import ServiceClient
 from aliquot.host.ledger.index import read_old_jobs
+from aliquot.host.ledger.presence import ServiceDownError, has_service
 from aliquot.host.ledger.survey import Survey
 from aliquot.host.results import Results
 from aliquot.host.stopping import STEP_S, Stopper

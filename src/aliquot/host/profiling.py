@@ -5,7 +5,8 @@ import time
 
 import msgspec
 
-from aliquot.host.ledger.client import ServiceClient, has_service
+from aliquot.host.ledger.client import ServiceClient
+from aliquot.host.ledger.presence import has_service
 from aliquot.host.state import ledger_dir, ledger_path, reporting_errors
 from aliquot.support.atomic import write_atomically
 

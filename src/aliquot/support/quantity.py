@@ -2,22 +2,23 @@
 
 import math
 import re
-from fractions import Fraction
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from aliquot.support.errors import InputError
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 MIB = 2**20
 
 RawQuantity = str | int | float
 
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
-_DECIMAL = {letter: Fraction(1000) ** power for power, letter in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)}
-_MULTIPLIERS = _BINARY | _DECIMAL
-_QUANTITY = re.compile(
+_POWERS_OF_1000 = {letter: power for power, letter in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)}
+_QUANTITY = (
     r"(?P<number>[+-]?(?:[0-9]{1,24}(?:\.[0-9]{0,24})?|\.[0-9]{1,24}))"
-    rf"(?:[eE](?P<exponent>[+-]?[0-9]{{1,2}})|(?P<suffix>{'|'.join(_MULTIPLIERS)}))"
+    rf"(?:[eE](?P<exponent>[+-]?[0-9]{{1,2}})|(?P<suffix>{'|'.join(_BINARY | _POWERS_OF_1000)}))"
 )
 
 _MIB_PER_UNIT = {"M": 1, "G": 2**10, "T": 2**20}
@@ -29,7 +30,7 @@ _DURATION_PART = r"(\d{1,7}(?:\.\d{1,6})?) *(min|s|m|h|d) *"
 
 
 class Quantity(NamedTuple):
-    value: Fraction
+    value: "Fraction"
     suffix: str
     text: str
 
@@ -45,13 +46,16 @@ class Quantity(NamedTuple):
 
 @lru_cache(maxsize=4096, typed=True)
 def parse_quantity(raw: RawQuantity) -> Quantity:
+    from fractions import Fraction  # here, since it is slow to import and `aliquot run` reads no quantity
+
     text = str(raw).strip()
-    match = _QUANTITY.fullmatch(text)
+    match = re.fullmatch(_QUANTITY, text)
     if not match:
         raise InputError(f"{text[:40]!r} is not a quantity. Write a number such as 2, 3000 or 16Gi.")
     suffix = match["suffix"] or ""
     exponent = int(match["exponent"] or 0)
-    value = Fraction(match["number"]) * Fraction(10) ** exponent * _MULTIPLIERS[suffix]
+    multiplier = _BINARY[suffix] if suffix in _BINARY else Fraction(1000) ** _POWERS_OF_1000[suffix]
+    value = Fraction(match["number"]) * Fraction(10) ** exponent * multiplier
     if value < 0:
         raise InputError(f"{text} is negative. Write 0 or more.")
     return Quantity(value, suffix, text)
@@ -65,11 +69,11 @@ def device_memory_mib(quantity: Quantity, factor: int = 1) -> int:
     """
     value = quantity.whole()
     if quantity.suffix in _BINARY and value >= MIB:
-        return math.ceil(Fraction(value, MIB))
+        return math.ceil(quantity.value / MIB)
     if value < 10**6 or quantity.suffix in _BINARY:
         return value * factor
     if value >= 10**8 and (value % 10**6 == 0 or value % MIB == 0):
-        return math.ceil(Fraction(value, MIB))
+        return math.ceil(quantity.value / MIB)
     raise InputError(
         f"{quantity.text} is too large to be MiB and unlikely as bytes. Write MiB, such as 16384, or a size, "
         "such as 16Gi."

@@ -21,6 +21,7 @@ from aliquot.host.daemon.takeover import take_over
 from aliquot.host.folders.files import PRIVATE, opened
 from aliquot.host.ledger import protocol
 from aliquot.host.ledger.client import ERRORS_BY_KIND, peer_uid
+from aliquot.host.ledger.presence import service_dir
 from aliquot.host.machine import Machine
 from aliquot.host.state import reporting_errors, state_path, why_unfit_for_a_ledger
 from aliquot.support.errors import AliquotError, InputError
@@ -133,12 +134,12 @@ class _Server:
 
 
 def _has_socket() -> bool:
-    return os.path.lexists(protocol.service_dir() / protocol.SOCKET_NAME)
+    return os.path.lexists(service_dir() / protocol.SOCKET_NAME)
 
 
 def _bound_socket() -> socket.socket:
     bound = socket.socket(socket.AF_UNIX)
-    with reporting_errors(protocol.service_dir()), opened(protocol.service_dir(), os.O_DIRECTORY) as folder:
+    with reporting_errors(service_dir()), opened(service_dir(), os.O_DIRECTORY) as folder:
         path = Path(protocol.socket_path(folder))
         path.unlink(missing_ok=True)
         bound.bind(str(path))
@@ -148,8 +149,8 @@ def _bound_socket() -> socket.socket:
 
 def _lock_service() -> BinaryIO:
     """Return the open file that keeps a second service from starting."""
-    with reporting_errors(protocol.service_dir()):
-        file = os.fdopen(os.open(protocol.service_dir() / "lock", os.O_RDWR | os.O_CREAT, PRIVATE), "rb")
+    with reporting_errors(service_dir()):
+        file = os.fdopen(os.open(service_dir() / "lock", os.O_RDWR | os.O_CREAT, PRIVATE), "rb")
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -1,13 +1,13 @@
 """Asks the service, on a machine that has one."""
 
 import os
-import stat
+import socket
 import struct
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -16,14 +16,12 @@ from aliquot.host.folders.job_folder import JobFolder, folder_of
 from aliquot.host.folders.trust import is_trusted
 from aliquot.host.job import Job
 from aliquot.host.ledger import protocol
+from aliquot.host.ledger.presence import ServiceDownError, service_dir
 from aliquot.host.ledger.schedule import Listed, UnknownJobError
 from aliquot.host.state import DiskFullError, reporting_errors
 from aliquot.host.waiting import Waiting
 from aliquot.model.use import JobUse
 from aliquot.support.errors import AliquotError, BusyError, InputError
-
-if TYPE_CHECKING:
-    import socket
 
 _CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
 _RETRY_S = 0.1
@@ -36,25 +34,7 @@ ERRORS_BY_KIND: dict[str, type[AliquotError]] = {
 }
 
 
-class ServiceDownError(BusyError):
-    def __init__(self) -> None:
-        super().__init__(
-            "this machine's service doesn't answer. An administrator can see why: systemctl status aliquot."
-        )
-
-
-def has_service() -> bool:
-    try:
-        found = protocol.service_dir().lstat()
-    except OSError:
-        return False
-    # Anyone can make a folder of this name, and a service of theirs could give our jobs other limits.
-    return stat.S_ISDIR(found.st_mode) and is_trusted(found.st_uid)
-
-
-def peer_uid(connection: "socket.socket") -> int:
-    import socket
-
+def peer_uid(connection: socket.socket) -> int:
     _, uid, _ = _CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
     return int(uid)
 
@@ -128,11 +108,9 @@ class ServiceClient:
 
 
 def _exchange(question: bytes, timeout_s: float) -> bytes:
-    import socket  # here, since it is slow to import and most machines have no service
-
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(timeout_s)
-        with opened(protocol.service_dir(), os.O_PATH | os.O_DIRECTORY) as folder:
+        with opened(service_dir(), os.O_PATH | os.O_DIRECTORY) as folder:
             connection.connect(protocol.socket_path(folder))
         if not is_trusted(peer_uid(connection)):
             raise PermissionError

@@ -4,7 +4,6 @@ It has a row for each job that has a process, and `jobs/ID` beside it is a link 
 `jobs/ID` is a real folder is a job of release 0.1.0. All else in it can be written again from the users' homes.
 """
 
-import json
 import os
 import sqlite3
 import stat
@@ -128,6 +127,8 @@ def _old_jobs(read: Callable[[], Sequence[Sequence[object]]]) -> list[Job]:
 
 
 def _job(row: Sequence[object]) -> Job | None:
+    import json  # here, since it is slow to import and only release 0.1.0's jobs need it
+
     fields = dict(zip(_COLUMNS, row, strict=True))
     try:
         for column in _JSON_COLUMNS:

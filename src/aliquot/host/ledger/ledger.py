@@ -1,18 +1,22 @@
 """Who holds and who waits for this machine's devices: the service knows if there is one, and else the users' homes."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
 
 from aliquot.drivers.base import Say
 from aliquot.host.folders.job_folder import JobFolder
 from aliquot.host.job import Job
-from aliquot.host.ledger.client import ServiceClient, ServiceDownError, has_service
+from aliquot.host.ledger.presence import ServiceDownError, ServiceHasComeError, has_service
 from aliquot.host.ledger.schedule import Listed
-from aliquot.host.ledger.shared import ServiceHasComeError, SharedLedger
 from aliquot.host.machine import Machine
 from aliquot.host.waiting import Waiting
 from aliquot.model.use import JobUse
 from aliquot.support.errors import InputError
+
+if TYPE_CHECKING:
+    from aliquot.host.ledger.client import ServiceClient
+    from aliquot.host.ledger.shared import SharedLedger
 
 _Result = TypeVar("_Result")
 
@@ -21,9 +25,8 @@ class Ledger:
     """Each call looks for the service anew, so waiting jobs carry on when one is installed or removed."""
 
     def __init__(self, machine: Machine, say: Say) -> None:
+        self._machine = machine
         self._say = say
-        self._shared = SharedLedger(machine, say)
-        self._service = ServiceClient()
 
     def submit(self, proposal: Job, draft: JobFolder) -> Job:
         """Give a job its number and its turn, and publish its folder."""
@@ -57,7 +60,21 @@ class Ledger:
         """Add jobs that have ended to the history."""
         self._ask(lambda ledger: ledger.remember(uses))
 
-    def _ask(self, question: Callable[[SharedLedger | ServiceClient], _Result]) -> _Result:
+    # A machine needs only one of the two, and every job would wait for the other's imports.
+
+    @cached_property
+    def _shared(self) -> "SharedLedger":
+        from aliquot.host.ledger.shared import SharedLedger
+
+        return SharedLedger(self._machine, self._say)
+
+    @cached_property
+    def _service(self) -> "ServiceClient":
+        from aliquot.host.ledger.client import ServiceClient
+
+        return ServiceClient()
+
+    def _ask(self, question: Callable[["SharedLedger | ServiceClient"], _Result]) -> _Result:
         if has_service():
             return question(self._service)
         try:

@@ -3,13 +3,11 @@
 No question says who is asking. The service has that from the kernel.
 """
 
-from pathlib import Path
 from typing import Annotated, Generic, TypeVar
 
 from msgspec import Meta, Struct
 
 from aliquot.host.job import Job, JobId
-from aliquot.host.state import state_path
 from aliquot.host.waiting import Waiting
 from aliquot.model.use import JobUse
 
@@ -84,10 +82,6 @@ class Refusal(Struct, frozen=True):
 class Reply(Struct, Generic[_Answer], frozen=True):
     answer: _Answer | None = None
     refusal: Refusal | None = None
-
-
-def service_dir() -> Path:
-    return state_path() / "service"
 
 
 def socket_path(folder_descriptor: int) -> str:

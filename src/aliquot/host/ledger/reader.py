@@ -2,8 +2,9 @@
 
 from aliquot.host.folders.home import Homes
 from aliquot.host.job import Job
-from aliquot.host.ledger.client import ServiceClient, has_service
+from aliquot.host.ledger.client import ServiceClient
 from aliquot.host.ledger.index import read_old_jobs
+from aliquot.host.ledger.presence import has_service
 from aliquot.host.state import ledger_path
 
 _SERVICE_TIMEOUT_S = 1.5

@@ -17,8 +17,8 @@ from aliquot.host.database import MOST_REBUILDS, is_busy, is_lost, writing
 from aliquot.host.folders.home import Homes
 from aliquot.host.folders.job_folder import JobFolder, folder_of
 from aliquot.host.job import MOST_WAITING_JOBS, Job
-from aliquot.host.ledger.client import has_service
 from aliquot.host.ledger.index import LEDGER_FILE, MOST_ID, SCHEMA, Index, read_old_jobs, remove_dead_old_folders
+from aliquot.host.ledger.presence import ServiceHasComeError, has_service
 from aliquot.host.ledger.schedule import Listed, Schedule
 from aliquot.host.ledger.survey import LiveJobs, Survey
 from aliquot.host.machine import Machine
@@ -32,10 +32,6 @@ _PATIENCE_S = 60
 _LISTING_PATIENCE_S = 2
 
 _Result = TypeVar("_Result")
-
-
-class ServiceHasComeError(Exception):
-    """The ledger has just become the service's."""
 
 
 class SharedLedger:
