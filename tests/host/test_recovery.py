@@ -1,11 +1,13 @@
 """Nothing is lost to a reboot, a lost ledger or a full disk."""
 
+import fcntl
 import json
+import os
 import shutil
 import sys
 
 from aliquot.host.state import boot_id
-from tests.helpers import needs_user_namespaces
+from tests.helpers import eventually, needs_user_namespaces
 
 
 def test_after_a_reboot_running_jobs_are_lost_and_queued_ones_run(machine):
@@ -50,6 +52,21 @@ def test_a_lost_ledger_gives_away_no_slice_and_no_number(machine):
     machine.release(running)
     assert waiter.finish()[0] == "0\n"
     assert [machine.ending(job) for job in (running, queued)] == [("succeeded", 0)] * 2
+
+
+def test_a_deleted_ledger_is_restored_for_the_release_that_goes_by_it(machine):
+    machine.hold("")
+    shutil.rmtree((machine.state / "ledger").rename(machine.folder / "removed"))
+    eventually((machine.state / "ledger/jobs/1/lock").exists)
+
+
+def test_whole_gpus_of_that_release_stay_taken_without_its_ledger(machine):
+    folder = machine.state / "ledger/jobs/7"
+    folder.mkdir(parents=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        print(os.getpid(), end="", file=lock, flush=True)
+        assert "In the way: job 7" in machine.start("--no-wait --memory 1Gi", "true").finish(75)[1]
 
 
 @needs_user_namespaces

@@ -58,7 +58,7 @@ def run_job(command: Sequence[str], options: RunOptions, say: Say) -> int:
             folder_of(job).remove()
         raise
 
-    watch = JobWatch(started, machine, options.idle_timeout_s, say)
+    watch = JobWatch(started, machine, ledger, options.idle_timeout_s, say)
     keeper = fork_keeper(started, lock, lambda: spawn(command, environment, signal_mask))
     status = _attend(started, command, keeper, watch, say)
 

@@ -13,6 +13,7 @@ from aliquot.drivers.base import Say
 from aliquot.host.folders.job_folder import folder_of
 from aliquot.host.folders.outcome import Peak, Stop, stop_now
 from aliquot.host.job import Job
+from aliquot.host.ledger.ledger import Ledger
 from aliquot.host.machine import Machine
 from aliquot.host.meter import JobMeter
 from aliquot.host.stopping import STEP_S, Stopper, out_of_time
@@ -55,9 +56,11 @@ class IdleTimer:
 
 
 class JobWatch:
-    def __init__(self, job: Job, machine: Machine, idle_timeout_s: float | None, say: Say) -> None:
+    def __init__(self, job: Job, machine: Machine, ledger: Ledger, idle_timeout_s: float | None, say: Say) -> None:
         self.job = job
         self._folder = folder_of(job)
+        self._ledger = ledger
+        self._restoring = threading.Lock()
         self._say = say
         self._meter = JobMeter(
             job.slices, machine, self._folder.counters_file, lambda: measure(job, machine), job.started_clock_s
@@ -74,6 +77,8 @@ class JobWatch:
             with suppress(OSError):
                 self._check_idleness(self._meter.take_readings(self._interval_s), now)
             self._check_time(now)
+            with self._restoring:
+                self._ledger.restore_if_deleted()
             self._interval_s = _IDLE_INTERVAL_S if self._idle_timer else self._meter.interval_s
             self._read_at = max(self._read_at, now - self._interval_s) + self._interval_s
         if self._stopper:
@@ -91,6 +96,8 @@ class JobWatch:
         threading.Thread(target=run, daemon=True).start()
 
     def finish(self, status: int) -> JobUse:
+        # Never released: restoring changes the umask, and the caller goes on to make files.
+        self._restoring.acquire()
         devices = self._meter.finish()
         peaks_mib = [use.peak_memory_mib for use in devices.values() if use.peak_memory_mib is not None]
         if peaks_mib:  # For whole GPUs there is no other record of it.

@@ -52,7 +52,7 @@ class RunningJobs:
         launch = read_launch(folder)
         idle_timeout_s = launch.idle_timeout_s if launch else None
         record = Path(os.fsdecode(launch.record)) if launch and launch.record else None
-        watch = JobWatch(job, self._machine, idle_timeout_s, partial(output.tell, folder.output_file))
+        watch = JobWatch(job, self._machine, self._ledger, idle_timeout_s, partial(output.tell, folder.output_file))
         self._running[job.id] = _Running(watch, record)
 
     def know_command(self, job: Job, pid: int) -> None:

@@ -17,8 +17,9 @@ from aliquot.host.database import Schema, read_rows
 from aliquot.host.folders.files import job_ids_in, read_start
 from aliquot.host.folders.job_folder import OldJobFolder, folder_of
 from aliquot.host.job import Job
+from aliquot.host.machine import Machine
 from aliquot.host.state import ledger_path, shared_folder
-from aliquot.model.grant import decode_slices
+from aliquot.model.grant import Slice, decode_slices
 from aliquot.model.request import Request
 from aliquot.support.errors import AliquotError
 from aliquot.support.native import GRANT_FILE
@@ -141,13 +142,22 @@ def _job(row: Sequence[object]) -> Job | None:
 def _job_from_grant(folder: Path) -> Job | None:
     """Return what an old job's own files say of it, once its row is lost."""
     try:
-        slices = decode_slices(read_start(folder / GRANT_FILE, _MOST_GRANT_BYTES).decode())
+        slices = _old_slices(folder)
         found = (folder / "lock").lstat()
         request = Request(slices[0].kind, len(slices), slices[0].memory_mib, cores=slices[0].cores)
         device_ids = frozenset(piece.id for piece in slices)
         return Job(int(folder.name), found.st_uid, 0, (), request, device_ids, found.st_mtime, found.st_mtime, slices)
     except (AliquotError, OSError, ValueError, IndexError):
         return None
+
+
+def _old_slices(folder: Path) -> tuple[Slice, ...]:
+    if grant := read_start(folder / GRANT_FILE, _MOST_GRANT_BYTES):
+        return decode_slices(grant.decode())
+    if OldJobFolder(folder).keeper_pid() is None:
+        return ()
+    # It runs with whole devices, and nothing says which. So none may be given away until it ends.
+    return tuple(Slice(each.id, each.kind, each.index, each.memory_mib, cores=100) for each in Machine().scan.devices)
 
 
 def _row(job: Job) -> list[object]:

@@ -1,6 +1,7 @@
 """Who holds and who waits for this machine's devices: the service knows if there is one, and else the users' homes."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
@@ -12,7 +13,7 @@ from aliquot.host.ledger.schedule import Listed
 from aliquot.host.machine import Machine
 from aliquot.host.waiting import Waiting
 from aliquot.model.use import JobUse
-from aliquot.support.errors import InputError
+from aliquot.support.errors import AliquotError, InputError
 
 if TYPE_CHECKING:
     from aliquot.host.ledger.client import ServiceClient
@@ -55,6 +56,12 @@ class Ledger:
         except ServiceDownError as error:
             self._say(f"{error} No job can start until then.")
             return self._shared.listing_unrepaired()
+
+    def restore_if_deleted(self) -> None:
+        """Release 0.1.0 can't rebuild the ledger, and would give away the slices of running jobs until we had."""
+        with suppress(AliquotError, ServiceHasComeError):
+            if not has_service():
+                self._shared.restore_if_deleted()
 
     def remember(self, uses: list[JobUse]) -> None:
         """Add jobs that have ended to the history."""

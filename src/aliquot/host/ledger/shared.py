@@ -23,7 +23,15 @@ from aliquot.host.ledger.schedule import Listed, Schedule
 from aliquot.host.ledger.survey import LiveJobs, Survey
 from aliquot.host.machine import Machine
 from aliquot.host.queue import next_turn
-from aliquot.host.state import DiskFullError, ledger_dir, ledger_path, make_board, reporting_errors, unusable
+from aliquot.host.state import (
+    DiskFullError,
+    ledger_dir,
+    ledger_path,
+    make_board,
+    reporting_errors,
+    state_path,
+    unusable,
+)
 from aliquot.host.waiting import Waiting
 from aliquot.model.use import JobUse
 from aliquot.support.errors import BusyError, InputError
@@ -85,16 +93,24 @@ class SharedLedger:
         return self._glance().next_detached(home)
 
     def listing(self) -> list[Listed]:
-        # This repairs the file and clears ended jobs from it. The listing itself needs neither the file nor the lock.
-        with suppress(DiskFullError, BusyError), self._locked(_LISTING_PATIENCE_S):
-            self._with_index(lambda index, live: index.mirror(_with_processes(live)), _LISTING_PATIENCE_S)
+        self._repair()  # The listing itself needs neither the file nor the lock.
         return self.listing_unrepaired()
+
+    def restore_if_deleted(self) -> None:
+        # With the whole state directory gone, the machine is being cleared away, as a simulated one is.
+        if os.path.exists(state_path()) and not os.path.lexists(ledger_path() / LEDGER_FILE):
+            self._repair()
 
     def listing_unrepaired(self) -> list[Listed]:
         return self._glance().listing()
 
     def remember(self, uses: list[JobUse]) -> None:
         history.remember(*uses)
+
+    def _repair(self) -> None:
+        """Make ledger.sqlite show the jobs that have a process, and no others."""
+        with suppress(DiskFullError, BusyError), self._locked(_LISTING_PATIENCE_S):
+            self._with_index(lambda index, live: index.mirror(_with_processes(live)), _LISTING_PATIENCE_S)
 
     def _glance(self) -> Schedule:
         """Look with no lock, which is enough for all but handing out a number or a slice."""
