@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from aliquot.host.daemon.trust import steps_to, why_replaceable, why_writable
+from aliquot.host.folders.trust import steps_to, why_replaceable, why_writable
 from aliquot.support.errors import InputError
 from aliquot.support.native import NATIVE_DIR
 

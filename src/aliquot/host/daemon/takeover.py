@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from aliquot.host.daemon.folder import SET_ASIDE, Folder, is_ours, make_ours, open_folder
-from aliquot.host.daemon.trust import MOST_LINKS, WRITABLE_BY_OTHERS, why_foreign, why_replaceable
+from aliquot.host.folders.trust import MOST_LINKS, WRITABLE_BY_OTHERS, why_foreign, why_replaceable
 from aliquot.host.state import STATE_VARIABLE
 from aliquot.support.errors import InputError
 from aliquot.support.native import BOARD_DIR, BOARD_FILE
