@@ -1,5 +1,6 @@
 """Runs another program in the foreground, passing signals on to it."""
 
+import ctypes
 import errno
 import os
 import signal
@@ -16,6 +17,9 @@ _SENT_BY_KERNEL = 0x80  # SI_KERNEL
 # A shell's exit statuses.
 _NOT_EXECUTABLE = 126
 _NOT_FOUND = 127
+_SIGNAL_SET_BYTES = 128
+
+_libc = ctypes.CDLL(None)
 
 
 class CommandError(AliquotError):
@@ -39,6 +43,19 @@ def hold_signals() -> set[int]:
     """Block signals, so that they wait to be asked for. Return the mask that a child should get."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     return set(signal.pthread_sigmask(signal.SIG_BLOCK, {*PASSED_ON, signal.SIGCHLD}))
+
+
+def wait_for_signal(numbers: Iterable[int], timeout_s: float) -> int | None:
+    """Return the blocked signal that arrives, or None once the time is up or the process has been continued.
+
+    `signal.sigtimedwait` makes a signal up if the process was stopped for longer than its timeout, as by Ctrl-Z.
+    """
+    wanted = ctypes.create_string_buffer(_SIGNAL_SET_BYTES)
+    for number in numbers:
+        _libc.sigaddset(wanted, number)
+    timeout = (ctypes.c_long * 2)(*divmod(round(timeout_s * 10**9), 10**9))  # a timespec
+    received: int = _libc.sigtimedwait(wanted, None, timeout)
+    return received if received > 0 else None
 
 
 def spawn(command: Sequence[str], environment: Mapping[str, str], mask: Iterable[int]) -> int:

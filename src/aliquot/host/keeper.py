@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
-from aliquot.host.child import CommandError, reap
+from aliquot.host.child import CommandError, reap, wait_for_signal
 from aliquot.host.folders import output
 from aliquot.host.folders.files import flush_to_disk
 from aliquot.host.folders.job_folder import folder_of, write_keeper_pid
@@ -132,7 +132,7 @@ class _Keeping:
         pause_s = STEP_S if self._stopper else min(deadline - time.monotonic(), _LONGEST_SLEEP_S)
         if self._job.detached:
             pause_s = min(pause_s, _RENEW_ROOM_S)
-        if signal.sigtimedwait({signal.SIGCHLD}, max(0, pause_s)):
+        if wait_for_signal({signal.SIGCHLD}, max(0, pause_s)):
             return True
         if self._job.detached:
             output.renew_room(self._folder.output_file)

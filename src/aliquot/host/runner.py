@@ -7,13 +7,23 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from aliquot.drivers.base import Launch, Say
-from aliquot.host.child import PASSED_ON, CommandError, attend, hold_signals, reap, spawn, status_for_signal
+from aliquot.host.child import (
+    PASSED_ON,
+    CommandError,
+    attend,
+    hold_signals,
+    reap,
+    spawn,
+    status_for_signal,
+    wait_for_signal,
+)
 from aliquot.host.folders.home import home_of
 from aliquot.host.folders.job_folder import folder_of
 from aliquot.host.folders.outcome import Exit, Stop, stop_now
 from aliquot.host.job import Job
 from aliquot.host.keeper import Keeper, fork_keeper
 from aliquot.host.ledger.ledger import Ledger
+from aliquot.host.ledger.schedule import UnknownJobError
 from aliquot.host.machine import Machine
 from aliquot.host.request import RunOptions
 from aliquot.host.results import NO_STATUS, Results, result_of
@@ -132,7 +142,12 @@ class _Waiter:
         began = time.monotonic()
         told: Waiting | None = None
         while True:
-            decision = self._try()
+            try:
+                decision = self._try()
+            except UnknownJobError:
+                if folder_of(self._job).outcome().stop is None:
+                    raise
+                return self._end(signal.SIGTERM)  # The service has cancelled it, and its signal is on the way.
             if isinstance(decision, Stop):
                 folder_of(self._job).note(decision)
                 self._say(f"job {self._job.id} is skipped: {decision.note}.")
@@ -151,9 +166,15 @@ class _Waiter:
                 self._say(describe_wait(self._job, decision, self._machine))
                 told = decision
             if signal_number := self._wait_for_change(decision):
-                name = signal.Signals(signal_number).name
-                folder_of(self._job).note(stop_now("cancelled", f"it got {name} while it waited"))
-                return status_for_signal(signal_number)
+                return self._end(signal_number)
+
+    def _end(self, signal_number: int) -> int:
+        folder = folder_of(self._job)
+        if stop := folder.outcome().stop:
+            self._say(f"job {self._job.id} was ended: {stop.note}.")
+        else:
+            folder.note(stop_now("cancelled", f"it got {signal.Signals(signal_number).name} while it waited"))
+        return status_for_signal(signal_number)
 
     def _try(self) -> Job | Waiting | Stop:
         dependencies = self._results.check_dependencies(self._job)
@@ -196,10 +217,10 @@ class _Waiter:
 
 def _ending_signal(timeout_s: float) -> int | None:
     """Wait for a signal that should end a waiting job, and return its number."""
-    received = signal.sigtimedwait(PASSED_ON, timeout_s)
+    received = wait_for_signal(PASSED_ON, timeout_s)
     if received is None:
         return None
     # A blocked signal is delivered even if it is ignored, as SIGHUP is under nohup.
-    if signal.getsignal(received.si_signo) == signal.SIG_IGN:
+    if signal.getsignal(received) == signal.SIG_IGN:
         return None
-    return received.si_signo
+    return received

@@ -15,6 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from aliquot.drivers.base import Driver
+from aliquot.host.child import wait_for_signal
 from aliquot.host.folders.counters import read_counters
 from aliquot.host.machine import Machine
 from aliquot.host.meter import JobMeter
@@ -105,7 +106,7 @@ def main() -> None:
         # Only now, so that a driver that hangs while it is scanned can't keep the job from ending.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
         sampler.meter.start()
-        while signal.sigtimedwait({signal.SIGUSR1}, 5) is None:
+        while wait_for_signal({signal.SIGUSR1}, 5) is None:
             if os.getppid() != job_pid:
                 return
         use = JobUse(USE_VERSION, user="", name="", began=began, status=0, devices=sampler.finish())
