@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from aliquot.host.child import status_for_signal
 from aliquot.host.folders.home import Home, Homes
-from aliquot.host.folders.job_folder import JobFolder
+from aliquot.host.folders.job_folder import JobFolder, NewerFormatError
 from aliquot.host.folders.outcome import Outcome, Stop, StopReason, stop_now
 from aliquot.host.job import Job
 from aliquot.host.ledger.survey import Survey
@@ -87,9 +87,9 @@ class Results:
         # Ours first, so that no other user can answer for a job of ours by naming a folder after it.
         for home in sorted(self._homes.all(), key=lambda home: home.uid != os.geteuid()):
             while folder := home.find(job_id):
-                job = folder.job(home.uid)
+                job = _job_in(folder, home, job_id)
                 if os.path.lexists(folder.path):
-                    return Found(job or _damaged_job(job_id, home), home, folder)
+                    return Found(job, home, folder)
         return None
 
     def require(self, job_id: int) -> Found:
@@ -133,9 +133,18 @@ class Results:
                 folder = home.find(job_id)
                 if folder is None:
                     continue
-                found = Found(folder.job(home.uid) or _damaged_job(job_id, home), home, folder)
+                found = Found(_job_in(folder, home, job_id), home, folder)
                 if result := found.result():
                     yield found, result
+
+
+def _job_in(folder: JobFolder, home: Home, job_id: int) -> Job:
+    try:
+        return folder.job(home.uid) or _damaged_job(job_id, home)
+    except NewerFormatError:
+        if home.uid == os.geteuid():
+            raise
+        return _damaged_job(job_id, home)  # Another user's file must not keep us from our own jobs' results.
 
 
 def _damaged_job(job_id: int, home: Home) -> Job:

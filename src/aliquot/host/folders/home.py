@@ -4,7 +4,7 @@ Jobs load their limiter from it, and the ledger is rebuilt from it.
 """
 
 import os
-import stat
+import re
 import time
 import zlib
 from contextlib import suppress
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from aliquot.host.folders.files import job_ids_in, make_folder
 from aliquot.host.folders.job_folder import STAGES, JobFolder, Stage
-from aliquot.host.folders.trust import is_ours_alone, protects_entries
+from aliquot.host.folders.trust import is_closed_folder, is_ours_alone, protects_entries
 from aliquot.host.job import Job
 from aliquot.host.state import STATE_VARIABLE, exact_modes, reporting_errors, state_path, why_unfit_for_a_ledger
 from aliquot.support.errors import InputError
@@ -22,6 +22,7 @@ KEPT_JOBS = 1000  # Of each user, this many jobs that have ended are always kept
 KEPT_OUTPUT_S = 30 * 86400  # An older one is kept this long if it was detached.
 
 _LAST_RESORT = "/var/tmp"
+_NAME_ENDING = "[0-9]+(-[0-9a-f]+)?"
 _ABANDONED_DRAFT_S = 3600
 
 
@@ -142,14 +143,15 @@ class Homes:
             known_at_ns, homes = self._known.get(place, (None, []))
             if known_at_ns == changed_at_ns:
                 return homes
-            names = sorted(name for name in os.listdir(place.folder) if name.startswith(place.prefix))
+            pattern = re.compile(re.escape(place.prefix) + _NAME_ENDING)
+            names = sorted(name for name in os.listdir(place.folder) if pattern.fullmatch(name))
         except OSError:
             return []
         homes = []
         for name in names:
             with suppress(OSError):
                 found = (place.folder / name).lstat()
-                if stat.S_ISDIR(found.st_mode):
+                if is_closed_folder(found):
                     homes.append(Home(place.folder / name, found.st_uid))
         # A folder's time moves in ticks, so a change that closely follows another may not show in it.
         if changed_at_ns < time.time_ns() - 10**9:

@@ -1,9 +1,8 @@
 """Whether this machine has a service. Asking loads none of the code that talks to it, or that stands in for it."""
 
-import stat
 from pathlib import Path
 
-from aliquot.host.folders.trust import is_trusted
+from aliquot.host.folders.trust import is_closed_folder, is_trusted
 from aliquot.host.state import state_path
 from aliquot.support.errors import BusyError
 
@@ -29,4 +28,4 @@ def has_service() -> bool:
     except OSError:
         return False
     # Anyone can make a folder of this name, and a service of theirs could give our jobs other limits.
-    return stat.S_ISDIR(found.st_mode) and is_trusted(found.st_uid)
+    return is_closed_folder(found) and is_trusted(found.st_uid)
