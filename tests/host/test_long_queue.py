@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from aliquot.host.daemon import store
-from aliquot.host.daemon.takeover import take_over
+from aliquot.host.daemon.store import Store
+from aliquot.host.daemon.takeover import mend_folders, take_over
 from aliquot.host.ledger.schedule import Schedule
 from aliquot.host.ledger.survey import LiveJobs
 from aliquot.host.queue import Obstacle, Plan
@@ -60,8 +60,10 @@ def test_the_service_saves_its_jobs_though_the_ledgers_folder_has_gone(tmp_path,
     queue = Queue()
     job = queue.submitted[queue.submit(1, 100)]
     shutil.rmtree(state / "ledger")
+    store = Store(state, mend_folders)
     store.save({job.id: job}, [], job.id)
     assert store.load() == ({job.id: job}, job.id)
+    assert (state / "ledger/ledger.sqlite").exists()
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from aliquot.drivers.procfs import user_name
-from aliquot.host.folders.home import Homes, home_of
+from aliquot.host.folders.home import Home, Homes, home_of
 from aliquot.host.folders.job_folder import folder_of
 from aliquot.host.folders.outcome import Stop, stop_now
 from aliquot.host.job import Job
@@ -74,7 +74,8 @@ def ending(jobs: Sequence[Job], stop: Stop, grace_s: float) -> Iterator[None]:
     # after another would be skipped before it could be cancelled.
     in_order = sorted(jobs, key=lambda job: (bool(job.slices), -job.id))
     for job in in_order:
-        _mark(job, stop)
+        if job.home:
+            mark(home_of(job), job.id, stop)
     stoppers = {job: Stopper(job, grace_s) for job in in_order}
     while True:
         stoppers = {job: stopper for job, stopper in stoppers.items() if folder_of(job).is_alive()}
@@ -97,12 +98,10 @@ def _live_job(job_id: int, results: Results) -> Job | None:
     return None
 
 
-def _mark(job: Job, stop: Stop) -> None:
+def mark(home: Home, job_id: int, stop: Stop) -> None:
     """Record why a job ends, which also keeps it from starting. A queued one has then ended."""
-    if not job.home:
-        return
-    with _acting_as(job.uid), suppress(OSError):
-        folder = home_of(job).find(job.id)
+    with _acting_as(home.uid), suppress(OSError):
+        folder = home.find(job_id)
         if folder is None:
             return
         folder.note(stop)

@@ -19,6 +19,8 @@ MOST_JOBS = 10_000
 
 _FILE = "history.sqlite"
 _SCHEMA = Schema(USE_VERSION, "CREATE TABLE jobs (id INTEGER PRIMARY KEY, job TEXT NOT NULL)")
+_USER = "CASE WHEN json_valid(job) THEN json_extract(job, '$.user') END"
+_SPARE_ROWS = 100  # so that not every job's end has the service read the whole file
 _INTERPRETER = re.compile(r"python[\d.]*|julia|bash|sh|Rscript|torchrun|deepspeed|accelerate|uv|env|aliquot")
 _SCRIPT = re.compile(r".+\.(py|jl|sh|R|ipynb)")
 
@@ -49,11 +51,24 @@ def remember(*jobs: JobUse, owned_mode: int | None = None) -> None:
         with writing(path, _SCHEMA, timeout_s=5, owned_mode=owned_mode) as database:
             for job in jobs:
                 database.execute("INSERT INTO jobs (job) VALUES (?)", (msgspec.json.encode(job).decode(),))
-            database.execute("DELETE FROM jobs WHERE id <= (SELECT max(id) FROM jobs) - ?", (MOST_JOBS,))
+            if owned_mode:
+                _trim_longest_history(database)
+            else:
+                database.execute("DELETE FROM jobs WHERE id <= (SELECT max(id) FROM jobs) - ?", (MOST_JOBS,))
     except OSError as error:
         raise AliquotError(f"{path}: {error.strerror or error}") from None
     except sqlite3.Error as error:
         raise AliquotError(f"{path}: {error}") from None
+
+
+def _trim_longest_history(database: sqlite3.Connection) -> None:
+    """Make room at the cost of the user with the most jobs, so that nobody can push the others' out."""
+    (count,) = database.execute("SELECT count(*) FROM jobs").fetchone()
+    if count <= MOST_JOBS:
+        return
+    (user,) = database.execute(f"SELECT {_USER} FROM jobs GROUP BY 1 ORDER BY count(*) DESC").fetchone()
+    oldest = f"SELECT id FROM jobs WHERE {_USER} IS ? ORDER BY id LIMIT ?"
+    database.execute(f"DELETE FROM jobs WHERE id IN ({oldest})", (user, count - MOST_JOBS + _SPARE_ROWS))
 
 
 def recall() -> list[JobUse]:

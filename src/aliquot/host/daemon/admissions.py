@@ -6,28 +6,32 @@ Its owner's folder only says whether it is still there.
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from aliquot.host.daemon import store
-from aliquot.host.daemon.rules import time_limit, why_refused
+from aliquot.host.daemon.recovery import carried_over, with_latest_jobs
+from aliquot.host.daemon.rules import as_admitted, why_refused
+from aliquot.host.daemon.store import Store
+from aliquot.host.daemon.takeover import mend_folders
 from aliquot.host.folders.home import Home, Homes, home_of
 from aliquot.host.job import Job
-from aliquot.host.ledger.index import MOST_ID, read_old_jobs
 from aliquot.host.ledger.schedule import Schedule, unknown_job
-from aliquot.host.ledger.survey import LiveJobs, Survey, as_waiting, no_jobs
+from aliquot.host.ledger.survey import ABSENT_S, LiveJobs, as_waiting, no_jobs
 from aliquot.host.limits import Limits
 from aliquot.host.machine import Machine
 from aliquot.host.queue import next_turn
-from aliquot.host.state import boot_id
+from aliquot.host.state import state_path
 from aliquot.host.waiting import Waiting
 from aliquot.support.errors import AliquotError, InputError
 
 _PUBLISHING_S = 120  # how long a job that has its number may take to appear in its owner's home
-_MOST_FALSE_STARTS = 20  # After this many a job goes to the back of the queue, or its owner could keep a turn for ever.
+# Other users go first once a job has given its slices back this often or this late, or has left them waiting this long.
+# Its owner could otherwise keep a turn for ever.
+_MOST_FALSE_STARTS = 20
+_LONGEST_START_S = ABSENT_S
+_MOST_STRAYS = 100  # of one home, at one time
 
 
 class Admissions:
@@ -35,12 +39,17 @@ class Admissions:
         self.limits = limits
         self._machine = machine
         self._homes = Homes()
-        self._jobs: dict[int, Job] = {}
-        self._last_id = 0
-        self._unsaved: set[int] = set()
-        self._unpublished: dict[int, float] = {}  # since when
+        self._store = Store(state_path(), mend_folders)
+        stored = self._store.load()
+        if stored:
+            self._jobs, self._last_id = with_latest_jobs(stored, self._homes.all(), limits, machine)
+        else:
+            self._jobs, self._last_id = carried_over(self._homes.all(), limits)
+        self._unsaved = self._jobs.keys() - stored.jobs.keys() if stored else set()
+        # Each with a time on the monotonic clock.
+        self._unpublished = {job.id: time.monotonic() for job in self._jobs.values() if job.home and not job.slices}
+        self._ready_since: dict[int, float] = {}
         self._false_starts: Counter[int] = Counter()
-        self._recover()
 
     def live(self) -> LiveJobs:
         """Return the jobs that are still there, and let go of the others."""
@@ -50,27 +59,26 @@ class Admissions:
         live = no_jobs()
         for path, jobs in by_home.items():
             self._add_live(jobs, home_of(jobs[0]) if path else None, live)
+        # A job that has just gone back to the queue may have moved its owner's other jobs.
+        live.jobs[:] = [self._jobs[job.id] for job in live.jobs]
         return live
 
     def schedule(self) -> Schedule:
         return Schedule(self.live(), self._machine, self.limits)
 
     def submit(self, uid: int, proposal: Job) -> Job:
-        if Home(Path(proposal.home), uid) not in self._homes.all():
+        home = Home(Path(proposal.home), uid)
+        if home not in self._homes.all():
             raise InputError("the service can't see your folder for jobs. Run this outside any container.")
         limits = self.limits.of(uid)
-        job = replace(
-            as_waiting(proposal),
-            uid=uid,
-            command=(),
-            submitted_at=time.time(),
-            boot_id=boot_id(),
-            time_s=time_limit(proposal, limits),
-        )
+        job = as_admitted(proposal, limits, self._machine)
+        job = replace(job, uid=uid, home=str(home.path), submitted_at=time.time())
         live = self.live()
         if problem := why_refused(job, self._jobs.values(), limits, self._machine):
             raise InputError(problem)
         self._last_id += 1
+        while home.find(self._last_id):  # After a power cut, our count may be behind.
+            self._last_id += 1
         job = replace(job, id=self._last_id, turn=self._next_turn(uid, live))
         self._put(job)
         self._unpublished[job.id] = time.monotonic()
@@ -87,7 +95,7 @@ class Admissions:
         if job is None or job.uid != uid:
             raise unknown_job(job_id)
         if job.slices:
-            self._wait_again(job)
+            self._wait_again(job.id)
 
     def drop(self, job_id: int) -> None:
         self._jobs.pop(job_id, None)
@@ -95,8 +103,24 @@ class Admissions:
         self._false_starts.pop(job_id, None)
         self._unsaved.add(job_id)
 
+    def pass_over_dawdlers(self) -> None:
+        """Let other users go ahead of a job that has room, and whose owner doesn't start it."""
+        now = time.monotonic()
+        ready = self.schedule().ready()
+        self._ready_since = {job.id: self._ready_since.get(job.id, now) for job in ready}
+        for job in ready:
+            if now - self._ready_since[job.id] > _LONGEST_START_S:
+                self._let_others_pass(self._jobs[job.id])
+
+    def strays(self) -> Iterator[tuple[Home, int]]:
+        """Give the jobs in users' queues that we did not admit, and so would never start."""
+        for home in self._homes.all():
+            known_ids = {job.id for job in self._jobs.values() if job.home == str(home.path)}
+            for job_id in sorted(set(home.ids("queued")) - known_ids)[:_MOST_STRAYS]:
+                yield home, job_id
+
     def save(self) -> None:
-        store.save(self._jobs, self._unsaved, self._last_id)
+        self._store.save(self._jobs, self._unsaved, self._last_id)
         self._unsaved.clear()
 
     def _put(self, job: Job) -> None:
@@ -117,14 +141,29 @@ class Admissions:
         unpublished = [self._jobs[job_id] for job_id in self._unpublished]
         return next_turn([*live.jobs, *unpublished], uid, live.absent | self._unpublished.keys())
 
-    def _wait_again(self, job: Job) -> Job:
-        job = as_waiting(job)
-        self._false_starts[job.id] += 1
-        if self._false_starts[job.id] > _MOST_FALSE_STARTS:
-            job = replace(job, turn=max(other.turn for other in self._jobs.values()) + 1)
-        self._jobs[job.id] = job
+    def _wait_again(self, job_id: int) -> Job:
+        job = self._jobs[job_id]
+        held_s = time.time() - (job.started_at or 0)
+        self._jobs[job.id] = as_waiting(job)
         self._unsaved.add(job.id)
-        return job
+        self._false_starts[job.id] += 1
+        if self._false_starts[job.id] > _MOST_FALSE_STARTS or held_s > _LONGEST_START_S:
+            del self._false_starts[job.id]
+            self._let_others_pass(job)
+        return self._jobs[job.id]
+
+    def _let_others_pass(self, job: Job) -> None:
+        """Move a job behind each other user's next one. Its owner's other jobs move with it, and keep their order."""
+        waiting = sorted((other for other in self._jobs.values() if not other.slices), key=lambda other: other.turn)
+        first_turns: dict[int, int] = {}
+        for other in waiting:
+            if other.uid != job.uid:
+                first_turns.setdefault(other.uid, other.turn)
+        delay = max(first_turns.values(), default=-1) + 1 - job.turn
+        for other in waiting:
+            if other.uid == job.uid and delay > 0:
+                self._jobs[other.id] = replace(other, turn=other.turn + delay)
+                self._unsaved.add(other.id)
 
     def _add_live(self, jobs: list[Job], home: Home | None, live: LiveJobs) -> None:
         """Add one home's jobs. Those with no home are release 0.1.0's."""
@@ -132,10 +171,10 @@ class Admissions:
         queued = []
         for job in jobs:
             if job.id in queued_ids:
-                queued.append(self._wait_again(job) if job.slices else job)
+                queued.append(self._wait_again(job.id) if job.slices else job)
             elif live.add_if_live(job, home):
                 if job.slices and job.id in live.queued:
-                    self._wait_again(job)
+                    self._wait_again(job.id)
             else:
                 self._drop_if_gone(job, home)
                 continue
@@ -156,38 +195,3 @@ class Admissions:
             if is_there or has_moved:
                 return
         self.drop(job.id)
-
-    def _recover(self) -> None:
-        stored = store.load()
-        if stored:
-            self._jobs, self._last_id = stored
-            self._unpublished = {job.id: time.monotonic() for job in self._jobs.values() if not job.slices}
-        else:
-            self._last_id = store.last_id_of_shared_ledger()
-        homes = self._homes.all()
-        found = self._found_in(homes, [] if stored else read_old_jobs())
-        used_ids = [self._last_id, *(job.id for job in found)]
-        if not stored:
-            used_ids += [job_id for home in homes for job_id in home.ids("ended")]
-        self._last_id = max((job_id for job_id in used_ids if 0 <= job_id < MOST_ID), default=0)
-
-        for job in sorted(found, key=lambda job: job.id):
-            if job.id in self._jobs or job.id > self._last_id:
-                continue
-            if not job.slices:
-                longest_s = self.limits.of(job.uid).max_time_s
-                job = replace(job, time_s=min(job.time_s or longest_s, longest_s) if longest_s else job.time_s)
-            if stored:
-                # Our file lacks it, after a power cut or because its owner wrote it by hand. So it starts afresh.
-                turn = next_turn(list(self._jobs.values()), job.uid)
-                job = replace(as_waiting(job), turn=turn)
-            self._jobs[job.id] = job
-            self._unsaved.add(job.id)
-
-    @staticmethod
-    def _found_in(homes: Iterable[Home], old_jobs: list[Job]) -> list[Job]:
-        jobs = Survey().take([], old_jobs).jobs
-        for home in homes:
-            with suppress(InputError):  # One user's folder must not keep the service from starting.
-                jobs += Survey().take([home]).jobs
-        return jobs

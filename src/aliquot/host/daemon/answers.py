@@ -3,6 +3,7 @@
 import asyncio
 import logging
 
+import msgspec
 from msgspec.structs import replace
 
 from aliquot.drivers.procfs import user_name
@@ -14,8 +15,11 @@ from aliquot.host.folders.outcome import Stop
 from aliquot.host.job import MOST_NAME_CHARACTERS, Job
 from aliquot.host.ledger import protocol
 from aliquot.host.stopping import STEP_S
+from aliquot.model.use import JobUse
+from aliquot.support.errors import InputError
 
 _HISTORY_MODE = 0o644
+_MOST_USE_BYTES = 16 * 1024  # A device takes about 400.
 
 _log = logging.getLogger(__name__)
 
@@ -42,8 +46,7 @@ async def answer(question: protocol.Question, uid: int, admissions: Admissions, 
         case protocol.Running():
             return [job for job in admissions.live().jobs if job.slices]
         case protocol.Remember(uses):
-            own_uses = [replace(use, user=user_name(uid), name=use.name[:MOST_NAME_CHARACTERS]) for use in uses]
-            history.remember(*own_uses, owned_mode=_HISTORY_MODE)
+            _remember(uses, uid)
         case protocol.Cancel(job_ids, grace_s):
             await _cancel(job_ids, grace_s, uid, admissions, settings)
         case protocol.Profiling(is_paused, duration_s):
@@ -58,6 +61,13 @@ async def end_jobs(jobs: list[Job], stop: Stop, grace_s: float, admissions: Admi
             admissions.drop(job.id)
     for _ in ending(jobs, stop, grace_s):
         await asyncio.sleep(STEP_S)
+
+
+def _remember(uses: list[JobUse], uid: int) -> None:
+    own_uses = [replace(use, user=user_name(uid), name=use.name[:MOST_NAME_CHARACTERS]) for use in uses]
+    if any(len(msgspec.json.encode(use)) > _MOST_USE_BYTES for use in own_uses):
+        raise InputError("that is too long to be one job's use.")
+    history.remember(*own_uses, owned_mode=_HISTORY_MODE)
 
 
 async def _cancel(job_ids: list[int], grace_s: float, uid: int, admissions: Admissions, settings: Settings) -> None:

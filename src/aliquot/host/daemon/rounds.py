@@ -2,14 +2,17 @@
 
 import asyncio
 import logging
+import math
 import os
 import pwd
+import re
 import time
 
-from aliquot.drivers.procfs import user_name
+from aliquot.host.cancel import mark
 from aliquot.host.daemon.admissions import Admissions
 from aliquot.host.daemon.answers import end_jobs
 from aliquot.host.folders.home import Home, home_of
+from aliquot.host.folders.outcome import stop_now
 from aliquot.host.job import Job
 from aliquot.host.machine import Machine
 from aliquot.host.outsiders import find_outsiders
@@ -22,8 +25,9 @@ from aliquot.support.text import printable
 _KEEPERS_MARGIN_S = 2  # A job's keeper ends it on time, unless its owner has stopped or killed the keeper.
 _SILENT_DISPATCHER_S = 3
 _RESTART_EVERY_S = 5
-_OUTSIDERS_EVERY_S = 10
-_SYSTEMDS_OWN = ("NOTIFY_SOCKET", "INVOCATION_ID", "JOURNAL_STREAM")
+_SLOW_ROUND_S = 5
+# A dispatcher's user can read its variables, so it gets only those that it needs to find Aliquot and the devices.
+_PASSED_ON = re.compile(r"ALIQUOT_.*|ASCEND_.*|LC_.*|LANG|LD_LIBRARY_PATH|PATH|PYTHONPATH|TZ")
 
 _log = logging.getLogger(__name__)
 
@@ -35,17 +39,20 @@ class Rounds:
         self._ending: dict[int, asyncio.Task[None]] = {}
         self._restarted_at: dict[Home, float] = {}
         self._outsiders: set[tuple[int, str]] = set()
-        self._outsiders_at = 0.0
+        self._slow_round_at = -math.inf
+        self._without_account: set[int] = set()
 
     def make_one(self) -> None:
         self._machine.rescan()
         jobs = self._admissions.live().jobs
         self._end_overdue(jobs)
         self._restart_dispatchers(jobs)
-        if time.monotonic() - self._outsiders_at > _OUTSIDERS_EVERY_S:
-            self._outsiders_at = time.monotonic()
+        if time.monotonic() - self._slow_round_at > _SLOW_ROUND_S:
+            self._slow_round_at = time.monotonic()
             self._report_outsiders(jobs)
-        self._admissions.save()
+            self._admissions.pass_over_dawdlers()
+            for home, job_id in self._admissions.strays():
+                mark(home, job_id, stop_now("lost", "the service does not know it"))
 
     def _end_overdue(self, jobs: list[Job]) -> None:
         for job in jobs:
@@ -72,7 +79,19 @@ class Rounds:
             is_silent = abs(time.time() - home.dispatched_at()) > _SILENT_DISPATCHER_S
             if is_silent and os.geteuid() in (0, home.uid):
                 self._restarted_at[home] = now
-                _restart_dispatcher(home)
+                self._restart_dispatcher(home)
+
+    def _restart_dispatcher(self, home: Home) -> None:
+        try:
+            account = pwd.getpwuid(home.uid)
+        except KeyError:
+            if home.uid not in self._without_account:
+                self._without_account.add(home.uid)
+                _log.warning("the jobs of uid %d wait, since there is no such account.", home.uid)
+            return
+        variables = {name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name)}
+        variables |= {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
+        start_dispatcher(home, variables)
 
     def _report_outsiders(self, jobs: list[Job]) -> None:
         found = {(outsider.pid, outsider.device_id): outsider for outsider in find_outsiders(jobs, self._machine)}
@@ -87,13 +106,3 @@ class Rounds:
                 outsider.index,
             )
         self._outsiders = set(found)
-
-
-def _restart_dispatcher(home: Home) -> None:
-    try:
-        account = pwd.getpwuid(home.uid)
-    except KeyError:
-        _log.warning("the jobs of %s wait, since there is no such account.", user_name(home.uid))
-        return
-    variables = {name: value for name, value in os.environ.items() if name not in _SYSTEMDS_OWN}
-    start_dispatcher(home, variables | {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name})

@@ -2,16 +2,27 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from aliquot.host.job import MOST_WAITING_JOBS, Job
+from aliquot.host.ledger.survey import as_waiting
 from aliquot.host.limits import UserLimits
 from aliquot.host.machine import Machine
 from aliquot.host.queue import least_devices_for, machine_state, slices_for
+from aliquot.host.state import boot_id
 from aliquot.model.fit_failure import DeviceFitFailure
 from aliquot.support.text import duration_text, plural
 
 
-def time_limit(job: Job, limits: UserLimits) -> float | None:
-    return job.time_s or limits.default_time_s or limits.max_time_s
+def as_admitted(proposal: Job, limits: UserLimits, machine: Machine) -> Job:
+    """Return a job with none of what its owner has no say in, and nothing that could fill the service's memory."""
+    return replace(
+        as_waiting(proposal),
+        command=(),
+        candidates=proposal.candidates & {device.id for device in machine.scan.devices},
+        boot_id=boot_id(),
+        time_s=proposal.time_s or limits.default_time_s or limits.max_time_s,
+    )
 
 
 def why_refused(job: Job, admitted: Iterable[Job], limits: UserLimits, machine: Machine) -> str | None:

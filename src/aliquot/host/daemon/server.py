@@ -7,7 +7,8 @@ import os
 import signal
 import socket
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,7 +18,7 @@ from aliquot.host.daemon.admissions import Admissions
 from aliquot.host.daemon.answers import answer
 from aliquot.host.daemon.rounds import Rounds
 from aliquot.host.daemon.settings import read_settings
-from aliquot.host.daemon.takeover import take_over
+from aliquot.host.daemon.takeover import mend_folders, take_over
 from aliquot.host.folders.files import PRIVATE, opened
 from aliquot.host.ledger import protocol
 from aliquot.host.ledger.client import ERRORS_BY_KIND, peer_uid
@@ -30,6 +31,7 @@ _ROUND_S = 1
 _CLIENT_S = 10  # to send a question, and to read its answer
 _MOST_CONNECTIONS = 32  # of one user. Clients try again, so the rest only wait.
 _BACKLOG = 1024
+_WRITING = (protocol.Submit, protocol.Start, protocol.Remember, protocol.Profiling)
 
 _log = logging.getLogger(__name__)
 
@@ -52,7 +54,7 @@ class _Server:
         self._rounds = Rounds(self._admissions, machine)
         self._connections: Counter[int] = Counter()
         self._listener: asyncio.Server | None = None
-        self._last_problem = ""
+        self._problems: set[str] = set()
 
     async def run(self) -> None:
         stopped = asyncio.Event()
@@ -78,22 +80,19 @@ class _Server:
         _log.info("the settings have been read again.")
 
     async def _make_round(self) -> None:
-        problem = ""
-        try:
-            take_over(state_path())  # Its folders may have been deleted.
+        problems: set[str] = set()
+        with _noting(problems):
+            mend_folders()
             if not _has_socket():
                 self._lock.close()
                 self._lock = _lock_service()
                 await self._listen()
-        except AliquotError as error:
-            problem = str(error)
-        try:
+            self._admissions.save()
+        with _noting(problems):
             self._rounds.make_one()
-        except AliquotError as error:
-            problem = str(error)
-        if problem and problem != self._last_problem:
+        for problem in problems - self._problems:
             _log.error("%s", problem)
-        self._last_problem = problem
+        self._problems = problems
 
     async def _listen(self) -> None:
         listening = _bound_socket()
@@ -127,10 +126,21 @@ class _Server:
             message = f"the service can't read the request: {error}. Use the Aliquot that it runs."
             return protocol.Reply(refusal=protocol.Refusal("input", message))
         try:
+            if isinstance(question, _WRITING):
+                mend_folders()
             return protocol.Reply(await answer(question, uid, self._admissions, self._settings))
         except AliquotError as error:
             kind = next((kind for kind, known in ERRORS_BY_KIND.items() if isinstance(error, known)), "failed")
             return protocol.Reply(refusal=protocol.Refusal(kind, str(error)))
+
+
+@contextmanager
+def _noting(problems: set[str]) -> Iterator[None]:
+    """The service goes on, for the sake of all that doesn't depend on the step that failed."""
+    try:
+        yield
+    except (AliquotError, OSError) as error:
+        problems.add(str(error))
 
 
 def _has_socket() -> bool:

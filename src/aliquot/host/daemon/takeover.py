@@ -7,6 +7,7 @@ What the files hold is carried over as it is, and is as little to be trusted as 
 import fcntl
 import os
 import shutil
+import sqlite3
 import stat
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -14,9 +15,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from aliquot.host.daemon.folder import SET_ASIDE, Folder, is_ours, make_ours, open_folder
+from aliquot.host.daemon.store import Store
+from aliquot.host.database import writing
 from aliquot.host.folders.trust import MOST_LINKS, WRITABLE_BY_OTHERS, why_foreign, why_replaceable
-from aliquot.host.state import STATE_VARIABLE
-from aliquot.support.errors import InputError
+from aliquot.host.ledger.index import LEDGER_FILE, LEDGER_VERSION, SCHEMA, Index
+from aliquot.host.state import STATE_VARIABLE, state_path
+from aliquot.support.errors import BusyError, InputError
 from aliquot.support.native import BOARD_DIR, BOARD_FILE
 from aliquot.support.quantity import MIB
 
@@ -28,9 +32,10 @@ _FINISHED = "taken-over"  # in the service's folder. From then on, a ledger that
 _LEDGER = "ledger"
 _JOBS = "jobs"
 _BOARD = Path(BOARD_FILE).name
-_LEDGER_FILE = "ledger.sqlite"
 _HISTORY_FILE = "history.sqlite"
-_FILE_MODES = {_LEDGER_FILE: 0o600, _HISTORY_FILE: 0o644, "profiling-paused.json": 0o644}
+_FILE_MODES = {LEDGER_FILE: 0o600, _HISTORY_FILE: 0o644, "profiling-paused.json": 0o644}
+
+_VERSION = slice(60, 64)  # where an SQLite file has its user_version
 
 _STATE_MODE = 0o1777
 _CLOSED = 0o755
@@ -54,6 +59,14 @@ def take_over(state: Path) -> None:
             service.write(_FINISHED, b"", 0o644)
 
 
+def mend_folders() -> None:
+    """The service calls this before it writes. Its folders may have been deleted, and their names taken by a user."""
+    try:
+        take_over(state_path())
+    except InputError as error:
+        raise BusyError(str(error)) from None  # Jobs wait for an administrator to put it right.
+
+
 def hand_back(state: Path) -> None:
     """Open the ledger to all users again. The service must have stopped."""
     with _explained(state):
@@ -61,9 +74,12 @@ def hand_back(state: Path) -> None:
             return
     take_over(state)  # An unfinished takeover may have left a user's links.
     with _explained(state), _own_state(state) as top:
+        stored = Store(top.path).load()
         with top.folder(_LEDGER) as ledger:
-            for name in (_LEDGER_FILE, f"{_LEDGER_FILE}-journal", f"{_LEDGER_FILE}-wal", f"{_LEDGER_FILE}-shm"):
+            for name in (LEDGER_FILE, f"{LEDGER_FILE}-journal", f"{LEDGER_FILE}-wal", f"{LEDGER_FILE}-shm"):
                 ledger.clear(name)
+            if stored:
+                _hand_count_back(ledger, stored.last_id)
             with suppress(FileNotFoundError), ledger.file(_HISTORY_FILE) as history:
                 os.fchmod(history, _SHARED_FILE)
             for name in (_JOBS, BOARD_DIR):
@@ -71,6 +87,12 @@ def hand_back(state: Path) -> None:
                     os.fchmod(inner.descriptor, _OPEN)
             os.fchmod(ledger.descriptor, _OPEN)
         shutil.rmtree(_SERVICE, dir_fd=top.descriptor)
+
+
+def _hand_count_back(ledger: Folder, last_id: int) -> None:
+    """The homes alone would give a forgotten job's number out again. On a full disk, they have to do."""
+    with suppress(OSError, sqlite3.Error), writing(ledger.path / LEDGER_FILE, SCHEMA, timeout_s=1) as database:
+        Index(database).set_last_id(last_id)
 
 
 def _shows_a_service(state: Path) -> bool:
@@ -181,7 +203,7 @@ def _can_keep_ledger(top: Folder, may_adopt: bool) -> bool:
     if status.st_mode & WRITABLE_BY_OTHERS or is_ours(status, stat.S_IFDIR, _BEING_CLOSED):
         return True
     with top.folder(_LEDGER) as ledger:
-        return bool(ledger.status(_LEDGER_FILE) or ledger.status(BOARD_DIR))
+        return bool(ledger.status(LEDGER_FILE) or ledger.status(BOARD_DIR))
 
 
 @contextmanager
@@ -221,6 +243,10 @@ def _renew(ledger: Folder, name: str, status: os.stat_result, mode: int) -> None
         return
     if len(content) > MOST_COPIED_BYTES:
         ledger.set_aside(name, f"it is larger than {MOST_COPIED_BYTES // MIB} MiB")
+        return
+    # The service believes a file in its own format, so it must never come by one that a user could write.
+    if name == LEDGER_FILE and content.startswith(b"SQLite") and int.from_bytes(content[_VERSION]) > LEDGER_VERSION:
+        ledger.set_aside(name, "users could write it and its format is not theirs")
         return
     ledger.write(name, content, mode)
 

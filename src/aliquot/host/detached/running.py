@@ -16,6 +16,7 @@ from aliquot.host.folders.job_folder import folder_of
 from aliquot.host.folders.outcome import Exit
 from aliquot.host.job import Job
 from aliquot.host.ledger.ledger import Ledger
+from aliquot.host.ledger.presence import ServiceDownError
 from aliquot.host.machine import Machine
 from aliquot.host.results import result_of
 from aliquot.host.upkeep import forget_now_and_then
@@ -96,8 +97,13 @@ class RunningJobs:
         self._remember_at = min(self._remember_at, time.monotonic() + _REMEMBER_AFTER_S)
 
     def _remember(self) -> None:
-        with suppress(AliquotError):  # Only advice goes by the history.
+        try:
             self._ledger.remember(self._unremembered)
+        except ServiceDownError:
+            self._remember_at = time.monotonic() + _REMEMBER_AFTER_S
+            return
+        except AliquotError:
+            pass  # Only advice goes by the history.
         self._unremembered = []
         self._remember_at = math.inf
         forget_now_and_then(self._home)

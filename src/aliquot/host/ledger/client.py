@@ -16,7 +16,7 @@ from aliquot.host.folders.job_folder import JobFolder, folder_of
 from aliquot.host.folders.trust import is_trusted
 from aliquot.host.job import Job
 from aliquot.host.ledger import protocol
-from aliquot.host.ledger.presence import ServiceDownError, service_dir
+from aliquot.host.ledger.presence import ServiceDownError, has_service, service_dir
 from aliquot.host.ledger.schedule import Listed, UnknownJobError
 from aliquot.host.state import DiskFullError, reporting_errors
 from aliquot.host.waiting import Waiting
@@ -40,7 +40,7 @@ def peer_uid(connection: socket.socket) -> int:
 
 
 class ServiceClient:
-    def __init__(self, timeout_s: float = 60, patience_s: float = 5) -> None:
+    def __init__(self, timeout_s: float = 60, patience_s: float = 3) -> None:
         """`patience_s` is how long to wait for a service that is restarting."""
         self._timeout_s = timeout_s
         self._patience_s = patience_s
@@ -95,7 +95,7 @@ class ServiceClient:
                 data = _exchange(msgspec.json.encode(question), self._timeout_s + extra_s)
             if data.endswith(b"\n"):
                 break
-            if time.monotonic() >= give_up_at:
+            if time.monotonic() >= give_up_at or not has_service():
                 raise ServiceDownError
             time.sleep(_RETRY_S)
         try:

@@ -83,7 +83,11 @@ class Ledger:
 
     def _ask(self, question: Callable[["SharedLedger | ServiceClient"], _Result]) -> _Result:
         if has_service():
-            return question(self._service)
+            try:
+                return question(self._service)
+            except ServiceDownError:
+                if has_service():
+                    raise
         try:
             return question(self._shared)
         except (ServiceHasComeError, InputError):

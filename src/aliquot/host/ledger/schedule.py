@@ -74,6 +74,10 @@ class Schedule:
                 break
         return None
 
+    def ready(self) -> list[Job]:
+        """Return the waiting jobs that may start now."""
+        return [job for job, verdict in self._plan().steps() if not isinstance(verdict, Obstacle)]
+
     def listing(self) -> list[Listed]:
         """Return the running jobs by number, and then the waiting ones in the order in which they are served."""
         running = sorted((job for job in self._live.jobs if job.slices), key=lambda job: job.id)
