@@ -4,13 +4,16 @@ import json
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import pytest
 
 from aliquot.drivers import procfs
 from tests.cluster.sandbox import WORK
@@ -48,6 +51,12 @@ def open_python_to_all():
             upper.chmod(0o755)
             options = f"lowerdir={folder},upperdir={upper},workdir={work}"
             subprocess.run(["mount", "-t", "overlay", "overlay", "-o", options, folder], check=True)
+
+
+def send(pids, number):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
 
 
 class Workstation(Lab):
@@ -107,6 +116,20 @@ class Workstation(Lab):
         process.communicate(timeout=120)
         return process.returncode == 0
 
+    def gated(self, gate, *command):
+        """A command that first waits until the test opens a gate."""
+        return ["sh", "-c", 'until [ -e "$0" ]; do sleep 0.1; done; exec "$@"', self.scratch / gate, *command]
+
+    def open_gate(self, gate):
+        (self.scratch / gate).touch()
+
+    def folder_of(self, account, job_id):
+        """Returns the job's folder, at whatever stage it is."""
+        return eventually(lambda: list(self.home(account).glob(f"*/{job_id}")))[0]
+
+    def wait_for_start(self, account, job_id):
+        eventually((self.home(account) / f"active/{job_id}/spawned").exists)
+
     def listed(self, account=SUPERUSER):
         """Every job by its number, in the listing's order. Root's listing starts no other user's dispatcher."""
         text = self.aliquot("jobs", "--all", "--json", **account.options)[0]
@@ -115,9 +138,15 @@ class Workstation(Lab):
     def states(self, account=SUPERUSER):
         return {job_id: job["state"] for job_id, job in self.listed(account).items()}
 
+    def history(self):
+        """The user of each job in the history."""
+        with closing(sqlite3.connect(f"file:{self.ledger}/history.sqlite?mode=ro", uri=True)) as database:
+            return [json.loads(text)["user"] for (text,) in database.execute("SELECT job FROM jobs ORDER BY id")]
+
     def home(self, account):
         candidates = [*VAR_TMP.glob("*user-*"), *self.state.glob("user-*")]
-        (home,) = [path for path in candidates if path.lstat().st_uid == account.uid]
+        own = [path for path in candidates if path.lstat().st_uid == account.uid]
+        (home,) = [path for path in own if (path / "drafts").exists()]
         return home
 
     # The service
@@ -163,11 +192,19 @@ class Workstation(Lab):
     def kill(self, account=None, names=None):
         """All are stopped first, so that none sees another end."""
         while pids := [pid for pid, name in self.processes(account).items() if names is None or name in names]:
-            for number in (signal.SIGSTOP, signal.SIGKILL):
-                for pid in pids:
-                    with suppress(ProcessLookupError):
-                        os.kill(pid, number)
+            send(pids, signal.SIGSTOP)
+            send(pids, signal.SIGKILL)
             eventually(lambda: self.processes().keys().isdisjoint(pids))
+
+    @contextmanager
+    def paused(self, *accounts, names=None):
+        found = [pair for account in accounts for pair in self.processes(account).items()]
+        pids = [pid for pid, name in found if names is None or name in names]
+        send(pids, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            send(pids, signal.SIGCONT)
 
     def reboot(self):
         self.kill()
@@ -190,3 +227,9 @@ class Workstation(Lab):
             for text in (path.read_text() for path in logs if path.is_file()):
                 print(text)  # pytest shows it if the test has failed
                 assert "Traceback" not in text, text
+
+
+@pytest.fixture(name="lab")
+def workstation(sandboxed):
+    with closing(Workstation()) as lab:
+        yield lab

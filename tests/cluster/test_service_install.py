@@ -18,11 +18,13 @@ SETTINGS = "/etc/aliquot/service.toml"
 STATE = "/var/tmp/aliquot"
 PACKAGES = sysconfig.get_path("purelib", "venv", {"base": "/opt/aliquot"})
 AS_USER = "setpriv --reuid 4001 --regid 4001 --clear-groups"
-SIMULATE = """python -c '
-import pathlib, aliquot.sim
-aliquot.sim.Machine.create(pathlib.Path("/var/tmp/sim"), "1xA100-80GB")'
+ON_SIMULATOR = """
 export ALIQUOT_SIM_DIR=/var/tmp/sim ALIQUOT_STATE_DIR=/var/tmp/sim/state LD_LIBRARY_PATH=/var/tmp/sim/lib:/tmp
 """
+SIMULATE = f"""python -c '
+import pathlib, aliquot.sim
+aliquot.sim.Machine.create(pathlib.Path("/var/tmp/sim"), "1xA100-80GB")'
+{ON_SIMULATOR}"""
 
 
 @pytest.fixture
@@ -81,6 +83,33 @@ def test_a_job_in_the_services_cgroup_outlives_a_crash_an_upgrade_and_an_uninsta
     assert "\ndevices = 1\n" in machine.path(SETTINGS).read_text()
     assert machine.path(f"/proc/{job}/cmdline").read_text().startswith("sleep")
     assert "No service was installed" in machine.run("aliquot service uninstall")
+
+
+def test_the_service_starts_a_users_queued_job_which_outlives_it(machine):
+    machine.run("useradd --uid 4001 --no-create-home first")
+    machine.run(SIMULATE + "aliquot service install")
+    script = "id -un; cat /proc/self/cgroup; until [ -e /tmp/go ]; do sleep 0.1; done; echo done"
+
+    def as_user(*arguments):
+        return machine.run(f'{ON_SIMULATOR}cd /; {AS_USER} aliquot "$@"', *arguments)
+
+    as_user("run", "--detach", "--", "sleep", "600")
+    as_user("run", "--detach", "--", "sh", "-c", script)
+    eventually(machine.path("/var/tmp/sim/state/user-4001/active/1/spawned").exists)
+    machine.run("systemctl stop aliquot")
+    # As a reboot would. This machine's /proc has only its own processes.
+    pids = [path.name for path in machine.path("/proc").glob("[0-9]*") if path.stat().st_uid == 4001]
+    machine.run('kill -STOP "$@"; kill -KILL "$@"', *pids)
+    machine.run("systemctl start aliquot")
+    output = machine.path("/var/tmp/sim/state/user-4001/active/2/output")
+    eventually(lambda: "aliquot.service" in output.read_text(), ignoring=FileNotFoundError)
+
+    machine.run("systemctl restart aliquot")
+    machine.run("aliquot service uninstall")
+    machine.run("touch /tmp/go")
+    lines = as_user("logs", "--follow", "2").splitlines()
+    assert (lines[0], lines[-1]) == ("first", "done")
+    assert as_user("run", "--", "printenv", "ALIQUOT_JOB_ID") == "3"
 
 
 def test_odd_paths_reach_the_service_as_they_are_and_are_remembered_and_never_aged_out(machine):
