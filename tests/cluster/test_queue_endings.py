@@ -3,14 +3,16 @@
 import json
 import os
 import signal
+import time
 from contextlib import closing
 
 import pytest
 
 from aliquot.drivers import procfs
+from aliquot.host.cancel import cancel_jobs
 from tests.helpers import eventually
 from tests.host.detached import QueueLab
-from tests.lab import python
+from tests.lab import ALIQUOT, python
 
 LIGHT = 3 * 10**6  # loops
 STUBBORN = "trap '' TERM; setsid sleep 600 > /dev/null 2>&1 & echo 0; sleep 600"
@@ -68,7 +70,7 @@ def test_only_an_idle_job_is_ended_and_it_is_warned_first(machine, tmp_path, fla
     _, errors = machine.start(flags, *idle).finish(124)
     assert machine.ending(detached) == ("idle", 124)
     for said in (errors, machine.output(detached)):
-        warning, ending = said.splitlines()
+        *_, warning, ending = said.splitlines()
         assert "will be ended in 4s unless it does" in warning
         assert ending.endswith("it did not use its slice for 8s.")
     stop.touch()
@@ -81,12 +83,39 @@ def test_with_its_keeper_and_dispatcher_killed_a_job_keeps_its_slice_and_is_neve
     running = machine.gated("--gpus 4", then="echo done")
     queued = machine.detach("--gpus 4", "echo", "once")
     machine.hear(running)
-    for pid in (*machine.dispatchers(), machine.keeper(running)):
-        os.kill(pid, signal.SIGKILL)
+    keeper = machine.keeper(running)
+    machine.kill_dispatchers()
+    os.kill(keeper, signal.SIGKILL)
     assert [job["state"] for job in machine.jobs()] == ["running", "waiting"]
     machine.release(running)
     assert "its keeper was killed" in machine.aliquot("wait", running, queued, status=125)[1]
     assert [machine.output(job) for job in (running, queued)] == ["ready\ndone\n", "once\n"]
+    nothing_is_left(machine)
+
+
+def test_ctrl_c_in_logs_or_wait_leaves_the_job_alone(machine):
+    job = machine.gated("")
+    follower = machine.spawn([*ALIQUOT, "logs", "--follow", job])
+    assert follower.stdout.readline() == "ready\n"
+    os.killpg(follower.pid, signal.SIGINT)
+    assert follower.finish(130)[1].strip() == ""
+    machine.keeper(job)
+    machine.kill_dispatchers()
+    waiter = machine.spawn([*ALIQUOT, "wait", job])
+    eventually(machine.dispatchers)  # It starts one, which shows that it has begun.
+    os.killpg(waiter.pid, signal.SIGINT)
+    assert waiter.finish(130)[1].strip() == ""
+    machine.release(job)
+    assert machine.ending(job) == ("succeeded", 0)
+
+
+def test_a_job_that_is_cancelled_as_it_starts_is_not_left_running(machine, monkeypatch):
+    monkeypatch.setenv("ALIQUOT_STATE_DIR", str(machine.state))
+    jobs = [machine.detach("--gpus 4", "sleep", "600") for _ in range(30)]
+    for job in jobs:
+        cancel_jobs([job], grace_s=10)
+        time.sleep(job % 10 / 500)  # Meanwhile the dispatcher is at some step of starting the next.
+    assert {machine.ending(job) for job in jobs} == {("cancelled", 143)}
     nothing_is_left(machine)
 
 

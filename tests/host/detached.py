@@ -1,6 +1,8 @@
 """Leaves jobs on a lab, and reads their folders from this process, which is far quicker than a command."""
 
 import os
+import signal
+from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -58,3 +60,9 @@ class QueueLab(Lab):
 
     def dispatchers(self):
         return [pid for pid in self.processes() if is_dispatcher(pid)]
+
+    def kill_dispatchers(self):
+        for pid in eventually(self.dispatchers):
+            with suppress(ProcessLookupError):  # One that found another at work leaves by itself.
+                os.kill(pid, signal.SIGKILL)
+        eventually(lambda: not self.dispatchers())
