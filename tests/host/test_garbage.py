@@ -28,10 +28,8 @@ class Stranger:
     """Writes a home as its owner could. This process holds the locks that make its jobs live."""
 
     def __init__(self, lab):
-        # We take a home that others can write for someone else's.
-        self.home = Home(Path(lab.env["ALIQUOT_STATE_DIR"], "user-stranger"), os.geteuid())
-        self.home.path.mkdir()
-        self.home.path.chmod(0o777)
+        self.home = Home(Path(lab.env["ALIQUOT_STATE_DIR"] + "-user-70000"), os.geteuid())
+        self.home.path.mkdir(0o755)
         self.gpus = [device["id"] for device in json.loads(lab.aliquot("devices", "--json")[0])["devices"]]
         self.locks = []
         self.last_id = FIRST_ID
@@ -65,7 +63,11 @@ def lab(new_lab):
 
 
 @pytest.fixture
-def stranger(lab, monkeypatch):
+def stranger(lab, monkeypatch, tmp_path):
+    # With one account, a home is taken for someone else's if it is in a folder where others could replace it.
+    tmp_path.chmod(0o777)
+    (tmp_path / "state").symlink_to(lab.env["ALIQUOT_STATE_DIR"])
+    lab.env["ALIQUOT_STATE_DIR"] = str(tmp_path / "state")
     monkeypatch.setenv("ALIQUOT_STATE_DIR", lab.env["ALIQUOT_STATE_DIR"])
     stranger = Stranger(lab)
     yield stranger
@@ -153,15 +155,13 @@ def test_odd_names_and_pipes_links_and_folders_in_the_place_of_files(lab, strang
         for stage in STAGES:
             stranger.last_id += 1
             make(stranger.home.path / stage / str(stranger.last_id))
-        make(stranger.home.path.with_name(f"user-odd-{stranger.last_id}"))
-        odd_home = stranger.home.path.with_name(f"user-\udcff{stranger.last_id}")
-        odd_home.mkdir()
-        odd_home.chmod(0o777)
+        make(stranger.home.path.with_name(f"state-user-{stranger.last_id}"))
+        odd_home = stranger.home.path.with_name(f"state-user-{stranger.last_id}-0")
+        odd_home.mkdir(0o755)
         for name in (*STAGES, "dispatcher.lock"):
             make(odd_home / name)
     for name in ("007", "9" * 15, "9" * 40, "1", "\udcff"):
         for stage, started in (("queued", False), ("active", True), ("ended", True)):
             folder = stranger.add_job(stage, started)
             folder.path.rename(folder.path.with_name(name))
-    stranger.home.path.rename(stranger.home.path.with_name("user-\udcff\x1b"))
     check_commands(lab, stranger)
