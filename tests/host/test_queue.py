@@ -62,6 +62,22 @@ def serve_in_order(queue):
     return [queue.submitted[job_id].uid for job_id in queue.started[before:]]
 
 
+@pytest.mark.parametrize("why", ["another program", "its user's limit"])
+def test_a_job_that_is_stuck_does_not_put_a_newcomers_jobs_ahead_of_a_sweep(why):
+    if why == "another program":
+        queue = Queue(taken=[Slice("0", "nvidia", 0, 10, 0)])
+    else:
+        queue = Queue(limits=Limits(by_uid={9: UserLimits(devices=0.5)}))
+    queue.submit(9, 100)
+    for _ in range(10):
+        queue.submit(1, 60)
+    for _ in range(6):
+        queue.end(queue.running[0].id)
+    for _ in range(3):
+        queue.submit(2, 60)
+    assert serve_in_order(queue) == [1, 2, 1, 2, 1, 2]
+
+
 @pytest.mark.parametrize("why", ["absent", "after"])
 def test_a_job_that_cannot_start_neither_holds_others_up_nor_lets_newcomers_pass_them(why):
     queue = Queue()

@@ -50,14 +50,29 @@ class Reservation(NamedTuple):
 
 def next_turn(jobs: Sequence[Job], uid: int, absent: Collection[int] = ()) -> int:
     """Users take turns. A job's turn never changes, so a stream of later jobs can't keep it waiting."""
-    ids = {job.id for job in jobs}
-    # A job that can't start yet would hold the current turn back, and newcomers would get ahead of everyone.
-    waiting_turns = [job.turn for job in jobs if not job.slices and job.id not in absent and ids.isdisjoint(job.after)]
-    running_turns = [job.turn for job in jobs if job.slices]
-    current_turn = min(waiting_turns) if waiting_turns else max(running_turns, default=0)
     after_own_jobs = [job.turn + 1 for job in jobs if job.uid == uid]
-    turn = max([current_turn, *after_own_jobs])
+    turn = max([_current_turn(jobs, absent), *after_own_jobs])
     return min(turn, LAST_NUMBER)  # Another user can write any turn in their entries.
+
+
+def _current_turn(jobs: Sequence[Job], absent: Collection[int]) -> int:
+    """Return the turn that the queue has reached, at which a newcomer joins it.
+
+    A job that can't start keeps an old turn. If that counted, all of a newcomer's jobs would get ahead of everyone's.
+    """
+    ids = {job.id for job in jobs}
+    last_running: dict[int, int] = {}  # by user
+    first_waiting: dict[int, int] = {}
+    for job in jobs:
+        if job.slices:
+            last_running[job.uid] = max(job.turn, last_running.get(job.uid, 0))
+        elif job.id not in absent and ids.isdisjoint(job.after):
+            first_waiting[job.uid] = min(job.turn, first_waiting.get(job.uid, job.turn))
+    if not first_waiting:
+        return max(last_running.values(), default=0)
+    # Users who are being served show how far it has got. A job that ran out of its turn doesn't.
+    reached = [min(turn, last_running[uid] + 1) for uid, turn in first_waiting.items() if uid in last_running]
+    return max([min(first_waiting.values()), *reached])
 
 
 def machine_state(devices: tuple[Device, ...], taken: Sequence[Slice] = ()) -> NodeState:
