@@ -36,7 +36,7 @@ build/image.tar: Dockerfile .dockerignore constraints.txt pyproject.toml tests/c
 
 # They mostly wait, so two halves run at once, each in a sandbox of its own.
 CLUSTER_TESTS = $(BIN)/python -m tests.cluster.sandbox $(BIN)/pytest -p no:cacheprovider
-REST = $(addprefix tests/cluster/test_, advice.py alerts.py dashboard_filters.py dashboards.py flow.py flow_site.py migration.py offline.py page.py selftest.py slurm_jobs.py teams.py third_vendor.py failover.py faults.py)
+REST = $(addprefix tests/cluster/test_, advice.py alerts.py dashboard_filters.py dashboards.py flow.py flow_site.py lab_endurance.py migration.py offline.py page.py selftest.py slurm_jobs.py teams.py third_vendor.py failover.py faults.py)
 cluster-chosen:
 	$(CLUSTER_TESTS) tests/cluster $(ARGS)
 cluster-sharing:
@@ -68,7 +68,7 @@ gpu-deps:
 	    awk '{ print "The working tree and .gpu-deps take " $$1 " MiB, of at most 64."; exit ($$1 > 64) }'
 
 bench: setup .venv/.kernels
-	missed=0; for name in kernels flow overhead caps figures exporter packing scale plan; do \
+	missed=0; for name in kernels flow overhead detached caps figures exporter packing scale plan; do \
 	    $(BIN)/python -m benchmarks.$$name || missed=1; \
 	done; exit $$missed
 
