@@ -196,4 +196,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except AliquotError as error:
+        sys.exit(f"aliquot: {error}")
