@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from aliquot.host.folders.locks import lock_for_life
+from aliquot.model.grant import Slice, encode_slices
 
 VAR_TMP = Path("/var/tmp")
 STATE = VAR_TMP / "aliquot"
@@ -96,6 +97,7 @@ def forge_folder(folder, job, version=1):
     (folder / "submitted.json").write_text(json.dumps({"version": version, "job": job}))
     (folder / "outcome").write_text(" " * 1536)
     descriptor = os.open(folder / "lock", os.O_RDWR | os.O_CREAT)
+    os.write(descriptor, str(os.getpid()).encode())
     lock_for_life(descriptor)
     fcntl.flock(descriptor, fcntl.LOCK_EX)
 
@@ -111,6 +113,9 @@ def forge_row(job):
     folder.unlink(missing_ok=True)
     forge_folder(folder, job)
     (folder / "libaliquot-limiter.so").write_text("not a library")
+    (folder / "grant").mkdir()
+    slices = tuple(Slice(**piece) for piece in job["slices"])
+    (folder / "grant/grant.json").write_text(encode_slices(slices, "hard"))
     texts = [json.dumps(job[name]) for name in ("command", "request", "candidates")]
     row = (job["id"], job["uid"], 0, *texts, job["submitted_at"], job["started_at"], json.dumps(job["slices"]))
     with closing(sqlite3.connect(f"file:{LEDGER}/ledger.sqlite?mode=rw", uri=True)) as database, database:

@@ -1,12 +1,12 @@
 """`aliquot run` between users who are not root. It is here because only root can become them."""
 
-import os
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from tests.cluster.accounts import open_python_to_all
+from tests.cluster.accounts import Workstation, open_python_to_all
 from tests.cluster.sandbox import WORK
 from tests.host.crowd import crowd
 from tests.lab import Lab, python
@@ -45,6 +45,7 @@ def test_users_see_but_cannot_cancel_each_others_jobs(lab):
     assert (jobs[0].poll(), jobs[1].wait()) == (None, 143)
 
 
-def test_a_ledger_that_a_user_cannot_write_is_an_error(lab):
-    os.chmod(lab.env["ALIQUOT_STATE_DIR"], 0o755)
-    assert "Permission denied" in lab.start("", "true", **USERS[0]).finish(2)[1]
+def test_a_ledger_that_a_user_cannot_write_is_an_error():
+    with closing(Workstation()) as lab:  # The user's home is made in /var/tmp.
+        lab.state.mkdir(0o755)
+        assert "Permission denied" in lab.start("", "true", **USERS[0]).finish(2)[1]
