@@ -13,7 +13,7 @@ from aliquot.config.config import Config
 from aliquot.host.job import LAST_NUMBER, Job
 from aliquot.host.limits import Limits
 from aliquot.model.device import Device
-from aliquot.model.fit_failure import DeviceFitFailure, Reason
+from aliquot.model.fit_failure import DeviceFitFailure, Reason, Reason
 from aliquot.model.grant import Grant, Slice
 from aliquot.model.request import ContainerRequest, JobRequest, Preferences, Request, Selector
 from aliquot.placement.fleet import Allocation, Fleet, Node, NodeState, Rules
@@ -92,12 +92,28 @@ def slices_for(state: NodeState, request: Request, candidates: frozenset[str]) -
     """Fit the request on the devices that have those ids."""
     if request.kind not in state.rules:  # It is the job of a user whose Aliquot knows more kinds.
         return DeviceFitFailure(Reason.NoSuchDevice)
+    if request.kind in state.rules and request.count % state.rules[request.kind].module_size(request):
+        return _part_of_a_module(state, request, candidates)
     # An empty selector allows every device, so no candidates is said with an id that no device has.
     selector = Selector(ids=candidates or frozenset({""}))
     container = ContainerRequest(container="", request=request)
     job_request = JobRequest(containers=(container,), preferences=Preferences(selectors={request.kind: selector}))
     result = fit(state, job_request, _POLICY)
     return result.allocation.grants[0].slices if isinstance(result, Fit) else result.cause
+
+
+def _part_of_a_module(
+    state: NodeState, request: Request, candidates: frozenset[str]
+) -> tuple[Slice, ...] | DeviceFitFailure:
+    """Placement gives paired chips only in pairs. The selftest also holds a chip that has lost its partner."""
+    rule = state.rules[request.kind]
+    idle = []
+    for device, used in zip(state.node.devices, state.used, strict=True):
+        if device.id in candidates and device.kind == request.kind and device.healthy and not used.slots:
+            idle.append(device)
+    if len(idle) < request.count:
+        return DeviceFitFailure(Reason.NodeInsufficientDevice, len(idle), request.count)
+    return tuple(rule.cut(device, request) for device in idle[: request.count])
 
 
 def devices_held(slices: Sequence[Slice], devices: Sequence[Device]) -> float:
