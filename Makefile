@@ -18,8 +18,12 @@ run: setup
 	$(BIN)/python examples/share_one_gpu.py
 
 # Many tests wait for a simulated GPU, so four at once keep two cores busy.
+IN_PARALLEL = -n 4 --dist loadfile --no-loadscope-reorder
 test: setup .venv/.test
-	$(BIN)/pytest $(or $(ARGS),-n 4 --dist loadfile --no-loadscope-reorder)
+	$(BIN)/pytest $(or $(ARGS),$(IN_PARALLEL) -m "not slow")
+
+test-slow: setup .venv/.test
+	$(BIN)/pytest $(IN_PARALLEL) -m slow
 
 # Needs root on Debian 12. See docs/testing.md.
 test-cluster: testbed
@@ -136,4 +140,4 @@ setup: .venv/.installed
 	$(call INSTALL,.venv/cuda,--constraint constraints-cuda.txt --editable '.[cuda]' pytest)
 	@touch $@
 
-.PHONY: testbed cluster-chosen cluster-sharing cluster-rest run test test-cuda test-libcuda test-install test-cluster test-gpu gpu-deps bench bench-cluster release image chart protos check-protos format lint setup
+.PHONY: testbed cluster-chosen cluster-sharing cluster-rest run test test-slow test-cuda test-libcuda test-install test-cluster test-gpu gpu-deps bench bench-cluster release image chart protos check-protos format lint setup

@@ -29,6 +29,7 @@ def by_name(text):
     return {each["workload"].rpartition(": ")[2]: each for each in json.loads(text)["workloads"]}
 
 
+@pytest.mark.slow
 def test_jobs_and_tasks_are_measured_with_no_exporter(lab, tmp_path):
     lab.machine.set_samples("lottery")
     Project(tmp_path).write("flow.py", f"""

@@ -30,6 +30,7 @@ async def empty_cluster(request):
 
 
 @pytest.mark.parametrize(("command", "status"), [(["plan", "-"], 0), (["doctor"], 1), (["status"], 0)])
+@pytest.mark.slow
 def test_an_unknown_key_is_named_unless_config_replaces_the_config_map(tmp_path, monkeypatch, command, status):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     (tmp_path / "own.yaml").write_text("nvidia: {deviceMemoryScaling: 2}")

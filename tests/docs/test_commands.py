@@ -115,7 +115,12 @@ class Reader:
 
 
 @pytest.mark.parametrize(
-    "pages", [TOGETHER, *((page,) for page in PAGES if page not in TOGETHER and runnable(page))], ids="+".join
+    "pages",
+    [
+        pytest.param(TOGETHER, marks=pytest.mark.slow),
+        *((page,) for page in PAGES if page not in TOGETHER and runnable(page)),
+    ],
+    ids="+".join,
 )
 def test_the_commands_run_as_written(pages, index, tmp_path, tmp_path_factory, monkeypatch):
     for name in ("ALIQUOT_STORE", "ALIQUOT_PROFILE"):

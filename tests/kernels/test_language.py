@@ -19,6 +19,7 @@ def test_the_cpu_gives_the_right_answer(name):
 
 
 @pytest.mark.parametrize("name", ["tiled_product", "values_kept_across_barriers", "integers", "atomics"])
+@pytest.mark.slow
 def test_debug_mode_changes_no_answer(name):
     run(cases.CASES[name](), debug=True)
 

@@ -32,6 +32,7 @@ def test_64_processes_never_pass_one_limit_though_some_are_killed(lab, tmp_path)
 
 @pytest.mark.simulator_only
 @pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
+@pytest.mark.slow
 def test_the_c_code_is_clean_under_sanitizers(lab, tmp_path, sanitizers):
     flags = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"]
     loaded = [tmp_path / name for name in (LIMITER, "libcuda.so.1", "libnvidia-ml.so.1")]

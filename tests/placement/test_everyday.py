@@ -95,6 +95,7 @@ def small_cluster(chance):
     return kind, nodes, jobs, chance.choice([0, 10_000])
 
 
+@pytest.mark.slow
 def test_200_small_clusters_are_packed_as_tightly_as_by_binpack():
     took_more_devices = []
     for seed in range(200):

@@ -13,7 +13,7 @@ from aliquot.config.config import Config
 from aliquot.host.job import LAST_NUMBER, Job
 from aliquot.host.limits import Limits
 from aliquot.model.device import Device
-from aliquot.model.fit_failure import DeviceFitFailure, Reason, Reason
+from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.grant import Grant, Slice
 from aliquot.model.request import ContainerRequest, JobRequest, Preferences, Request, Selector
 from aliquot.placement.fleet import Allocation, Fleet, Node, NodeState, Rules

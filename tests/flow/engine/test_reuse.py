@@ -167,6 +167,7 @@ def test_one_function_in_two_places_is_two_calls(project):
     assert (project.result(), project.submitted()) == (["32", "64"], [])
 
 
+@pytest.mark.slow
 def test_arguments_that_people_pass_run_resume_and_count(project):
     project.write("flow.py", """
         import dataclasses

@@ -84,6 +84,7 @@ def write(project, state):
 
 
 @pytest.mark.parametrize(("seed", "edits"), [(1, 6)])
+@pytest.mark.slow
 def test_resumed_results_equal_those_from_nothing(tmp_path, seed, edits):
     chance = random.Random(seed)
     text = workflow_text(chance) + "\n    return results\n"
