@@ -108,7 +108,7 @@ def as_started(job, memory_mib):
 
 
 def forge_row(job):
-    """Enters the job as release 0.1.0 would, with a folder of ours."""
+    """Enters the job as the first release would, with a folder of ours."""
     folder = LEDGER / "jobs" / str(job["id"])
     folder.unlink(missing_ok=True)
     forge_folder(folder, job)

@@ -28,7 +28,7 @@ class Stranger:
     """Writes a home as its owner could. This process holds the locks that make its jobs live."""
 
     def __init__(self, lab):
-        self.home = Home(Path(lab.env["ALIQUOT_STATE_DIR"] + "-user-70000"), os.geteuid())
+        self.home = Home(Path(lab.env["ALIQUOT_STATE_DIR"], "user-70000"), os.geteuid())
         self.home.path.mkdir(0o755)
         self.gpus = [device["id"] for device in json.loads(lab.aliquot("devices", "--json")[0])["devices"]]
         self.locks = []
@@ -63,11 +63,9 @@ def lab(new_lab):
 
 
 @pytest.fixture
-def stranger(lab, monkeypatch, tmp_path):
+def stranger(lab, monkeypatch):
     # With one account, a home is taken for someone else's if it is in a folder where others could replace it.
-    tmp_path.chmod(0o777)
-    (tmp_path / "state").symlink_to(lab.env["ALIQUOT_STATE_DIR"])
-    lab.env["ALIQUOT_STATE_DIR"] = str(tmp_path / "state")
+    os.chmod(lab.env["ALIQUOT_STATE_DIR"], 0o777)
     monkeypatch.setenv("ALIQUOT_STATE_DIR", lab.env["ALIQUOT_STATE_DIR"])
     stranger = Stranger(lab)
     yield stranger
@@ -155,8 +153,8 @@ def test_odd_names_and_pipes_links_and_folders_in_the_place_of_files(lab, strang
         for stage in STAGES:
             stranger.last_id += 1
             make(stranger.home.path / stage / str(stranger.last_id))
-        make(stranger.home.path.with_name(f"state-user-{stranger.last_id}"))
-        odd_home = stranger.home.path.with_name(f"state-user-{stranger.last_id}-0")
+        make(stranger.home.path.with_name(f"user-{stranger.last_id}"))
+        odd_home = stranger.home.path.with_name(f"user-{stranger.last_id}-0")
         odd_home.mkdir(0o755)
         for name in (*STAGES, "dispatcher.lock"):
             make(odd_home / name)

@@ -168,6 +168,18 @@ def test_fillers_delay_a_big_job_by_nothing_or_beside_untimed_jobs_by_a_bounded_
     assert fillers > 25
 
 
+def test_however_old_a_notebook_is_jobs_beside_it_delay_a_big_one_by_at_most_an_hour():
+    queue = Queue(gpus=2)
+    notebook = queue.submit(1, 1)
+    queue.advance(14 * 86400)
+    big = queue.submit(2, 100, gpus=2)
+    too_long, longest = queue.submit(3, 10, time_s=3601), queue.submit(4, 10, time_s=3600)
+    assert (too_long in queue.started, longest in queue.started) == (False, True)
+    queue.end(notebook)
+    queue.advance(3600)
+    assert big in queue.started
+
+
 def test_a_users_limits_hold_only_that_user_back():
     limits = Limits(UserLimits(devices=1), {2: UserLimits(running_jobs=1)})
     queue = Queue(gpus=4, limits=limits)

@@ -40,4 +40,4 @@ def command(jobs: tuple[int, ...], forget_all: bool) -> None:
         if job.id in awaited:
             raise InputError(f"job {awaited[job.id]} comes after job {job.id}, and needs to know how it ended.")
     for found in chosen:
-        found.folder.remove()
+        found.home.forget(found.folder)

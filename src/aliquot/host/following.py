@@ -13,13 +13,26 @@ from aliquot.support.errors import InputError
 _FIRST_POLL_S = 0.02
 _POLL_S = 0.2
 _TEND_S = 2  # A dispatcher that is killed while we wait must not leave us waiting for ever.
+_RECORDING_S = 5
 _CHUNK_BYTES = 2**20
 
 
 def wait_for(job_id: int) -> Result:
     results = Results()
-    finals = (results.final(results.require(job_id)) for _ in _polls())
-    return next(result for result in finals if result)
+    polls = _polls()
+    while True:
+        next(polls)
+        found = results.require(job_id)
+        result = results.final(found)
+        if result and not _is_being_recorded(found, result):
+            return result
+
+
+def _is_being_recorded(found: Found, result: Result) -> bool:
+    """Whoever waits for a job may go on to read the file of its --record."""
+    if result.ended_at is None or abs(time.time() - result.ended_at) > _RECORDING_S:
+        return False
+    return os.path.lexists(found.folder.spawned_file) and os.path.lexists(found.folder.unrecorded_file)
 
 
 def copy_output(job_id: int, write: Callable[[bytes], None], follow: bool) -> Found:

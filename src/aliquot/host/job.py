@@ -35,7 +35,7 @@ class Job(Struct, frozen=True):
     time_s: Annotated[float, Meta(gt=0, le=LONGEST_TIME_S)] | None = None  # its time limit
     after: Annotated[tuple[JobId, ...], Meta(max_length=MOST_DEPENDENCIES)] = ()
     detached: bool = False
-    home: str = ""  # its owner's folder. A job of release 0.1.0 has none, and keeps its files in the ledger's.
+    home: str = ""  # its owner's folder. A job of the first release has none, and keeps its files in the ledger's.
     boot_id: str = ""  # of the boot in which it started, or else was submitted
     started_clock_s: _Seconds | None = None  # by the monotonic clock, which all of a boot's processes share
 

@@ -24,7 +24,6 @@ from aliquot.host.folders.outcome import Exit
 from aliquot.host.job import Job
 from aliquot.host.processes import KEEPER_NAME, ProcessTree
 from aliquot.host.stopping import STEP_S, Stopper, out_of_time
-from aliquot.host.upkeep import tend_own_jobs
 
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
@@ -54,10 +53,13 @@ def name_process(name: bytes) -> None:
     _prctl(_PR_SET_NAME, name, 0, 0, 0)
 
 
-def fork_keeper(job: Job, lock: int, spawn: Callable[[], int]) -> Keeper:
+def fork_keeper(
+    job: Job, lock: int, spawn: Callable[[], int], if_orphaned: Callable[[], None] = lambda: None
+) -> Keeper:
     """Take over the descriptor `lock`. The keeper calls `spawn`, which returns the pid of the job's command.
 
     If `spawn` raises CommandError, that is the job's end. Any other failure leaves the job as if it had never started.
+    The keeper calls `if_orphaned` after the job's end if this process has gone by then.
     """
     _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # If the keeper is killed, the command becomes our child.
     reports, reporter = os.pipe()
@@ -67,7 +69,7 @@ def fork_keeper(job: Job, lock: int, spawn: Callable[[], int]) -> Keeper:
         try:
             _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
             name_process(KEEPER_NAME)
-            _Keeping(job, lock, reporter, parent).run(spawn)
+            _Keeping(job, lock, reporter, parent).run(spawn, if_orphaned)
         finally:
             os._exit(1)
     os.close(lock)
@@ -89,7 +91,7 @@ class _Keeping:
         self._lock = fcntl.fcntl(lock, fcntl.F_DUPFD, _FIRST_UNUSUAL_DESCRIPTOR)
         os.close(lock)
 
-    def run(self, spawn: Callable[[], int]) -> NoReturn:
+    def run(self, spawn: Callable[[], int], if_orphaned: Callable[[], None]) -> NoReturn:
         try:
             pid = spawn()
         except CommandError as error:
@@ -117,8 +119,8 @@ class _Keeping:
         else:
             self._finish()  # Before `aliquot run` returns, so that whatever runs next finds the slice free.
             self._report(status)
-        if self._job.detached and os.getppid() != self._parent:  # Its dispatcher has been killed.
-            tend_own_jobs()
+        if os.getppid() != self._parent:
+            if_orphaned()
         os._exit(0)
 
     def _sleep(self) -> bool:

@@ -21,8 +21,10 @@ from aliquot.placement.policy import POLICIES
 from aliquot.placement.search import Fit, fit
 from aliquot.vendors.registry import all_vendors
 
-# A job with no time limit is expected to run for as long again as it has run, and at least for this long.
+# A job with no time limit is expected to run for as long again as it has run, within these bounds.
+# If it ends sooner, the upper one is the longest that jobs with a time limit can have delayed the next.
 LEAST_EXPECTED_S = 15 * 60
+MOST_EXPECTED_S = 60 * 60
 
 _POLICY = POLICIES["binpack"]  # which keeps whole devices free for those who need one
 _ROUNDING = 1e-6
@@ -284,7 +286,7 @@ class Plan:
         if job.time_s is not None:
             return _latest_end(job)
         has_run_s = self.now - (job.started_at or self.now)
-        return self.now + max(LEAST_EXPECTED_S, has_run_s)
+        return self.now + min(max(LEAST_EXPECTED_S, has_run_s), MOST_EXPECTED_S)
 
 
 def size_of(job: Job) -> _Size:

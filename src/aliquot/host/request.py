@@ -1,6 +1,6 @@
 """Turns the flags of `aliquot run` into a request that this machine can serve."""
 
-import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,14 +31,14 @@ class RunOptions(NamedTuple):
     after: tuple[int, ...] = ()
 
 
-def candidate_devices(options: RunOptions, machine: Machine) -> list[Device]:
+def candidate_devices(options: RunOptions, machine: Machine, environment: Mapping[str, str]) -> list[Device]:
     """Return the devices that the job may be put on. Without --npus they are GPUs, or else whatever there is."""
     if options.npus:
         noun = "NPU"
-        devices = machine.allowed(noun, os.environ)
+        devices = machine.allowed(noun, environment)
     else:
         noun = None
-        devices = machine.allowed("GPU", os.environ) or machine.allowed(noun, os.environ)
+        devices = machine.allowed("GPU", environment) or machine.allowed(noun, environment)
     if not devices:
         wanted = " or ".join(driver.job_noun for driver in machine.drivers_for(noun))
         hint = "; ".join(machine.scan.problems) or "To try without one: aliquot sim -- aliquot run ..."

@@ -114,6 +114,15 @@ def unusable(path: Path, reason: object) -> InputError:
     )
 
 
+def is_bind_mount(folder: Path) -> bool:
+    """Return whether a folder from elsewhere is mounted at this path, which has no link or space."""
+    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
+        _id, _parent, _device, source_folder, point, *_ = line.split(b" ")
+        if point == os.fsencode(folder) and source_folder != b"/":
+            return True
+    return False
+
+
 def _filesystem(path: Path) -> str:
     """Return the type of the filesystem that a path is on, such as ext4."""
     resolved = f"{os.path.realpath(path)}/"

@@ -1,6 +1,7 @@
 """Puts a job in the queue."""
 
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -23,19 +24,26 @@ from aliquot.model.request import Request
 from aliquot.placement.reasons import describe_request
 from aliquot.support.errors import BusyError, InputError, located
 from aliquot.support.native import GRANT_FILE, POD_LIMITER_DIR
-from aliquot.support.text import printable
+from aliquot.support.text import comma_list, printable
+
+
+def refuse_inside_a_pods_slice() -> None:
+    if (POD_LIMITER_DIR / GRANT_FILE).exists():
+        raise InputError("this container already has a slice. Run the command by itself.")
 
 
 def refuse_inside_a_slice() -> None:
-    if (POD_LIMITER_DIR / GRANT_FILE).exists():
-        raise InputError("this container already has a slice. Run the command by itself.")
+    refuse_inside_a_pods_slice()
     if is_in_a_slice():
-        raise InputError("this job already has a slice, and sees nothing beyond it. Run the command by itself.")
+        raise InputError(
+            "this job already has a slice, and sees nothing beyond it. "
+            "Run the command by itself, or leave it in the queue with --detach."
+        )
 
 
 def propose(command: Sequence[str], options: RunOptions, machine: Machine, say: Say) -> Job:
     """Return a job with no number or turn yet. Raise InputError if it could never run."""
-    devices = candidate_devices(options, machine)
+    devices = candidate_devices(options, machine, _environment_outside_job(machine))
     request = request_for(options, devices, machine, say)
     if options.idle_timeout_s and machine.memory_use(devices[0]) is None:
         raise InputError("--idle-timeout: this device's driver doesn't say which processes use it. Use --time.")
@@ -48,6 +56,31 @@ def propose(command: Sequence[str], options: RunOptions, machine: Machine, say: 
             results.require(job_id)
     name = printable(shown_argument(options.name)) if options.name else name_of(command)
     return replace(new_job(request, devices, name), time_s=options.time_s, after=after, detached=options.detach)
+
+
+def _environment_outside_job(machine: Machine) -> dict[str, str]:
+    """Return our environment, without the choice of devices that it has only because we are inside a job.
+
+    A job that another job submits would otherwise wait for that one's devices, however many others are idle.
+    """
+    environment = dict(os.environ)
+    written_id = environment.get("ALIQUOT_JOB_ID", "")
+    found = Results().find(int(written_id)) if re.fullmatch("[0-9]{1,15}", written_id) else None
+    if found is None or found.job.uid != os.geteuid() or not found.job.slices:
+        return environment
+    outer = found.job
+    for driver in machine.drivers:
+        devices = driver.own_devices(machine.scan)
+        given_ids = {piece.id for piece in outer.slices if driver.owns(piece)}
+        names = comma_list(environment.get(driver.visible_variable, ""))
+        named_ids = {device.id for device in devices for name in names if driver.is_named(device, name)}
+        if named_ids != given_ids:  # The job has made a choice of its own.
+            continue
+        environment.pop(driver.visible_variable, None)
+        if given_ids:  # What the outer job's own submitter ruled out stays out.
+            allowed = [device.id for device in devices if device.id in outer.candidates]
+            environment[driver.visible_variable] = ",".join(allowed)
+    return environment
 
 
 def new_job(request: Request, candidates: Sequence[Device], name: str) -> Job:

@@ -1,6 +1,5 @@
 """What each command does for its user's other jobs, since with no service nothing else would."""
 
-import ctypes
 import fcntl
 import os
 import pwd
@@ -10,13 +9,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NoReturn
 
-from aliquot.host.environment import PRELOAD_VARIABLE, is_in_a_slice
-from aliquot.host.folders.files import PRIVATE
+from aliquot.drivers import procfs
+from aliquot.host.environment import PRELOAD_VARIABLE, execute_outside_job
+from aliquot.host.folders.files import PRIVATE, read_start
 from aliquot.host.folders.home import Home, Homes
-from aliquot.host.processes import DISPATCHER_MODULE
+from aliquot.host.processes import DISPATCHER_MODULE, is_dispatcher
 from aliquot.host.state import STATE_VARIABLE, state_path
 
 _FORGET_EVERY = 20  # calls, on average
+_PID_DIGITS = 10
 _MOST_DESCRIPTORS = 2**20
 
 
@@ -52,9 +53,16 @@ def lock_dispatcher(home: Home) -> int | None:
     return descriptor
 
 
+def dispatcher_of(home: Home) -> int | None:
+    written = read_start(home.dispatcher_lock, _PID_DIGITS).strip()
+    if not written.isdigit():
+        return None
+    pid = int(written)
+    serves_home = os.fsencode(home.path) in procfs.read(pid, "cmdline").split(b"\0")
+    return pid if serves_home and is_dispatcher(pid) else None
+
+
 def wake_dispatcher(home: Home) -> None:
-    if is_in_a_slice():  # From here the devices look like the slice.
-        return
     with suppress(OSError):  # The next command tries again.
         descriptor = lock_dispatcher(home)
         if descriptor is not None:
@@ -106,14 +114,9 @@ def _become_dispatcher(home: Home, environment: Mapping[str, str], beginning: in
         os._exit(0)
     os.set_inheritable(lock, True)
     with suppress(OSError):
+        os.pwrite(lock, str(os.getpid()).encode().ljust(_PID_DIGITS), 0)
+    with suppress(OSError):
         os.dup2(os.open(home.path / "dispatcher.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, PRIVATE), 2)
 
     arguments = [sys.executable, "-P", "-m", DISPATCHER_MODULE, str(home.path), str(lock)]
-    entries = [f"{name}={value}" for name, value in environment.items()]
-    # Straight to libc. Inside a job with whole GPUs, `os.execve` would pass that job's limiter on to every later job.
-    ctypes.CDLL("libc.so.6").execve(os.fsencode(sys.executable), _c_strings(arguments), _c_strings(entries))
-    os._exit(1)
-
-
-def _c_strings(texts: list[str]) -> "ctypes.Array[ctypes.c_char_p]":
-    return (ctypes.c_char_p * (len(texts) + 1))(*map(os.fsencode, texts), None)
+    execute_outside_job(arguments, environment)

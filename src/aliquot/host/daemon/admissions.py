@@ -166,7 +166,7 @@ class Admissions:
                 self._unsaved.add(other.id)
 
     def _add_live(self, jobs: list[Job], home: Home | None, live: LiveJobs) -> None:
-        """Add one home's jobs. Those with no home are release 0.1.0's."""
+        """Add one home's jobs. Those with no home are the first release's."""
         queued_ids = set(home.ids("queued")) if home else set()
         queued = []
         for job in jobs:

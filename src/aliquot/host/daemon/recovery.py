@@ -24,7 +24,7 @@ def carried_over(homes: list[Home], limits: Limits) -> Stored:
     """Return the jobs as their owners describe them, which is all that there is when the service arrives."""
     found = _jobs_in(homes) + Survey().take([], read_old_jobs()).jobs
     used_ids = [last_id_of_shared_ledger(), *(job.id for job in found)]
-    used_ids += [job_id for home in homes for job_id in home.ids("ended")]
+    used_ids += [job_id for home in homes for job_id in home.used_ids()]
     last_id = max((job_id for job_id in used_ids if 0 <= job_id < MOST_ID), default=0)
 
     # Counted from 0 again, since a turn near the highest would leave none for later jobs.

@@ -4,6 +4,7 @@ LOCK is a descriptor that holds the home's dispatcher lock. It exits when the us
 in the jobs' folders, so if it is killed, another goes on where it stopped.
 """
 
+import errno
 import gc
 import os
 import signal
@@ -18,6 +19,7 @@ from aliquot.host.child import CommandError, hold_signals
 from aliquot.host.detached.changes import Changes
 from aliquot.host.detached.launch import SavedLaunch, UnstartableError, enter, read_launch, spawn_detached
 from aliquot.host.detached.queued import QueuedJobs
+from aliquot.host.detached.recording import stand_in_for_dispatcher
 from aliquot.host.detached.running import RunningJobs
 from aliquot.host.folders import output
 from aliquot.host.folders.home import Home, Homes
@@ -30,14 +32,16 @@ from aliquot.host.ledger.ledger import Ledger
 from aliquot.host.ledger.schedule import UnknownJobError
 from aliquot.host.machine import Machine
 from aliquot.host.starter import environment_for, try_start
-from aliquot.host.state import reporting_errors
+from aliquot.host.state import DiskFullError, reporting_errors
 from aliquot.host.upkeep import has_detached_jobs, lock_dispatcher
 from aliquot.support.errors import AliquotError
+from aliquot.support.native import LIMITER, NATIVE_DIR
 
 _LOOK_S = 1  # for what gives no event: killed jobs, other programs' memory, room on the disk
 _RESCAN_S = 2
 _LINGER_S = 2  # so that a script which submits job after job keeps one dispatcher
 _RETRY_S = 0.5
+_PASSING_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EAGAIN, errno.ENOMEM, errno.ENFILE)
 
 
 class Dispatcher:
@@ -57,6 +61,8 @@ class Dispatcher:
         while is_ours_alone(self._home.path):
             with suppress(OSError):
                 os.utime(lock)
+            if not (NATIVE_DIR / LIMITER).exists():
+                raise AliquotError(f"{NATIVE_DIR} has gone. The next command starts a dispatcher from its own Aliquot.")
             self._running.collect_children()
             self._settle_active()
             try:
@@ -98,7 +104,7 @@ class Dispatcher:
         if not self._queued:
             return False
         job = self._ledger.next_detached(str(self._home.path))
-        if job is None or not self._queued.may_start(job):
+        if job is None or not self._queued.check(job):
             return False
         with reporting_errors(self._home.path):
             return self._start(job)
@@ -125,7 +131,9 @@ class Dispatcher:
             if started is None:
                 return False
             self._running.adopt(started)
-            keeper = fork_keeper(started, os.dup(lock), partial(self._spawn, started, launch))
+            spawn = partial(self._spawn, started, launch)
+            stand_in = partial(stand_in_for_dispatcher, started, launch, self._machine, self._ledger)
+            keeper = fork_keeper(started, os.dup(lock), spawn, if_orphaned=stand_in)
         except FileNotFoundError:
             return False
         finally:
@@ -153,15 +161,16 @@ class Dispatcher:
         folder = folder_of(job)
         say = partial(output.tell, folder.output_file)
         try:
-            enter(launch)
-            try:
-                environment = environment_for(job, Launch(launch.command, launch.visible_as, say), self._machine)
-            except AliquotError as error:
-                raise UnstartableError(str(error)) from None
+            enter(launch, say)
+            environment = environment_for(job, Launch(launch.command, launch.visible_as, say), self._machine)
             return spawn_detached(launch.command, environment, folder)
-        except CommandError as error:
-            say(str(error))
-            raise
+        except Exception as error:
+            if isinstance(error, DiskFullError) or getattr(error, "errno", None) in _PASSING_ERRORS:
+                raise
+            # Trying again would fail again, and hold up the user's other jobs for ever.
+            failure = error if isinstance(error, CommandError) else UnstartableError(str(error) or repr(error))
+            say(str(failure))
+            raise failure from None
 
     def _log(self, text: str) -> None:
         if text != self._last_logged:

@@ -11,15 +11,16 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from aliquot.drivers.base import VisibleAs
+from aliquot.drivers.base import Say, VisibleAs
 from aliquot.host.child import CommandError
+from aliquot.host.detached.rights import Rights, is_higher, resource_named, rights_in_use, rights_of
 from aliquot.host.folders.files import PRIVATE, create
 from aliquot.host.folders.job_folder import JobFolder
 from aliquot.host.request import RunOptions
+from aliquot.host.state import STATE_VARIABLE, state_path
 from aliquot.model.grant import CorePolicy
 from aliquot.support.errors import InputError
 
-_RESOURCES = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "STACK")
 _SPARE_DESCRIPTOR = 9
 
 
@@ -30,9 +31,8 @@ class SavedLaunch(Struct, frozen=True):
     environment: dict[bytes, bytes]
     directory: bytes
     umask: int
-    niceness: int
+    rights: Rights
     cpus: frozenset[int]
-    soft_limits: dict[str, int]
     core_policy: CorePolicy
     visible_as: VisibleAs
     idle_timeout_s: float | None
@@ -50,20 +50,23 @@ def save_launch(folder: JobFolder, command: Sequence[str], options: RunOptions) 
         raise InputError("the current folder has been removed, and the job would start there. Go to another.") from None
     umask = os.umask(0)
     os.umask(umask)
+    environment = {name: value for name, value in os.environb.items() if name}
+    if os.environ.get(STATE_VARIABLE):  # The job's keeper goes by it too, from another folder.
+        environment[os.fsencode(STATE_VARIABLE)] = os.fsencode(state_path())
     launch = SavedLaunch(
         arguments=tuple(map(os.fsencode, command)),
-        environment=dict(os.environb),
+        environment=environment,
         directory=directory,
         umask=umask,
-        niceness=os.getpriority(os.PRIO_PROCESS, 0),
+        rights=rights_in_use(),
         cpus=frozenset(os.sched_getaffinity(0)),
-        soft_limits={name: resource.getrlimit(_resource(name))[0] for name in _RESOURCES},
         core_policy=options.core_policy,
         visible_as=options.visible_as,
         idle_timeout_s=options.idle_timeout_s,
         record=os.fsencode(options.record.absolute()) if options.record else None,
     )
     create(folder.launch_file, msgspec.msgpack.encode(launch), PRIVATE)
+    create(folder.unrecorded_file, b"", PRIVATE)
 
 
 def read_launch(folder: JobFolder) -> SavedLaunch | None:
@@ -74,19 +77,20 @@ def read_launch(folder: JobFolder) -> SavedLaunch | None:
         return None
 
 
-def enter(launch: SavedLaunch) -> None:
+def enter(launch: SavedLaunch, say: Say) -> None:
     """Give this process the surroundings of the one that submitted the job, as far as it is allowed to."""
+    if missing := rights_of(os.getpid()).lacks(launch.rights):
+        say(f"this job runs without {', '.join(missing)}, which your dispatcher lacks.")
     os.environb.clear()
     os.environb.update(launch.environment)
     os.umask(launch.umask)
     with suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, 0, launch.niceness)
+        os.setpriority(os.PRIO_PROCESS, 0, launch.rights.niceness)
     with suppress(OSError):
         os.sched_setaffinity(0, launch.cpus)
-    for name, soft in launch.soft_limits.items():
-        _, hard = resource.getrlimit(_resource(name))
-        is_over_hard = hard != resource.RLIM_INFINITY and (soft == resource.RLIM_INFINITY or soft > hard)
-        resource.setrlimit(_resource(name), (hard if is_over_hard else soft, hard))
+    for name, soft in launch.rights.limits.items():
+        _, hard = resource.getrlimit(resource_named(name))
+        resource.setrlimit(resource_named(name), (hard if is_higher(soft, hard) else soft, hard))
     try:
         os.chdir(launch.directory)
     except OSError as error:
@@ -128,7 +132,3 @@ class UnstartableError(CommandError):
     def __init__(self, message: str) -> None:
         super().__init__("", errno.EACCES)
         self.args = (f"the job can't start: {message}",)
-
-
-def _resource(name: str) -> int:
-    return int(getattr(resource, f"RLIMIT_{name}"))

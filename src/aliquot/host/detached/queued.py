@@ -32,10 +32,10 @@ class QueuedJobs:
             for job_id in sorted(self._dependent):
                 job = self._dependent[job_id]
                 if not self._ids.issuperset(job.after):
-                    self.may_start(job)
+                    self.check(job)
 
-    def may_start(self, job: Job) -> bool:
-        """Return whether all that a job comes after have succeeded. If one never will, the job is skipped."""
+    def check(self, job: Job) -> bool:
+        """Clear a job out if it can never start. Return whether all that it comes after have succeeded."""
         folder = self._home.folder("queued", job.id)
         verdict = folder.outcome().stop or self._results.check_dependencies(job)
         if isinstance(verdict, Stop):

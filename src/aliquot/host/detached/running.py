@@ -5,11 +5,11 @@ import os
 import time
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from aliquot.host.child import exit_status
-from aliquot.host.detached.launch import read_launch
+from aliquot.host.detached.launch import SavedLaunch, read_launch
+from aliquot.host.detached.recording import record
 from aliquot.host.folders import output
 from aliquot.host.folders.home import Home
 from aliquot.host.folders.job_folder import folder_of
@@ -20,7 +20,7 @@ from aliquot.host.ledger.presence import ServiceDownError
 from aliquot.host.machine import Machine
 from aliquot.host.results import result_of
 from aliquot.host.upkeep import forget_now_and_then
-from aliquot.host.watch import JobWatch, write_record
+from aliquot.host.watch import JobWatch
 from aliquot.model.use import JobUse
 from aliquot.support.errors import AliquotError
 
@@ -30,7 +30,7 @@ _REMEMBER_AFTER_S = 1
 
 class _Running(NamedTuple):
     watch: JobWatch
-    record: Path | None
+    launch: SavedLaunch | None
 
 
 class RunningJobs:
@@ -52,9 +52,8 @@ class RunningJobs:
         folder = folder_of(job)
         launch = read_launch(folder)
         idle_timeout_s = launch.idle_timeout_s if launch else None
-        record = Path(os.fsdecode(launch.record)) if launch and launch.record else None
         watch = JobWatch(job, self._machine, self._ledger, idle_timeout_s, partial(output.tell, folder.output_file))
-        self._running[job.id] = _Running(watch, record)
+        self._running[job.id] = _Running(watch, launch)
 
     def know_command(self, job: Job, pid: int) -> None:
         self._jobs_by_pid[pid] = job
@@ -88,11 +87,8 @@ class RunningJobs:
         del self._running[job.id]
         self._jobs_by_pid = {pid: other for pid, other in self._jobs_by_pid.items() if other.id != job.id}
         use = running.watch.finish(result_of(job, folder_of(job).outcome()).status)
-        folder = self._home.find(job.id)
-        if folder is None or not folder.spawned_file.exists():
+        if not record(job, running.launch, use):
             return
-        if running.record:
-            write_record(use, running.record, partial(output.tell, folder.output_file))
         self._unremembered.append(use)
         self._remember_at = min(self._remember_at, time.monotonic() + _REMEMBER_AFTER_S)
 

@@ -15,7 +15,14 @@ from aliquot.host.folders.files import job_ids_in, make_folder
 from aliquot.host.folders.job_folder import STAGES, JobFolder, Stage
 from aliquot.host.folders.trust import is_closed_folder, is_ours_alone, protects_entries
 from aliquot.host.job import Job
-from aliquot.host.state import STATE_VARIABLE, exact_modes, reporting_errors, state_path, why_unfit_for_a_ledger
+from aliquot.host.state import (
+    STATE_VARIABLE,
+    exact_modes,
+    is_bind_mount,
+    reporting_errors,
+    state_path,
+    why_unfit_for_a_ledger,
+)
 from aliquot.support.errors import InputError
 
 KEPT_JOBS = 1000  # Of each user, this many jobs that have ended are always kept.
@@ -74,6 +81,20 @@ class Home(NamedTuple):
             if (job is None or not folder.never_ran(job)) and not folder.is_alive():
                 folder.archive()
 
+    def used_ids(self) -> list[int]:
+        """Return the numbers of the jobs that have ended, and the highest of those that were forgotten."""
+        return self.ids("ended") + job_ids_in(self.path / "forgotten")
+
+    def forget(self, folder: JobFolder) -> None:
+        """Remove a job that has ended. Its number stays used, even if the ledger is lost."""
+        folder.remove()
+        marks = self.path / "forgotten"
+        with suppress(OSError):
+            make_folder(marks)
+            (marks / folder.path.name).touch()
+            for job_id in sorted(job_ids_in(marks))[:-1]:
+                (marks / str(job_id)).unlink()
+
     def forget_old_jobs(self) -> None:
         now = time.time()
         for job_id in sorted(self.ids("ended"))[:-KEPT_JOBS]:
@@ -114,26 +135,32 @@ class Homes:
     def own_or_new(self) -> Home:
         if own := self.own():
             return own[0]
-        for place in self._places():
+        for place in self._places_for_a_new_home():
             is_safe = protects_entries(place.folder) and not why_unfit_for_a_ledger(place.folder)
             if is_safe and os.access(place.folder, os.W_OK):
                 with reporting_errors(place.folder):
                     return Home(_make_home(place), os.geteuid())
         raise InputError(
-            f"{self._state} and {_LAST_RESORT} have no room for a folder that only you can change. "
-            f"Set {STATE_VARIABLE} for all users to a folder that root owns, with the mode 1777."
+            f"{self._state}: another user could replace the folder that your jobs load their limiter from. "
+            f"Give it to root with the mode 1777, or set {STATE_VARIABLE} for all users to such a folder."
         )
 
-    def _places(self) -> list[_Place]:
-        """Return them in the order of preference.
+    def _places_for_a_new_home(self) -> list[_Place]:
+        inside, beside, last_resort = self._places()
+        if is_bind_mount(inside.folder):  # As in a container, whose other folders the machine's users can't see.
+            return [inside]
+        # With no root, the state directory belongs to whoever came first, and the homes are beside it. They stay there
+        # under the service, so that they outlast a state directory that is deleted from /var/tmp.
+        if (inside.folder / "service").is_dir() and beside.folder == last_resort.folder:
+            return [beside, inside]
+        return [inside, beside, last_resort]
 
-        With no root, the state directory belongs to whoever came first, who could replace any home in it.
-        """
-        state = self._state
+    def _places(self) -> list[_Place]:
+        state = Path(os.path.realpath(self._state))  # Users may reach it by different links.
         digest = zlib.crc32(os.fsencode(state))
         return [
-            _Place(Path(os.path.realpath(state)), "user-"),
-            _Place(Path(os.path.realpath(state.parent)), f"{state.name}-user-"),
+            _Place(state, "user-"),
+            _Place(state.parent, f"{state.name}-user-"),
             _Place(Path(os.path.realpath(_LAST_RESORT)), f"aliquot-{digest:08x}-user-"),
         ]
 

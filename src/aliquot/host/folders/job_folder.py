@@ -87,6 +87,11 @@ class JobFolder:
         """A detached job's own process makes this just before it runs the command, and fails if it is there."""
         return self.path / "spawned"
 
+    @property
+    def unrecorded_file(self) -> Path:
+        """A detached job has this until what it used has been recorded."""
+        return self.path / "unrecorded"
+
     # Who the job is
 
     def fill(self, command: Sequence[str]) -> None:
@@ -131,7 +136,7 @@ class JobFolder:
         create(self.lock, b" " * _PID_DIGITS, PRIVATE)
         descriptor = os.open(self.lock, os.O_RDWR)
         lock_for_life(descriptor)
-        fcntl.flock(descriptor, fcntl.LOCK_EX)  # the kind of lock that release 0.1.0 looks for
+        fcntl.flock(descriptor, fcntl.LOCK_EX)  # the kind of lock that the first release looks for
         os.fchmod(descriptor, PUBLIC)
         return descriptor
 
@@ -234,7 +239,7 @@ class JobFolder:
 
 
 class OldJobFolder(JobFolder):
-    """The folder of a job that release 0.1.0 started, which is in the ledger's. It is only read."""
+    """The folder of a job that the first release started, which is in the ledger's. It is only read."""
 
     def _is_locked(self) -> bool:
         try:

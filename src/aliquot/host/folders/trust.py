@@ -82,16 +82,20 @@ def why_writable(path: Path, status: os.stat_result) -> str | None:
 def why_foreign(path: Path, status: os.stat_result) -> str | None:
     if is_trusted(status.st_uid):
         return None
+    # In a user namespace root looks like any other user, so we go by the folders that are root's on every machine.
+    is_a_system_folder = len(path.parts) <= 2 or path == Path("/var/tmp")
+    if is_a_system_folder and status.st_uid == _uid_of_unmapped_users():
+        return None
     return f"{path} belongs to the user {user_name(status.st_uid)}"
 
 
 def is_trusted(uid: int) -> bool:
-    return uid in (0, os.geteuid()) or uid == _uid_of_unmapped_users()
+    return uid in (0, os.geteuid())
 
 
 @cache
 def _uid_of_unmapped_users() -> int | None:
-    """In a user namespace, such as a rootless container's, the machine's root appears under this id."""
+    """In a user namespace, such as a rootless container's, all of the machine's other users appear under this id."""
     mapping = Path("/proc/self/uid_map")
     if not mapping.exists() or mapping.read_text().split() == _EVERY_UID.split():
         return None

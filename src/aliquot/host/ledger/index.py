@@ -1,7 +1,7 @@
-"""`ledger.sqlite` on a machine with no service: it hands out job numbers, and is all that release 0.1.0 reads.
+"""`ledger.sqlite` on a machine with no service: it hands out job numbers, and is all that the first release reads.
 
 It has a row for each job that has a process, and `jobs/ID` beside it is a link to that job's folder. A row whose
-`jobs/ID` is a real folder is a job of release 0.1.0. All else in it can be written again from the users' homes.
+`jobs/ID` is a real folder is a job of the first release. All else in it can be written again from the users' homes.
 """
 
 import os
@@ -83,7 +83,7 @@ class Index:
 
 
 def read_old_jobs() -> list[Job]:
-    """Return the jobs of release 0.1.0, with no need of the right to write. Some may have ended."""
+    """Return the jobs of the first release, with no need of the right to write. Some may have ended."""
 
     def rows() -> list[tuple[object, ...]]:
         try:
@@ -128,7 +128,7 @@ def _old_jobs(read: Callable[[], Sequence[Sequence[object]]]) -> list[Job]:
 
 
 def _job(row: Sequence[object]) -> Job | None:
-    import json  # here, since it is slow to import and only release 0.1.0's jobs need it
+    import json  # here, since it is slow to import and only the first release's jobs need it
 
     fields = dict(zip(_COLUMNS, row, strict=True))
     try:

@@ -58,7 +58,7 @@ class Ledger:
             return self._shared.listing_unrepaired()
 
     def restore_if_deleted(self) -> None:
-        """Release 0.1.0 can't rebuild the ledger, and would give away the slices of running jobs until we had."""
+        """The first release can't rebuild the ledger, and would give away the slices of running jobs until we had."""
         with suppress(AliquotError, ServiceHasComeError):
             if not has_service():
                 self._shared.restore_if_deleted()

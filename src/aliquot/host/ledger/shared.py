@@ -120,7 +120,7 @@ class SharedLedger:
         used_ids = [job.id for job in live.jobs]
         last_id = index.last_id()
         if last_id is None:
-            used_ids += [job_id for home in self._homes.all() for job_id in home.ids("ended")]
+            used_ids += [job_id for home in self._homes.all() for job_id in home.used_ids()]
         else:
             used_ids.append(last_id)
         # Anyone can name a folder so that no number would be left after it.
@@ -147,7 +147,7 @@ class SharedLedger:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _with_index(self, work: Callable[[Index, LiveJobs], _Result], patience_s: float = _PATIENCE_S) -> _Result:
-        """Do the work in one transaction of ledger.sqlite, which also keeps release 0.1.0 out meanwhile."""
+        """Do the work in one transaction of ledger.sqlite, which also keeps the first release out meanwhile."""
         path = ledger_path() / LEDGER_FILE
         rebuilds_left = MOST_REBUILDS
         with reporting_errors(path.parent):
