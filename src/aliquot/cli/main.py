@@ -1,6 +1,7 @@
 """The `aliquot` command."""
 
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
 
@@ -8,6 +9,7 @@ import click
 
 from aliquot.cli.groups import Group
 from aliquot.support.errors import AliquotError
+from aliquot.support.streams import OutputError, drop_unwritable_text
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -56,6 +58,7 @@ _SECTIONS = {
 }
 _SUMMARIES = {name: summary for section in _SECTIONS.values() for name, summary in section.items()}
 
+_FAILURE_STATUS = 1
 _USAGE_STATUS = 2
 _INTERRUPTED_STATUS = 130  # 128 + SIGINT
 
@@ -102,9 +105,10 @@ def aliquot() -> None:
 
 def main() -> None:
     try:
-        sys.exit(aliquot.main(prog_name="aliquot", standalone_mode=False))
+        sys.exit(_run_command())
     except click.exceptions.NoArgsIsHelpError as error:
-        error.show()
+        with suppress(OSError):
+            error.show()
         sys.exit(_USAGE_STATUS)
     except click.UsageError as error:
         _fail(_usage_message(error), _USAGE_STATUS)
@@ -112,6 +116,24 @@ def main() -> None:
         sys.exit(_INTERRUPTED_STATUS)
     except AliquotError as error:
         _fail(str(error), error.exit_status)
+    except OutputError as error:
+        _fail(f"the output can't be written: {error.strerror}. Send it elsewhere.", _FAILURE_STATUS)
+    finally:
+        drop_unwritable_text()
+
+
+def _run_command() -> str | int | None:
+    """Return the exit status, once all the output has been written."""
+    status: str | int | None
+    try:
+        status = aliquot.main(prog_name="aliquot", standalone_mode=False)
+    except SystemExit as leaving:
+        status = leaving.code
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:  # A reader such as `head` has left, which needs no message.
+        return status or _FAILURE_STATUS
+    return status
 
 
 def _usage_message(error: click.UsageError) -> str:
@@ -131,5 +153,6 @@ def _usage_message(error: click.UsageError) -> str:
 def _fail(message: str, status: int) -> NoReturn:
     from aliquot.cli.text import printable
 
-    print(f"aliquot: {printable(message)}", file=sys.stderr)
+    with suppress(OSError):
+        print(f"aliquot: {printable(message)}", file=sys.stderr)
     sys.exit(status)
