@@ -15,45 +15,58 @@ from aliquot.host.ledger.client import ServiceClient
 from aliquot.host.ledger.index import read_old_jobs
 from aliquot.host.ledger.presence import ServiceDownError, has_service
 from aliquot.host.ledger.survey import Survey
-from aliquot.host.results import Results
+from aliquot.host.results import Results, live_old_job
 from aliquot.host.stopping import STEP_S, Stopper
-from aliquot.support.errors import AliquotError, InputError
+from aliquot.support.errors import AliquotError, InputError, one_of
 
 KILL_S = 10  # how long a killed process may take to go
 
 _NO_GROUP = 65534
 
 
-def cancel_jobs(job_ids: Sequence[int], grace_s: float) -> None:
-    """Return once the jobs have gone."""
+def cancel_jobs(job_ids: Sequence[int], grace_s: float) -> list[int]:
+    """Return, once the jobs have gone, those that were neither running nor waiting. Raise InputError if none was."""
     results = Results()
     found = {job_id: _live_job(job_id, results) for job_id in job_ids}
+    jobs = [job for job in found.values() if job]
+    passed_over = [job_id for job_id, job in found.items() if job is None]
     uid = os.geteuid()
-    are_all_ours = all(job and job.uid == uid for job in found.values())
-    if not are_all_ours and has_service():  # It knows who is an administrator, and which folder is truly that job's.
+    are_all_ours = bool(jobs) and all(job.uid == uid for job in jobs)
+    # The service knows who is an administrator, and which folder is truly that job's.
+    if (passed_over or not are_all_ours) and has_service():
         try:
             ServiceClient().cancel(job_ids, grace_s)
-            return
+            return passed_over if jobs else []  # With none, it has found a job whose folder we can't.
         except ServiceDownError:
-            if uid != 0:
+            if uid != 0 and not are_all_ours:
                 raise
-    jobs = []
-    for job_id, job in found.items():
-        if job is None:
-            raise no_such_job(job_id)
+    if not jobs:
+        raise no_such_job(*passed_over)
+    for job in jobs:
         if uid not in (0, job.uid):
             raise not_yours(job)
-        jobs.append(job)
-    for _ in ending(jobs, cancelled_by(uid), grace_s):
-        time.sleep(STEP_S)
+    _cancel(jobs, grace_s)
+    return passed_over
+
+
+def cancel_own_jobs(grace_s: float) -> int:
+    """Cancel all of our own, and return how many there were."""
+    old_jobs = [job for job in read_old_jobs() if job.uid == os.geteuid()]
+    jobs = Survey().take(Homes().own(), old_jobs).jobs
+    _cancel(jobs, grace_s)
+    return len(jobs)
 
 
 def cancel_detached_jobs(grace_s: float) -> int:
-    """Cancel all of our own, and return how many there were."""
+    """Cancel all of our own that are detached, and return how many there were."""
     jobs = [job for job in Survey().take(Homes().own()).jobs if job.detached]
+    _cancel(jobs, grace_s)
+    return len(jobs)
+
+
+def _cancel(jobs: Sequence[Job], grace_s: float) -> None:
     for _ in ending(jobs, cancelled_by(os.geteuid()), grace_s):
         time.sleep(STEP_S)
-    return len(jobs)
 
 
 def cancelled_by(uid: int) -> Stop:
@@ -64,8 +77,9 @@ def not_yours(job: Job) -> InputError:
     return InputError(f"job {job.id} is another user's. Ask them, or an administrator, to cancel it.")
 
 
-def no_such_job(job_id: int) -> InputError:
-    return InputError(f"there is no job {job_id} running or waiting. See aliquot jobs --all.")
+def no_such_job(*job_ids: int) -> InputError:
+    numbers = one_of(map(str, job_ids))
+    return InputError(f"there is no job {numbers} running or waiting. See aliquot jobs --all.")
 
 
 def ending(jobs: Sequence[Job], stop: Stop, grace_s: float) -> Iterator[None]:
@@ -92,10 +106,7 @@ def _live_job(job_id: int, results: Results) -> Job | None:
     found = results.find(job_id)
     if found and found.result() is None:
         return found.job
-    for job in read_old_jobs():
-        if job.id == job_id and folder_of(job).is_alive():
-            return job
-    return None
+    return live_old_job(job_id)
 
 
 def mark(home: Home, job_id: int, stop: Stop) -> None:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from aliquot.host.child import status_for_signal
 from aliquot.host.folders.home import Home, Homes
-from aliquot.host.folders.job_folder import JobFolder, NewerFormatError
+from aliquot.host.folders.job_folder import JobFolder, NewerFormatError, folder_of
 from aliquot.host.folders.outcome import Outcome, Stop, StopReason, stop_now
 from aliquot.host.job import Job
 from aliquot.host.ledger.survey import Survey
@@ -46,7 +46,11 @@ class Found(NamedTuple):
             return None
         if not os.path.lexists(folder.path):  # It moved while we looked.
             return None
-        return result_of(self.job, outcome)
+        result = result_of(self.job, outcome)
+        # A program may handle SIGTERM and exit with 0, which a script would take for finished work.
+        if result.state == "cancelled" and result.status == 0:
+            return result._replace(status=status_for_signal(_SIGTERM))
+        return result
 
 
 def result_of(job: Job, outcome: Outcome) -> Result:
@@ -95,7 +99,7 @@ class Results:
     def require(self, job_id: int) -> Found:
         found = self.find(job_id)
         if found is None:
-            raise InputError(f"there is no job {job_id}. See aliquot jobs --all.")
+            raise _not_found(job_id)
         return found
 
     def final(self, found: Found) -> Result | None:
@@ -136,6 +140,22 @@ class Results:
                 found = Found(_job_in(folder, home, job_id), home, folder)
                 if result := found.result():
                     yield found, result
+
+
+def live_old_job(job_id: int) -> Job | None:
+    """Return the job if it is one of release 0.1.0, and runs or waits."""
+    from aliquot.host.ledger.index import read_old_jobs  # here, since a client of the service needs no database
+
+    return next((job for job in read_old_jobs() if job.id == job_id and folder_of(job).is_alive()), None)
+
+
+def _not_found(job_id: int) -> InputError:
+    if live_old_job(job_id):
+        return InputError(
+            f"job {job_id} is from an older Aliquot, which keeps no status or output. "
+            "It has ended once aliquot jobs no longer lists it."
+        )
+    return InputError(f"there is no job {job_id}. See aliquot jobs --all.")
 
 
 def _job_in(folder: JobFolder, home: Home, job_id: int) -> Job:

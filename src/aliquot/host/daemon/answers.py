@@ -72,13 +72,12 @@ def _remember(uses: list[JobUse], uid: int) -> None:
 
 async def _cancel(job_ids: list[int], grace_s: float, uid: int, admissions: Admissions, settings: Settings) -> None:
     live = {job.id: job for job in admissions.live().jobs}
-    jobs = []
-    for job_id in dict.fromkeys(job_ids):
-        if job_id not in live:
-            raise no_such_job(job_id)
-        if live[job_id].uid != uid and not settings.is_administrator(uid):
-            raise not_yours(live[job_id])
-        jobs.append(live[job_id])
+    jobs = [live[job_id] for job_id in dict.fromkeys(job_ids) if job_id in live]
+    if job_ids and not jobs:
+        raise no_such_job(*job_ids)
+    for job in jobs:
+        if job.uid != uid and not settings.is_administrator(uid):
+            raise not_yours(job)
     for job in jobs:
         _log.info("%s cancels job %d of %s.", user_name(uid), job.id, user_name(job.uid))
     await end_jobs(jobs, cancelled_by(uid), grace_s, admissions)
