@@ -1,16 +1,13 @@
 """This machine's jobs, as `aliquot jobs --json` gives them."""
 
 import os
-import shutil
 import time
-from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import asdict
 
 from aliquot.drivers.base import Say
 from aliquot.drivers.procfs import user_name
-from aliquot.host.folders.counters import COUNTERS_BYTES
 from aliquot.host.folders.home import home_of
 from aliquot.host.folders.job_folder import JobFolder
 from aliquot.host.job import Job
@@ -20,13 +17,14 @@ from aliquot.host.machine import Machine
 from aliquot.host.outsiders import find_outsiders
 from aliquot.host.processes import ProcessTree
 from aliquot.host.results import Found, Result, Results
+from aliquot.host.stalls import Stalls, disk_shortage
 from aliquot.host.state import state_path
 from aliquot.host.upkeep import tend_own_jobs
 from aliquot.host.usage import Reading, measure
+from aliquot.host.waiting import describe_needs
 from aliquot.model.grant import Slice
 from aliquot.placement.reasons import describe_request
 
-_ROOM_FOR_A_JOB_BYTES = 2 * COUNTERS_BYTES
 _UNREAD = Reading(memory_mib=None, peak_memory_mib=None, cores=None)
 
 
@@ -36,15 +34,15 @@ def report(with_ended: bool, say: Say) -> dict[str, Any]:
     machine = Machine()
     listing = Ledger(machine, say).listing()
     tree = ProcessTree()
-    jobs = [_live_job(listed, machine, tree) for listed in listing]
+    stalls = Stalls()
+    jobs = [_live_job(listed, machine, tree, stalls) for listed in listing]
     if with_ended:
         ended = sorted(Results().ended(), key=lambda pair: pair[0].job.id)
         ended_ids = {(found.job.id, user_name(found.job.uid)) for found, _ in ended}
         still_live = [job for job in jobs if (job["id"], job["user"]) not in ended_ids]
         jobs = [_ended_job(found, result, machine) for found, result in ended] + still_live
-    with suppress(OSError):
-        if shutil.disk_usage(state_path()).free < _ROOM_FOR_A_JOB_BYTES:
-            say(f"{state_path()}: the disk is full, so waiting jobs may not start. Free some space there.")
+    if shortage := disk_shortage(state_path()):
+        say(f"{state_path()}: the disk {shortage}, so waiting jobs may not start. Free some space there.")
     return {
         "jobs": jobs,
         "outside": [asdict(outsider) for outsider in find_outsiders([listed.job for listed in listing], machine)],
@@ -52,16 +50,17 @@ def report(with_ended: bool, say: Say) -> dict[str, Any]:
     }
 
 
-def _live_job(listed: Listed, machine: Machine, tree: ProcessTree) -> dict[str, Any]:
+def _live_job(listed: Listed, machine: Machine, tree: ProcessTree, stalls: Stalls) -> dict[str, Any]:
     job, waiting = listed
     folder = home_of(job).find(job.id) if job.home else None
     facts = _facts(job, folder, machine)
     facts["age_s"] = _age_s(job.started_at or job.submitted_at)
     if waiting:
+        stall = stalls.why_not_started(job) if waiting.has_room else None
         return facts | {
             "state": "waiting",
             "place": waiting.place,
-            "reason": waiting.reason,
+            "reason": stall or waiting.reason,
             "in_the_way": waiting.in_the_way,
         }
     readings = measure(job, machine, tree)
@@ -103,6 +102,7 @@ def _facts(job: Job, folder: JobFolder | None, machine: Machine) -> dict[str, An
         "age_s": None,
         "command": folder.command() if folder else job.command,
         "request": describe_request(job.request, machine.config),
+        "needs": describe_needs(job.request, machine.config),
         "devices": [],
         "detached": job.detached,
         "after": job.after,

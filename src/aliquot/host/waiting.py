@@ -4,12 +4,14 @@ from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import Struct
 
+from aliquot.config.config import Config
 from aliquot.drivers.procfs import user_name
 from aliquot.host.job import Job
 from aliquot.host.queue import LEAST_EXPECTED_S, Obstacle, Plan, Reservation, size_of, slices_for
 from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.grant import Slice
-from aliquot.placement.reasons import describe_device_failure
+from aliquot.model.request import Request
+from aliquot.placement.reasons import describe_device_failure, describe_request
 from aliquot.support.text import duration_text, plural, printable
 
 _MOST_NAMED = 3
@@ -68,6 +70,13 @@ def explain_all(plan: Plan) -> Iterator[tuple[Job, Waiting]]:
             yield job, Waiting(place, "it is about to start", has_room=True)
 
 
+def describe_needs(request: Request, config: Config) -> str:
+    """Return a request in words that can follow "needs", and call a whole device so."""
+    if request.kind in config.kinds and request == Request(request.kind, request.count):
+        return plural(request.count, f"whole {config.vendor_of(request.kind).noun}")
+    return describe_request(request, config)
+
+
 def _explain(plan: Plan, job: Job, obstacle: Obstacle) -> tuple[str, Sequence[Job]]:
     """Return why a job waits, and the jobs that the text names or counts."""
     if obstacle is Obstacle.DEPENDENCY:
@@ -124,7 +133,8 @@ def _explain_reserved(plan: Plan, job: Job, reservations: list[Reservation]) -> 
         reason += f", which waits for {_names(first.blockers)}"
     spare_s = min(_time_to_advise_s(kept, plan.now) for kept in reservations)
     if spare_s >= 1:
-        reason += f". With --time {duration_text(spare_s)} or less, a job can use it meanwhile"
+        reason += f". With --time {duration_text(spare_s)} or less, it could use that room meanwhile"
+        reason += ": cancel all your waiting jobs of this size, and then run it again"  # or it would wait behind them
     return reason, [first.job, *first.blockers]
 
 
