@@ -26,7 +26,7 @@ def command(job: int, follow: bool) -> None:
 
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # A reader such as `head` may leave early.
     try:
-        found = copy_output(job, _write, follow)
+        found = copy_output(job, _write, follow, say)
     except OSError as error:
         raise AliquotError(f"job {job}'s output can't be printed: {error.strerror}.") from None
     result = found.result()

@@ -10,7 +10,7 @@ import click
 from aliquot.cli import units
 from aliquot.cli.inputs import FILE, WRAPPER, program_argument
 from aliquot.cli.text import say
-from aliquot.support.errors import InputError
+from aliquot.support.errors import AliquotError, InputError
 
 
 @click.command(context_settings=WRAPPER)
@@ -30,16 +30,16 @@ from aliquot.support.errors import InputError
 @click.option(
     "--time",
     "time_s",
-    type=units.duration("0.1s"),
+    type=units.time_limit("--time", least="0.1s"),
     metavar="DURATION",
-    help="End it after running this long, such as 2h. It may then start ahead of a larger job.",
+    help="End it after running this long, such as 2h. A bare number is seconds. It may then pass a larger job.",
 )
 @click.option(
     "--idle-timeout",
     "idle_timeout_s",
-    type=units.duration("1s"),
+    type=units.time_limit("--idle-timeout", least="1s"),
     metavar="DURATION",
-    help="End it, after a warning, once it has not used its slice for this long.",
+    help="End it, after a warning, once it has not used its slice for this long. A bare number is seconds.",
 )
 @click.option(
     "--after",
@@ -112,7 +112,11 @@ def command(
     if detach:
         from aliquot.host.detached.detach import detach_job
 
-        print(detach_job(program, options, say))
+        job_id = detach_job(program, options, say)
+        try:
+            print(job_id, flush=True)
+        except OSError as error:
+            raise AliquotError(f"job {job_id} is queued, but its number can't be printed: {error.strerror}.") from None
         return
     status = run_job(program, options, say)
     os._exit(status)  # Nothing is left to write, and whatever runs next would wait while Python frees its objects.

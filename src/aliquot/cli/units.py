@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable
 
-from click import BadParameter
+from click import BadParameter, get_current_context
 
+from aliquot.cli.text import say
 from aliquot.support.errors import InputError
 
 _UNIT_S = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
@@ -43,6 +44,22 @@ def duration(least: str, most: str = "3650d", unit: str = "s") -> Callable[[obje
         if not _seconds(least, unit) <= seconds <= _seconds(most, unit):
             raise BadParameter(f"{text[:40]} is out of range. Give from {least} to {most}.")
         return seconds / _UNIT_S[unit]
+
+    return read
+
+
+def time_limit(option: str, least: str) -> Callable[[object], float]:
+    """Return a reader of durations that says how it takes a bare number, by which Slurm's users mean minutes."""
+    read_duration = duration(least)
+
+    def read(written: object) -> float:
+        seconds = read_duration(written)
+        match = re.fullmatch(_NUMBER_AND_UNIT, str(written).strip().lower())
+        is_completing = get_current_context().resilient_parsing
+        if match and not match["unit"] and not is_completing:
+            number = match["number"]
+            say(f"{option} {number} is in seconds. Write {number}m for minutes, or {number}s to leave out this note.")
+        return seconds
 
     return read
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from aliquot.drivers.base import Say
 from aliquot.host.folders.files import opened
 from aliquot.host.results import Found, Result, Results
 from aliquot.host.upkeep import tend_own_jobs
@@ -15,6 +16,7 @@ _POLL_S = 0.2
 _TEND_S = 2  # A dispatcher that is killed while we wait must not leave us waiting for ever.
 _RECORDING_S = 5
 _CHUNK_BYTES = 2**20
+_OVERLAP_BYTES = 4096
 
 
 def wait_for(job_id: int) -> Result:
@@ -35,10 +37,11 @@ def _is_being_recorded(found: Found, result: Result) -> bool:
     return os.path.lexists(found.folder.spawned_file) and os.path.lexists(found.folder.unrecorded_file)
 
 
-def copy_output(job_id: int, write: Callable[[bytes], None], follow: bool) -> Found:
+def copy_output(job_id: int, write: Callable[[bytes], None], follow: bool, say: Say) -> Found:
     """Write what a job has printed so far or, with `follow`, until it ends. Return the job as it was last found."""
     results = Results()
     offset = 0
+    last_read = b""  # It is read again each time, since a file that was emptied may have outgrown the offset since.
     tend_own_jobs()
     for _ in _polls():
         found = results.require(job_id)
@@ -47,9 +50,15 @@ def copy_output(job_id: int, write: Callable[[bytes], None], follow: bool) -> Fo
         with suppress(FileNotFoundError), opened(found.folder.output_file) as descriptor:
             if os.fstat(descriptor).st_uid != found.job.uid:  # Root must not be led to read some other file.
                 raise InputError(f"{found.folder.output_file} is not the job's output.")
-            while chunk := os.pread(descriptor, _CHUNK_BYTES, offset):
-                write(chunk)
-                offset += len(chunk)
+            while (data := os.pread(descriptor, _CHUNK_BYTES, offset - len(last_read))) != last_read:
+                if not data.startswith(last_read):
+                    say(f"job {job_id} has emptied its output, as > /dev/stderr does. It is printed from its start.")
+                    offset = 0
+                    last_read = b""
+                    continue
+                write(data[len(last_read) :])
+                offset += len(data) - len(last_read)
+                last_read = data[-_OVERLAP_BYTES:]
         has_moved = not os.path.lexists(found.folder.path)
         if is_last and not has_moved:
             break
