@@ -26,15 +26,22 @@ def wait_for(job_id: int) -> Result:
         next(polls)
         found = results.require(job_id)
         result = results.final(found)
-        if result and not _is_being_recorded(found, result):
+        if result and not _is_being_recorded(found):
             return result
 
 
-def _is_being_recorded(found: Found, result: Result) -> bool:
+def _is_being_recorded(found: Found) -> bool:
     """Whoever waits for a job may go on to read the file of its --record."""
-    if result.ended_at is None or abs(time.time() - result.ended_at) > _RECORDING_S:
+    folder = found.folder
+    if not (os.path.lexists(folder.spawned_file) and os.path.lexists(folder.unrecorded_file)):
         return False
-    return os.path.lexists(found.folder.spawned_file) and os.path.lexists(found.folder.unrecorded_file)
+    if os.path.lexists(folder.launch_file):  # It is not archived yet, which only its owner's commands see to.
+        return found.job.uid == os.geteuid()
+    try:
+        archived_at = folder.path.lstat().st_ctime
+    except OSError:
+        return False
+    return abs(time.time() - archived_at) < _RECORDING_S
 
 
 def copy_output(job_id: int, write: Callable[[bytes], None], follow: bool, say: Say) -> Found:

@@ -99,10 +99,10 @@ class _Keeping:
             self._finish()
             self._report(-error.number)
             os._exit(0)
-        write_keeper_pid(self._lock)
         os.setsid()
         os.chdir("/")
         _close_all_but({self._lock, self._reporter})
+        write_keeper_pid(self._lock)
         self._report(pid)
 
         status = None

@@ -18,10 +18,9 @@ from aliquot.host.machine import Machine
 from aliquot.host.request import RunOptions, candidate_devices, request_for
 from aliquot.host.results import Results
 from aliquot.host.state import boot_id, reporting_errors, state_path, why_unfit_for_a_ledger
-from aliquot.host.waiting import Waiting
+from aliquot.host.waiting import Waiting, describe_needs
 from aliquot.model.device import Device
 from aliquot.model.request import Request
-from aliquot.placement.reasons import describe_request
 from aliquot.support.errors import BusyError, InputError, located
 from aliquot.support.native import GRANT_FILE, POD_LIMITER_DIR
 from aliquot.support.text import comma_list, printable
@@ -120,10 +119,10 @@ def drafting(proposal: Job, command: Sequence[str]) -> Iterator[JobFolder]:
 
 def describe_wait(job: Job, waiting: Waiting, machine: Machine) -> str:
     place = f", at place {waiting.place} in the queue" if waiting.place else ""
-    needs = describe_request(job.request, machine.config)
+    needs = describe_needs(job.request, machine.config)
     return f"job {job.id} is waiting{place}. It needs {needs}: {waiting.reason}. See aliquot jobs."
 
 
 def busy(job: Job, waiting: Waiting, machine: Machine) -> BusyError:
-    needs = describe_request(job.request, machine.config)
+    needs = describe_needs(job.request, machine.config)
     return BusyError(f"busy: the job needs {needs}: {waiting.reason}. Leave out --no-wait to queue.")

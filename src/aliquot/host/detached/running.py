@@ -11,7 +11,7 @@ from aliquot.host.child import exit_status
 from aliquot.host.detached.launch import SavedLaunch, read_launch
 from aliquot.host.detached.recording import record
 from aliquot.host.folders import output
-from aliquot.host.folders.home import Home
+from aliquot.host.folders.home import Home, home_of
 from aliquot.host.folders.job_folder import folder_of
 from aliquot.host.folders.outcome import Exit
 from aliquot.host.job import Job
@@ -107,7 +107,7 @@ class RunningJobs:
 
 def _record_end(job: Job, status: int) -> None:
     """Do what the job's keeper would have done, had it not been killed."""
-    folder = folder_of(job)
+    folder = home_of(job).find(job.id) or folder_of(job)  # Any command may have archived it by now.
     if stop := folder.outcome().stop:
         output.tell(folder.output_file, f"job {job.id} was ended: {stop.note}.")
     folder.note(Exit(status, time.time()))
