@@ -231,7 +231,8 @@ def test_the_history_has_each_callers_true_name_and_nobody_can_flood_it(lab):
 
 def test_selftest_and_a_workflows_task_take_their_devices_from_the_service(lab):
     lab.start_service("[users.second]\nrunning_jobs = 0")
-    check = [*ALIQUOT, "selftest", "--only", "cap-30", "--duration", "10m"]
+    no_kubelet = ("--pod-resources", lab.folder / "no-kubelet")  # Other tests have one running in this sandbox.
+    check = [*ALIQUOT, "selftest", *no_kubelet, "--only", "cap-30", "--duration", "10m"]
     assert "you may run no jobs" in "".join(lab.spawn(check, **SECOND.options).finish(2))
     selftest = lab.spawn(check, **FIRST.options)
     eventually(lambda: lab.states() == {1: "running"})

@@ -98,3 +98,13 @@ def test_a_container_is_refused_a_state_directory_that_would_hide_its_jobs(lab, 
     tmp_path.chmod(0o777)
     refusal, ran = lab.spawn(["unshare", "-rm", "sh", "-c", script, tmp_path, *ALIQUOT]).finish()[0].splitlines()
     assert ("Give it to root with the mode 1777" in refusal, ran) == (True, "ran")
+
+
+@needs_user_namespaces
+def test_a_pod_whose_var_tmp_all_may_write_still_has_a_safe_home(lab):
+    script = """
+        mount -t tmpfs -o mode=777 none /var/tmp; mount -t tmpfs -o mode=1777,noexec none /dev/shm
+        ALIQUOT_STATE_DIR= "$@" run --memory 1Gi printenv LD_PRELOAD
+    """
+    preloaded, errors = lab.spawn(["unshare", "-rm", "sh", "-c", script, "sh", *ALIQUOT]).finish()
+    assert (preloaded.startswith("/dev/shm/aliquot-"), errors) == (True, "")

@@ -28,7 +28,8 @@ from aliquot.support.errors import InputError
 KEPT_JOBS = 1000  # Of each user, this many jobs that have ended are always kept.
 KEPT_OUTPUT_S = 30 * 86400  # An older one is kept this long if it was detached.
 
-_LAST_RESORT = "/var/tmp"
+# For a state directory in or beside which no home is safe. In a pod, /var/tmp is often a volume that all may write.
+_FALLBACKS = ("/var/tmp", "/dev/shm")
 _NAME_ENDING = "[0-9]+(-[0-9a-f]+)?"
 _ABANDONED_DRAFT_S = 3600
 
@@ -146,14 +147,14 @@ class Homes:
         )
 
     def _places_for_a_new_home(self) -> list[_Place]:
-        inside, beside, last_resort = self._places()
+        inside, beside, *fallbacks = self._places()
         if is_bind_mount(inside.folder):  # As in a container, whose other folders the machine's users can't see.
             return [inside]
         # With no root, the state directory belongs to whoever came first, and the homes are beside it. They stay there
         # under the service, so that they outlast a state directory that is deleted from /var/tmp.
-        if (inside.folder / "service").is_dir() and beside.folder == last_resort.folder:
+        if (inside.folder / "service").is_dir() and beside.folder == fallbacks[0].folder:
             return [beside, inside]
-        return [inside, beside, last_resort]
+        return [inside, beside, *fallbacks]
 
     def _places(self) -> list[_Place]:
         state = Path(os.path.realpath(self._state))  # Users may reach it by different links.
@@ -161,7 +162,7 @@ class Homes:
         return [
             _Place(state, "user-"),
             _Place(state.parent, f"{state.name}-user-"),
-            _Place(Path(os.path.realpath(_LAST_RESORT)), f"aliquot-{digest:08x}-user-"),
+            *(_Place(Path(os.path.realpath(folder)), f"aliquot-{digest:08x}-user-") for folder in _FALLBACKS),
         ]
 
     def _homes_in(self, place: _Place) -> list[Home]:
