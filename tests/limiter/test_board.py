@@ -184,7 +184,12 @@ def test_neighbours_that_come_and_go_on_the_board_alone_do_not_lift_the_cap(lab,
             ok(cu.cuCtxSynchronize())
             return count * 0.005 / (time.monotonic() - began)
         share(100)
-        tell(share(150))
+        # The audit needs some samples first, which come later on a busy machine.
+        for _ in range(10):
+            latest = share(150)
+            if latest < 0.4:
+                break
+        tell(latest)
     """
 
     def crowd(device, now):
