@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from aliquot.host.folders.counters import read_counters
 from aliquot.host.processes import ProcessTree
 from aliquot.kube.objects import device_hold
 from aliquot.model.device import CORDON_ANNOTATION
@@ -51,7 +52,7 @@ def running(lab, tmp_path):
     """A selftest whose job has started on a long phase, and its processes."""
     selftest = start(lab, "--json", "--duration=10m", *only("compute-figures"), env={"TMPDIR": str(tmp_path)})
     announcement = selftest.stderr.readline()
-    eventually(lambda: any(path.stat().st_size for path in tmp_path.glob("*/ledger/jobs/*/counters/*")))
+    eventually(lambda: any(read_counters(path).pids for path in tmp_path.glob("*/ledger/jobs/*/counters/v1")))
     return selftest, announcement, ProcessTree().with_descendants([selftest.pid])
 
 
