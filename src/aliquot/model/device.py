@@ -86,13 +86,32 @@ class _Inventory(Struct):
     devices: Annotated[tuple[Device, ...], Meta(max_length=MAX_DEVICES)]
 
 
-def encode_inventory(devices: tuple[Device, ...], hand_offs: Struct | None = None, *, dra: bool = False) -> str:
-    """`hand_offs` is the agent's report on the node's container runtime. Readers that don't know it pass over it."""
+class _Abilities(Struct):
+    resizes: bool = False
+
+
+def encode_inventory(
+    devices: tuple[Device, ...], hand_offs: Struct | None = None, *, dra: bool = False, resizes: bool = False
+) -> str:
+    """Readers pass over what they don't know of the last three.
+
+    `hand_offs` is the agent's report on the node's container runtime. `resizes` says that the agent carries them out.
+    """
     version = DRA_INVENTORY_VERSION if dra else INVENTORY_VERSION
     inventory: dict[str, object] = {"version": version, "devices": devices}
     if hand_offs is not None:
         inventory["hand_offs"] = hand_offs
+    if resizes:
+        inventory["resizes"] = True
     return msgspec.json.encode(inventory).decode()
+
+
+def agent_resizes(inventory: str) -> bool:
+    """Return whether the agent that wrote this inventory carries out resizes."""
+    try:
+        return msgspec.json.decode(inventory, type=_Abilities).resizes
+    except (msgspec.DecodeError, RecursionError):
+        return False
 
 
 def decode_inventory(text: str) -> tuple[Device, ...]:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from aliquot.model.device import MAX_DEVICES, DeviceId, Label, MigPosition, Natural
 from aliquot.model.request import Mode, Role
@@ -29,11 +29,26 @@ class Slice(Struct, frozen=True, omit_defaults=True):
     template: Label | None = None  # or a MIG instance's profile
     mode: Mode = "fraction"
     start: MigPosition | None = None  # a MIG instance's first position
+    # A reader that doesn't know these two takes all of `memory_mib` as held for good, which is safe.
+    ceiling_mib: Natural = 0  # At its limit, the job asks for more, up to this. With 0 it doesn't ask.
+    borrowed_mib: Natural = 0  # the part of `memory_mib` that is not guaranteed, and can be taken back
 
     def __post_init__(self) -> None:
         # A template implies its mode, which is how version 1 says it.
         if self.template and self.mode == "fraction":
             force_setattr(self, "mode", "template")
+        if self.borrowed_mib > self.memory_mib:
+            raise ValueError("a slice has borrowed more memory than it has")
+
+    @property
+    def guaranteed_mib(self) -> int:
+        return self.memory_mib - self.borrowed_mib
+
+    def guaranteed(self) -> "Slice":
+        """Return the slice that placement and quotas count."""
+        if not (self.ceiling_mib or self.borrowed_mib):
+            return self
+        return replace(self, memory_mib=self.guaranteed_mib, ceiling_mib=0, borrowed_mib=0)
 
 
 class Grant(Struct, frozen=True):

@@ -99,11 +99,22 @@ class Vendor(ABC, Generic[VendorsKind]):
     modes: tuple[Mode, ...]  # that its slices can have
     visible_variable: str | None = None  # by which a program is kept to some of its devices, or to none
     needs_limiter = False  # True if its slices are enforced by our preloaded library
+    resizable_modes: tuple[Mode, ...] = ()  # those in which a limiter holds a slice, whose size can therefore change
 
     @property
     def brand(self) -> str:
         """Its name in a sentence, such as NVIDIA."""
         return self.name
+
+    def why_fixed(self, mode: Mode, template: str | None) -> str | None:
+        """Return why a slice in this mode can neither be resized nor be elastic, or None if it can."""
+        if mode in self.resizable_modes:
+            return None
+        if mode == "mig":
+            return f"its slice is a MIG instance{f' ({template})' if template else ''}, whose size the hardware fixes"
+        if mode == "template":
+            return f"its slice is the template {template}, whose size the hardware fixes"
+        return f"it has a whole {self.noun}, with no limiter"
 
     # Resource names
 

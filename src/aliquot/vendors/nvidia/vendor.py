@@ -32,6 +32,7 @@ class Nvidia(Vendor[GpuKind]):
     title = "NVIDIA GPU"
     modes = ("fraction", "mig")
     needs_limiter = True
+    resizable_modes = ("fraction",)
     resource_pattern = "nvidia[.]com/(gpu|vgpu|mig|mps)"  # which leaves out its network cards
     annotation_keys = KEYS
     takes_any_model = True  # People write A100 or Tesla T4.

@@ -1,0 +1,83 @@
+"""A change to the size of a running job's slices, and the ways in which one is refused."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from aliquot.model.device import Positive
+from aliquot.model.grant import Slice
+from aliquot.support.errors import AliquotError, BusyError, InputError
+
+Percent = Annotated[int, Meta(ge=0, le=100)]
+
+Cause = Literal[
+    "no-room",  # The device or a quota has too little left.
+    "busy",  # The job didn't let its limiter be changed in time, or has not started yet.
+    "holds-more",  # The job holds more memory than the new limit.
+    "impossible",  # Trying again won't help.
+]
+
+
+class Size(Struct, frozen=True, omit_defaults=True):
+    """Of each of a job's slices. None leaves a figure as it is."""
+
+    memory_mib: Positive | None = None
+    cores: Percent | None = None  # 0 is no cap
+
+
+class Refusal(Struct, frozen=True):
+    cause: Cause
+    message: Annotated[str, Meta(max_length=1000)]  # It can follow "can't be resized: ", and ends with a full stop.
+
+    def error(self, subject: str) -> AliquotError:
+        """Return the error with which `aliquot resize` exits. `subject` is such as "job 7"."""
+        kind = BusyError if self.cause in ("no-room", "busy") else InputError
+        return kind(f"{subject} can't be resized: {self.message}")
+
+
+class ResizeRefusedError(Exception):
+    """The old size still holds."""
+
+    def __init__(self, cause: Cause, message: str) -> None:
+        super().__init__(message)
+        self.refusal = Refusal(cause, message)
+
+
+def resized(slices: Sequence[Slice], size: Size) -> tuple[Slice, ...]:
+    """Return the slices with this as their guaranteed size."""
+    return tuple(_resized(piece, size) for piece in slices)
+
+
+def _resized(piece: Slice, size: Size) -> Slice:
+    guaranteed_mib = size.memory_mib or piece.guaranteed_mib
+    # A loan stays, unless memory is being cut: then the new size is the limit.
+    is_cut = guaranteed_mib < piece.guaranteed_mib
+    limit_mib = guaranteed_mib if is_cut else max(guaranteed_mib, piece.memory_mib)
+    return replace(
+        piece,
+        memory_mib=limit_mib,
+        borrowed_mib=limit_mib - guaranteed_mib,
+        cores=piece.cores if size.cores is None else size.cores,
+    )
+
+
+def with_limits(slices: Sequence[Slice], limits_mib: Sequence[int]) -> tuple[Slice, ...]:
+    """Return the slices with other memory limits and the same guarantees. No limit goes below its guarantee."""
+    changed = []
+    for piece, limit_mib in zip(slices, limits_mib, strict=True):
+        borrowed_mib = max(0, limit_mib - piece.guaranteed_mib)
+        changed.append(replace(piece, memory_mib=piece.guaranteed_mib + borrowed_mib, borrowed_mib=borrowed_mib))
+    return tuple(changed)
+
+
+def covering(old: Sequence[Slice], new: Sequence[Slice]) -> tuple[Slice, ...]:
+    """Return what is set aside while either size may hold: the greater of each figure."""
+    covers = []
+    for before, after in zip(old, new, strict=True):
+        limit_mib = max(before.memory_mib, after.memory_mib)
+        guaranteed_mib = max(before.guaranteed_mib, after.guaranteed_mib)
+        cores = max(before.cores, after.cores)
+        covers.append(replace(before, memory_mib=limit_mib, borrowed_mib=limit_mib - guaranteed_mib, cores=cores))
+    return tuple(covers)
