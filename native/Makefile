@@ -9,8 +9,8 @@ SIM = sim/machine.c $(wildcard sim/*.h include/*.h)
 
 all: $(addprefix $(OUT)/, libaliquot-limiter.so libaliquot-inherit.so libaliquot-recorder.so libaliquot-threads.so libsim-control.so libnvidia-ml.so.1 libcuda.so.1 libdcmi.so libdcgm.so.4 libnvperf_dcgm_host.so)
 
-$(OUT)/libaliquot-limiter.so: $(wildcard limiter/*.[ch] include/*.h) rebind/rebind.c | $(OUT)
-	$(LINK)
+$(OUT)/libaliquot-limiter.so: $(wildcard limiter/*/*.[ch] include/*.h) rebind/rebind.c | $(OUT)
+	$(LINK) -Ilimiter/core
 
 $(OUT)/libaliquot-inherit.so: $(wildcard inherit/*.[ch]) include/common.h | $(OUT)
 	$(LINK)

@@ -174,7 +174,7 @@ def test_aliquot_never_switches_the_mode_or_resets_a_gpu():
     """NVML changes a GPU only through calls with these verbs. All that the product names are listed here."""
     changing = re.compile(r"nvml[A-Z]\w*?(?:Set(?!Create|Wait|Free)|Reset|Clear|Modify|Remove|Create|Destroy)\w*")
     switching = re.compile(r"--gpu-reset|--multi-instance-gpu|[\"']-mig[\"']")
-    sources = [*ROOT.glob("src/aliquot/**/*.py"), *ROOT.glob("native/limiter/*.c"), *ROOT.glob("tests/gpu/*.py")]
+    sources = [*ROOT.glob("src/aliquot/**/*.py"), *ROOT.glob("native/limiter/*/*.c"), *ROOT.glob("tests/gpu/*.py")]
     text = "\n".join(path.read_text() for path in sources)
     assert set(changing.findall(text)) == {
         "nvmlEventSetCreate",

@@ -1,4 +1,4 @@
-"""Reads what the limiters on a node have metered. native/limiter/board.c defines the file's layout."""
+"""Reads what the limiters on a node have metered. native/limiter/core/board.c defines the file's layout."""
 
 import fcntl
 import os

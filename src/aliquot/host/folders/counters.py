@@ -1,4 +1,4 @@
-"""Reads the counters file that a job's limiters share. native/limiter/counters.c defines its layout."""
+"""Reads the counters file that a job's limiters share. native/limiter/core/counters.c defines its layout."""
 
 import os
 import struct
