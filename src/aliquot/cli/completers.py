@@ -66,6 +66,23 @@ def profiles(context: click.Context, parameter: click.Parameter, start: str) -> 
     return _starting(start, dict.fromkeys(["local", *names]))
 
 
+def running_jobs(context: click.Context, parameter: click.Parameter, start: str) -> list["CompletionItem"]:
+    """Complete the numbers of the user's own running jobs."""
+    from click.shell_completion import CompletionItem
+
+    from aliquot.host.folders.home import Homes
+    from aliquot.host.ledger.survey import Survey
+    from aliquot.support.errors import AliquotError
+    from aliquot.support.text import printable
+
+    try:
+        jobs = Survey().take(Homes().own()).jobs
+    except AliquotError:
+        return []
+    names = {str(job.id): printable(job.name) for job in jobs if job.slices}
+    return [CompletionItem(number, help=names[number]) for number in _starting(start, sorted(names, key=int))]
+
+
 def program(context: click.Context, parameter: click.Parameter, start: str) -> list["CompletionItem"]:
     """Complete the command line that `run` or `sim` wraps: a program's name, and then files."""
     from click.shell_completion import CompletionItem, ShellComplete

@@ -21,6 +21,7 @@ _SECTIONS = {
         "jobs": "List who holds and who waits.",
         "logs": "Print a detached job's output.",
         "wait": "Wait for a job, and exit with its status.",
+        "resize": "Change a running job's or pod's memory and compute.",
         "cancel": "End your own jobs.",
         "forget": "Remove your jobs that have ended, and their output.",
         "devices": "List this machine's GPUs and NPUs.",
