@@ -10,8 +10,8 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from aliquot.host.folders.locks import lock_for_life
 from aliquot.model.grant import Slice, encode_slices
+from aliquot.support.locks import lock_for_life
 
 VAR_TMP = Path("/var/tmp")
 STATE = VAR_TMP / "aliquot"

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from aliquot.host.folders.counters import read_counters
+from aliquot.drivers.limiter import read_counters
 from aliquot.host.processes import ProcessTree
 from aliquot.kube.objects import device_hold
 from aliquot.model.device import CORDON_ANNOTATION

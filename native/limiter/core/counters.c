@@ -1,5 +1,5 @@
 /* The job's counters file. Each process has a row of bytes held, which counts for as long as it holds the row's lock.
- * aliquot.host.folders.counters reads this layout. A file of zeros is a valid one. */
+ * aliquot.drivers.limiter reads this layout. A file of zeros is a valid one. */
 #include "limiter.h"
 
 enum { ROWS = 1024, CHARGING_BYTE = 0, MEASURING_BYTE = 1, FIRST_ROW_BYTE = 16 };

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from aliquot.host.folders.counters import Counters, read_open_counters
+from aliquot.drivers.limiter import Counters, read_open_counters
 from aliquot.host.machine import Machine
 from aliquot.host.usage import Reading
 from aliquot.model.grant import Slice

@@ -15,8 +15,8 @@ import msgspec
 from msgspec.structs import replace
 
 from aliquot.drivers.base import Driver
+from aliquot.drivers.limiter import read_counters
 from aliquot.host.child import wait_for_signal
-from aliquot.host.folders.counters import read_counters
 from aliquot.host.machine import Machine
 from aliquot.host.meter import JobMeter
 from aliquot.host.processes import ProcessTree
@@ -37,8 +37,8 @@ class _Sampler:
     def __init__(self, job_pid: int, own_gpus: int) -> None:
         self._job_pid = job_pid
         self._machine = Machine()
-        # A pod with whole GPUs has the file too, but its limiter steps aside and leaves it empty.
-        self._is_limited = _COUNTERS.exists() and _COUNTERS.stat().st_size > 0
+        # A pod with whole GPUs has the file too, but its limiter steps aside and counts nothing.
+        self._is_limited = read_counters(_COUNTERS).job_id != 0
         if self._is_limited:
             self._slices = decode_slices((POD_LIMITER_DIR / GRANT_FILE).read_text())
         else:

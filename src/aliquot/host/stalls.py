@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from aliquot.host.folders.counters import COUNTERS_BYTES
+from aliquot.drivers.limiter import COUNTERS_BYTES
 from aliquot.host.folders.home import Homes
 from aliquot.host.job import Job
 from aliquot.host.ledger.client import ServiceClient

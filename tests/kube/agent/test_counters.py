@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from aliquot.host.folders.counters import COUNTERS_BYTES
+from aliquot.drivers.limiter import COUNTERS_BYTES
 from aliquot.kube.agent import counters
 from aliquot.kube.agent.counters import ADMISSION_S, MAX_BYTES, CounterFiles
 from aliquot.support.errors import InputError

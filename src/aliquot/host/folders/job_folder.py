@@ -21,16 +21,16 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from aliquot.drivers.limiter import Counters, read_counters
 from aliquot.host.folders import output
-from aliquot.host.folders.counters import Counters, read_counters
 from aliquot.host.folders.files import PRIVATE, PUBLIC, create, opened, read_start
 from aliquot.host.folders.limiter_files import remove_limiter
-from aliquot.host.folders.locks import lock_for_life, writer_of
 from aliquot.host.folders.outcome import Exit, Outcome, Peak, Stop, create_outcome, read_outcome, write_line
 from aliquot.host.folders.trust import is_ours_alone
 from aliquot.host.job import Job, shown_argument
 from aliquot.host.state import boot_id, ledger_path
 from aliquot.support.errors import InputError
+from aliquot.support.locks import lock_for_life, writer_of
 from aliquot.support.native import COUNTERS_FILE
 from aliquot.support.quantity import MIB
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from aliquot.host.folders.counters import COUNTERS_BYTES
+from aliquot.drivers.limiter import COUNTERS_BYTES
 from aliquot.host.folders.files import PRIVATE, PUBLIC, create, create_with_room, make_folder, opened
 from aliquot.model.grant import CorePolicy, Slice, encode_slices
 from aliquot.support.errors import AliquotError

@@ -18,3 +18,16 @@ def writer_of(descriptor: int, byte: int) -> int | None:
     question = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, byte, 1, 0)
     lock_type, _, _, _, pid = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_GETLK, question))
     return None if lock_type == fcntl.F_UNLCK else int(pid)
+
+
+def try_to_lock(descriptor: int, byte: int) -> bool:
+    """Lock a byte until this descriptor is closed, against other threads too. Return False if it is locked already."""
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, byte, 1, 0))
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def unlock(descriptor: int, byte: int) -> None:
+    fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_UNLCK, os.SEEK_SET, byte, 1, 0))
