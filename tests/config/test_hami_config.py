@@ -72,8 +72,6 @@ def test_node_overrides_apply_whichever_file_comes_first():
     ("document", "message"),
     [
         ({"kind": "Pod"}, "no device configuration found"),
-        ({"vnpus": {"hamiVnpuCore": True}}, "soft slicing"),
-        ({"nodes": [{"name": "a", "hami-vnpu-core": True}]}, "soft slicing"),
         ({"nodeconfig": [{"name": "a", "operatingmode": "mps"}]}, "operatingmode mps is not supported"),
         ({"nvidia": {"deviceSplitCount": 0}}, "nvidia.deviceSplitCount: expected int >= 1"),
         ({"nvidia": {"gpuCorePolicy": "sometimes"}}, "nvidia.gpuCorePolicy"),

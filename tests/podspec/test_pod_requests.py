@@ -109,7 +109,7 @@ def variable(name, value):
         (pod(resources={"limits": gpu()}), "set on the whole pod"),
         (pod(containers=[{"name": "a", "resources": {"limits": gpu(), "requests": gpu(2)}}]), "limit and request"),
         (pod(gpu(), annotations={"nvidia.com/vgpu-mode": "mps"}), "vgpu-mode: mps"),
-        (pod(npu("910B3"), annotations={"huawei.com/vnpu-mode": "hami-core"}), "soft slicing"),
+        (pod(npu("910B3"), annotations={"huawei.com/vnpu-mode": "enpu"}), "Write hami-core for a soft slice"),
         (pod(gpu(), annotations={"nvidia.com/numa-bind": "maybe"}), "numa-bind"),
         (pod(gpu(), annotations={"hami.io/gpu-scheduler-policy": "tight"}), "'tight' is not a policy"),
         (pod(gpu(), annotations={"hami.io/device-scoring-weights": "slot=0,core=0,memory=0"}), "not all 0"),

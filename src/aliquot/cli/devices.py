@@ -30,6 +30,7 @@ _JSON_FIELDS = (
     "notes",
     "variant",
     "whole_only",
+    "soft",
     "duo_card",
 )
 
@@ -70,6 +71,8 @@ def command(dra: bool, config: tuple[Path, ...], json: bool) -> None:
         templates = [_described(partition) for partition in scan.partitions.get(device.id, ())]
         if device.mig:
             notes.append(f"in MIG mode, with the profiles {', '.join(profile.name for profile in device.mig)}")
+        if device.soft:
+            notes.append("in soft mode")
         if partitioner and templates:
             notes.append(f"{partitioner.noun}s: {', '.join(templates)}")
         for note in notes:

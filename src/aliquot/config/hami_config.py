@@ -15,6 +15,7 @@ from aliquot.vendors.ascend.catalog import REFUSED_TEMPLATES
 _STEPS = (
     nvidia.with_gpus,
     ascend.with_chips,
+    ascend.with_chip_mode,
     nvidia.with_gpu_nodes,
     ascend.with_chip_nodes,
     additions.with_aliases,
@@ -59,7 +60,7 @@ def _parse(files: list[tuple[str, bytes]], *, fold_case: bool) -> Config:
     if repeated := _repeated_resource(config):
         raise InputError(f"{reader.parts[0].place}: the resource {repeated} has two meanings. Give each its own name.")
     kept = {name for part in reader.parts for name in part.file.aliquot.keep_templates}
-    return ascend.without_templates(config, REFUSED_TEMPLATES - kept)
+    return ascend.without_templates(ascend.with_default_mode(config), REFUSED_TEMPLATES - kept)
 
 
 def _repeated_resource(config: Config) -> str | None:

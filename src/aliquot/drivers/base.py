@@ -153,7 +153,7 @@ class Driver(ABC):
     def job_request(self, device: Device, count: int, memory_mib: int | None, cores: int | None, say: Say) -> Request:
         """Turn the flags of `aliquot run` into a request for devices like this one."""
         if self.vendor.needs_limiter:
-            return _fraction_request(device.kind, count, memory_mib, cores)
+            return fraction_request(device.kind, count, memory_mib, cores)
         if memory_mib or cores:
             say(f"each {self.vendor.title} is given whole here, since a slice needs a container.")
         if memory_mib and memory_mib > device.memory_mib:
@@ -218,7 +218,8 @@ class Driver(ABC):
         return ()
 
 
-def _fraction_request(kind: str, count: int, memory_mib: int | None, cores: int | None) -> Request:
+def fraction_request(kind: str, count: int, memory_mib: int | None, cores: int | None) -> Request:
+    """Turn the flags of `aliquot run` into a request for any share of a device."""
     if memory_mib is not None:
         return Request(kind, count, memory_mib=memory_mib, cores=cores or 0)
     if cores is None:

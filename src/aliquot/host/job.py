@@ -46,7 +46,7 @@ class Job(Struct, frozen=True):
             and 0 <= request.cores <= 100
             and 1 <= request.memory_percent <= 100
             and (request.memory_mib is None or 1 <= request.memory_mib <= _MOST_MEMORY_MIB)
-            and request.mode == "fraction"
+            and request.mode in ("fraction", "soft")
             and request.template is None
         )
         if not sizes_are_possible:

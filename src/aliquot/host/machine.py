@@ -22,7 +22,8 @@ from aliquot.support.errors import InputError
 from aliquot.support.native import BOARD_FILE
 from aliquot.support.quantity import MIB
 
-_OFFER = Offer(gpu_slots=100)  # Memory runs out first.
+_SLOTS = 100  # Memory runs out first.
+_OFFER = Offer(gpu_slots=_SLOTS, soft_chips=True, soft_slots=_SLOTS, in_containers=False)
 
 
 class Machine:

@@ -59,7 +59,7 @@ def environment_for(job: Job, launch: Launch, machine: Machine) -> dict[str, str
 
 def _install_limiter(job: Job, core_policy: CorePolicy, machine: Machine) -> None:
     driver = machine.driver_of(job.slices[0])
-    if not driver.vendor.needs_limiter:
+    if not driver.vendor.is_limited(job.request.mode):
         return
     folder = folder_of(job).path
     sizes_mib = {device.id: device.memory_mib for device in machine.scan.devices}
@@ -69,7 +69,7 @@ def _install_limiter(job: Job, core_policy: CorePolicy, machine: Machine) -> Non
     # A job that asked for whole devices may have been given less than their size, beside a desktop.
     asked_for_whole = job.request.memory_mib is None and job.request.cores == 100
     fills_them = all(piece.memory_mib >= sizes_mib[piece.id] and piece.cores in (0, 100) for piece in job.slices)
-    if not (asked_for_whole or fills_them):
+    if job.request.mode == "soft" or not (asked_for_whole or fills_them):
         install_limiter(folder, job.slices, core_policy, ledger_path() / BOARD_DIR)
     elif len(job.slices) < driver.device_count(machine.scan):  # Otherwise there is no other device to keep it from.
         whole = tuple(replace(piece, memory_mib=sizes_mib[piece.id], cores=100) for piece in job.slices)

@@ -59,6 +59,9 @@ class Device(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     notes: tuple[str, ...] = ()
     variant: Label | None = None  # of an Ascend chip that has them
     whole_only: bool = False  # its kind has templates, but this chip or its host can't make a vNPU
+    # An Ascend chip in soft mode gives soft slices, or all of itself. It is `whole_only` too, which keeps templates off
+    # it under a scheduler that doesn't know this field.
+    soft: bool = False
     duo_card: Natural | None = None  # Chips with the same one are either all sliced or all whole.
     # A GPU in MIG mode gives only instances, of these profiles. Any other device has none.
     mig: Annotated[tuple[MigProfile, ...], Meta(max_length=32)] = ()

@@ -12,8 +12,8 @@ SortKey = Literal["binpack", "spread", "numa"]
 # What a quota counts: MiB, percent of a device's compute, slices of any size, or a team's millionths of a device.
 Measure = Literal["memory", "cores", "count", "share"]
 Role = Literal["init", "sidecar", "app"]
-# How a slice is cut from its device: as any share up to the whole, as one of the hardware's templates, by software that
-# its vendor supplies, or as a MIG instance. Aliquot reads a soft slice in a grant, and makes none.
+# How a slice is cut from its device: as any share up to the whole, as one of the hardware's templates, as any share of
+# an Ascend chip that is in soft mode, or as a MIG instance.
 Mode = Literal["fraction", "template", "soft", "mig"]
 
 

@@ -154,6 +154,7 @@ class Chooser:
                 device.numa,
                 device.variant,
                 device.mig,
+                device.soft,
                 before,
             )
             policy_key = None if self._policy.planned else policy_keys.get(alike)
@@ -257,7 +258,7 @@ class Chooser:
         device = self._devices[position]
         module = device.index // module_size if module_size > 1 else None
         place = (device.numa, device.group, module, self._ring(position), device.duo_card)
-        return (device.memory_mib, device.cores, device.slots, device.variant, device.mig, place, used)
+        return (device.memory_mib, device.cores, device.slots, device.variant, device.mig, device.soft, place, used)
 
     # Where a device is
 

@@ -87,7 +87,7 @@ class DeviceFailures:
         codes: Ints = np.where(if_idle < least_for_usage, if_idle, FITS).take(spec_ids)
         is_open = codes == FITS
         rule = self._rules[request.kind]
-        plain = [spec.device if spec and rule.is_plain(spec.device) else None for spec in self._specs]
+        plain = [spec.device if spec and rule.is_plain(spec.device, request) else None for spec in self._specs]
         if any(plain):
             is_plain = np.array([device is not None for device in plain]).take(spec_ids)
             by_usage = _fraction_codes(plain, spec_ids, used, request, preferences.idle_only)

@@ -18,11 +18,12 @@ class DeviceType(NamedTuple):
     variant: str | None = None
     whole_only: bool = False
     mig: tuple[MigProfile, ...] = ()
+    soft: bool = False
 
 
 def type_of(device: Device, rule: FitRule) -> DeviceType:
     capacity = rule.free(device, IDLE)
-    return DeviceType(device.kind, device.model, capacity, device.variant, device.whole_only, device.mig)
+    return DeviceType(device.kind, device.model, capacity, device.variant, device.whole_only, device.mig, device.soft)
 
 
 def size_on(device: Device, rule: FitRule, request: Request) -> Amounts | None:

@@ -337,7 +337,8 @@ class Table:
 def _spec(device: Device, cordoned: bool) -> Hashable:
     """Return all that decides what fits on a device, apart from its usage."""
     sizes = (device.memory_mib, device.slots, device.cores, device.ai_cores, device.ai_cpus)
-    return (device.kind, device.model, device.variant, device.whole_only, device.mig, sizes, device.healthy, cordoned)
+    modes = (device.whole_only, device.soft, device.mig)
+    return (device.kind, device.model, device.variant, modes, sizes, device.healthy, cordoned)
 
 
 def _free_cpu_share(state: NodeState) -> float:

@@ -210,7 +210,7 @@ def _check_uses(pod: Pod, slices: Sequence[ClaimedSlice], reader: PodReader) -> 
         users = users_of(pod, each.container)
         if not users:
             raise InputError(f"no container uses {each.container}. Name the claim under its resources.claims.")
-        if vendor.opens_in_one_container and _run_together(pod, users):
+        if vendor.opens_in_one_container(each.request) and _run_together(pod, users):
             raise InputError(
                 f"containers that run together use {each.container}, and {vendor.brand}'s driver lets only one "
                 "of them open it. Give each a request of its own."

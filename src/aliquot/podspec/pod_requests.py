@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from aliquot.config.config import Config
 from aliquot.model.kind import Kind
-from aliquot.model.request import ContainerRequest, JobRequest, Preferences, Request
+from aliquot.model.request import ContainerRequest, JobRequest, Mode, Preferences, Request
 from aliquot.podspec.annotations import MAX_NAME_LENGTH, PreferenceReader
 from aliquot.podspec.claims import is_claimed, lasting_role, possible_holders
 from aliquot.podspec.host_requests import host_requests
@@ -17,7 +17,8 @@ from aliquot.podspec.pod import Container, Pod, PodSpec, ResourceLists
 from aliquot.podspec.resource_names import ResourceNames
 from aliquot.support.errors import InputError, located
 from aliquot.support.quantity import RawQuantity, device_memory_mib, parse_quantity
-from aliquot.vendors.base import Written
+from aliquot.vendors.base import Rounded, Written
+from aliquot.vendors.registry import all_vendors
 
 MAX_CONTAINERS = 256
 MAX_DEVICE_CONTAINERS = 64
@@ -25,6 +26,7 @@ MAX_RESOURCE_NAMES = 64  # of ours, in one container
 _MOST_CACHED_CONTAINERS = 4096
 
 _Figures = tuple[tuple[str, str], ...]  # a container's limits and requests under our resource names
+_Modes = tuple[tuple[str, Mode], ...]  # what a pod's annotations ask for, by vendor
 
 
 class Reading(Struct, frozen=True):
@@ -44,6 +46,7 @@ class PodReader:
         self.config = config
         self.names = ResourceNames(config)
         self._preferences = PreferenceReader(config)
+        self._vendors = all_vendors()
         # A cluster's pods ask for the same few sizes, and reading them is a sixth of a filter call.
         self._read_container = lru_cache(_MOST_CACHED_CONTAINERS)(self._read_figures)
 
@@ -55,12 +58,13 @@ class PodReader:
         container_requests: list[ContainerRequest] = []
         resources: dict[str, dict[str, str]] = {}
         warnings: list[str] = []
+        modes = self._asked_modes(pod.metadata.annotations)
         for container, role in possible_holders(pod):
             place = _place_of(container.name)
             with located(place):
                 if container.name in resources:
                     raise InputError("the name is used twice. Give each container its own.")
-                requests, rounded, remarks = self._read_container(self._our_figures(container.resources))
+                requests, rounded, remarks = self._read_container(self._our_figures(container.resources), modes)
                 if not pod.spec.node_name:  # A pod that another scheduler has placed must still be counted.
                     self._check_placeable(requests)
             resources[container.name] = dict(rounded)
@@ -79,6 +83,13 @@ class PodReader:
             _with_lasting_roles(pod, container_requests), preferences, cpu_milli, host_memory_bytes
         )
         return Reading(job_request, resources, tuple(warnings))
+
+    def _asked_modes(self, annotations: Mapping[str, str]) -> _Modes:
+        modes = []
+        for vendor in self._vendors:
+            if mode := vendor.asked_mode(annotations):
+                modes.append((vendor.name, mode))
+        return tuple(modes)
 
     def _remarks(self, askers: Sequence[ContainerRequest], preferences: Preferences) -> Iterator[str]:
         for asker in askers:
@@ -101,7 +112,7 @@ class PodReader:
         everything = [*lists.limits.items(), *lists.requests.items()]
         return tuple((name, str(raw).strip()) for name, raw in everything if self.names.is_ours(name))
 
-    def _read_figures(self, figures: _Figures) -> _ContainerReading:
+    def _read_figures(self, figures: _Figures, modes: _Modes) -> _ContainerReading:
         warnings: list[str] = []
         requests: list[Request] = []
         resources: dict[str, str] = {}
@@ -109,13 +120,31 @@ class PodReader:
             if _asks_for_none(written):
                 continue
             kind = self.config.kinds[kind_name]
-            rounded = self.config.vendor_of(kind_name).round(kind, written, warnings)
+            rounded = self._round(kind, written, dict(modes).get(kind.vendor), warnings)
             requests.append(rounded.request)
             names = kind.resources.by_role()
             for role, value in rounded.figures.items():
                 resources[names[role]] = spell_figure(kind, role, value)
         self._check_one_kind_per_vendor(requests)
+        self._check_one_limiter(requests)
         return _ContainerReading(tuple(requests), resources, tuple(dict.fromkeys(warnings)))
+
+    def _round(self, kind: Kind, written: Mapping[str, Written], mode: Mode | None, warnings: list[str]) -> Rounded:
+        vendor = self.config.vendor_of(kind.name)
+        if mode is None:
+            return vendor.round(kind, written, warnings)
+        return vendor.round_in_mode(kind, written, mode, warnings)
+
+    def _check_one_limiter(self, requests: list[Request]) -> None:
+        """A container has one file of counters, which two limiters can't share."""
+        limited = [request for request in requests if self.config.vendor_of(request.kind).is_limited(request.mode)]
+        soft = [request for request in limited if request.mode == "soft"]
+        others = [request for request in limited if request.mode != "soft"]
+        if soft and others:
+            other = self.config.vendor_of(others[0].kind).title
+            raise InputError(
+                f"it asks for both an {other} and a soft slice of an {soft[0].kind}. Put them in two containers."
+            )
 
     def _check_one_kind_per_vendor(self, requests: list[Request]) -> None:
         """A vendor's container runtime has one variable for all of its kinds."""

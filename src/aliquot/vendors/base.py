@@ -98,13 +98,17 @@ class Vendor(ABC, Generic[VendorsKind]):
     title: str  # for one device in a sentence, such as NVIDIA GPU
     modes: tuple[Mode, ...]  # that its slices can have
     visible_variable: str | None = None  # by which a program is kept to some of its devices, or to none
-    needs_limiter = False  # True if its slices are enforced by our preloaded library
+    needs_limiter = False  # True if its fractions are enforced by our preloaded library
     resizable_modes: tuple[Mode, ...] = ()  # those in which a limiter holds a slice, whose size can therefore change
 
     @property
     def brand(self) -> str:
         """Its name in a sentence, such as NVIDIA."""
         return self.name
+
+    def is_limited(self, mode: Mode) -> bool:
+        """Return whether our preloaded library holds a job to a slice in this mode."""
+        return mode == "soft" or (mode == "fraction" and self.needs_limiter)
 
     def why_fixed(self, mode: Mode, template: str | None) -> str | None:
         """Return why a slice in this mode can neither be resized nor be elastic, or None if it can."""
@@ -152,6 +156,16 @@ class Vendor(ABC, Generic[VendorsKind]):
     def round(self, kind: VendorsKind, written: Mapping[str, Written], warnings: list[str]) -> Rounded:
         """Turn a container's figures, by their role in Resources, into the request that will be served."""
 
+    def asked_mode(self, annotations: Mapping[str, str]) -> Mode | None:
+        """Return the mode that a pod asks for, if that changes how its figures are read. `selectors` checks it."""
+        return None
+
+    def round_in_mode(
+        self, kind: VendorsKind, written: Mapping[str, Written], mode: Mode, warnings: list[str]
+    ) -> Rounded:
+        """Do as `round` does, for a pod that has an `asked_mode`."""
+        return self.round(kind, written, warnings)
+
     def check_placeable(self, kind: VendorsKind, request: Request) -> None:
         """Refuse a request that no node could be given. A pod that already runs isn't asked this."""
 
@@ -197,13 +211,16 @@ class Vendor(ABC, Generic[VendorsKind]):
 
     variables: tuple[RuntimeVariable, ...]  # The first names the devices.
     no_device_value = ""  # for that first variable, in the device plugin's answer to the kubelet
-    opens_in_one_container = False  # True if its driver lets only one container at a time open a slice
     reports_hand_offs = False  # True if each node's agent reports whether its container runtime gives these devices
 
     # Other ways of asking its container runtime for devices, which users may not take.
     forbidden_variables: tuple[str, ...] = ()
     forbidden_folders: tuple[str, ...] = ()  # parts of a mount's path
     cdi_domains: tuple[str, ...] = ()  # of annotations, beside CDI's own
+
+    def opens_in_one_container(self, request: Request) -> bool:
+        """Return whether its driver lets only one container at a time open the request's slices."""
+        return False
 
     def variable_names(self, request: Request) -> tuple[str, ...]:
         """Return the variables that the grant for this request will fill."""
@@ -263,8 +280,11 @@ class Vendor(ABC, Generic[VendorsKind]):
                 return kind
         return None
 
-    def fixed_sizes(self, kind: VendorsKind) -> Sequence[FixedSize] | None:
-        """Return the sizes that its slices come in, smallest first, or None if they can have any size."""
+    def fixed_sizes(self, kind: VendorsKind, mode: Mode | None = None) -> Sequence[FixedSize] | None:
+        """Return the sizes that its slices come in, smallest first, or None if they can have any size.
+
+        `mode` is that of the slice in question, if it is known.
+        """
         return None
 
     def device_of_model(self, kind: VendorsKind, model: str, memory_mib: int | None, offer: Offer) -> Device | None:

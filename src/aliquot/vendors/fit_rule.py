@@ -42,8 +42,8 @@ class FitRule(ABC):
     def check(self, device: Device, used: Usage, request: Request) -> DeviceFitFailure | None:
         """Return why the request doesn't fit on the device beside what is used, or None if it fits."""
 
-    def is_plain(self, device: Device) -> bool:
-        """Return whether `check` is FractionRule's on this device, which placement can do for many devices at once."""
+    def is_plain(self, device: Device, request: Request) -> bool:
+        """Return whether `check` is FractionRule's for these two, which placement can do for many devices at once."""
         return False
 
     def cut(self, device: Device, request: Request) -> Slice:

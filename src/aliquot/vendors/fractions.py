@@ -28,7 +28,7 @@ class FractionRule(FitRule):
             return DeviceFitFailure(Reason.CardComputeUnitsExhausted)
         return None
 
-    def is_plain(self, device: Device) -> bool:
+    def is_plain(self, device: Device, request: Request) -> bool:
         return type(self).check is FractionRule.check
 
     def free(self, device: Device, used: Usage) -> Amounts:

@@ -4,13 +4,13 @@ from msgspec.structs import replace
 
 from aliquot.config.config import Config
 from aliquot.config.hami.schema import ChipEntry, ConfigFile, TemplateEntry, VnpusSection
-from aliquot.model.kind import Resources
+from aliquot.model.kind import Offer, Resources
 from aliquot.support.errors import InputError, located
 from aliquot.vendors.ascend.catalog import CHIPS, EXTRA_CHIPS, Chip, Template
 from aliquot.vendors.ascend.kinds import ChipKind, chips_in
 from aliquot.vendors.nvidia.kinds import NVIDIA
 
-_NO_SOFT_SLICING = "Ascend soft slicing is not supported. Set it to false to use templates."
+_IS_SOFT = {"hami-core": True, "hamiCore": True, "template": False}  # by hamiVnpuMode
 
 
 def with_chips(config: Config, file: ConfigFile) -> Config:
@@ -31,19 +31,58 @@ def with_chips(config: Config, file: ConfigFile) -> Config:
     return replace(config, kinds=kinds, aliases=aliases)
 
 
+def with_chip_mode(config: Config, file: ConfigFile) -> Config:
+    section = file.vnpus
+    if not isinstance(section, VnpusSection):
+        return config
+    offer = _in_mode(config.offer, section.hami_vnpu_mode, section.hami_vnpu_core, section.device_core_scaling)
+    offer = replace(offer, soft_slots=section.device_split_count or offer.soft_slots)
+    return replace(config, offer=offer, warnings=config.warnings + _mode_warnings("vnpus", section.hami_vnpu_mode))
+
+
 def with_chip_nodes(config: Config, file: ConfigFile) -> Config:
     offers = dict(config.node_offers)
+    warnings = config.warnings
     for node in file.nodes:
-        if node.soft_slicing:
-            raise InputError(f"nodes: {node.name}: hami-vnpu-core: {_NO_SOFT_SLICING}")
-        offer = offers.get(node.name, config.offer)
+        warnings += _mode_warnings(f"nodes: {node.name}", node.mode)
+        offer = _in_mode(offers.get(node.name, config.offer), node.mode, node.soft_slicing, node.soft_core_scaling)
         offers[node.name] = replace(
             offer,
             chip_slots=node.slots or None,
             hidden_ids=offer.hidden_ids.union(node.filter_devices.uuid),
             hidden_cards=frozenset(node.filter_devices.index),
         )
-    return replace(config, node_offers=offers)
+    return replace(config, node_offers=offers, warnings=warnings)
+
+
+def with_default_mode(config: Config) -> Config:
+    """Let pods that name no mode have soft slices, if no node makes templates."""
+    if not all(offer.soft_chips for offer in (config.offer, *config.node_offers.values())):
+        return config
+    kinds = dict(config.kinds)
+    for word, kind in config.kinds.items():
+        if isinstance(kind, ChipKind):
+            kinds[word] = replace(kind, soft_by_default=kind.chip.has_soft_mode)
+    return replace(config, kinds=kinds)
+
+
+def _in_mode(offer: Offer, mode: str, soft_slicing: bool | None, core_scaling: float) -> Offer:
+    """Lay the settings that are given over the offer. As in HAMi, the mode's name comes before the older switch."""
+    if mode:
+        offer = replace(offer, soft_chips=_IS_SOFT.get(mode, False))
+    elif soft_slicing is not None:
+        offer = replace(offer, soft_chips=soft_slicing)
+    if core_scaling:
+        offer = replace(offer, soft_core_scaling=max(1, core_scaling))
+    return offer
+
+
+def _mode_warnings(place: str, mode: str) -> tuple[str, ...]:
+    if not mode or mode in _IS_SOFT:
+        return ()
+    return (
+        f"{place}: hamiVnpuMode: {mode[:40]} is not supported, so templates are used. Write hami-core or template.",
+    )
 
 
 def without_templates(config: Config, refused: frozenset[str]) -> Config:
@@ -68,8 +107,6 @@ def without_templates(config: Config, refused: frozenset[str]) -> Config:
 def _chip_entries(file: ConfigFile) -> list[ChipEntry]:
     if not isinstance(file.vnpus, VnpusSection):
         return file.vnpus or []
-    if file.vnpus.hami_vnpu_core:
-        raise InputError(f"vnpus.hamiVnpuCore: {_NO_SOFT_SLICING}")
     return file.vnpus.configs
 
 

@@ -90,10 +90,15 @@ class ChipEntry(ForeignSection, rename="camel"):
     templates: list[TemplateEntry] = []
 
 
-class VnpusSection(ForeignSection, rename="camel"):
-    unused_keys = ("deviceCoreScaling",)
+# As in HAMi, 0 leaves it unset, and any other figure under 1 counts as 1.
+_SoftScaling = Annotated[float, Meta(le=1000)]
 
-    hami_vnpu_core: bool = False
+
+class VnpusSection(ForeignSection, rename="camel"):
+    hami_vnpu_core: bool | None = None
+    hami_vnpu_mode: str = ""  # Later releases have this in its place.
+    device_split_count: Annotated[int, Meta(ge=0, le=1000)] = 0
+    device_core_scaling: _SoftScaling = 0
     configs: list[ChipEntry] = []
 
 
@@ -124,8 +129,9 @@ class NvidiaNode(_NodeSection, rename=lambda name: name.replace("_", "")):
 # Unknown keys are refused, or the nodes file of `aliquot plan` would pass for a list of these.
 class AscendNode(_NodeSection, forbid_unknown_fields=True):
     name: str
-    soft_slicing: bool = field(default=False, name="hami-vnpu-core")
-    soft_core_scaling: float = field(default=1, name="deviceCoreScaling")  # It has no effect on templates.
+    soft_slicing: bool | None = field(default=None, name="hami-vnpu-core")
+    mode: str = field(default="", name="hamiVnpuMode")
+    soft_core_scaling: _SoftScaling = field(default=0, name="deviceCoreScaling")  # It has no effect on templates.
     slots: Annotated[int, Meta(ge=0, le=1000)] = field(default=0, name="vDeviceCount")
     filter_devices: DeviceFilter = field(default_factory=DeviceFilter, name="filterDevices")
 

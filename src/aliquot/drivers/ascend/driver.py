@@ -5,10 +5,12 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from aliquot.drivers.ascend.dcmi import Dcmi, Npu
 from aliquot.drivers.ascend.partitioner import VnpuPartitioner
 from aliquot.drivers.ascend.scanner import NpuScanner, npus_in
-from aliquot.drivers.base import Delivery, Driver, Launch, Say, Scan
+from aliquot.drivers.base import Delivery, Driver, Launch, Say, Scan, fraction_request
 from aliquot.drivers.health import noting_faults
 from aliquot.model.check import Check
 from aliquot.model.device import Device
@@ -57,8 +59,11 @@ class AscendDriver(Driver):
         return name == str(self.number(device))
 
     def job_request(self, device: Device, count: int, memory_mib: int | None, cores: int | None, say: Say) -> Request:
-        if memory_mib or cores:
-            say("Ascend chips are given whole here, since a vNPU needs a container.")
+        has_size = memory_mib is not None or cores is not None
+        if has_size and device.soft:
+            return replace(fraction_request(device.kind, count, memory_mib, cores), mode="soft")
+        if has_size:
+            say(f"{device.kind} chips are given whole, since they have no soft mode.")
         chip = chips_in(self.config.kinds)[device.kind]
         if chip.paired and count % 2:
             count += 1

@@ -11,7 +11,7 @@ from aliquot.drivers.health import noting_faults, unhealthy
 from aliquot.model.device import Device
 from aliquot.model.kind import Offer
 from aliquot.vendors.ascend.catalog import Chip
-from aliquot.vendors.ascend.kinds import chips_in, is_npu_hidden, offer_npu
+from aliquot.vendors.ascend.kinds import chips_in, in_soft_mode, is_npu_hidden, offer_npu
 
 WHOLE_ONLY = "offered only whole: "  # starts a note on a device, which goes on with the reason
 
@@ -94,6 +94,8 @@ class NpuScanner:
             super_pod=self._network.super_pod(npu),
             notes=tuple(notes),
         )
+        if offer.soft_chips and chip.has_soft_mode and not offer.in_containers:
+            device = in_soft_mode(device, offer)
         if npu.health:
             return unhealthy(device, f"DCMI reports health code {npu.health}")
         return device

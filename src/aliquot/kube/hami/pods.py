@@ -19,7 +19,7 @@ from aliquot.model.request import ContainerRequest, Request
 from aliquot.podspec.pod import Container, Metadata, Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import InputError, located
-from aliquot.vendors.ascend.annotations import NPU_MODE
+from aliquot.vendors.ascend.annotations import NPU_MODE, asked_mode
 from aliquot.vendors.ascend.catalog import Chip, Template
 from aliquot.vendors.ascend.kinds import ASCEND, ChipKind
 from aliquot.vendors.nvidia.annotations import GPU_MODE
@@ -74,14 +74,17 @@ def check_on_node(pod: Pod, reader: PodReader, devices: Iterable[Device]) -> Non
             if device.mig:
                 continue
             asked_mib = asker.request.memory_on(device)
-            if piece.kind == NVIDIA and abs(piece.memory_mib - asked_mib) > 1 + asked_mib * _SIZE_TOLERANCE:
+            has_any_size = piece.kind == NVIDIA or piece.mode == "soft"
+            if has_any_size and abs(piece.memory_mib - asked_mib) > 1 + asked_mib * _SIZE_TOLERANCE:
                 raise InputError(f"{piece.memory_mib} MiB is not {asker.request.memory_percent}% of {piece.id}")
 
 
 def _read(pod: Pod, reader: PodReader) -> Iterator[tuple[ContainerRequest, list[Slice]]]:
     annotations = pod.metadata.annotations
-    # The modes that we lack are refused by the reader. Preferences no longer matter, valid or not.
+    # The modes decide how the limits are read. Preferences no longer matter, valid or not.
     modes = {key: annotations[key] for key in (GPU_MODE, NPU_MODE) if key in annotations}
+    # A pod that names no mode has a template's record even if HAMi gave it a soft slice. A template is the safe guess.
+    modes[NPU_MODE] = modes.get(NPU_MODE, "").strip() or "template"
     job_request = reader.read(Pod(pod.spec, Metadata(annotations=modes))).job_request
     if job_request is None:
         return
@@ -110,8 +113,9 @@ def _read(pod: Pod, reader: PodReader) -> Iterator[tuple[ContainerRequest, list[
                 ]
             found = list(zip(asking, slices, strict=True))
         vnpu_list = annotations.get(f"huawei.com/{word}")
-        if isinstance(kind, ChipKind) and vnpu_list:
-            _check_templates(vnpu_list, [piece for _, pieces in found for piece in pieces])
+        # Every release that has soft slices writes that list, and only the list tells them from templates.
+        if isinstance(kind, ChipKind) and (vnpu_list or asked_mode(annotations) == "soft"):
+            _check_templates(vnpu_list or "[]", [piece for _, pieces in found for piece in pieces])
         yield from found
 
 
@@ -158,7 +162,9 @@ def _slices(config: Config, request: Request, container: Container, entries: lis
     slices = []
     for entry in entries:
         piece = None
-        if isinstance(kind, ChipKind):
+        if request.mode == "soft":
+            piece = _soft_slice(request, entry)
+        elif isinstance(kind, ChipKind):
             piece = _npu_slice(kind, request, entry, limits.get(kind.resources.memory))
         elif isinstance(kind, GpuKind):
             piece = _gpu_slice(kind, request, entry, limits_cores=kind.resources.cores in limits)
@@ -187,6 +193,13 @@ def _npu_slice(kind: ChipKind, request: Request, entry: _Entry, memory_limit: ob
         return Slice(entry.id, kind.name, _NO_INDEX, entry.memory_mib, chip.percent(former), former.name)
     memory_mib = request.memory_mib or chip.allocatable_mib
     return Slice(entry.id, kind.name, _NO_INDEX, memory_mib, request.cores, request.template)
+
+
+def _soft_slice(request: Request, entry: _Entry) -> Slice | None:
+    """Return None if the entry is not what was asked for."""
+    if request.memory_mib not in (None, entry.memory_mib) or request.cores != entry.cores:
+        return None
+    return Slice(entry.id, request.kind, _NO_INDEX, entry.memory_mib, entry.cores, mode="soft")
 
 
 def _gpu_slice(kind: GpuKind, request: Request, entry: _Entry, *, limits_cores: bool) -> Slice | None:

@@ -22,6 +22,7 @@ from aliquot.model.kind import Offer
 from aliquot.podspec.pod import Metadata
 from aliquot.support.documents import convert, load_documents
 from aliquot.support.errors import InputError, located
+from aliquot.vendors.ascend.annotations import SOFT_NODE
 from aliquot.vendors.ascend.kinds import ASCEND
 from aliquot.vendors.base import DescribedDevice
 from aliquot.vendors.nvidia.kinds import NVIDIA
@@ -76,6 +77,9 @@ def _devices_under(key: str, node: Metadata, config: Config) -> list[Device]:
     if not key.startswith(_CHIP_PREFIX):
         return [_registered_gpu(entry, index, offer) for index, entry in enumerate(entries)]
 
+    # HAMi's plugin reports the node's mode, which outranks the configuration as it does for HAMi's scheduler.
+    if SOFT_NODE in node.annotations:
+        offer = replace(offer, soft_chips=node.annotations[SOFT_NODE] == "true")
     chips: list[Device] = []
     for entry in entries:
         description = DescribedDevice(entry.id, key.removeprefix(_CHIP_PREFIX), None, chips)

@@ -27,7 +27,8 @@ class Supply:
             for device, used in zip(state.node.devices, state.used, strict=True):
                 free[device.kind, "memory"] += max(0, device.memory_mib - used.memory_mib)
                 free[device.kind, "cores"] += max(0, device.cores - used.cores)
-                self._examples[device.kind, device.memory_mib, device.variant, device.whole_only, device.mig] = device
+                modes = (device.whole_only, device.soft, device.mig)
+                self._examples[device.kind, device.memory_mib, device.variant, modes] = device
             self._by_node[name] = free
 
         for job in problem.movable:

@@ -1,1 +1,1 @@
-"""Huawei's Ascend chips, which are cut into templates."""
+"""Huawei's Ascend chips, which are cut into templates or soft slices."""

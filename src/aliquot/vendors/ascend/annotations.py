@@ -6,12 +6,20 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from aliquot.model.kind import Kind
-from aliquot.model.request import Selector
+from aliquot.model.request import Mode, Selector
 from aliquot.support.errors import InputError, suggestion
 from aliquot.support.text import comma_list
 
 NPU_MODE = "huawei.com/vnpu-mode"
+SOFT = "hami-core"  # its value for soft slices
+SOFT_NODE = "hami-vnpu-core"  # HAMi's plugin writes "true" or "false" under this on its node.
 CHIP_IDS = re.compile(r"hami\.io/(?P<avoid>no-)?use-(?P<word>.+)-uuid")
+
+_MODES: dict[str, Mode] = {SOFT: "soft", "template": "template"}
+
+
+def asked_mode(annotations: Mapping[str, str]) -> Mode | None:
+    return _MODES.get(annotations.get(NPU_MODE, "").strip())
 
 
 def chip_selectors(annotations: Mapping[str, str], kinds: Mapping[str, Kind]) -> dict[str, Selector]:
@@ -43,8 +51,7 @@ def _kind_called(word: str, kinds: Mapping[str, Kind]) -> Kind | None:
 
 def _check_mode(annotations: Mapping[str, str]) -> None:
     mode = annotations.get(NPU_MODE, "").strip()
-    if mode not in ("", "template"):
+    if mode and mode not in _MODES:
         raise InputError(
-            f"annotation {NPU_MODE}: {mode[:40]} is not supported, as Ascend soft slicing is not. "
-            "Remove it to get a template."
+            f"annotation {NPU_MODE}: {mode[:40]} is not supported. Write {SOFT} for a soft slice, or template."
         )

@@ -48,6 +48,11 @@ class Chip(Struct, frozen=True):
         """Huawei's driver makes no vNPU of any 910 in a virtual machine."""
         return "910" not in self.name
 
+    @property
+    def has_soft_mode(self) -> bool:
+        """A 950 has another runtime and another way of being shared, and the limiter knows neither."""
+        return not self.name.startswith("Ascend950")
+
     def as_variant(self, name: str | None) -> "Chip":
         """With that variant's sizes. One that we don't know has no templates."""
         if name is None or not self.variants:

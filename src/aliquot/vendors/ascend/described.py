@@ -9,7 +9,7 @@ from aliquot.model.device import Device
 from aliquot.model.kind import Offer
 from aliquot.support.errors import InputError, suggestion
 from aliquot.vendors.ascend.catalog import Chip
-from aliquot.vendors.ascend.kinds import ChipKind, offer_npu
+from aliquot.vendors.ascend.kinds import ChipKind, in_soft_mode, offer_npu
 from aliquot.vendors.base import DescribedDevice
 
 
@@ -46,7 +46,22 @@ def described_npu(device: DescribedDevice, kinds: Mapping[str, ChipKind], offer:
     npu = offer_npu(
         offer, device.id, chip.word, index, chip, device.memory_mib, variant=named.variant, can_slice=can_slice
     )
+    if _is_soft(device, chip, offer):
+        npu = in_soft_mode(npu, offer)
     if not named.is_duo:
         return npu
     earlier_duo_chips = [other for other in device.earlier if other.duo_card is not None]
     return replace(npu, duo_card=len(earlier_duo_chips) // 2)
+
+
+def _is_soft(device: DescribedDevice, chip: Chip, offer: Offer) -> bool:
+    """Where the configuration chooses soft mode in vain, the chip stays as it is, as it would under an agent."""
+    obstacle = None
+    if not chip.has_soft_mode:
+        obstacle = f"an {chip.word} has no soft mode"
+    elif device.in_virtual_machine:
+        obstacle = "Huawei's driver shares no chip between the containers of a virtual machine"
+    if device.mode == "soft" and obstacle:
+        raise InputError(f"mode: {obstacle}. Remove it.")
+    is_chosen = offer.soft_chips if device.mode is None else device.mode == "soft"
+    return is_chosen and not obstacle

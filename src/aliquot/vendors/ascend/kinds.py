@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from aliquot.model.device import Device
 from aliquot.model.kind import Kind, Offer, Resources
 from aliquot.vendors.ascend.catalog import Chip
 
 ASCEND = "ascend"
+_SOFT_SLOTS = 10  # HAMi's default
 
 
 class ChipKind(Kind, frozen=True, kw_only=True):
     vendor: str = ASCEND
     chip: Chip
+    soft_by_default: bool = False  # Every node is in soft mode, so a pod needn't ask for it.
 
 
 def chip_resources(word: str) -> Resources:
@@ -57,6 +61,13 @@ def offer_npu(
         variant=variant if chip.variants else None,
         whole_only=whole_only,
     )
+
+
+def in_soft_mode(device: Device, offer: Offer) -> Device:
+    """Return a chip as a node offers it once several jobs can open it."""
+    # The kubelet has a token for each slot, and pods that still hold templates go on holding theirs.
+    slots = offer.chip_slots or offer.soft_slots or max(_SOFT_SLOTS, device.slots)
+    return replace(device, soft=True, whole_only=True, slots=slots, cores=round(100 * offer.soft_core_scaling))
 
 
 def is_npu_hidden(offer: Offer, device: Device, card: int) -> bool:

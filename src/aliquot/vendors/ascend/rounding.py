@@ -1,15 +1,17 @@
-"""Turns the figures that a container wrote for an Ascend chip into a template, or into whole chips."""
+"""Turns the figures that a container wrote for an Ascend chip into a template, soft slices or whole chips."""
 
 from collections.abc import Mapping
 
-from aliquot.model.request import Request
+from aliquot.model.request import Mode, Request
 from aliquot.support.errors import InputError
+from aliquot.vendors.ascend.annotations import NPU_MODE, SOFT
 from aliquot.vendors.ascend.catalog import Chip, Template
 from aliquot.vendors.ascend.kinds import ChipKind
 from aliquot.vendors.base import Rounded, Written
 
 
-def round_npu(kind: ChipKind, written: Mapping[str, Written], warnings: list[str]) -> Rounded:
+def round_npu(kind: ChipKind, written: Mapping[str, Written], mode: Mode | None, warnings: list[str]) -> Rounded:
+    """`mode` is what the pod's annotation asks for, if it has one."""
     count = written.get("count")
     if count is None:
         count = Written(kind.resources.count, 1)
@@ -17,10 +19,15 @@ def round_npu(kind: ChipKind, written: Mapping[str, Written], warnings: list[str
     memory = written.get("memory")
     cores = written.get("cores")
     _check_sizes(kind.chip, memory, cores)
+    if mode == "soft":
+        return _soft_slices(kind, count, memory, cores, warnings)
 
     template = _template_for(kind.chip, memory, cores, warnings)
     if template is None:
         return _whole_chips(kind, count, memory, cores, warnings)
+
+    if mode is None and kind.soft_by_default:
+        return _soft_slices(kind, count, _as_large_as(template, kind, memory, warnings), cores, warnings)
 
     if count.value != 1:
         size_name = written["memory" if memory else "cores"].name
@@ -34,6 +41,36 @@ def round_npu(kind: ChipKind, written: Mapping[str, Written], warnings: list[str
         figures["cores"] = percent
     request = Request(kind.name, count=1, memory_mib=template.memory_mib, cores=percent, template=template.name)
     return Rounded(request, figures)
+
+
+def _soft_slices(
+    kind: ChipKind, count: Written, memory: Written | None, cores: Written | None, warnings: list[str]
+) -> Rounded:
+    """As in HAMi, memory that is left out or 0 means all of it, and compute that is left out means no cap."""
+    chip = kind.chip
+    if not chip.has_soft_mode:
+        raise InputError(f"an {chip.word} has no soft mode. Remove the annotation {NPU_MODE} to get whole chips.")
+    figures = {"count": count.value}
+    if cores:
+        figures["cores"] = cores.value
+    if memory and memory.value:
+        figures["memory"] = min(memory.value, chip.allocatable_mib)
+    if memory and memory.value > chip.allocatable_mib:
+        warnings.append(f"it gets {chip.allocatable_mib} MiB, which is all that is usable of {chip.capacity_mib}.")
+    request = Request(
+        kind.name, count=count.value, memory_mib=figures.get("memory"), cores=figures.get("cores", 0), mode="soft"
+    )
+    return Rounded(request, figures)
+
+
+def _as_large_as(template: Template, kind: ChipKind, memory: Written | None, warnings: list[str]) -> Written:
+    """HAMi rounds a pod that names no mode up to a template, also on a soft node, and the pod may count on that."""
+    if memory and 0 < memory.value < template.memory_mib:
+        warnings.append(
+            f"it gets a soft slice of {template.memory_mib} MiB, as large as a template. "
+            f"For exactly {memory.value} MiB, add the annotation {NPU_MODE}: {SOFT}."
+        )
+    return Written(kind.resources.memory, template.memory_mib)
 
 
 def _check_sizes(chip: Chip, memory: Written | None, cores: Written | None) -> None:

@@ -30,6 +30,7 @@ class ChipUsage(NamedTuple):
     # How the chip is held. One pod may hold it both ways, in its init container and then in another.
     wholes: int = 0
     vnpus: int = 0
+    soft_slices: int = 0
 
 
 _NOTHING = ChipUsage()
@@ -136,6 +137,7 @@ class TemplateRule(FitRule):
             _half_groups_after(taken, joining),
             taken.wholes + joining.wholes,
             taken.vnpus + joining.vnpus,
+            taken.soft_slices + joining.soft_slices,
         )
         return Usage(used.slots + cost.slots, used.memory_mib + cost.memory_mib, used.cores + cost.cores, total)
 
@@ -152,6 +154,7 @@ class TemplateRule(FitRule):
             half_groups,
             taken.wholes - leaving.wholes,
             taken.vnpus - leaving.vnpus,
+            taken.soft_slices - leaving.soft_slices,
         )
         return Usage(used.slots - cost.slots, used.memory_mib - cost.memory_mib, used.cores - cost.cores, rest)
 
@@ -211,7 +214,7 @@ class TemplateRule(FitRule):
         barred_cards = set()
         for device, usage in zip(devices, used, strict=True):
             taken = chip_usage(usage)
-            held_the_other_way = taken.wholes if request.template else taken.vnpus
+            held_the_other_way = taken.wholes + taken.soft_slices if request.template else taken.vnpus
             if held_the_other_way and device.duo_card is not None:
                 barred_cards.add(device.duo_card)
         conflict = DeviceFitFailure(Reason.CardModeConflict)

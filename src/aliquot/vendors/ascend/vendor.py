@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from aliquot.model.device import Device
 from aliquot.model.grant import Slice
 from aliquot.model.kind import Offer, Resources
-from aliquot.model.request import Request, Selector
+from aliquot.model.request import Mode, Request, Selector
 from aliquot.support.errors import InputError
-from aliquot.vendors.ascend.annotations import CHIP_IDS, NPU_MODE, chip_selectors
+from aliquot.vendors.ascend.annotations import CHIP_IDS, NPU_MODE, asked_mode, chip_selectors
 from aliquot.vendors.ascend.catalog import ALIASES, CHIPS
 from aliquot.vendors.ascend.described import chip_named, described_npu
 from aliquot.vendors.ascend.kinds import ASCEND, ChipKind, chip_resources, offer_npu
@@ -21,7 +21,7 @@ from aliquot.vendors.ascend.runtime import (
     RUNTIME_OPTIONS,
     RUNTIME_SOCKETS,
 )
-from aliquot.vendors.ascend.templates import TemplateRule
+from aliquot.vendors.ascend.soft_rule import ChipRule
 from aliquot.vendors.base import (
     ContainerEdits,
     DescribedDevice,
@@ -45,8 +45,8 @@ class Ascend(Vendor[ChipKind]):
     noun = "NPU"
     visible_variable = NPU_VARIABLE
     title = "Ascend chip"
-    modes = ("template", "fraction")  # Its only fraction is a whole chip.
-    opens_in_one_container = True  # The kernel driver ties a chip or a vNPU to one mount namespace.
+    modes = ("template", "soft", "fraction")  # Its only fraction is a whole chip.
+    resizable_modes = ("soft",)
     resource_pattern = "huawei?[.]com/(ascend|npu|vnpu)"
     annotation_keys = (NPU_MODE,)
     variables = (
@@ -84,7 +84,13 @@ class Ascend(Vendor[ChipKind]):
         return resource.startswith("huawei.com/")
 
     def round(self, kind: ChipKind, written: Mapping[str, Written], warnings: list[str]) -> Rounded:
-        return round_npu(kind, written, warnings)
+        return round_npu(kind, written, None, warnings)
+
+    def asked_mode(self, annotations: Mapping[str, str]) -> Mode | None:
+        return asked_mode(annotations)
+
+    def round_in_mode(self, kind: ChipKind, written: Mapping[str, Written], mode: Mode, warnings: list[str]) -> Rounded:
+        return round_npu(kind, written, mode, warnings)
 
     def check_placeable(self, kind: ChipKind, request: Request) -> None:
         ring_size = kind.chip.ring_size
@@ -100,7 +106,7 @@ class Ascend(Vendor[ChipKind]):
         return chip_selectors(annotations, kinds)
 
     def fit_rule(self, kind: ChipKind) -> FitRule:
-        return TemplateRule(kind.chip)
+        return ChipRule(kind.chip)
 
     def knows_model(self, model: str, kinds: Mapping[str, ChipKind]) -> bool:
         return model.lower().startswith("ascend") or chip_named(model, kinds) is not None
@@ -109,6 +115,10 @@ class Ascend(Vendor[ChipKind]):
         self, device: DescribedDevice, kinds: Mapping[str, ChipKind], offer: Offer, always_slice: bool
     ) -> Device:
         return described_npu(device, kinds, offer, always_slice)
+
+    def opens_in_one_container(self, request: Request) -> bool:
+        # The kernel driver ties a chip or a vNPU to one mount namespace, unless the chip is in soft mode.
+        return request.mode != "soft"
 
     def variable_names(self, request: Request) -> tuple[str, ...]:
         if request.mode == "template":
@@ -161,7 +171,9 @@ class Ascend(Vendor[ChipKind]):
         others = [kind for kind in named if not kind.chip.name.startswith("Ascend")]
         return max(others or named, key=lambda kind: len(kind.chip.name), default=None)
 
-    def fixed_sizes(self, kind: ChipKind) -> list[FixedSize]:
+    def fixed_sizes(self, kind: ChipKind, mode: Mode | None = None) -> list[FixedSize] | None:
+        if mode == "soft":
+            return None
         chip = kind.chip
         return [FixedSize(template.name, template.memory_mib, chip.percent(template)) for template in chip.templates]
 

@@ -34,7 +34,7 @@ class GpuRule(FractionRule):
         taken = taken_positions(device, used)
         return None if free_starts(profile, taken) else _no_place(device, taken, profile)
 
-    def is_plain(self, device: Device) -> bool:
+    def is_plain(self, device: Device, request: Request) -> bool:
         return not device.mig
 
     def cut(self, device: Device, request: Request) -> Slice:
