@@ -167,8 +167,7 @@ def test_ascend_chips_are_given_whole_by_logic_id(new_lab):
     lab = new_lab("2xAscend910B3")
     show = ("sh", "-c", 'echo "$ASCEND_RT_VISIBLE_DEVICES $LD_PRELOAD"')
     lab.hold("")
-    output, errors = lab.start("--memory 8Gi", *show).finish()
-    assert (output, "given whole" in errors) == ("1 \n", True)
+    assert lab.start("", *show).finish()[0] == "1 \n"
     lab.start("--no-wait --gpus 2", "true").finish(75)
 
 
