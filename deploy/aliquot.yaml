@@ -210,6 +210,7 @@ rules:
     - list
     - watch
     - patch
+    - delete
   - apiGroups:
     - ""
     resources:
@@ -1286,12 +1287,19 @@ spec:
       - pods/ephemeralcontainers
       - pods/resize
   validations:
-  - expression: variables.after.all(key, !key.contains('grant.aliquot.io/') || (key
-      in variables.before && variables.before[key] == variables.after[key])) && variables.before.all(key,
-      !key.contains('grant.aliquot.io/') || (key in variables.after && variables.after[key]
+  - expression: (request.userInfo.username == 'system:serviceaccount:aliquot-system:aliquot-scheduler'
+      && 'agent.aliquot.io/resized' in variables.before) || variables.after.all(key,
+      !key.contains('grant.aliquot.io/') || (key in variables.before && variables.before[key]
+      == variables.after[key])) && variables.before.all(key, !key.contains('grant.aliquot.io/')
+      || (key in variables.after && variables.after[key] == variables.before[key]))
+    message: only Aliquot's scheduler sets or changes grant.aliquot.io/ annotations.
+      Use `aliquot resize`
+  - expression: request.userInfo.username == 'system:serviceaccount:aliquot-system:aliquot-agent'
+      || variables.after.all(key, !key.startsWith('agent.aliquot.io/') || (key in
+      variables.before && variables.before[key] == variables.after[key])) && variables.before.all(key,
+      !key.startsWith('agent.aliquot.io/') || (key in variables.after && variables.after[key]
       == variables.before[key]))
-    message: only Aliquot's scheduler sets grant.aliquot.io/ annotations, and nobody
-      changes them
+    message: only Aliquot's agent sets or removes agent.aliquot.io/ annotations
   - expression: oldObject == null || !has(oldObject.spec.nodeName) || variables.after.all(key,
       !key.matches('^hami[.]io/(vgpu|Ascend.*)-devices-allocated$') || (key in variables.before
       && variables.before[key] == variables.after[key])) && variables.before.all(key,
@@ -1456,6 +1464,38 @@ spec:
   - expression: dyn(object).?status.?reservedFor.orValue([])
     name: pods
 ---
+# Source: aliquot/templates/admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/component: admission
+    app.kubernetes.io/instance: aliquot
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/version: 0.1.0
+  name: aliquot-deletions
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: request.userInfo.username == 'system:serviceaccount:aliquot-system:aliquot-scheduler'
+    name: by-the-scheduler
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - DELETE
+      resources:
+      - pods
+  validations:
+  - expression: request.namespace == 'aliquot-system' || oldObject.metadata.?annotations.orValue({}).exists(key,
+      (key.startsWith('grant.aliquot.io/') || key == 'scheduler.aliquot.io/resize')
+      && oldObject.metadata.?annotations.orValue({})[key].contains('borrowed_mib'))
+    message: outside its own namespace, Aliquot's scheduler deletes only pods that
+      borrow memory
+---
 # Source: aliquot/templates/autoscaling.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1560,6 +1600,22 @@ metadata:
 spec:
   matchResources: {}
   policyName: aliquot-claims
+  validationActions:
+  - Deny
+---
+# Source: aliquot/templates/admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: admission
+    app.kubernetes.io/instance: aliquot
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/version: 0.1.0
+  name: aliquot-deletions
+spec:
+  matchResources: {}
+  policyName: aliquot-deletions
   validationActions:
   - Deny
 ---

@@ -14,6 +14,7 @@ from aliquot.kube.scheduler.cycle import SchedulingCycle
 from aliquot.kube.webhook.mutation import mutate_pod
 from aliquot.model.device import INVENTORY_ANNOTATION, encode_inventory
 from aliquot.placement.policy import POLICIES
+from aliquot.podspec.elastic import with_ceiling
 from aliquot.podspec.pod import Condition, Pod, PodStatus
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.documents import convert
@@ -125,7 +126,8 @@ class World:
         pod = self.pods.get(uid)
         if pod is None or pod.spec.node_name:
             return False
-        annotations = grant_annotations(allocation.grants, Config())
+        grants = tuple(with_ceiling(grant, pod.metadata.annotations, self.reader.config) for grant in allocation.grants)
+        annotations = grant_annotations(grants, Config())
         annotations |= self.cache.queue.binding_annotations(uid, self.now)
         metadata = replace(pod.metadata, annotations=pod.metadata.annotations | annotations)
         spec = replace(pod.spec, node_name=allocation.node)

@@ -39,8 +39,10 @@
     - name: exempt
       expression: request.userInfo.username.startsWith('system:node:') || (!(object.?spec.?schedulerName.orValue('') in ['aliquot-scheduler', 'aliquot-claims-scheduler']) && (namespaceObject.metadata.?labels[?'kubernetes.io/metadata.name'].orValue('') in ['kube-system', 'NAMESPACE'] || namespaceObject.metadata.?labels[?'aliquot.io/exempt'].orValue('') in ['true'] || namespaceObject.metadata.?labels[?'hami.io/webhook'].orValue('') in ['ignore'] || namespaceObject.metadata.?labels[?'aliquot.io/leave-to-hami'].orValue('') in ['true']))
     validations:
-    - expression: variables.after.all(key, !key.contains('grant.aliquot.io/') || (key in variables.before && variables.before[key] == variables.after[key])) && variables.before.all(key, !key.contains('grant.aliquot.io/') || (key in variables.after && variables.after[key] == variables.before[key]))
-      message: only Aliquot's scheduler sets grant.aliquot.io/ annotations, and nobody changes them
+    - expression: (request.userInfo.username == 'system:serviceaccount:NAMESPACE:aliquot-scheduler' && 'agent.aliquot.io/resized' in variables.before) || variables.after.all(key, !key.contains('grant.aliquot.io/') || (key in variables.before && variables.before[key] == variables.after[key])) && variables.before.all(key, !key.contains('grant.aliquot.io/') || (key in variables.after && variables.after[key] == variables.before[key]))
+      message: only Aliquot's scheduler sets or changes grant.aliquot.io/ annotations. Use `aliquot resize`
+    - expression: request.userInfo.username == 'system:serviceaccount:NAMESPACE:aliquot-agent' || variables.after.all(key, !key.startsWith('agent.aliquot.io/') || (key in variables.before && variables.before[key] == variables.after[key])) && variables.before.all(key, !key.startsWith('agent.aliquot.io/') || (key in variables.after && variables.after[key] == variables.before[key]))
+      message: only Aliquot's agent sets or removes agent.aliquot.io/ annotations
     - expression: oldObject == null || !has(oldObject.spec.nodeName) || variables.after.all(key, !key.matches('^hami[.]io/(vgpu|Ascend.*)-devices-allocated$') || (key in variables.before && variables.before[key] == variables.after[key])) && variables.before.all(key, !key.matches('^hami[.]io/(vgpu|Ascend.*)-devices-allocated$') || (key in variables.after && variables.after[key] == variables.before[key]))
       message: HAMi's record of a bound pod's devices is counted by Aliquot, and can't be changed
     - expression: 'request.userInfo.username == ''system:serviceaccount:NAMESPACE:aliquot-scheduler'' || (''aliquot.io/claim'' in variables.after ? variables.after[''aliquot.io/claim''] : '''') == (''aliquot.io/claim'' in variables.before ? variables.before[''aliquot.io/claim''] : '''')'
@@ -176,6 +178,37 @@
     name: aliquot-claims
   spec:
     policyName: aliquot-claims
+    validationActions:
+    - Deny
+    matchResources: {}
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicy
+  metadata:
+    name: aliquot-deletions
+  spec:
+    failurePolicy: Fail
+    matchConstraints:
+      resourceRules:
+      - apiGroups:
+        - ''
+        apiVersions:
+        - v1
+        operations:
+        - DELETE
+        resources:
+        - pods
+    matchConditions:
+    - name: by-the-scheduler
+      expression: request.userInfo.username == 'system:serviceaccount:NAMESPACE:aliquot-scheduler'
+    validations:
+    - expression: request.namespace == 'NAMESPACE' || oldObject.metadata.?annotations.orValue({}).exists(key, (key.startsWith('grant.aliquot.io/') || key == 'scheduler.aliquot.io/resize') && oldObject.metadata.?annotations.orValue({})[key].contains('borrowed_mib'))
+      message: outside its own namespace, Aliquot's scheduler deletes only pods that borrow memory
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicyBinding
+  metadata:
+    name: aliquot-deletions
+  spec:
+    policyName: aliquot-deletions
     validationActions:
     - Deny
     matchResources: {}

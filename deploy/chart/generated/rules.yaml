@@ -9,6 +9,7 @@ aliquot-scheduler:
   - list
   - watch
   - patch
+  - delete
 - apiGroups:
   - ''
   resources:

@@ -23,7 +23,7 @@ def access(namespace: str) -> list[Json]:
     read = ["get", "list", "watch"]
     permissions = {
         "aliquot-scheduler": {
-            "pods": [*read, "patch"],
+            "pods": [*read, "patch", "delete"],
             "pods/binding": ["create"],
             "nodes": [*read, "patch"],
             "events": ["create"],

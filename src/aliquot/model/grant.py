@@ -58,6 +58,9 @@ class Grant(Struct, frozen=True):
     role: Role
     slices: tuple[Slice, ...]
 
+    def guaranteed(self) -> "Grant":
+        return Grant(self.container, self.role, tuple(piece.guaranteed() for piece in self.slices))
+
 
 class _StoredGrant(Struct):
     version: Natural
@@ -73,6 +76,11 @@ def encode_slices(slices: tuple[Slice, ...], core_policy: CorePolicy) -> str:
         for device in devices:
             device.pop("mode", None)
     return msgspec.json.encode({"version": version, "core_policy": core_policy, "devices": devices}).decode()
+
+
+def with_slices(text: str, slices: tuple[Slice, ...]) -> str:
+    """Return a readable grant with other slices. Its policy stays, whatever the configuration says by now."""
+    return encode_slices(slices, msgspec.json.decode(text, type=_StoredGrant).core_policy)
 
 
 def decode_slices(text: str) -> tuple[Slice, ...]:

@@ -81,3 +81,12 @@ def covering(old: Sequence[Slice], new: Sequence[Slice]) -> tuple[Slice, ...]:
         cores = max(before.cores, after.cores)
         covers.append(replace(before, memory_mib=limit_mib, borrowed_mib=limit_mib - guaranteed_mib, cores=cores))
     return tuple(covers)
+
+
+def describe_size(slices: Sequence[Slice]) -> str:
+    """Return the guaranteed size of a job's slices, such as "8192 MiB and 30%"."""
+    sizes = []
+    for piece in slices:
+        cap = f"{piece.cores}%" if piece.cores else "no cap"
+        sizes.append(f"{piece.guaranteed_mib} MiB and {cap}")
+    return " or ".join(dict.fromkeys(sizes))

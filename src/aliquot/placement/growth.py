@@ -21,12 +21,13 @@ def why_cannot_grow(state: NodeState, old: Allocation, new: Allocation) -> Refus
         if position is None:
             return Refusal("no-room", f"its node doesn't offer {device_id} at the moment.")
         device = state.node.devices[position]
-        if refusal := _why_closed(state, device) or _why_too_large(device, state.used[position], own, after):
+        if refusal := why_closed(state, device) or _why_too_large(device, state.used[position], own, after):
             return refusal
     return None
 
 
-def _why_closed(state: NodeState, device: Device) -> Refusal | None:
+def why_closed(state: NodeState, device: Device) -> Refusal | None:
+    """Return why the device gives out nothing, however much of it is free."""
     if not device.healthy:
         return Refusal("no-room", f"{_name(device)} is unhealthy, and gives out nothing more.")
     if device.id in state.node.cordoned:

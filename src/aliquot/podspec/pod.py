@@ -149,6 +149,7 @@ class PodSpec(ApiObject, frozen=True):
     priority_class_name: str = ""
     preemption_policy: str = ""
     active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int = 30
     resources: ResourceLists = ResourceLists()
     overhead: dict[str, RawQuantity] = {}
     node_selector: dict[str, str] = {}

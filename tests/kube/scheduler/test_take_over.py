@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from aliquot.kube.client import catch_up, watch
 from aliquot.kube.client.api import ApiError
+from aliquot.kube.objects import resizes
 from aliquot.kube.objects.injection import NOMINATION_ANNOTATION
 from aliquot.kube.scheduler.cache import SchedulerCache
 from aliquot.kube.scheduler.informers import NODES, PODS
@@ -177,3 +178,19 @@ def test_a_standby_learns_from_each_bound_pod_and_forgets_a_nomination_that_was_
     world.edit("withdrawn", annotations={})
     standby.pod_changed(world.pods["withdrawn"])
     assert [each.metadata.name for each in standby.finish_sync()] == ["kept"]
+
+
+def test_a_pod_whose_resize_the_last_leader_could_be_writing_is_changed_so_that_the_write_fails(api):
+    for name in ("asking", "quiet"):
+        api.world.create(pod(gpu(mem=1000), name=name))
+        api.bind(name)
+
+    def meanwhile():
+        annotations = api.world.pods["asking"].metadata.annotations | resizes.written(
+            resizes.Request(1, "id", "", 9000)
+        )
+        api.world.edit("asking", annotations=annotations)
+        api.write("asking")
+
+    assert taken_over(api, meanwhile) == {"asking", "quiet"}
+    assert api.patched == ["asking"]

@@ -41,6 +41,11 @@ class Api:
     def __init__(self, access: Access) -> None:
         self._access = access
 
+    @property
+    def namespace(self) -> str:
+        """The one that kubectl would use."""
+        return self._access.namespace
+
     async def get(
         self, path: str, shape: type[T], query: Mapping[str, str] | None = None, timeout_s: int = _READ_TIMEOUT_S
     ) -> T:
@@ -63,15 +68,15 @@ class Api:
         ) as response:
             return _decode(await response.read(), shape)
 
-    async def patch(self, path: str, body: object, shape: type[T]) -> T:
-        async with self._call("PATCH", path, body=body) as response:
+    async def patch(self, path: str, body: object, shape: type[T], timeout_s: int = REQUEST_TIMEOUT_S) -> T:
+        async with self._call("PATCH", path, body=body, timeout_s=timeout_s) as response:
             return _decode(await response.read(), shape)
 
-    async def delete(self, path: str) -> None:
-        """Delete an object and what it owns. One that is already gone is no error."""
+    async def delete(self, path: str, options: object = None) -> None:
+        """Delete an object and what it owns, or as its DeleteOptions say. One that is already gone is no error."""
         query = {"propagationPolicy": "Background"}
         try:
-            async with self._call("DELETE", path, query=query) as response:
+            async with self._call("DELETE", path, query=query, body=options) as response:
                 await response.read()
         except ApiError as error:
             if error.status != HTTPStatus.NOT_FOUND:

@@ -21,6 +21,7 @@ class Access(NamedTuple):
     headers: Callable[[], Awaitable[dict[str, str]]]  # asked for each call, since tokens expire
     proxy: str | None = None
     tls_server_name: str | None = None
+    namespace: str = "default"
 
 
 async def find_access(kubeconfig: Path | None) -> Access:
@@ -52,7 +53,10 @@ def _service_account() -> Access:
         return {"Authorization": f"Bearer {token.strip()}"}
 
     session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=tls), read_bufsize=2**21)
-    return Access(f"https://{host}:{port}", session, headers)
+    # The chart's own pods project only a token and a certificate.
+    namespace_file = _ACCOUNT / "namespace"
+    namespace = namespace_file.read_text().strip() if namespace_file.exists() else "default"
+    return Access(f"https://{host}:{port}", session, headers, namespace=namespace)
 
 
 def _kubeconfig_files(path: Path | None) -> list[str]:
@@ -71,7 +75,10 @@ async def _from_kubeconfig(path: Path | None) -> Access:
     from aliquot.kube.client.kubeconfig import loader_for
 
     settings: Any = Configuration()
-    await loader_for(":".join(files)).load_and_set(settings)
+    loader = loader_for(":".join(files))
+    await loader.load_and_set(settings)
+    current: Any = loader.current_context
+    namespace = str(current["context"].get("namespace") or "default")
 
     async def headers() -> dict[str, str]:
         schemes = await settings.auth_settings()
@@ -86,7 +93,7 @@ async def _from_kubeconfig(path: Path | None) -> Access:
     settings.trust_env = False
     session = RESTClientObject(settings).pool_manager
     proxy = settings.proxy or _proxy_to(settings.host)
-    return Access(settings.host, session, headers, proxy, settings.tls_server_name)
+    return Access(settings.host, session, headers, proxy, settings.tls_server_name, namespace)
 
 
 def _proxy_to(url: str) -> str | None:

@@ -7,7 +7,6 @@ from aliquot.podspec.pod import Pod, PodSpec, PodStatus
 
 class FullSpec(PodSpec, frozen=True):
     volumes: tuple[dict[str, Any], ...] = ()
-    termination_grace_period_seconds: int = 30
 
 
 class FullStatus(PodStatus, frozen=True):

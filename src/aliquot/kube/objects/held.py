@@ -1,6 +1,7 @@
 """The slices that a bound pod holds."""
 
 from aliquot.kube.hami.pods import hami_grants
+from aliquot.kube.objects import resizes
 from aliquot.kube.objects.injection import read_grants
 from aliquot.model.grant import Grant, Slice
 from aliquot.podspec.kai import has_gpu_from_kai
@@ -18,7 +19,10 @@ def held_grants(pod: Pod, reader: PodReader) -> tuple[Grant, ...] | None:
 
 
 def checked_grants(pod: Pod, reader: PodReader) -> tuple[Grant, ...]:
-    """Return the pod's grants: ours, or else by HAMi's record. Raise InputError if its devices are unknown."""
+    """Return the pod's grants: ours, or else by HAMi's record. Raise InputError if its devices are unknown.
+
+    They are what placement counts: without any loan, and with the greater size of a resize that is under way.
+    """
     if has_gpu_from_kai(pod):
         raise InputError("KAI's scheduler chose its GPU")
     grants = read_grants(pod)
@@ -36,7 +40,9 @@ def checked_grants(pod: Pod, reader: PodReader) -> tuple[Grant, ...]:
     for grant in grants:
         for piece in grant.slices:
             _check_known(piece, reader)
-    return grants
+    if record := resizes.read(resizes.Record, pod.metadata.annotations):
+        grants = resizes.set_aside(grants, record.step)
+    return tuple(grant.guaranteed() for grant in grants)
 
 
 def _asks_for_devices(container: Container, reader: PodReader) -> bool:

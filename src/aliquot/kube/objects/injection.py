@@ -1,6 +1,7 @@
 """How a grant reaches its container: through pod annotations that the container's spec refers to."""
 
 from aliquot.config.config import Config
+from aliquot.kube.objects import resizes
 from aliquot.model.grant import Grant, Slice, decode_slices, encode_slices
 from aliquot.model.hand_off import GpuNames
 from aliquot.model.request import JobRequest
@@ -45,8 +46,9 @@ def is_grant_key(key: str) -> bool:
 
 
 def is_schedulers_key(key: str) -> bool:
-    """Return whether only our scheduler may write this annotation on a pod."""
-    return is_grant_key(key) or key == NOMINATION_ANNOTATION or key.startswith(SCHEDULER_PREFIX)
+    """Return whether this annotation is about a pod that has been scheduled, and so has no place on a new one."""
+    is_resizes = key == resizes.REQUEST_ANNOTATION or key.startswith(resizes.AGENT_PREFIX)
+    return is_grant_key(key) or key == NOMINATION_ANNOTATION or key.startswith(SCHEDULER_PREFIX) or is_resizes
 
 
 def is_cdi_key(key: str) -> bool:

@@ -12,16 +12,16 @@ container has either its grant's size or the Step's, so both are set aside. The 
 an agent that starts anew goes on from whatever it finds there.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
 from aliquot.model.device import MAX_DEVICES, Label, Natural, Positive
-from aliquot.model.grant import Slice
-from aliquot.model.resize import Percent, Refusal, Size
-from aliquot.support.errors import InputError
+from aliquot.model.grant import Grant, Slice
+from aliquot.model.resize import Percent, Refusal, ResizeRefusedError, Size, covering
+from aliquot.support.errors import InputError, one_of
 
 AGENT_PREFIX = "agent.aliquot.io/"  # Only a pod's own node's agent may set or change its annotations under this.
 
@@ -121,6 +121,44 @@ def read(kind: type[_Stored], annotations: Mapping[str, str]) -> _Stored | None:
         raise InputError(f"annotation {key} can't be read: {str(error)[:200]}.") from None
 
 
+def readable(kind: type[_Stored], annotations: Mapping[str, str]) -> _Stored | None:
+    """Return the pod's annotation of this kind, if it has one that can be read."""
+    try:
+        return read(kind, annotations)
+    except InputError:
+        return None
+
+
 def written(value: Request | Record | Report | Wish) -> dict[str, str]:
     """Return the annotation that holds the value."""
     return {_KEYS[type(value)]: msgspec.json.encode(value).decode()}
+
+
+def set_aside(grants: tuple[Grant, ...], step: Step | None) -> tuple[Grant, ...]:
+    """Return grants that cover both sizes of a step. Raise InputError if it is not a step of theirs."""
+    if step is None:
+        return grants
+    covers = []
+    for grant in grants:
+        if grant.container != step.container:
+            covers.append(grant)
+            continue
+        if [piece.id for piece in grant.slices] != [piece.id for piece in step.slices]:
+            raise InputError(f"annotation {RECORD_ANNOTATION} names other devices than its grant.")
+        covers.append(Grant(grant.container, grant.role, covering(grant.slices, step.slices)))
+    return tuple(covers)
+
+
+def grant_named(grants: Sequence[Grant], container: str) -> Grant:
+    """Return the container's grant, or with no name the pod's only one. Raise ResizeRefusedError if there is none."""
+    if not grants:
+        raise ResizeRefusedError("impossible", "it has no slice that Aliquot placed.")
+    lasting = {grant.container: grant for grant in grants if grant.role != "init"}
+    if not lasting:
+        raise ResizeRefusedError("impossible", "only its init containers have slices, and those can't be resized.")
+    if not container and len(lasting) > 1:
+        raise ResizeRefusedError("impossible", f"it has several slices. Name the container: {one_of(lasting)}.")
+    grant = lasting.get(container or next(iter(lasting)))
+    if grant is None:
+        raise ResizeRefusedError("impossible", f"{container!r} has no slice to resize. Choose {one_of(lasting)}.")
+    return grant

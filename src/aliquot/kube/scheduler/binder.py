@@ -19,12 +19,14 @@ from aliquot.kube.scheduler.metrics import Metrics
 from aliquot.kube.scheduler.ranks.keeper import rank_annotations
 from aliquot.model.grant import Grant, Slice
 from aliquot.podspec.claims import RECORD_ANNOTATION, generated_claim
+from aliquot.podspec.elastic import with_ceiling
 from aliquot.podspec.pod import Metadata, Pod
 from aliquot.support.errors import AliquotError, InputError
 
 # Fewer than there are connections, or a burst of binds would spend its timeout in our own queue.
 _MOST_BINDS_AT_ONCE = 32
-_GANG_PATIENCE_S = 25  # kube-scheduler gives up on a bind after 30
+_PATIENCE_S = 25  # for the gang and for loans. kube-scheduler gives up on a bind after 30.
+_LOAN_POLL_S = 0.05
 _log = logging.getLogger(__name__)
 
 
@@ -64,15 +66,18 @@ class Binder:
 
     async def _bind(self, namespace: str, name: str, uid: str, node: str) -> AliquotError | None:
         """Bind the pod, or return why not. A task that raised would end all the others in its group."""
+        give_up_at = time.monotonic() + _PATIENCE_S
         try:
             uses_dra = self._cycle.cache.hand_offs.uses_dra(node)
             if self._config.dra.enabled:  # First, so that a claim which can't be written starts none of a gang.
                 await self._write_claim(await self._latest(namespace, name, uid), delivers=uses_dra)
-            await self._wait_for_gang(uid)
+            await self._wait_for_loans(uid, give_up_at)  # before the gang, so that its members still start together
+            await self._wait_for_gang(uid, give_up_at)
             pod = await self._latest(namespace, name, uid)
             if self._cycle.cache.hand_offs.uses_dra(node) != uses_dra:
                 raise InputError(f"{node} has just changed its hand-off")
             allocation = self._cycle.begin_bind(pod, node, time.monotonic())
+            await self._wait_for_loans(uid, give_up_at, is_binding=True)  # Its room may have been chosen only now.
         except AliquotError as refusal:
             return refusal
 
@@ -80,7 +85,8 @@ class Binder:
         granted = ""
         if allocation:
             names = self._cycle.gpu_names(pod, node)
-            annotations = injection.grant_annotations(allocation.grants, self._config, names)
+            grants = tuple(with_ceiling(grant, pod.metadata.annotations, self._config) for grant in allocation.grants)
+            annotations = injection.grant_annotations(grants, self._config, names)
             annotations |= self._cycle.cache.queue.binding_annotations(uid, time.monotonic())
             annotations |= rank_annotations(self._cycle.cache, pod)
             granted = "; ".join(_describe_grant(grant) for grant in allocation.grants)
@@ -125,13 +131,28 @@ class Binder:
         finally:
             self._writing.remove(uid)
 
-    async def _wait_for_gang(self, uid: str) -> None:
+    async def _wait_for_loans(self, uid: str, give_up_at: float, *, is_binding: bool = False) -> None:
+        """Hold a bind back until borrowers have left the pod's room. Raise InputError if they take too long."""
+        cache = self._cycle.cache
+        if cache.may_be_bound(uid) and not is_binding:
+            return  # An earlier bind has the room, and `begin_bind` refuses.
+        while (assumed := cache.assumed_pod(uid)) and (allocation := assumed.allocation):
+            if cache.resizer.loans.is_clear(allocation):
+                return
+            if time.monotonic() > give_up_at:
+                if is_binding:
+                    self._cycle.bind_failed(uid)  # No Binding has been sent.
+                raise InputError(f"an elastic pod on {allocation.node} has yet to give back the memory that it needs")
+            cache.resizer.recall.look_at(allocation.node)
+            await asyncio.sleep(_LOAN_POLL_S)
+
+    async def _wait_for_gang(self, uid: str, give_up_at: float) -> None:
         """Hold a member's bind back until kube-scheduler wants all of the others bound too."""
         start = self._cycle.cache.starts.arrive(uid, time.monotonic())
         if start is None:
             return
         with suppress(TimeoutError):  # `begin_bind` then refuses, and kube-scheduler comes again.
-            await asyncio.wait_for(start.decided.wait(), _GANG_PATIENCE_S)
+            await asyncio.wait_for(start.decided.wait(), give_up_at - time.monotonic())
         if start.failure:
             raise InputError(start.failure)
 

@@ -19,7 +19,7 @@ The watch may show a pod bound in any state, and `remove_pod` ends any state.
 - An assumed pod holds the slices that the filter chose. If the choice of node was left to kube-scheduler, it holds
   none until its bind.
 - A binding pod never expires, because its bind may have succeeded.
-- A bound pod holds what its grants say.
+- A bound pod holds what its grants guarantee, and any growth that `resizer` has promised it.
 """
 
 import time
@@ -52,6 +52,7 @@ from aliquot.kube.scheduler.queue.parts import Arrival, Parts
 from aliquot.kube.scheduler.queue.queue import Queue
 from aliquot.kube.scheduler.queue.reservations import Reservations
 from aliquot.kube.scheduler.queue.waiting import WaitingPods
+from aliquot.kube.scheduler.resizes.resizer import Resizer
 from aliquot.kube.scheduler.sample import Sample, teach_one
 from aliquot.kube.scheduler.unschedulable import UnschedulablePods
 from aliquot.model.grant import Grant
@@ -102,6 +103,7 @@ class SchedulerCache:
         self.gangs = Gangs(self.fleet)
         self.starts = Starts(self.fleet, self.notices, self._give_back)
         self.queue = self._new_queue()
+        self.resizer = Resizer(reader.config, self.fleet, self.bound_pods, self._arriving_room, recount=self.add_pod)
         self._assumed: dict[str, AssumedPod] = {}
         self._unknown_holders: dict[str, str] = {}  # a pod whose devices we can't name, to the node that it closes
         # Until this replica leads: our pending pods by UID, which an earlier leader may be binding or have nominated.
@@ -180,6 +182,9 @@ class SchedulerCache:
         held = self.fleet.allocations
         return {uid: Arrival(held[uid], pod.spec.priority) for uid, pod in pods.items() if uid in held}
 
+    def _arriving_room(self) -> list[Allocation]:
+        return [arrival.allocation for arrival in self._arriving().values()]
+
     def _is_placed(self, uid: str) -> bool:
         return uid in self._assumed or uid in self.fleet.allocations
 
@@ -230,7 +235,7 @@ class SchedulerCache:
         self.bound_pods.add(pod, is_in_gang=declared is not None, needs=needs)
         self.preemption.candidates_changed(node)
 
-        grants = held_grants(pod, self.reader)
+        grants = self.resizer.pod_bound(pod, held_grants(pod, self.reader))
         allocation = _allocation_of(pod, grants or ())
         if self.fleet.allocations.get(uid) != allocation:
             self._release(uid)
@@ -251,6 +256,7 @@ class SchedulerCache:
         self.queue.pod_removed(uid, has_succeeded, self.clock())
         self._stop_scheduling(uid)
         self._release(uid)
+        self.resizer.pods.remove(uid)
         if bound := self.bound_pods.remove(uid):
             self.preemption.candidates_changed(bound.node)
         self._remove_unknown_holder(uid)
@@ -315,11 +321,13 @@ class SchedulerCache:
         if self.hand_offs.set(name, read_hand_offs(changed.metadata.annotations)):
             self.unschedulable.runtime_changed(name)
         self.preemption.node_changed(changed)
+        self.resizer.node_changed(changed.metadata)
 
     def node_deleted(self, name: str) -> None:
         self.nodes.node_deleted(name)
         self.node_traits.node_deleted(name)
         self.holds.node_deleted(name)
+        self.resizer.node_deleted(name)
         if self.hand_offs.remove(name):
             self.unschedulable.runtime_changed(name)
         # Its pods may outlive it, and still be there if it comes back.

@@ -6,6 +6,7 @@ bind that carries them can succeed any more.
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -235,7 +236,8 @@ class SchedulingCycle:
     def _place(self, pod: Pod, request: JobRequest, nodes: Sequence[str]) -> Allocation | None:
         """Return the policy's choice. A node with a soft taint that the pod doesn't tolerate is a last resort."""
         for group in self.cache.node_traits.least_tainted_first(nodes, pod.spec):
-            if allocation := self.cache.placer.place(request, group):
+            place = partial(self.cache.placer.place, request, group)
+            if allocation := self.cache.resizer.loans.place_around(place):
                 return allocation
         return None
 

@@ -28,6 +28,7 @@ from aliquot.kube.scheduler.queue.evictor import QueueEvictor
 from aliquot.kube.scheduler.queue.keeper import earmark_inherited, keep_earmarking, keep_evicting, keep_reporting
 from aliquot.kube.scheduler.queue.look_ups import LookUps
 from aliquot.kube.scheduler.ranks.keeper import keep_rank_tables
+from aliquot.kube.scheduler.resizes.keeper import ResizeKeeper
 from aliquot.kube.scheduler.take_over import bring_up_to_date, take_over
 from aliquot.podspec.pod import Metadata
 
@@ -65,6 +66,7 @@ class Scheduler:
         self._activator = PodActivator(api, self._tasks)
         self._evictor = Evictor(api, cache.preemption, self._events, metrics.evictions, confirm_leading)
         self._queue_evictor = QueueEvictor(api, cache.queue, self._events, metrics.evictions, confirm_leading)
+        self._resize_keeper = ResizeKeeper(api, cache.resizer, self._events, metrics.evictions, confirm_leading)
         self.binder = Binder(
             api, self.cycle, config, metrics, self._events, self._activator, self._tasks, confirm_leading
         )
@@ -99,6 +101,7 @@ class Scheduler:
             )
             self._tasks.create_task(keep_rank_tables(self._api, self.cache, self._confirm_leading))
             self._tasks.create_task(self._keep_claims())
+            self._tasks.create_task(self._resize_keeper.run())
             self.ready = True
             self._log_fleet("ready")
             while True:

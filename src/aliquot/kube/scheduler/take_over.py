@@ -1,7 +1,8 @@
 """Turns a standby's cache, which may lag, into one that a leader can decide on.
 
 Afterwards the cache has every bind that an earlier leader made, and no other bind of that leader's can succeed. The
-unbound pods come from the cache, since an API server may have to read every pod to find them.
+same goes for the resizes that it began. The unbound pods come from the cache, since an API server may have to read
+every pod to find them.
 """
 
 import asyncio
@@ -31,13 +32,18 @@ async def take_over(cache: SchedulerCache, catch_up: CatchUp, activator: PodActi
         versions.append(await _present_version(catch_up))
 
     # Changing the known pods first also gives the watch of an idle cluster something to arrive at.
-    known = dict(cache.unbound)
+    known = _contested(cache)
     versions += await _void_binds(known.values(), activator)
     await catch_up.to(versions)
 
     # The cache now has every pod that an earlier leader could have been asked about.
-    missed = [pod for uid, pod in cache.unbound.items() if uid not in known]
+    missed = [pod for uid, pod in _contested(cache).items() if uid not in known]
     await catch_up.to(await _void_binds(missed, activator))
+
+
+def _contested(cache: SchedulerCache) -> dict[str, Pod]:
+    """Return the pods to which an earlier leader could be giving room, by a bind or by a resize."""
+    return cache.unbound | cache.resizer.may_grow()
 
 
 async def _present_version(catch_up: CatchUp) -> str:

@@ -9,6 +9,7 @@ from aliquot.kube.webhook import other_schedulers
 from aliquot.kube.webhook.claims import gets_generated_claim, limited_containers
 from aliquot.model.request import JobRequest
 from aliquot.podspec.claims import is_claimed
+from aliquot.podspec.elastic import check_ceilings
 from aliquot.podspec.pod import Container, Pod
 from aliquot.podspec.pod_requests import PodReader, Reading
 from aliquot.support.errors import InputError, located
@@ -32,6 +33,7 @@ def admit(pod: Pod, reader: PodReader) -> Reading:
     warnings += check_ours_to_schedule(pod, reader)
     if gets_generated_claim(pod, reader.config):
         limited_containers(reading.job_request)
+    check_ceilings(pod.metadata.annotations, reading.job_request, reader.config)
     warnings += _check_privileges(pod, reading.job_request)
     warnings += _variable_warnings(containers)
     configured = runtime_class(pod, reading.job_request, reader.config)

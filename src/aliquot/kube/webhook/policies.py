@@ -6,6 +6,7 @@ from typing import Any
 from aliquot.kube.hami.pods import LEAVE_LABEL, RECORD_KEYS
 from aliquot.kube.objects import injection
 from aliquot.kube.objects.claims import CLAIM_FINALIZER
+from aliquot.kube.objects.resizes import AGENT_PREFIX, RECORD_ANNOTATION, REPORT_ANNOTATION
 from aliquot.kube.webhook.admission import OPT_OUT_LABEL
 from aliquot.podspec.claims import DRIVER, GENERATED_PREFIX
 from aliquot.podspec.other_plugins import ANY_PLUGIN_PATTERN, PLUGINS_VARIABLE
@@ -25,7 +26,12 @@ _OUR_SCHEDULERS = list(injection.DEVICE_SCHEDULER_NAMES)
 
 def policies(namespace: str) -> list[Json]:
     """What the API server enforces by itself, webhook or not."""
-    return [*_grant_policy(namespace), *_variable_policy(namespace), *_claim_policy(namespace)]
+    return [
+        *_grant_policy(namespace),
+        *_variable_policy(namespace),
+        *_claim_policy(namespace),
+        *_deletion_policy(namespace),
+    ]
 
 
 def _grant_policy(namespace: str) -> list[Json]:
@@ -45,6 +51,9 @@ def _grant_policy(namespace: str) -> list[Json]:
         return f"('{key}' in variables.{side} ? variables.{side}['{key}'] : '')"
 
     scheduler = f"system:serviceaccount:{namespace}:aliquot-scheduler"
+    agent = f"system:serviceaccount:{namespace}:aliquot-agent"
+    # The scheduler rewrites a grant only when it ends a step on which the pod's node has reported.
+    is_resize = f"(request.userInfo.username == '{scheduler}' && '{REPORT_ANNOTATION}' in variables.before)"
     spec = {
         "matchConstraints": {
             "resourceRules": [
@@ -65,9 +74,13 @@ def _grant_policy(namespace: str) -> list[Json]:
         ],
         "validations": [
             {
-                "expression": kept(f"contains('{injection.GRANT_PREFIX}')"),
-                "message": f"only Aliquot's scheduler sets {injection.GRANT_PREFIX} annotations, "
-                "and nobody changes them",
+                "expression": f"{is_resize} || " + kept(f"contains('{injection.GRANT_PREFIX}')"),
+                "message": f"only Aliquot's scheduler sets or changes {injection.GRANT_PREFIX} annotations. "
+                "Use `aliquot resize`",
+            },
+            {
+                "expression": f"request.userInfo.username == '{agent}' || " + kept(f"startsWith('{AGENT_PREFIX}')"),
+                "message": f"only Aliquot's agent sets or removes {AGENT_PREFIX} annotations",
             },
             {
                 # HAMi writes these before it binds the pod, and never after.
@@ -209,6 +222,25 @@ def _claim_policy(namespace: str) -> list[Json]:
         ],
     }
     return _policy("aliquot-claims", spec, {})
+
+
+def _deletion_policy(namespace: str) -> list[Json]:
+    """The scheduler may delete pods so that no disruption budget keeps lent memory. This narrows that to borrowers."""
+    is_scheduler = f"request.userInfo.username == 'system:serviceaccount:{namespace}:aliquot-scheduler'"
+    annotations = "oldObject.metadata.?annotations.orValue({})"
+    is_schedulers = f"(key.startsWith('{injection.GRANT_PREFIX}') || key == '{RECORD_ANNOTATION}')"
+    borrows = f"{annotations}.exists(key, {is_schedulers} && {annotations}[key].contains('borrowed_mib'))"
+    spec = {
+        "matchConstraints": {"resourceRules": [resource_rule("DELETE", "pods")]},
+        "matchConditions": [{"name": "by-the-scheduler", "expression": is_scheduler}],
+        "validations": [
+            {
+                "expression": f"request.namespace == '{namespace}' || {borrows}",
+                "message": "outside its own namespace, Aliquot's scheduler deletes only pods that borrow memory",
+            }
+        ],
+    }
+    return _policy("aliquot-deletions", spec, {})
 
 
 def _policy(name: str, spec: Json, scope: Json) -> list[Json]:

@@ -1,0 +1,122 @@
+"""The memory that elastic pods have borrowed. No I/O.
+
+The fleet counts only guarantees, so placement, quotas, preemption and the autoscaler all take lent memory as free.
+Whoever is given it therefore has to wait until `Loans.is_clear`.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from aliquot.kube.scheduler.bound_pods import BoundPods
+from aliquot.kube.scheduler.resizes.pods import ResizingPod, ResizingPods
+from aliquot.model.grant import Grant
+from aliquot.placement.defrag.pinned import devices_of
+from aliquot.placement.fleet import Allocation, Fleet, charge
+from aliquot.placement.growth import why_closed
+
+_MOST_NODES_TRIED = 16
+
+
+class Loans:
+    def __init__(
+        self, fleet: Fleet, bound_pods: BoundPods, pods: ResizingPods, arriving: Callable[[], Iterable[Allocation]]
+    ) -> None:
+        """`arriving` returns the room of the pods that have been placed, and are not yet seen bound."""
+        self._fleet = fleet
+        self._bound_pods = bound_pods
+        self._pods = pods
+        self._arriving = arriving
+
+    def lent_mib(self, node: str) -> Counter[str]:
+        """Return how much of each of a node's devices is lent, by the device's id."""
+        lent: Counter[str] = Counter()
+        for resizing in self._pods.on(node):
+            lent += resizing.lent_mib(self._fleet.rules)
+        return lent
+
+    def spare_mib(self, node: str) -> Counter[str]:
+        """Return what can be lent of each device: memory that is not guaranteed, kept for a waiting pod or lent."""
+        state = self._fleet.state(node)
+        spare: Counter[str] = Counter()
+        for device, used in zip(state.node.devices, state.used, strict=True):
+            if not why_closed(state, device):
+                spare[device.id] = device.memory_mib - used.memory_mib
+        return spare - self.lent_mib(node)
+
+    def owed_mib(self, node: str) -> Counter[str]:
+        """Return how much of each device must come back before all that is guaranteed on it can be used."""
+        lent = self.lent_mib(node)
+        if not lent:
+            return lent
+        # Not the fleet's own sum, which has earmarks too: nobody is evicted for a pod that may never come.
+        allocations = [self._fleet.allocations[uid] for uid in self._bound_pods.on(node)]
+        guaranteed: Counter[str] = Counter()
+        for allocation in (*allocations, *self.arriving_on(node)):
+            for device_id, usage in charge(allocation.grants, self._fleet.rules).items():
+                guaranteed[device_id] += usage.memory_mib
+        owed: Counter[str] = Counter()
+        for device in self._fleet.state(node).node.devices:
+            excess_mib = guaranteed[device.id] + lent[device.id] - device.memory_mib
+            owed[device.id] = min(excess_mib, lent[device.id])
+        return +owed
+
+    def arriving_on(self, node: str) -> list[Allocation]:
+        return [allocation for allocation in self._arriving() if allocation.node == node]
+
+    def is_clear(self, allocation: Allocation) -> bool:
+        """Return whether a job can use all of this room, which the fleet holds for it, whatever borrowers do."""
+        node = allocation.node
+        if not self._pods.on(node):
+            return True
+        lent = self.lent_mib(node)
+        owed = self.owed_mib(node)
+        # While a node doesn't offer a device, as when its agent restarts, the device's size is unknown.
+        offered = {device.id for device in self._fleet.state(node).node.devices}
+        lent_ids = [device_id for device_id in devices_of(allocation) if lent[device_id]]
+        return all(device_id in offered and not owed[device_id] for device_id in lent_ids)
+
+    def place_around(self, place: Callable[[], Allocation | None]) -> Allocation | None:
+        """Return what `place` finds where no loan has to be taken back, or failing that its first choice."""
+        first = place()
+        if first is None or not self._needs_lent_memory(first):
+            return first
+        nodes = [first.node]
+        while len(nodes) <= _MOST_NODES_TRIED:
+            with self._counted_in_fleet(nodes):
+                other = place()
+            if other is None:
+                break
+            if not self._needs_lent_memory(other):
+                return other
+            nodes.append(other.node)
+        return first
+
+    def _needs_lent_memory(self, allocation: Allocation) -> bool:
+        """For room that the fleet doesn't hold yet."""
+        if not self._pods.on(allocation.node):
+            return False
+        lent = self.lent_mib(allocation.node)
+        spare = self.spare_mib(allocation.node)
+        needs = charge(allocation.grants, self._fleet.rules)
+        return any(lent[device_id] and usage.memory_mib > spare[device_id] for device_id, usage in needs.items())
+
+    @contextmanager
+    def _counted_in_fleet(self, nodes: Iterable[str]) -> Iterator[None]:
+        """Have the fleet hold these nodes' loans for a moment. Nothing in the block may await."""
+        borrowers = [resizing for node in set(nodes) for resizing in self._pods.on(node) if resizing.borrows()]
+        for borrower in borrowers:
+            self._fleet.hold(f"lent/{borrower.uid}", self._as_allocation(borrower))
+        try:
+            yield
+        finally:
+            for borrower in borrowers:
+                self._fleet.release(f"lent/{borrower.uid}")
+
+    def _as_allocation(self, borrower: ResizingPod) -> Allocation:
+        slices = {piece.id: piece.guaranteed() for grant in borrower.grants for piece in grant.slices}
+        lent = borrower.lent_mib(self._fleet.rules)
+        loans = tuple(replace(slices[device_id], memory_mib=mib, cores=0) for device_id, mib in lent.items())
+        return Allocation(borrower.node, (Grant("loans", "app", loans),))
