@@ -16,11 +16,6 @@ enum { GROUPS_IN_FLIGHT = 4 };
 
 _Atomic uint64_t undisturbed_until;
 
-static bool is_default(CUstream handle)
-{
-    return handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
-}
-
 /* A job with no cap is metered only while it may have to make way. */
 static bool must_be_metered(void)
 {
@@ -127,11 +122,9 @@ static void wait_for_admission(struct stream *stream)
 }
 
 /* For the rest of a group. NULL if the launch has to be checked in full. */
-static struct stream *admit_in_group(CUstream handle)
+static struct stream *admit_in_group(void *handle)
 {
-    CUcontext context = NULL;
-    if (is_default(handle) && has_had_several_contexts())
-        DRIVER(cuCtxGetCurrent, &context);
+    void *context = vendor()->context_to_tell_apart(handle);
     lock(METER_LOCK);
     struct stream *stream = captures ? NULL : find_stream(handle, context);
     uint64_t now = now_ns();
@@ -145,17 +138,17 @@ static struct stream *admit_in_group(CUstream handle)
     return is_admitted ? stream : NULL;
 }
 
-static struct stream *admit_first_of_group(CUstream handle)
+static struct stream *admit_first_of_group(void *handle)
 {
     /* A captured launch runs nothing. Its graph is metered when that is launched. */
-    CUcontext context;
-    if (!must_be_metered() || is_capturing(handle) || !context_of_stream(handle, &context))
+    void *context;
+    if (!must_be_metered() || vendor()->is_capturing(handle) || !vendor()->context_of_stream(handle, &context))
         return NULL;
     lock(METER_LOCK);
     struct stream *stream = find_stream(handle, context);
     if (!stream) {
         unlock(METER_LOCK);
-        const struct slice *slice = slice_of_context(context);
+        const struct slice *slice = vendor()->slice_of_context(context);
         if (!slice || !takes_turns(slice))
             return NULL;
         lock(METER_LOCK);
@@ -169,21 +162,17 @@ static struct stream *admit_first_of_group(CUstream handle)
     if (!stream)
         return NULL;
 
-    CUstreamCaptureMode mode = swap_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
+    int mode = vendor()->relax_capture_mode();
     lock(METER_LOCK);
     if (stream->meter)
         wait_for_admission(stream);
     unlock(METER_LOCK);
-    swap_capture_mode(mode);
+    vendor()->restore_capture_mode(mode);
     return stream;
 }
 
-struct launch before_launch(CUstream handle, const void *kernel)
+struct launch before_launch(void *handle, const void *kernel)
 {
-    if (!limiting() || unmetered)
-        return (struct launch){0};
-    if (!handle)
-        handle = CU_STREAM_LEGACY;
     struct stream *stream = undisturbed_until ? NULL : admit_in_group(handle);
     if (stream)
         return (struct launch){.stream = stream, .kernel = kernel, .needs_mark = false};
@@ -191,13 +180,13 @@ struct launch before_launch(CUstream handle, const void *kernel)
     return (struct launch){.stream = stream, .kernel = kernel, .needs_mark = true};
 }
 
-CUresult after_launch(struct launch launch, CUresult result)
+int after_launch(struct launch launch, int result)
 {
     struct stream *stream = launch.stream;
     if (!stream)
         return result;
     lock(METER_LOCK);
-    if (result == CUDA_SUCCESS && stream->meter && wake_meter()) {
+    if (result == 0 && stream->meter && wake_meter()) {
         stream->launched_at = now_ns();
         if (stream->finished == stream->launched)
             stream->stalled_since = stream->launched_at;

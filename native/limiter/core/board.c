@@ -3,7 +3,7 @@
  * Each metered process has a seat for each of its GPUs, which is taken while it holds a lock on that byte. Posts lapse
  * by themselves and nobody waits for one, so a job that is stopped or killed holds nobody up. The file is read and
  * written but never mapped, since any job could truncate it and so crash the others.
- * Any user can write anything in it, so meter.c and samples.c bound what a census may cost or save a job.
+ * Any user can write anything in it, so meter.c and a vendor's `share_of` bound what a census may cost or save a job.
  *
  * The file holds a table of `struct activity`, and after it one of `struct turn`. Limiters that know only the first
  * can share a node with these. aliquot.drivers.nvidia.board reads the second.
@@ -97,7 +97,7 @@ static struct seat *seat_for(const struct slice *slice)
                                    .cores = (uint16_t)slice->cores,
                                    .device = device_key(slice),
                                    .job = job_id(),
-                                   .host_pid = host_pid()};
+                                   .host_pid = vendor()->host_pid()};
     }
     return seat;
 }

@@ -1,20 +1,19 @@
-/* Holds a job to its share of a GPU's time, and sees that it gets it. docs/limiter.md has the rules.
+/* Holds a job to its share of a device's time, and sees that it gets it. docs/limiter.md has the rules.
  *
  *   admission.c  decides, in the program's own thread, when a launch may go ahead
- *   streams.c    follows which launches have finished, and stream_hooks.c keeps that from disturbing the program
+ *   streams.c    follows which launches have finished, without disturbing the program
  *   meter.c      a thread that looks about once a millisecond whether the process has work, and charges the job
  *   budget.c     the job's credit, and when it is throttled for lack of it
  *   timetable.c  the instants at which every job, on every node, stops and resumes
  *   stalls.c     tells waiting for a throttled peer from a long kernel
  *   board.c      what the jobs on a node tell each other
- *   samples.c    corrects the meter with NVML's samples, where it can't see for itself
  *
  * METER_LOCK guards all that is declared here, and is never held across a call into the driver.
  */
 #ifndef COMPUTE_H
 #define COMPUTE_H
 
-#include "limiter.h"
+#include "vendor.h"
 
 #include <pthread.h>
 
@@ -22,7 +21,7 @@ enum { MAX_IN_FLIGHT = 64, FIRST_IN_FLIGHT = 4 };
 
 /* An event that was recorded in a stream. Once it is reached, all the launches before it have finished. */
 struct mark {
-    CUevent event;
+    void *event;
     uint64_t launches;
     const void *kernel; /* the function or graph that was launched last */
 };
@@ -35,10 +34,10 @@ struct instalments {
 /* One stream's launches. The counts only grow, also when the entry is reused for another stream. It is never freed. */
 struct stream {
     struct meter *meter; /* NULL once its context has ended */
-    CUcontext context;
-    CUstream handle;
+    void *context;
+    void *handle;
     pthread_t thread; /* whose default stream it is, if it is a per-thread one */
-    bool is_destroyed, is_being_marked;
+    bool is_per_thread, is_destroyed, is_being_marked;
     unsigned launching; /* threads that are between `before_launch` and `after_launch` */
     unsigned window;    /* the most launches that may be unfinished. It starts small, and grows as they finish. */
     unsigned allowance; /* launches that may still go ahead with no question to the driver */
@@ -58,7 +57,7 @@ struct stall {
     uint64_t used_ns, charged_ns;
     uint64_t opened_at; /* when launches were last let in, in case the work waits for them */
     struct instalments instalments;
-    bool is_blocked; /* NVML shows the GPU idle, so the work isn't running */
+    bool is_blocked; /* The driver shows the device idle, so the work isn't running */
 };
 
 /* What earlier stalls have shown. */
@@ -100,21 +99,22 @@ struct launch {
     const void *kernel;
     bool needs_mark;
 };
-struct launch before_launch(CUstream stream, const void *kernel);
-CUresult after_launch(struct launch launch, CUresult result);
+struct launch before_launch(void *stream, const void *kernel);
+/* Takes what the driver's call returned, where 0 is success, and returns it. */
+int after_launch(struct launch launch, int result);
 /* Until this time, no capped neighbour can need a job with no cap to make way. */
 extern _Atomic uint64_t undisturbed_until;
 
-static inline bool goes_straight_through(void)
+static inline bool is_undisturbed(void)
 {
-    return unmetered || (undisturbed_until && clock_ns(CLOCK_MONOTONIC_COARSE) < undisturbed_until);
+    return undisturbed_until && clock_ns(CLOCK_MONOTONIC_COARSE) < undisturbed_until;
 }
 
 /* streams.c. Those that call the driver drop METER_LOCK meanwhile. */
 extern atomic_uint captures;
 /* With no context, any will do. */
-struct stream *find_stream(CUstream handle, CUcontext context);
-struct stream *add_stream(struct meter *meter, CUstream handle, CUcontext context);
+struct stream *find_stream(void *handle, void *context);
+struct stream *add_stream(struct meter *meter, void *handle, void *context);
 bool can_be_queried(const struct stream *stream);
 void mark_stream(struct stream *stream);
 /* The stream's context need not be current. */
@@ -122,6 +122,12 @@ void poll_marks(struct stream *stream);
 /* For the meter's thread, under POLLING_LOCK. */
 void poll_streams(const struct meter *meter);
 bool has_work(const struct meter *meter);
+/* For hooks, and not under METER_LOCK. The meter's thread must not ask a stream that is being captured, which would
+ * break the capture, or one that has been destroyed. So those that come before such a call wait for its round to end.
+ */
+void expect_capture(void);
+void uncount_capture(void);
+void expect_destruction(void *handle);
 
 /* meter.c */
 struct meter *meter_of(const struct slice *slice);
@@ -174,13 +180,11 @@ void exchange_posts(const struct slice *slice, struct report report, uint64_t no
 bool neighbour_is_short(uint64_t now);
 void stop_counting(const struct slice *slice);
 
-/* samples.c: for the meter's thread alone, and not under METER_LOCK. */
+/* What a vendor's `share_of` makes of a look. */
 #define SAMPLE_MEMORY_NS (2500 * MS) /* a busy process can go without a sample for about this long */
 struct share {
     uint64_t used_ns;   /* our part of the time for which we had work */
     bool has_outsiders; /* processes that aren't on the board are using the GPU */
 };
-struct share share_of(const struct slice *slice, uint64_t busy_ns, bool may_miss_work, const struct census *census,
-                      uint64_t now);
 
 #endif

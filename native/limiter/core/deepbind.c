@@ -4,9 +4,9 @@
  * The flag stays, and so does the loader's search. Instead, those libraries' symbol tables are made to point at our
  * hooks, so that only a search which would have ended at a hooked function ends differently. Nothing here happens in a
  * program that never uses the flag. */
-#include "limiter.h"
 #include "rebind.h"
 #include "trampoline.h"
+#include "vendor.h"
 
 #include <string.h>
 
@@ -33,45 +33,24 @@ static void rebind_dlsym(void)
     warn_unless(rebind_definitions("libdl.so.2", instead_of_dlsym));
 }
 
-static void *instead_of_driver(const char *prefix, const char *name, void *function)
+static void *instead_of_driver(const char *name, void *function)
 {
-    if (strncmp(name, prefix, strlen(prefix)))
-        return NULL;
     void *original = NULL;
     void *hook = hook_for(name, &original);
     return function == original ? hook : NULL;
 }
 
-static void *instead_of_cuda(const char *name, void *function)
-{
-    return instead_of_driver("cu", name, function);
-}
-
-static void *instead_of_nvml(const char *name, void *function)
-{
-    return instead_of_driver("nvml", name, function);
-}
-
-static struct driver_library {
-    const char *name, *hooked_function;
-    replacer *replacement;
-    atomic_bool rebound;
-} drivers[] = {
-    {"libcuda.so.1", "cuInit", instead_of_cuda, false},
-    {"libnvidia-ml.so.1", "nvmlDeviceGetMemoryInfo", instead_of_nvml, false},
-};
-
 /* The driver often arrives with the library that links to it, which then has taken some addresses already. */
-static void rebind_driver(struct driver_library *driver)
+static void rebind_driver(struct hooked_library *driver)
 {
     void *original = NULL;
     hook_for(driver->hooked_function, &original); /* This reads the driver's own addresses, while it still has them. */
     if (!original)
         return;
     grant(); /* Reading it takes the loader's lock, which must not be waited for in the middle of an edit. */
-    warn_unless(rebind_definitions(driver->name, driver->replacement));
-    dladdr(drivers, &(Dl_info){0}); /* waits for another thread's dlopen, which may have seen the old table */
-    warn_unless(rebind_uses(driver->name, driver->replacement));
+    warn_unless(rebind_definitions(driver->name, instead_of_driver));
+    dladdr(&in_use, &(Dl_info){0}); /* waits for another thread's dlopen, which may have seen the old table */
+    warn_unless(rebind_uses(driver->name, instead_of_driver));
     driver->rebound = true;
 }
 
@@ -83,9 +62,10 @@ static void look_at_new_objects(void)
     if (looking || loaded == seen)
         return;
     looking = true;
-    for (struct driver_library *driver = drivers; driver < drivers + COUNT(drivers); driver++)
-        if (!driver->rebound && is_linked_to(driver->name))
-            rebind_driver(driver);
+    for (const struct vendor *const *each = vendors; *each; each++)
+        for (struct hooked_library *driver = (*each)->libraries; driver->name; driver++)
+            if (!driver->rebound && is_linked_to(driver->name))
+                rebind_driver(driver);
     seen = loaded;
     looking = false;
 }

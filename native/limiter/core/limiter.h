@@ -1,57 +1,26 @@
-/* The limiter: preloaded into a job, it holds CUDA programs to their grant. docs/limiter.md says how and why. */
+/* The limiter: preloaded into a job, it holds its programs to their grant. docs/limiter.md says how and why.
+ *
+ * This folder has what all vendors share. It reaches a driver only through vendor.h. */
 #ifndef LIMITER_H
 #define LIMITER_H
 
 #include "common.h"
-#include "cuda_abi.h"
-#include "nvml_abi.h"
 #include "old_glibc.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 
 /* A sanitizer's runtime calls the loader before it can run instrumented code. */
 #define UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
 
 enum { MAX_SLICES = 32, UUID_TEXT = 41 };
 
-#define CALL(base, suffix, since, parameters) EXPORT CUresult base##suffix parameters;
-#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                            \
-    EXPORT CUresult base##suffix parameters;                                                                           \
-    EXPORT CUresult base##suffix##_ptsz parameters;
-#include "cuda_calls.h"
-
-/* driver.c: the real driver's functions, NULL where it is too old to have one. */
-struct driver {
-#define CALL(base, suffix, since, parameters) CUresult(*base##suffix) parameters;
-#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                            \
-    CUresult(*base##suffix) parameters;                                                                                \
-    CUresult(*base##suffix##_ptsz) parameters;
-#include "cuda_calls.h"
-};
-struct driver_call {
-    const char *symbol, *base;
-    int since;
-    bool per_thread;
-    size_t offset;
-};
-extern struct driver real;
-extern const struct driver_call driver_calls[];
-#define DRIVER(name, ...) (real.name ? real.name(__VA_ARGS__) : CUDA_ERROR_NOT_SUPPORTED)
+/* loader.c: the real loader's functions, past our own exports. */
 typedef void *dlsym_function(void *, const char *);
 typedef void *dlopen_function(const char *, int);
 dlsym_function *real_dlsym(void);
 dlopen_function *real_dlopen(void);
-bool load_driver(bool even_if_unused);
-void *function_in(const struct driver *table, const struct driver_call *call);
-/* Lets this thread make calls that would otherwise break a stream capture. Pass the result back to undo it. */
-CUstreamCaptureMode swap_capture_mode(CUstreamCaptureMode mode);
-bool is_capturing(CUstream stream);
-/* The null stream of a _ptsz call, as the plain calls spell it. */
-static inline CUstream own_default(CUstream stream)
-{
-    return stream ? stream : CU_STREAM_PER_THREAD;
-}
 
 /* lookup.c */
 /* NULL if it needs none. `original` becomes the function that the hook stands for, if its library is loaded. */
@@ -102,18 +71,6 @@ bool takes_turns(const struct slice *slice);
 bool path_beside_library(char *path, size_t size, const char *name);
 __attribute__((format(printf, 1, 2))) void say(const char *format, ...);
 
-/* start.c */
-extern atomic_bool unmetered; /* launches can go straight to the driver */
-bool limiting(void);
-bool stepped_aside(void);
-/* True, with a message, for a GPU that exists and is not the job's. */
-bool refuses_device(CUdevice device);
-/* NULL for a device outside the grant, and for a thread with no context. */
-const struct slice *slice_of(CUdevice device);
-const struct slice *current_slice(void);
-const struct slice *slice_of_context(CUcontext context);
-CUdevice ordinal_of(const struct slice *slice);
-
 /* counters.c: what all of a job's processes share. */
 struct shared_slice {
     _Atomic uint64_t paid_until, context_bytes, peak_bytes, refusals;
@@ -148,7 +105,7 @@ struct tracked {
     enum kind kind;
     uint64_t key, bytes;
     const struct slice *slice;
-    CUcontext context;  /* whose end releases it */
+    void *context;      /* whose end releases it */
     uint64_t handle;    /* of a mapping */
     int references;     /* to a handle, mappings included */
     bool leaves_memory; /* an exec that doesn't free all it allocates */
@@ -158,63 +115,10 @@ void track(struct tracked item);
 bool find_tracked(enum kind kind, uint64_t key, struct tracked *out);
 bool untrack(enum kind kind, uint64_t key, struct tracked *out);
 void count_reference(uint64_t handle, int change);
-void release_context(CUcontext context);
-
-/* pools.c and graphs.c */
-bool try_charge(const struct slice *slice, uint64_t bytes);
-/* Like `try_charge`, but a failure is noted as a refusal. */
-bool charge(const struct slice *slice, uint64_t bytes);
-/* Charges for memory that the driver is about to take. If it returns true, follow with `end_moving`. */
-bool charge_moving(const struct slice *slice, uint64_t bytes);
-void settle_pools(void);
-/* Brings the pools' charges and then the overhead's up to date. Returns the bytes by which that has grown. */
-uint64_t settle_overhead(const struct slice *slice);
-CUresult with_graph_memory(const struct tracked *exec, CUresult (*call)(CUgraphExec, CUstream), CUstream stream);
-CUresult run_graph(CUresult (*call)(CUgraphExec, CUstream), CUgraphExec exec, CUstream stream);
-
-/* nvml.c: what NVML tells a process about a GPU's others. Its process ids are the host's. */
-enum { MAX_PROCESSES = 256 };
-struct processes {
-    unsigned count;
-    nvmlProcessInfo_t all[MAX_PROCESSES];
-};
-bool list_processes(const struct slice *slice, struct processes *out);
-unsigned read_samples(const struct slice *slice, uint64_t after_us, nvmlProcessUtilizationSample_t *out, unsigned room);
-/* False also if NVML can't say. */
-bool gpu_is_idle(const struct slice *slice);
-void *nvml_hook(const char *name, void **real_function);
-
-/* host_pid.c: this process's id in NVML's lists, or 0 if that isn't known. */
-unsigned host_pid(void);
-/* Call it with a new context current, before the program can use that. */
-void find_host_pid(const struct slice *slice);
-bool listed_bytes(const struct processes *list, unsigned pid, uint64_t *bytes);
-void host_pid_after_fork(void);
-
-/* overhead.c and modules.c: memory that the driver takes unasked. */
-bool overhead_is_due(const struct slice *slice, uint64_t wanted_bytes);
-/* For `settle_overhead`, under POOLS_LOCK. */
-uint64_t measure_overhead(const struct slice *slice);
-/* Has the next allocation or synchronisation measure it. A kernel may need `stack_bytes` for each thread. */
-void expect_overhead(const struct slice *slice, uint64_t stack_bytes);
-void expect_overhead_anywhere(uint64_t stack_bytes);
-/* False if the current context's has just grown past the limit. */
-bool overhead_fits(void);
-/* Around the time in which bytes are charged, and the driver may or may not hold them. */
-void begin_moving(const struct slice *slice, uint64_t bytes);
-void end_moving(const struct slice *slice, uint64_t bytes);
-void overhead_add_context(const struct slice *slice, CUcontext handle);
-void overhead_forget_context(const struct slice *slice, CUcontext handle);
-void overhead_after_fork(void);
+void release_context(void *context);
 
 /* compute.h has the rest of the meter. */
-void meter_forget_context(CUcontext context);
+void meter_forget_context(void *context);
 void meter_after_fork(void);
-
-/* contexts.c and green_contexts.c */
-void count_context(void);
-bool has_had_several_contexts(void);
-/* For a green context's stream, it is that context and not the primary one. */
-bool context_of_stream(CUstream stream, CUcontext *out);
 
 #endif

@@ -1,5 +1,5 @@
 /* Locks between threads, and between processes. The kernel drops the latter when their holder dies. */
-#include "limiter.h"
+#include "vendor.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -38,7 +38,8 @@ static void unlock_all(void)
 static void in_child(void)
 {
     counters_after_fork();
-    overhead_after_fork();
+    for (const struct vendor *const *each = vendors; *each; each++)
+        (*each)->after_fork();
     meter_after_fork();
     unlock_all();
 }

@@ -24,7 +24,7 @@
 #define HANDOVER_NS (10 * MS) /* for the work that a neighbour has queued to finish, unless its kernels are long */
 #define BEHIND_NS (200 * MS)  /* more credit than waiting for a resume instant can bring */
 #define CATCHING_UP_BANK_NS (3 * SECOND) /* for the time lost to a neighbour's long kernels */
-#define IDLE_CHECK_AFTER_NS (600 * MS)   /* NVML's figure for the GPU is this much behind at most */
+#define IDLE_CHECK_AFTER_NS (600 * MS)   /* The driver's figure for the device is this much behind at most */
 #define IDLE_CHECK_NS (100 * MS)
 #define UNKNOWN_KERNEL_NS (50 * MS)
 #define LATE_LOOK_NS (20 * MS)
@@ -148,7 +148,7 @@ static void check_for_idle_gpu(struct meter *meter, uint64_t now)
         return;
     meter->checked_idle_at = now;
     unlock(METER_LOCK);
-    bool is_idle = gpu_is_idle(meter->slice);
+    bool is_idle = vendor()->device_is_idle(meter->slice);
     lock(METER_LOCK);
     if (meter->stall.since == since)
         note_idle_gpu(meter, is_idle);
@@ -166,7 +166,7 @@ static bool believes_claims(struct meter *meter, uint64_t now)
         return true;
     meter->checked_claims_at = now;
     unlock(METER_LOCK);
-    bool is_idle = gpu_is_idle(meter->slice);
+    bool is_idle = vendor()->device_is_idle(meter->slice);
     lock(METER_LOCK);
     if (is_idle)
         meter->disbelieve_until = now + DISBELIEF_NS;
@@ -196,7 +196,7 @@ static enum pace tick(struct meter *meter, uint64_t elapsed_ns)
     exchange_posts(meter->slice, report, now, &census);
     struct share share = {.used_ns = busy_ns / (1 + census.busy)};
     if (is_capped(meter->slice))
-        share = share_of(meter->slice, busy_ns, may_miss_work, &census, now);
+        share = vendor()->share_of(meter->slice, busy_ns, may_miss_work, &census, now);
     lock(METER_LOCK);
 
     follow(&meter->yielding_lately, report.is_yielding && !report.is_busy, elapsed_ns, YIELDING_MEMORY_NS);
@@ -277,7 +277,7 @@ static void withdraw_counts(void)
 
 static void *run_meters(void *unused)
 {
-    swap_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
+    vendor()->relax_capture_mode();
     prctl(PR_SET_TIMERSLACK, 1, 0, 0, 0); /* or we would wake with the program's own timers, just as its work ends */
     lock(METER_LOCK);
     uint64_t looked_at = now_ns();
@@ -337,7 +337,7 @@ bool wake_meter(void)
     return thread_state == RUNNING;
 }
 
-/* The thread didn't come along, and CUDA can't be used in this child. */
+/* The thread didn't come along, and the driver can't be used in this child. */
 void meter_after_fork(void)
 {
     if (thread_state != ABSENT)

@@ -13,7 +13,7 @@ void *from_old_glibc(const char *library, const char *name)
     void *handle = __libc_dlopen_mode ? __libc_dlopen_mode(library, RTLD_LAZY) : NULL;
     void *function = handle ? __libc_dlsym(handle, name) : NULL;
     if (!function) {
-        say("this program uses CUDA or dlopen, and the image has no %s.", library);
+        say("this program uses an accelerator or dlopen, and the image has no %s.", library);
         abort();
     }
     return function;

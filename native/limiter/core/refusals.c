@@ -1,6 +1,6 @@
 /* Tells a job, once, that it has reached its memory limit. Programs blame the GPU, whose size they take the limit for.
  */
-#include "limiter.h"
+#include "vendor.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -52,10 +52,10 @@ static void tell_once(const struct slice *slice, uint64_t counted_bytes, const c
         return;
     uint64_t before_bytes = minus(held_bytes(slice), counted_bytes);
     const char *remedy = is_in_pod ? "the container's GPU memory limit" : "it with `aliquot run --memory`";
-    say("this job has reached its memory limit on CUDA device %d (%s). It held %llu of its %llu MiB, and %s %llu MiB "
+    say("this job has reached its memory limit on %s %d (%s). It held %llu of its %llu MiB, and %s %llu MiB "
         "more. Raise %s.",
-        ordinal_of(slice), slice->uuid, whole_mib(before_bytes), whole_mib(slice->memory_bytes), cause,
-        whole_mib(more_bytes), remedy);
+        vendor()->device_noun, vendor()->number_of(slice), slice->uuid, whole_mib(before_bytes),
+        whole_mib(slice->memory_bytes), cause, whole_mib(more_bytes), remedy);
 }
 
 void note_refusal(const struct slice *slice, uint64_t bytes)

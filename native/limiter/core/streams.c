@@ -12,16 +12,16 @@
 atomic_uint captures;
 static struct stream *streams;
 
-static bool is_the_one(const struct stream *stream, CUstream handle, CUcontext context)
+static bool is_the_one(const struct stream *stream, void *handle, void *context)
 {
     if (stream->handle != handle || !stream->meter || stream->is_destroyed)
         return false;
-    if (handle == CU_STREAM_PER_THREAD && !pthread_equal(stream->thread, pthread_self()))
+    if (stream->is_per_thread && !pthread_equal(stream->thread, pthread_self()))
         return false;
     return !context || stream->context == context;
 }
 
-struct stream *find_stream(CUstream handle, CUcontext context)
+struct stream *find_stream(void *handle, void *context)
 {
     struct stream *stream = streams;
     while (stream && !is_the_one(stream, handle, context))
@@ -30,7 +30,7 @@ struct stream *find_stream(CUstream handle, CUcontext context)
 }
 
 /* Its events belong to its context. */
-static bool can_be_reused(const struct stream *stream, CUcontext context, uint64_t now)
+static bool can_be_reused(const struct stream *stream, void *context, uint64_t now)
 {
     if (stream->launching || stream->finished < stream->launched)
         return false;
@@ -39,7 +39,7 @@ static bool can_be_reused(const struct stream *stream, CUcontext context, uint64
     return stream->context == context && (stream->is_destroyed || now > stream->launched_at + REUSE_AFTER_NS);
 }
 
-struct stream *add_stream(struct meter *meter, CUstream handle, CUcontext context)
+struct stream *add_stream(struct meter *meter, void *handle, void *context)
 {
     uint64_t now = now_ns();
     struct stream *stream = streams;
@@ -56,6 +56,7 @@ struct stream *add_stream(struct meter *meter, CUstream handle, CUcontext contex
     stream->context = context;
     stream->handle = handle;
     stream->thread = pthread_self();
+    stream->is_per_thread = vendor()->is_per_thread(handle);
     stream->is_destroyed = false;
     stream->window = FIRST_IN_FLIGHT;
     stream->allowance = 0;
@@ -66,17 +67,7 @@ struct stream *add_stream(struct meter *meter, CUstream handle, CUcontext contex
 /* A query would break a capture, and no thread can name another's default stream. */
 bool can_be_queried(const struct stream *stream)
 {
-    return real.cuStreamQuery && !captures && !stream->is_destroyed && stream->handle != CU_STREAM_PER_THREAD;
-}
-
-static CUevent new_event(CUcontext context)
-{
-    CUevent event = NULL;
-    if (DRIVER(cuCtxPushCurrent_v2, context) == CUDA_SUCCESS) {
-        DRIVER(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
-        DRIVER(cuCtxPopCurrent_v2, &(CUcontext){0});
-    }
-    return event;
+    return vendor()->can_query_streams() && !captures && !stream->is_destroyed && !stream->is_per_thread;
 }
 
 void mark_stream(struct stream *stream)
@@ -94,8 +85,8 @@ void mark_stream(struct stream *stream)
     stream->is_being_marked = true;
     unlock(METER_LOCK);
     if (!mark.event)
-        mark.event = new_event(stream->context);
-    bool is_recorded = mark.event && DRIVER(cuEventRecord, mark.event, stream->handle) == CUDA_SUCCESS;
+        mark.event = vendor()->new_event(stream->context);
+    bool is_recorded = mark.event && vendor()->record_event(mark.event, stream->handle);
     lock(METER_LOCK);
     stream->is_being_marked = false;
 
@@ -124,8 +115,7 @@ void poll_marks(struct stream *stream)
         unsigned number = stream->marks_reached;
         struct mark mark = stream->marks[number % MAX_IN_FLIGHT];
         unlock(METER_LOCK);
-        /* An error means that the work will never run, which is as good as finished. */
-        bool is_reached = DRIVER(cuEventQuery, mark.event) != CUDA_ERROR_NOT_READY;
+        bool is_reached = vendor()->event_is_reached(mark.event);
         lock(METER_LOCK);
         if (!is_reached)
             return;
@@ -144,8 +134,8 @@ static void poll_tail(struct stream *stream)
     bool is_done = true; /* A tail that can't be seen is let go. It is short, and is left only as a capture begins. */
     if (can_be_queried(stream)) {
         unlock(METER_LOCK);
-        /* The first question is for the rare ways to begin a capture that stream_hooks.c doesn't see. */
-        is_done = is_capturing(stream->handle) || DRIVER(cuStreamQuery, stream->handle) != CUDA_ERROR_NOT_READY;
+        /* The first question is for the rare ways to begin a capture that no hook sees. */
+        is_done = vendor()->is_capturing(stream->handle) || vendor()->stream_is_done(stream->handle);
         lock(METER_LOCK);
     }
     if (is_done)
@@ -153,13 +143,13 @@ static void poll_tail(struct stream *stream)
 }
 
 /* The thread keeps the last context current, so that a process with one context never has to switch. */
-static CUcontext polling_context;
+static void *polling_context;
 
-static bool switch_to(CUcontext context)
+static bool switch_to(void *context)
 {
     if (context != polling_context) {
         unlock(METER_LOCK);
-        polling_context = DRIVER(cuCtxSetCurrent, context) == CUDA_SUCCESS ? context : NULL;
+        polling_context = vendor()->make_current(context) ? context : NULL;
         lock(METER_LOCK);
     }
     return context == polling_context;
@@ -191,7 +181,7 @@ bool has_work(const struct meter *meter)
 }
 
 /* Before its end, which takes its events and streams with it. */
-void meter_forget_context(CUcontext context)
+void meter_forget_context(void *context)
 {
     lock(POLLING_LOCK);
     lock(METER_LOCK);
@@ -211,6 +201,36 @@ void meter_forget_context(CUcontext context)
     /* A new context may get the same address. */
     if (polling_context == context)
         polling_context = NULL;
+    unlock(METER_LOCK);
+    unlock(POLLING_LOCK);
+}
+
+void expect_capture(void)
+{
+    lock(POLLING_LOCK);
+    captures++;
+    unlock(POLLING_LOCK);
+}
+
+/* One that began unseen was never counted. */
+void uncount_capture(void)
+{
+    unsigned count = captures;
+    while (count && !atomic_compare_exchange_weak(&captures, &count, count - 1))
+        ;
+}
+
+/* A stream's work goes on after it is destroyed, so its tail gets a mark first. */
+void expect_destruction(void *handle)
+{
+    lock(POLLING_LOCK);
+    lock(METER_LOCK);
+    struct stream *stream = find_stream(handle, NULL);
+    if (stream) {
+        if (can_be_queried(stream) && most(stream->marked, stream->finished) < stream->launched)
+            mark_stream(stream);
+        stream->is_destroyed = true;
+    }
     unlock(METER_LOCK);
     unlock(POLLING_LOCK);
 }

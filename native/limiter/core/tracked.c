@@ -111,7 +111,7 @@ void count_reference(uint64_t handle, int change)
     unlock(TRACKED_LOCK);
 }
 
-void release_context(CUcontext context)
+void release_context(void *context)
 {
     lock(TRACKED_LOCK);
     for (size_t at = 0; context && at < bucket_count; at++) {

@@ -1,6 +1,6 @@
 /* A context takes hundreds of MiB before anything is allocated. The job's first is measured, and the rest cost the
  * same. */
-#include "limiter.h"
+#include "cuda_limiter.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* Learns at instantiation how much memory a graph's launch will take. */
-#include "limiter.h"
+#include "cuda_limiter.h"
 
 #include <stdlib.h>
 

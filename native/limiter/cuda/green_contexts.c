@@ -1,5 +1,5 @@
 /* A green context is some of a GPU's multiprocessors, within the primary context, with its own streams and events. */
-#include "limiter.h"
+#include "cuda_limiter.h"
 
 /* The driver retains the primary context unseen. We retain it too, which checks the device and charges for it. */
 CUresult cuGreenCtxCreate(CUgreenCtx *out, CUdevResourceDesc resources, CUdevice device, unsigned flags)

@@ -1,5 +1,5 @@
 /* Which of the process ids that NVML lists is ours. They are the host's, and a process in a pod can't read its own. */
-#include "limiter.h"
+#include "cuda_limiter.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>

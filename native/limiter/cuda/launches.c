@@ -1,10 +1,23 @@
 /* Every way to start work on a GPU. While nothing has to be metered, each is a look at the clock and a jump. */
 #include "compute.h"
+#include "cuda_limiter.h"
+
+static inline bool goes_straight_through(void)
+{
+    return unmetered || is_undisturbed();
+}
+
+static struct launch admit(CUstream stream, const void *kernel)
+{
+    if (!limiting() || unmetered)
+        return (struct launch){0};
+    return before_launch(stream ? stream : CU_STREAM_LEGACY, kernel);
+}
 
 #define METERED(name, stream, parameters, ...)                                                                         \
     __attribute__((noinline)) static CUresult metered_##name parameters                                                \
     {                                                                                                                  \
-        struct launch launch = before_launch(stream, function);                                                        \
+        struct launch launch = admit(stream, function);                                                                \
         return after_launch(launch, DRIVER(name, __VA_ARGS__));                                                        \
     }                                                                                                                  \
     CUresult name parameters                                                                                           \
@@ -41,7 +54,7 @@ CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *parts, unsigne
     if (limiting() && parts)
         metered = (unsigned)least(count, MAX_SLICES);
     for (unsigned at = 0; at < metered; at++)
-        launches[at] = before_launch(parts[at].hStream, parts[at].function);
+        launches[at] = admit(parts[at].hStream, parts[at].function);
     CUresult result = DRIVER(cuLaunchCooperativeKernelMultiDevice, parts, count, flags);
     for (unsigned at = 0; at < metered; at++)
         after_launch(launches[at], result);
@@ -52,7 +65,7 @@ CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream)
 {
     if (goes_straight_through())
         return run_graph(real.cuGraphLaunch, exec, stream);
-    struct launch launch = before_launch(stream, exec);
+    struct launch launch = admit(stream, exec);
     return after_launch(launch, run_graph(real.cuGraphLaunch, exec, stream));
 }
 

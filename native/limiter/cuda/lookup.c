@@ -1,8 +1,6 @@
-/* Programs reach the driver by linking to it, through dlsym, or through cuGetProcAddress. This covers the last two. */
-#include "limiter.h"
-#include "trampoline.h"
+/* Which of the driver's functions have hooks, for programs that find them through dlsym or cuGetProcAddress. */
+#include "cuda_limiter.h"
 
-#include <dlfcn.h>
 #include <string.h>
 
 #define ONE(name) .name = name
@@ -110,7 +108,7 @@ static const struct driver_call *hooked_call(const char *symbol)
     return NULL;
 }
 
-void *hook_for(const char *name, void **original)
+void *cuda_hook_for(const char *name, void **original)
 {
     const struct driver_call *call = hooked_call(name);
     if (!call)
@@ -121,42 +119,11 @@ void *hook_for(const char *name, void **original)
     return needed_hook(call);
 }
 
-static void *look_up_ours(void *handle, const char *name)
+void *cuda_export_named(const char *name)
 {
-    const struct driver_call *call = hooked_call(name);
-    void *original = NULL;
-    void *hook = hook_for(name, &original);
-    /* Last, so that dlerror reports on this. Our own export must not be found where the driver has none. */
-    void *found = real_dlsym()(handle, name);
-    void *our_export = call ? exported_hook(call) : hook;
-    if (!original && found == our_export)
-        return real_dlsym()(RTLD_NEXT, name);
-    if (found && found == original && hook)
-        return hook;
-    return found;
+    const struct driver_call *call = name[0] == 'c' ? hooked_call(name) : NULL;
+    return call ? exported_hook(call) : nvml_hook(name, NULL);
 }
-
-static bool is_ours(const char *name)
-{
-    if (name[0] == 'c')
-        return hooked_call(name) != NULL;
-    return nvml_hook(name, NULL) != NULL;
-}
-
-UNSANITIZED static bool may_be_hooked(const char *name)
-{
-    return (name[0] == 'c' && name[1] == 'u') || (name[0] == 'n' && name[1] == 'v');
-}
-
-/* Which function is to answer a dlsym call. */
-__attribute__((used)) UNSANITIZED dlsym_function *route_dlsym(void *handle, const char *name)
-{
-    cover_deep_libraries();
-    bool maybe = handle != RTLD_NEXT && name && may_be_hooked(name);
-    return maybe && is_ours(name) ? look_up_ours : real_dlsym();
-}
-
-TRAMPOLINE(dlsym);
 
 /* The driver has chosen among a function's versions. Ask it for each that we know, to learn which this one is. */
 static CUresult substitute(CUresult result, const char *name, void **function, int version)

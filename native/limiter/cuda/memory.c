@@ -1,5 +1,5 @@
 /* Plain, array and virtual memory: charged before the driver is asked, and credited after it has let go. */
-#include "limiter.h"
+#include "cuda_limiter.h"
 
 /* The driver gives large allocations whole pages, and packs small ones together. */
 static uint64_t footprint(uint64_t bytes)
@@ -14,7 +14,9 @@ static bool reserve(struct tracked *item, enum kind kind, uint64_t bytes)
     *item = (struct tracked){.kind = kind, .bytes = footprint(bytes), .slice = slice};
     if (!slice)
         return true;
-    DRIVER(cuCtxGetCurrent, &item->context);
+    CUcontext context = NULL;
+    DRIVER(cuCtxGetCurrent, &context);
+    item->context = context;
     return charge_moving(slice, item->bytes);
 }
 

@@ -1,5 +1,5 @@
 /* Loading code takes memory, and the driver doesn't say how much. overhead.c measures it afterwards. */
-#include "limiter.h"
+#include "cuda_limiter.h"
 
 void expect_overhead_anywhere(uint64_t stack_bytes)
 {

@@ -1,5 +1,5 @@
 /* NVML: our own questions to it, and the two calls in which it must report the slice as the device. */
-#include "limiter.h"
+#include "cuda_limiter.h"
 
 #include <dlfcn.h>
 #include <string.h>

@@ -2,7 +2,7 @@
  * instantiated graphs. It is measured, as NVML's figure for the process less all else that the process is charged for.
  * It is never less than what the contexts' limits imply, which holds room for a heap that the driver has yet to make,
  * and is all that there is to go by without NVML. */
-#include "limiter.h"
+#include "cuda_limiter.h"
 
 #include <stdlib.h>
 

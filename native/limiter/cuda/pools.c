@@ -1,6 +1,6 @@
 /* Stream-ordered pools and graph memory, charged by what the driver has reserved: freed memory that a pool keeps is
  * no use to a neighbour. The growth that a call may cause is charged first, and put right afterwards. */
-#include "limiter.h"
+#include "cuda_limiter.h"
 
 #include <stdlib.h>
 

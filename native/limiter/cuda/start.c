@@ -1,5 +1,5 @@
 /* Matches the grant to CUDA's devices once the driver is up. Until a program uses CUDA, nothing here runs. */
-#include "limiter.h"
+#include "cuda_limiter.h"
 
 #include <errno.h>
 #include <limits.h>

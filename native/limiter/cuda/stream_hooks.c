@@ -1,21 +1,11 @@
-/* The meter's thread asks the program's streams whether they have work. It must not ask one that is being captured,
- * which would break the capture, or one that has been destroyed. These calls wait for it to finish its round. */
+/* Tells the meter of captures, and of streams that end. */
 #include "compute.h"
+#include "cuda_limiter.h"
 
-static void expect_capture(void)
+static void before_capture(void)
 {
     limiting();
-    lock(POLLING_LOCK);
-    captures++;
-    unlock(POLLING_LOCK);
-}
-
-/* One that began unseen was never counted. */
-static void uncount_capture(void)
-{
-    unsigned count = captures;
-    while (count && !atomic_compare_exchange_weak(&captures, &count, count - 1))
-        ;
+    expect_capture();
 }
 
 static CUresult began(CUresult result)
@@ -27,20 +17,20 @@ static CUresult began(CUresult result)
 
 CUresult cuStreamBeginCapture(CUstream stream)
 {
-    expect_capture();
+    before_capture();
     return began(DRIVER(cuStreamBeginCapture, stream));
 }
 
 CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode)
 {
-    expect_capture();
+    before_capture();
     return began(DRIVER(cuStreamBeginCapture_v2, stream, mode));
 }
 
 CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode *after,
                                      const CUgraphEdgeData *edges, size_t count, CUstreamCaptureMode mode)
 {
-    expect_capture();
+    before_capture();
     return began(DRIVER(cuStreamBeginCaptureToGraph, stream, graph, after, edges, count, mode));
 }
 
@@ -76,31 +66,20 @@ CUresult cuStreamEndCapture_ptsz(CUstream stream, CUgraph *out)
     return cuStreamEndCapture(own_default(stream), out);
 }
 
-/* A stream's work goes on after it is destroyed, so its tail gets a mark first. */
-static void expect_destruction(CUstream handle)
+static void before_destruction(CUstream handle)
 {
-    if (!limiting() || unmetered || !handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD)
-        return;
-    lock(POLLING_LOCK);
-    lock(METER_LOCK);
-    struct stream *stream = find_stream(handle, NULL);
-    if (stream) {
-        if (can_be_queried(stream) && most(stream->marked, stream->finished) < stream->launched)
-            mark_stream(stream);
-        stream->is_destroyed = true;
-    }
-    unlock(METER_LOCK);
-    unlock(POLLING_LOCK);
+    if (limiting() && !unmetered && handle && !is_default_stream(handle))
+        expect_destruction(handle);
 }
 
 CUresult cuStreamDestroy(CUstream stream)
 {
-    expect_destruction(stream);
+    before_destruction(stream);
     return DRIVER(cuStreamDestroy, stream);
 }
 
 CUresult cuStreamDestroy_v2(CUstream stream)
 {
-    expect_destruction(stream);
+    before_destruction(stream);
     return DRIVER(cuStreamDestroy_v2, stream);
 }

@@ -12,6 +12,7 @@
  * with what was charged in the end, and while that is too little the time is divided with nobody.
  */
 #include "compute.h"
+#include "cuda_limiter.h"
 
 #define POLL_NS (100 * MS)
 #define PERIOD_NS (SECOND / 6)     /* about what drivers use */
@@ -260,8 +261,8 @@ static double factor_for_missed_work(const struct view *view)
     return factor > 4 ? 4 : factor;
 }
 
-struct share share_of(const struct slice *slice, uint64_t busy_ns, bool may_miss_work, const struct census *census,
-                      uint64_t now)
+struct share sampled_share(const struct slice *slice, uint64_t busy_ns, bool may_miss_work, const struct census *census,
+                           uint64_t now)
 {
     struct view *view = &views[slice->index];
     if (!view->polled_at)
