@@ -86,7 +86,7 @@ def command(
 def _resize_pod(
     name: str, size: "Size", namespace: str | None, container: str | None, kubeconfig: Path | None, timeout_s: float
 ) -> Sequence["Slice"]:
-    from aliquot.cli.resize_pod import resize_pod  # type: ignore[import-not-found,import-untyped,unused-ignore]
+    from aliquot.cli.resize_pod import resize_pod
 
     slices: Sequence[Slice] = resize_pod(
         name, size, namespace=namespace, container=container, kubeconfig=kubeconfig, timeout_s=timeout_s
