@@ -62,8 +62,8 @@ def read(advise, cluster):
 def test_slices(advise, cluster):
     report, found, verdicts = read(advise, cluster)
     assert verdicts == {
-        "web": (6144, 20, None),
-        "spiky": (24064, 15, None),
+        "web": (6144, 0, None),
+        "spiky": (24064, 0, None),
         "notebook": (1280, 0, None),
         "asr": (16384, 25, "vir05_1c_16g"),
         "vnpu": "keep",
@@ -71,18 +71,18 @@ def test_slices(advise, cluster):
         "new": "too-little-data",
         "hidden": "too-little-data",
     }
-    assert found["web"]["request"] == "limits: {nvidia.com/gpu: 1, nvidia.com/gpumem: 6144, nvidia.com/gpucores: 20}"
+    assert found["web"]["request"] == "limits: {nvidia.com/gpu: 1, nvidia.com/gpumem: 6144, nvidia.com/gpucores: 0}"
     assert (found["web"]["runs"], found["web"]["device_hours"]) == (8, 4 * 168 / 2)
     assert [found["spiky"][f"{key}_memory_mib"] for key in ("peak", "typical")] == [20000, 2000]
     assert [found[name]["idle_device_hours"] for name in ("notebook", "web", "hidden", "vnpu")] == [168, 0, None, None]
-    # Compute: 4 x 20 + 15 + 20 + 10 + 10 is two GPUs. The chips: two quarters and a half are one.
+    # Compute: 4 x 15 + 11 + 20 + 10 + 10 is two GPUs. The chips: two quarters and a half are one.
     assert [(pool["held"], pool["needed"]) for pool in report["pools"]] == [(3, 1), (4, 2)]
     assert (report["freed_devices"], report["saving_per_month"]) == (4, 2 * 2 * 730)
 
 
 def test_dcgm_exporter_alone_shows_what_sharing_would_save(advise):
     report, found, verdicts = read(advise, "dcgm")
-    assert verdicts == {"api": (8448, 25, None), "nightly": (3840, 20, None), "train": "keep"}
+    assert verdicts == {"api": (8448, 0, None), "nightly": (3840, 0, None), "train": "keep"}
     assert (found["api"]["asked"]["memory_mib"], found["nightly"]["device_hours"]) == (81920, 7)
     assert [(pool["held"], pool["needed_as_asked"], pool["needed"]) for pool in report["pools"]] == [(5, 5, 2)]
 

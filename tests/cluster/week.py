@@ -28,7 +28,7 @@ SLICES = [
     ("new-0", "GPU-2", (10240, 10), 100, 1, (WEEK - 2 * HOUR, WEEK)),
     ("hidden-0", "GPU-2", (10240, 10), None, None, (0, WEEK)),
     ("notebook-0", "GPU-3", (81920, 100), 1000, 0, (0, WEEK)),
-    *[(f"asr-{n}", f"NPU-{n}", (65536, 100), 9000, 10, (0, WEEK)) for n in range(2)],
+    *[(f"asr-{n}", f"NPU-{n}", (65536, 100), 9000, 1, (0, WEEK)) for n in range(2)],
     ("vnpu-0", "NPU-2", (32768, 50), 2000, None, (0, WEEK)),
 ]
 WHOLE = [

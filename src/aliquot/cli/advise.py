@@ -57,6 +57,12 @@ class _Source(NamedTuple):
     "--headroom", type=units.whole(0, 1000, "%"), default=20, metavar="PERCENT", help="On top of what was used."
 )
 @click.option(
+    "--slowdown",
+    type=units.whole(1, 1000, "%"),
+    metavar="PERCENT",
+    help="Accept a job's taking this much longer, for a lower cap or a smaller partition. By default 5, or no cap.",
+)
+@click.option(
     "--min-hours",
     type=units.duration("1h", unit="h"),
     default="24h",
@@ -78,6 +84,7 @@ def command(
     until: str | None,
     price: tuple[str, ...],
     headroom: int,
+    slowdown: int | None,
     min_hours: float,
     namespace: str | None,
     match: tuple[str, ...],
@@ -100,13 +107,15 @@ def command(
 
     from aliquot.monitor.advice.page import page
     from aliquot.monitor.advice.report import advise
-    from aliquot.monitor.advice.sizing import Rules
+    from aliquot.monitor.advice.rules import Rules
 
     if prometheus and trace:
         raise InputError("one source is read at a time. Give --prometheus or --trace.")
     if prometheus is None and (namespace or match or header or user or cacert):
         raise InputError("--namespace, --match, --header, --user and --cacert are for a cluster. Add --prometheus.")
     rules = Rules(load_config(config), headroom=headroom / 100, least_hours=math.ceil(min_hours), namespace=namespace)
+    if slowdown is not None:
+        rules = rules._replace(slowdown=slowdown / 100, uncapped_cores=0)
     prices = dict(map(_parse_price, price))
     start, end = _period(window, until)
     if prometheus is not None:

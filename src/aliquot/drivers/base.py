@@ -50,6 +50,14 @@ class Scan(NamedTuple):
     details: Mapping[str, object] = MappingProxyType({})
 
 
+class BusySample(NamedTuple):
+    """One process's share of one of the driver's sampling periods."""
+
+    pid: int
+    ended_s: float  # since 1970
+    percent: int
+
+
 class MemoryUse(NamedTuple):
     """Who holds a device's memory."""
 
@@ -177,6 +185,10 @@ class Driver(ABC):
 
         `board` is the file in which this machine's limiters record their jobs' work.
         """
+        return None
+
+    def busy_samples(self, device_id: str, since_s: float) -> list[BusySample] | None:
+        """Return the driver's own samples after a time in seconds since 1970, or None if it gives none."""
         return None
 
     def pids_of_job(self, board: Path, job_id: int) -> set[int]:

@@ -6,12 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from aliquot.drivers.limiter import Counters, read_open_counters
 from aliquot.host.machine import Machine
+from aliquot.host.pulses import Pulses, watch_pulses
 from aliquot.host.usage import Reading
 from aliquot.model.grant import Slice
 from aliquot.model.use import Tally, Use
@@ -38,8 +40,13 @@ class JobMeter:
         self._devices = {device.id: device for device in machine.scan.devices}
         self._tallies = [Tally() for _ in slices]
         self._lock = threading.Lock()
-        self._has_finished = False
+        self._finished = threading.Event()
         self._began = began_clock_s or time.monotonic()
+        began_s = time.time() - (time.monotonic() - self._began)
+        self._pulses = [Pulses(began_s) for _ in slices]
+        for piece, pulses in zip(slices, self._pulses, strict=True):
+            if piece.cores and piece.id in self._devices:  # A job with no cap is never advised one.
+                watch_pulses(pulses, partial(machine.driver_of(piece).busy_samples, piece.id), self._finished)
         self._counters_descriptor: int | None = None
         # Kept open, since the file is removed the moment the job ends.
         with suppress(OSError):
@@ -52,7 +59,7 @@ class JobMeter:
     def finish(self) -> dict[str, Use]:
         """Return what the job used of each device, by the device's id."""
         with self._lock:
-            self._has_finished = True
+            self._finished.set()
         seconds = round(time.monotonic() - self._began, 1)
         counters = None
         if self._counters_descriptor is not None:
@@ -68,6 +75,7 @@ class JobMeter:
         sampled = self._tallies[position].summary(
             seconds, device.model, device.memory_mib, piece.memory_mib, piece.cores
         )
+        sampled = replace(sampled, harmless_cores=self._pulses[position].harmless_cores(time.time()))
         if counters is None:
             return sampled
         peak_bytes = counters.peak_bytes[position]
@@ -97,7 +105,7 @@ class JobMeter:
         """Read each slice's use, and count it for that long. This is for a caller that doesn't use `start`."""
         readings = self._read()
         with self._lock:
-            if self._has_finished:
+            if self._finished.is_set():
                 return readings
             for tally, reading in zip(self._tallies, readings, strict=True):
                 if reading.memory_mib is not None:

@@ -29,6 +29,7 @@ class Use(Struct, frozen=True, omit_defaults=True):
     mean_cores: float | None = None
     busy_cores: int | None = None  # what it stayed within for 95% of the time that it worked
     peak_cores: int | None = None
+    harmless_cores: int | None = None  # the least cap under which, by the driver's own samples, no pulse would wait
 
 
 class JobUse(Struct, frozen=True):

@@ -8,7 +8,7 @@ import pytest
 from aliquot.monitor.advice.cluster import Reader
 from aliquot.monitor.advice.prometheus import Series
 from aliquot.monitor.advice.report import advise, cells
-from aliquot.monitor.advice.sizing import Rules
+from aliquot.monitor.advice.rules import Rules
 from aliquot.podspec.claim_requests import device_class, read_claims, with_record
 from aliquot.podspec.pod import Pod
 from aliquot.support.documents import convert, load_documents
@@ -20,7 +20,7 @@ from tests.kube.world import READER
 
 MIB = 2**20
 A100 = "NVIDIA A100-SXM4-80GB"
-RULES = Rules(least_hours=0.05)
+RULES = Rules(least_hours=0.05, slowdown=10)  # so that only the mean use decides
 
 
 class Steady:
@@ -56,9 +56,9 @@ class Steady:
             Series(labels, [(t, str(value)) for t in times]) for name, labels, value in self.series if name in asked
         ]
 
-    def report(self):
+    def report(self, rules=RULES):
         reader = Reader(self, 0, 300)
-        report = advise("test", list(reader.runs()), RULES, {"": 1})
+        report = advise("test", list(reader.runs()), rules, {"": 1})
         assert not reader.left_out
         return report
 
@@ -100,6 +100,13 @@ def test_an_instance_is_advised_the_smallest_profile_that_holds(profile, memory,
     advice = Steady().add_instance("p", profile, memory, busy).advice()
     assert (advice.asked.template, advice.suggested and advice.suggested.template) == (profile, advised)
     assert cells(advice)[-1] == (f"MIG {advised}" if advised else "keep")
+
+
+@pytest.mark.parametrize(("busy", "advised"), [(2.4, "1g.10gb"), (6, "2g.20gb"), (20, None)])
+def test_by_default_fewer_cores_are_advised_only_where_longer_kernels_cost_little(busy, advised):
+    (advice,) = Steady().add_instance("p", "3g.40gb", 3000, busy).report(Rules(least_hours=0.05)).workloads
+    assert (advice.suggested and advice.suggested.template) == advised
+    assert "fewer cores make each kernel longer" in advice.notes[0]
 
 
 @pytest.mark.parametrize("model", KNOWN_CARDS)
@@ -152,9 +159,9 @@ def test_a_shared_claim_is_one_workload_and_is_advised_in_its_parameters():
         5000,
         0,
     )
-    assert advice.request == "parameters: {apiVersion: aliquot.io/v1, kind: Slice, memory: 6144Mi, cores: 25}"
+    assert advice.request == "parameters: {apiVersion: aliquot.io/v1, kind: Slice, memory: 6144Mi, cores: 0}"
     request = claimed_request(advice.request)
-    assert (request.memory_mib, request.cores) == (6144, 25)
+    assert (request.memory_mib, request.cores) == (6144, 0)
 
 
 def test_a_claims_figure_that_could_not_be_divided_counts_and_a_template_is_spelled_by_its_memory():

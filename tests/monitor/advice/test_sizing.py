@@ -8,8 +8,9 @@ from aliquot.model.use import Tally
 from aliquot.monitor.advice.holders import holder_of, may_be_scrapers
 from aliquot.monitor.advice.page import page
 from aliquot.monitor.advice.report import advise
+from aliquot.monitor.advice.rules import Rules
 from aliquot.monitor.advice.runs import Run
-from aliquot.monitor.advice.sizing import Rules, size_up
+from aliquot.monitor.advice.sizing import size_up
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.documents import convert, load_documents
@@ -59,7 +60,7 @@ def test_a_suggestion_covers_the_peak_and_pastes_as_itself(seed):
 
 @pytest.mark.parametrize(
     ("compute", "cores"),
-    [([10], 15), ([49], 50), ([], 50), ([0], 0), ([0] * 19 + [50], 0), ([0, 40], 50), ([10] * 99 + [50], 15)],
+    [([10], 0), ([49], 50), ([], 50), ([0], 0), ([0] * 19 + [50], 0), ([0, 50], 50), ([10] * 99 + [50], 0)],
 )
 def test_compute(compute, cores):
     assert size_up([run(use([1000], compute))], Rules()).suggested.cores == cores

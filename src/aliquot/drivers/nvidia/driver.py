@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from aliquot.drivers.base import Delivery, Driver, Launch, MemoryUse, Scan
+from aliquot.drivers.base import BusySample, Delivery, Driver, Launch, MemoryUse, Scan
 from aliquot.drivers.errors import DriverError
 from aliquot.drivers.health import noting_faults
 from aliquot.drivers.nvidia.board import pids_of_job
@@ -89,6 +89,16 @@ class NvidiaDriver(Driver):
         if ratios is None:
             return None
         return {pid: 100 * ratio for pid, ratio in ratios.items()}
+
+    def busy_samples(self, device_id: str, since_s: float) -> list[BusySample] | None:
+        if self.nvml is None:
+            return None
+        try:
+            samples = self.nvml.samples(device_id, round(since_s * 1e6))
+        except DriverError:
+            return None
+        # Drivers have been seen to pad the list with nonsense.
+        return [BusySample(pid, stamp_us / 1e6, percent) for pid, stamp_us, percent in samples if 0 < percent <= 100]
 
     @cached_property
     def _shares(self) -> dict[str, GpuShares]:

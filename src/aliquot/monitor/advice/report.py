@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
+from aliquot.monitor.advice.rules import Rules
 from aliquot.monitor.advice.runs import Run
 from aliquot.monitor.advice.savings import HOURS_A_MONTH, Pool, pools
-from aliquot.monitor.advice.sizing import Advice, Rules, size_up
+from aliquot.monitor.advice.sizing import Advice, size_up
 from aliquot.monitor.advice.spelling import Size
 
 _MOSTLY = 0.75

@@ -3,27 +3,23 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from aliquot.config.config import Config
 from aliquot.model.use import Use, quantile
+from aliquot.monitor.advice.compute import needed_cores
 from aliquot.monitor.advice.hardware import Hardware, MigCard, hardware_of, mig_card_of
+from aliquot.monitor.advice.rules import KNOWN, LEAST_SAVING, MEMORY_STEP_MIB, Rules, is_at_limit, round_up
 from aliquot.monitor.advice.runs import Run, covered_s
 from aliquot.monitor.advice.spelling import Size, spell
 
 Verdict = Literal["resize", "keep", "at-limit", "too-little-data"]
 
 _HOUR_S = 3600
-_AT_LIMIT = 0.95
-_KNOWN = 0.8  # of its time, for a figure to count as measured
-_MEMORY_STEP_MIB = 256
-_CORES_STEP = 5
 _LEAST_MIB = 512  # a CUDA context
-_LEAST_SAVING = 0.1
-_SELDOM_BUSY = 0.1
 
 # Advice needs this long of runs that succeeded, by how their peak is known.
 _EXACT_S = 10
@@ -31,13 +27,6 @@ _SAMPLED_S = 300
 # Where success isn't known, this many runs to the end will do, if they took this long together.
 _ENDED_RUNS = 3
 _ENDED_S = 3600
-
-
-class Rules(NamedTuple):
-    config: Config = Config()
-    headroom: float = 0.2
-    least_hours: float = 24
-    namespace: str | None = None  # the only one to advise
 
 
 class Advice(Struct):
@@ -55,6 +44,7 @@ class Advice(Struct):
     suggested: Size | None = None
     request: str | None = None  # the suggestion, ready to paste
     notes: list[str] = []
+    written: Size | None = None  # the figures of `request`, which the scheduler rounds up to `suggested`
     mig: bool = False  # If so, the templates of `asked` and `suggested` are MIG profiles.
 
 
@@ -86,8 +76,13 @@ def size_up(runs: Sequence[Run], rules: Rules) -> Advice:
     if not (current.memory_mib or current.device_mib):
         return _declined(advice, "too-little-data", "nothing says how much memory it could have had.")
 
-    needed_mib = math.ceil(max(advice.peak_memory_mib or 0, too_small_mib + 1) * (1 + rules.headroom))
-    cores = _needed_cores(advice, uses, rules, takes_any_cap=hardware.fixed_sizes is None and not advice.mig)
+    needed_mib = needed_memory_mib(max(advice.peak_memory_mib or 0, too_small_mib + 1), rules)
+    if needed_mib is None:
+        return _declined(advice, "keep", f"it needs more than the {rules.most_memory_mib} MiB that it may be cut to.")
+    takes_any_cap = hardware.fixed_sizes is None and not advice.mig
+    cores, why = needed_cores(advice.asked.cores, uses, rules, takes_any_cap=takes_any_cap)
+    if why:
+        advice.notes.append(why)
     if advice.mig:
         card = mig_card_of(current.model, rules.config)
         if card is None or card.profile_named(current.profile) is None:
@@ -95,15 +90,33 @@ def size_up(runs: Sequence[Run], rules: Rules) -> Advice:
             return _declined(advice, "too-little-data", why)
         advice.suggested, written = _smaller_profile(advice.asked, needed_mib, cores, card)
     elif hardware.fixed_sizes is None:
-        written = advice.suggested = _smaller_fraction(advice.asked, needed_mib, cores, current.device_mib)
+        rounded_mib = rounded_memory_mib(needed_mib, rules)
+        written = advice.suggested = _smaller_fraction(advice.asked, rounded_mib, cores, current.device_mib)
     else:
         written = advice.suggested = _smaller_template(advice.asked, needed_mib, cores, hardware)
     if written:
         advice.verdict = "resize"
+        advice.written = written
         advice.request = spell(written, latest.dialect, hardware.kind)
         if latest.ending in ("succeeded", "failed") and not any(use.is_peak_exact for use in uses):
             advice.notes.append("its peak is from samples, as it had no limiter, so a brief spike may be missing.")
     return advice
+
+
+def needed_memory_mib(peak_mib: int, rules: Rules) -> int | None:
+    """Return the peak with its headroom, within the rules' bounds. Return None if those leave it too little."""
+    needed_mib = max(math.ceil(peak_mib * (1 + rules.headroom)), rules.least_memory_mib)
+    if rules.most_memory_mib is None or needed_mib <= rules.most_memory_mib:
+        return needed_mib
+    if max(peak_mib * (1 + LEAST_SAVING), rules.least_memory_mib) > rules.most_memory_mib:
+        return None
+    return rules.most_memory_mib
+
+
+def rounded_memory_mib(needed_mib: int, rules: Rules) -> int:
+    """Return the limit to ask for, where a slice can have any size."""
+    rounded_mib = max(_LEAST_MIB, round_up(needed_mib, MEMORY_STEP_MIB))
+    return min(rounded_mib, rules.most_memory_mib or rounded_mib)
 
 
 def _with_card_size(run: Run, config: Config) -> Run:
@@ -161,13 +174,7 @@ def _was_short_on_any_device(run: Run) -> bool:
 
 
 def _was_short(use: Use) -> bool:
-    return use.refused or _is_at_limit(use.peak_memory_mib, use.memory_mib)
-
-
-def _is_at_limit(used: int | None, limit: int | None) -> bool:
-    if not used or not limit:
-        return False
-    return used >= _AT_LIMIT * limit
+    return use.refused or is_at_limit(use.peak_memory_mib, use.memory_mib)
 
 
 def _why_at_limit(advice: Advice, uses: Sequence[Use]) -> str | None:
@@ -175,7 +182,7 @@ def _why_at_limit(advice: Advice, uses: Sequence[Use]) -> str | None:
     # Runs under a smaller grant than today's say nothing of today's.
     if any(use.refused and (use.memory_mib or 0) >= (limit_mib or 0) for use in uses):
         return "an allocation was refused at its memory limit, so it may need more."
-    if _is_at_limit(advice.peak_memory_mib, limit_mib):
+    if is_at_limit(advice.peak_memory_mib, limit_mib):
         return "it reached its memory limit. It may need more, or take all there is, as vLLM, JAX and TensorFlow do."
     return None
 
@@ -184,7 +191,7 @@ def _why_too_little(runs: Sequence[Run], rules: Rules) -> str | None:
     uses = _uses(runs)
     known_s = sum(use.memory_known_s for use in uses)
     held_s = sum(use.seconds for use in uses)
-    if known_s < _KNOWN * held_s or all(use.peak_memory_mib is None for use in uses):
+    if known_s < KNOWN * held_s or all(use.peak_memory_mib is None for use in uses):
         return f"its memory was measured for only {known_s / (held_s or 1):.0%} of its time."
 
     if any(run.ending in ("succeeded", "failed") for run in runs):
@@ -228,49 +235,18 @@ def _smaller_profile(asked: Size, needed_mib: int, cores: int, card: MigCard) ->
         or profile.cores > current.cores
     ):
         return None, None
-    memory_mib = min(profile.memory_mib, _round_up(needed_mib, _MEMORY_STEP_MIB))
+    memory_mib = min(profile.memory_mib, round_up(needed_mib, MEMORY_STEP_MIB))
     return Size(asked.devices, profile.memory_mib, profile.cores, profile.name), Size(asked.devices, memory_mib, cores)
 
 
-def _smaller_fraction(asked: Size, needed_mib: int, cores: int, device_mib: int | None) -> Size | None:
+def _smaller_fraction(asked: Size, rounded_mib: int, cores: int, device_mib: int | None) -> Size | None:
     most_mib = asked.memory_mib or device_mib or math.inf
-    rounded_mib = max(_LEAST_MIB, _round_up(needed_mib, _MEMORY_STEP_MIB))
     memory_mib = int(min(most_mib, rounded_mib))
     # With all of either, it has the device to itself anyway.
-    if cores == 100 or memory_mib > (1 - _LEAST_SAVING) * (device_mib or math.inf):
+    if cores == 100 or memory_mib > (1 - LEAST_SAVING) * (device_mib or math.inf):
         return None
-    saves_memory = memory_mib <= (1 - _LEAST_SAVING) * most_mib
-    saves_compute = cores < (1 - _LEAST_SAVING) * asked.cores
+    saves_memory = memory_mib <= (1 - LEAST_SAVING) * most_mib
+    saves_compute = cores < (1 - LEAST_SAVING) * asked.cores
     if not (saves_memory or saves_compute):
         return None
     return Size(asked.devices, memory_mib, cores)
-
-
-def _needed_cores(advice: Advice, uses: Sequence[Use], rules: Rules, takes_any_cap: bool) -> int:
-    """Return the cap that would do, or 0 for none, and add the reason to the advice's notes."""
-    cap = advice.asked.cores
-    known_s = sum(use.compute_known_s for use in uses)
-    if known_s < _KNOWN * sum(use.seconds for use in uses):
-        advice.notes.append("its compute is unknown, so that is left as it is.")
-        return cap
-    busy_cores = max(use.busy_cores or 0 for use in uses)
-    busy_share = max(0, 1 - sum(use.idle_s for use in uses) / known_s)
-    if not busy_cores:
-        advice.notes.append("it did no work at all. Does it need a device?")
-    if takes_any_cap and busy_share < _SELDOM_BUSY:
-        if busy_cores and cap:
-            advice.notes.append(
-                f"it works {busy_share:.1%} of the time. With no cap it reserves no compute, and can still burst."
-            )
-        return 0
-    if _is_at_limit(busy_cores, cap):
-        advice.notes.append("it uses all of its compute.")
-        return cap
-    wanted = math.ceil(busy_cores * (1 + rules.headroom))
-    if takes_any_cap:
-        wanted = _round_up(wanted, _CORES_STEP)
-    return min(cap, wanted)
-
-
-def _round_up(amount: int, step: int) -> int:
-    return math.ceil(amount / step) * step

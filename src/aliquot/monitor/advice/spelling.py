@@ -23,8 +23,9 @@ def spell(size: Size, dialect: Dialect, kind: Kind) -> str:
         return _parameters(size)
     count = size.devices if size.devices > 1 else None  # One is the default.
     if dialect == "command":
+        # With no cap it still names --cores, so that it takes the place of the one in the user's command.
         flags = {"--gpus": count, "--memory": size.memory_mib, "--cores": size.cores}
-        return " ".join(f"{flag} {value}" for flag, value in flags.items() if value)
+        return " ".join(f"{flag} {value}" for flag, value in flags.items() if value is not None)
     if dialect == "task":
         arguments = {"gpus": count, "gpu_memory": size.memory_mib, "gpu_cores": size.cores}
         return ", ".join(f"{name}={value}" for name, value in arguments.items() if value)

@@ -34,6 +34,7 @@ _OPTIONAL = (
     "gpu_mean_cores",
     "gpu_busy_cores",
     "gpu_peak_cores",
+    "gpu_harmless_cores",
 )
 
 
@@ -116,6 +117,7 @@ def _use(row: dict[str, str], seconds: float) -> Use:
         mean_cores=_figure(row, "gpu_mean_cores"),
         busy_cores=_whole(row, "gpu_busy_cores"),
         peak_cores=_whole(row, "gpu_peak_cores"),
+        harmless_cores=_whole(row, "gpu_harmless_cores"),
     )
 
 
