@@ -33,7 +33,7 @@ $(OUT)/libnvidia-ml.so.1: $(wildcard sim/nvml*.c) sim/access.c sim/mig.c sim/act
 $(OUT)/libcuda.so.1: $(wildcard sim/cuda_*.c) sim/access.c sim/engine.c $(SIM) | $(OUT)
 	$(LINK)
 
-$(OUT)/libdcmi.so: $(wildcard sim/dcmi*.c) sim/access.c $(SIM) | $(OUT)
+$(OUT)/libdcmi.so: $(wildcard sim/dcmi*.c) sim/access.c sim/npu_access.c sim/engine.c sim/engine_usage.c $(SIM) | $(OUT)
 	$(LINK)
 
 $(OUT)/libdcgm.so.4: $(wildcard sim/dcgm*.c) sim/activity.c sim/engine.c sim/engine_usage.c $(SIM) | $(OUT)

@@ -25,6 +25,7 @@ EXPORT int sim_add_npu(struct sim_machine *machine, const char *name, const char
     npu->ai_cores = ai_cores;
     npu->ai_cpus = ai_cpus;
     npu->forced_celsius = -1;
+    machine->npu_engines[npu - machine->npus].memory_bytes = memory_mib * MIB;
     return 0;
 }
 
@@ -92,6 +93,24 @@ EXPORT int sim_set_npu(struct sim_machine *machine, unsigned physical, unsigned 
     npu->error_count = (unsigned)least(error_count, SIM_NPU_ERRORS);
     memcpy(npu->errors, errors, npu->error_count * sizeof *errors);
     sim_unlock(machine);
+    return 0;
+}
+
+EXPORT int sim_share_npu(struct sim_machine *machine, unsigned physical, unsigned is_shared)
+{
+    struct sim_npu *npu = npu_by_physical_id(machine, physical);
+    if (!npu)
+        return -1;
+    npu->is_shared = is_shared;
+    return 0;
+}
+
+EXPORT int sim_occupy_npu(struct sim_machine *machine, unsigned physical, unsigned is_occupied)
+{
+    struct sim_npu *npu = npu_by_physical_id(machine, physical);
+    if (!npu)
+        return -1;
+    npu->has_made_up_occupant = is_occupied;
     return 0;
 }
 

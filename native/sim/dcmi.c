@@ -4,8 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-struct sim_machine *machine;
-
 int find_npu(int card, int chip, int outputs_given, struct sim_npu **found)
 {
     if (!machine)
@@ -31,6 +29,8 @@ EXPORT int dcmi_init(void)
     if (!found || !found->npu_count)
         return DCMI_NO_DEVICE;
     machine = found;
+    if (is_locked_out())
+        return DCMI_OCCUPIED;
     return speaks_only_v2() ? DCMI_UNSUPPORTED : DCMI_OK;
 }
 
@@ -42,7 +42,7 @@ const char *driver_version(void)
     for (unsigned i = 0; i < machine->npu_count; i++)
         if (machine->npus[i].family & (FAMILY_910C | FAMILY_950))
             return "26.0.0";
-    return "25.2.0";
+    return "25.5.0";
 }
 
 EXPORT int dcmi_get_driver_version(char *version, unsigned size)
@@ -90,7 +90,7 @@ EXPORT int dcmi_get_card_list(int *count, int *cards, int room)
     *count = 0;
     for (unsigned i = 0; i < machine->npu_count; i++) {
         int is_listed = *count > 0 && cards[*count - 1] == machine->npus[i].card;
-        if (is_listed || !may_open_npu(&machine->npus[i]))
+        if (is_listed || !may_open_npu(&machine->npus[i]) || lacks_a_die(&machine->npus[i]))
             continue;
         if (*count >= room)
             return DCMI_BAD_ARGUMENT;

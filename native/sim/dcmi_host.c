@@ -1,5 +1,4 @@
-/* What Huawei's library asks of its host: who calls it from where, and the list of vNPUs to make again at boot. */
-#include "access.h"
+/* The list of vNPUs to make again at boot, which Huawei's library keeps on its host. */
 #include "dcmi_sim.h"
 
 #include <errno.h>
@@ -18,45 +17,6 @@
 #define LIST_END "[vnpu-config end]\n"
 
 enum { LINE_BYTES = 256 };
-
-int is_root(void)
-{
-    const struct sim_ascend_host *host = &machine->ascend_host;
-    return !host->nobody_is_root && (geteuid() == 0 || geteuid() == host->owner);
-}
-
-int in_container(void)
-{
-    const struct sim_ascend_host *host = &machine->ascend_host;
-    struct stat root;
-    return stat("/", &root) == 0 && (root.st_dev != host->root_device || root.st_ino != host->root_inode);
-}
-
-/* The real library runs a program to find out, so in a container without that program it doesn't notice. */
-int in_virtual_machine(void)
-{
-    if (in_container() && access("/usr/bin/systemd-detect-virt", X_OK) != 0)
-        return 0;
-    return (int)machine->ascend_host.is_virtual_machine;
-}
-
-static int has_device_file(unsigned id)
-{
-    char path[32];
-    snprintf(path, sizeof path, "/dev/davinci%u", id);
-    return access(path, F_OK) == 0;
-}
-
-/* An unprivileged container that was given device files finds only their chips. A vNPU's file gives its chip. */
-int may_open_npu(const struct sim_npu *npu)
-{
-    if (!in_container() || access("/dev/davinci_manager", F_OK) != 0 || is_administrator())
-        return 1;
-    for (unsigned slot = 0; slot < SIM_VNPUS; slot++)
-        if (npu->vnpus[slot].exists && has_device_file(sim_vnpu_id(npu, slot)))
-            return 1;
-    return has_device_file(npu->physical);
-}
 
 /* A container has only its own files, and whatever is mounted in it. */
 static const char *locate(const char *name, char path[PATH_MAX])

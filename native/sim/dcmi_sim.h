@@ -3,9 +3,7 @@
 #define SIM_DCMI_SIM_H
 
 #include "dcmi_abi.h"
-#include "machine.h"
-
-extern struct sim_machine *machine;
+#include "npu_access.h"
 
 int find_npu(int card, int chip, int outputs_given, struct sim_npu **found);
 
@@ -29,16 +27,14 @@ extern _Thread_local int is_v2_call;
 int speaks_only_v2(void);
 
 const char *driver_version(void);
-int has_vnpus(const struct sim_npu *npu);
+
+/* dcmi_sharing.c */
+int lacks_a_die(const struct sim_npu *npu);
 
 /* dcmi_network.c */
 int describe_super_pod(const struct sim_npu *npu, struct super_pod_info *info, unsigned size);
 
 /* dcmi_host.c */
-int is_root(void);
-int in_container(void);
-int in_virtual_machine(void);
-int may_open_npu(const struct sim_npu *npu);
 /* Takes the lock on the driver's list of vNPUs, and creates the list if need be. Close `*lock` afterwards. */
 int lock_vnpu_list(int *lock);
 int list_vnpu(const struct sim_npu *npu, unsigned id, const char *template);
@@ -67,6 +63,8 @@ EXPORT int dcmi_get_device_errorcode_v2(int card, int chip, int *count, unsigned
 EXPORT int dcmi_get_device_ecc_info(int card, int chip, int kind, struct ecc_info *info);
 EXPORT int dcmi_get_device_network_health(int card, int chip, unsigned *result);
 EXPORT int dcmi_get_device_pcie_info_v2(int card, int chip, struct pcie_info *info);
+EXPORT int dcmi_get_device_share_enable(int card, int chip, int *is_shared);
+EXPORT int dcmi_set_device_share_enable(int card, int chip, int is_shared);
 EXPORT int dcmi_get_device_resource_info(int card, int chip, struct process_info *processes, int *count);
 
 #endif

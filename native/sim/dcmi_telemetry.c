@@ -1,10 +1,11 @@
 /* A simulated chip's sensors. Each family answers only what Huawei's own exporter asks of it. */
 #include "dcmi_sim.h"
+#include "engine.h"
 
 #include <string.h>
 
 enum { WITH_HBM = ANY_910 | FAMILY_950, SINCE_910B = NEWER_910 | FAMILY_950 };
-enum { DDR_OF_910A_MIB = 15039 };
+enum { DDR_OF_910A_MIB = 15039, PERIODS_IN_A_READING = 3 };
 
 struct load load_of(struct sim_npu *npu, unsigned vnpu)
 {
@@ -22,12 +23,19 @@ struct load load_of(struct sim_npu *npu, unsigned vnpu)
                          .percent = (unsigned)least((uint64_t)(percent + 0.5), 100)};
 }
 
+/* What was injected, and what the runtime's processes hold and ran. */
 static struct load chip_load(struct sim_npu *npu)
 {
     sim_lock(machine);
     struct load load = load_of(npu, 0);
     sim_unlock(machine);
-    return load;
+    struct sim_gpu *engine = engine_of(npu);
+    if (!engine->seats_used)
+        return load;
+    uint64_t memory_mib = load.memory_mib + round_up(engine_memory_used(engine), MIB) / MIB;
+    double percent = load.percent + 100 * engine_recent(engine, SIM_BUSY, PERIODS_IN_A_READING);
+    return (struct load){.memory_mib = (unsigned)least(memory_mib, npu->memory_mib),
+                         .percent = (unsigned)least((uint64_t)(percent + 0.5), 100)};
 }
 
 static int celsius_of(struct sim_npu *npu)
@@ -182,6 +190,12 @@ EXPORT int dcmi_get_device_resource_info(int card, int chip, struct process_info
         if (user->pid)
             processes[(*count)++] = (struct process_info){(int32_t)user->pid, user->memory_mib * MIB};
     sim_unlock(machine);
+    struct sim_gpu *engine = engine_of(npu);
+    for (struct sim_seat *seat = engine->seats; seat < engine->seats + engine->seats_used; seat++) {
+        unsigned pid = engine_host_pid(seat);
+        if (pid && *count < DCMI_MAX_PROCESSES)
+            processes[(*count)++] = (struct process_info){(int32_t)pid, seat->memory_bytes};
+    }
     return DCMI_OK;
 }
 

@@ -149,3 +149,13 @@ EXPORT int dcmiv2_get_device_proc_mem_info(int id, struct process_info *processe
 {
     PASS_ON(dcmi_get_device_resource_info, id, processes, count);
 }
+
+EXPORT int dcmiv2_get_device_share_enable(int id, int *is_shared)
+{
+    PASS_ON(dcmi_get_device_share_enable, id, is_shared);
+}
+
+EXPORT int dcmiv2_set_device_share_enable(int id, int is_shared)
+{
+    PASS_ON(dcmi_set_device_share_enable, id, is_shared);
+}

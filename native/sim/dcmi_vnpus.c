@@ -7,14 +7,6 @@
 
 enum { FIRST_DRIVER_FOR_910C_VNPUS = 26 };
 
-int has_vnpus(const struct sim_npu *npu)
-{
-    for (unsigned slot = 0; slot < SIM_VNPUS; slot++)
-        if (npu->vnpus[slot].exists)
-            return 1;
-    return 0;
-}
-
 /* Only a 310P hands its cores out in groups. */
 static int is_grouped(const struct sim_npu *npu)
 {

@@ -133,6 +133,7 @@ struct sim_machine {
     _Atomic int vnpu_mode;
     struct sim_ascend_host ascend_host;
     struct sim_dcgm dcgm;
+    struct sim_gpu npu_engines[SIM_DEVICES]; /* each chip's memory, seats and runlist */
 };
 
 /* The GPU's instance with the lowest id from `id` on that has reached `stage`, or NULL. */

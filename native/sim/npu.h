@@ -36,6 +36,7 @@ struct sim_ascend_host {
     uint64_t root_device, root_inode; /* a process with another root is in a container */
     unsigned owner;                   /* the user who built the machine, and counts as its root */
     _Atomic unsigned nobody_is_root, is_virtual_machine, is_smp;
+    _Atomic unsigned multi_die_policy;
     _Atomic unsigned super_pod, server_in_super_pod;
 };
 
@@ -52,6 +53,8 @@ struct sim_npu {
     unsigned address_bytes;     /* 4, 16, or 0 for none */
     unsigned error_count, errors[SIM_NPU_ERRORS];
     struct sim_npu_user users[SIM_NPU_USERS]; /* pid 0 is nobody */
+    _Atomic unsigned is_shared, has_made_up_occupant;
+    uint64_t occupant; /* a container's mount namespace, for as long as a process holds a shared lock on this */
     unsigned template_count;
     struct sim_template templates[SIM_TEMPLATES];
     struct sim_vnpu vnpus[SIM_VNPUS];

@@ -55,6 +55,17 @@ class Npus(State):
         if self._control.sim_set_ascend_files(self._state, bytes(root.absolute()).rstrip(b"/")):
             raise InputError(f"{root}: the path is too long for a simulated machine.")
 
+    def share_npu(self, physical_id: int, *, shared: bool = True) -> None:
+        """Set the chip's share flag as its administrator would have, whoever has the chip open."""
+        self._call("sim_share_npu", physical_id, shared)
+
+    def occupy_npu(self, physical_id: int, *, occupied: bool = True) -> None:
+        """Have an unprivileged container hold the chip open.
+
+        Meanwhile the share flag can't be changed, and unless it is set no other such container can open the chip.
+        """
+        self._call("sim_occupy_npu", physical_id, occupied)
+
     def set_npu_temperature(self, physical_id: int, celsius: int | None) -> None:
         """Hold the chip at this temperature. With None it follows the load again."""
         self._call("sim_set_npu_temperature", physical_id, forced_celsius(celsius))

@@ -62,10 +62,12 @@ _V2_CALLS = {
     "dcmi_get_device_pcie_info_v2": "dcmiv2_get_device_pcie_info",
     "dcmi_get_device_power_info": "dcmiv2_get_device_power_info",
     "dcmi_get_device_resource_info": "dcmiv2_get_device_proc_mem_info",
+    "dcmi_get_device_share_enable": "dcmiv2_get_device_share_enable",
     "dcmi_get_device_temperature": "dcmiv2_get_device_temperature",
     "dcmi_get_device_utilization_rate": "dcmiv2_get_device_utilization_rate",
     "dcmi_get_device_voltage": "dcmiv2_get_device_voltage",
     "dcmi_get_pcie_link_bandwidth_info": "dcmiv2_get_pcie_link_bandwidth_info",
+    "dcmi_set_device_share_enable": "dcmiv2_set_device_share_enable",
 }
 
 # Huawei's structs, with the fields that we don't read as padding.
@@ -85,6 +87,10 @@ class DcmiError(DriverError):
         super().__init__(f"{function}: {_ERRORS.get(status, 'error')} ({status})", unsupported=status == _UNSUPPORTED)
         self.status = status
         self.denied = status in (_NOT_PERMITTED, _NOT_IN_CONTAINER)
+
+
+class ChipInUseError(DriverError):
+    """A container has the chip open, so its share flag can't change."""
 
 
 class ChipAddress(NamedTuple):
@@ -277,6 +283,31 @@ class Dcmi:
         except DcmiError as error:
             return not error.denied
         return True
+
+    def is_shared(self, address: ChipAddress) -> bool:
+        """Whether several unprivileged containers may open the chip at once. The host's processes always may."""
+        return bool(self.number("dcmi_get_device_share_enable", *address))
+
+    def set_shared(self, address: ChipAddress, shared: bool) -> None:
+        """Set the chip's share flag until the next boot, and with a 910C's that of its other die.
+
+        This takes root on bare metal, or in a privileged container there.
+        """
+        try:
+            self.call("dcmi_set_device_share_enable", *address, int(shared))
+        except DcmiError as error:
+            # A caller without the right is refused earlier. This is how the kernel's EBUSY comes back.
+            if error.status not in (_NOT_IN_CONTAINER, _BUSY):
+                raise
+            raise ChipInUseError("a container has the chip open, so its share flag can't be changed") from None
+
+    def dies_work_apart(self) -> bool:
+        """Whether DCMI works in a container that has only one die of a 910C. Other chips don't support this call."""
+        return bool(self.number("dcmi_get_multi_die_policy"))
+
+    def let_dies_work_apart(self) -> None:
+        """Set the whole machine's multi-die policy, which takes the same rights as `set_shared`."""
+        self.call("dcmi_set_multi_die_policy", 1)
 
     def _chips_in(self, card: int) -> int:
         try:
