@@ -12,7 +12,8 @@ from tests.limiter.folders import job_folder
 
 MESSAGE = re.compile(
     r"aliquot: this job has reached its memory limit on CUDA device (\d) \((\S+)\)\. "
-    r"It held (\d+) of its (\d+) MiB, and (.+) (\d+) MiB more\. Raise (.+)\.\n"
+    r"It held (\d+) of its (\d+) MiB, and (.+) (\d+) MiB more\. Raise ([^.]+)\."
+    r"(?: `aliquot resize` raises it while the job runs\.)?\n"
 )
 
 

@@ -16,14 +16,20 @@ enum { GROUPS_IN_FLIGHT = 4 };
 
 _Atomic uint64_t undisturbed_until;
 
-/* A job with no cap is metered only while it may have to make way. */
+/* A job with no cap is metered only while it may have to make way. Its launches come by here every BOARD_CHECK_NS, and
+ * so it learns that it has been given one. */
 static bool must_be_metered(void)
 {
     static _Atomic uint64_t needed_until;
     uint64_t now = now_ns();
-    if (grant()->capped || now < needed_until)
+    if (caps_have_changed()) {
+        lock(METER_LOCK);
+        follow_caps();
+        unlock(METER_LOCK);
+    }
+    if (now < needed_until)
         return true;
-    if (neighbour_is_short(now)) {
+    if (grant()->capped || (grant()->takes_turns && neighbour_is_short(now))) {
         undisturbed_until = 0;
         needed_until = now + BOARD_CHECK_NS;
         return true;

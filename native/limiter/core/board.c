@@ -93,11 +93,8 @@ static struct seat *seat_for(const struct slice *slice)
         if (next < SEATS)
             next++;
         seat->activity = (struct activity){.device = device_key(slice), .job = job_id()};
-        seat->turn = (struct turn){.version = TURN_VERSION,
-                                   .cores = (uint16_t)slice->cores,
-                                   .device = device_key(slice),
-                                   .job = job_id(),
-                                   .host_pid = vendor()->host_pid()};
+        seat->turn = (struct turn){
+            .version = TURN_VERSION, .device = device_key(slice), .job = job_id(), .host_pid = vendor()->host_pid()};
     }
     return seat;
 }
@@ -203,6 +200,7 @@ void exchange_posts(const struct slice *slice, struct report report, uint64_t no
 {
     struct seat *ours = seat_for(slice);
     *census = (struct census){0};
+    ours->turn.cores = (uint16_t)slice->cores;
     fill_in(ours, report, now);
     publish(ours);
     struct promises promises = {0};

@@ -42,6 +42,19 @@ void forgive_debt(const struct slice *slice, uint64_t now)
     shared(slice)->paid_until = minus(now, FIRST_CREDIT_NS);
 }
 
+void convert_budget(const struct slice *slice, unsigned old_cores, uint64_t now)
+{
+    bool was_capped = old_cores > 0 && old_cores < 100;
+    uint64_t debt_ns = minus(shared(slice)->paid_until, now);
+    if (!was_capped || !is_capped(slice) || !debt_ns) {
+        forgive_debt(slice, now);
+        return;
+    }
+    /* A higher cap pays the debt off sooner. A lower one doesn't make work dearer that was done before it. */
+    if (slice->cores > old_cores)
+        shared(slice)->paid_until = now + least(debt_ns, MAX_DEBT_NS) * old_cores / slice->cores;
+}
+
 void clear_throttle(struct meter *meter)
 {
     meter->resume_at = 0;

@@ -4,6 +4,7 @@
  *   streams.c    follows which launches have finished, without disturbing the program
  *   meter.c      a thread that looks about once a millisecond whether the process has work, and charges the job
  *   budget.c     the job's credit, and when it is throttled for lack of it
+ *   caps.c       follows a cap that is changed while the job runs
  *   timetable.c  the instants at which every job, on every node, stops and resumes
  *   stalls.c     tells waiting for a throttled peer from a long kernel
  *   board.c      what the jobs on a node tell each other
@@ -133,12 +134,20 @@ void expect_destruction(void *handle);
 struct meter *meter_of(const struct slice *slice);
 /* Returns false if there is no thread to do the metering, as at exit. */
 bool wake_meter(void);
+void forget_old_cap(const struct slice *slice);
+
+/* caps.c */
+/* It needs no lock. */
+bool caps_have_changed(void);
+void follow_caps(void);
 
 /* budget.c */
 #define BANK_NS (250 * MS) /* the most credit that a job can have */
 uint64_t credit_ns(const struct slice *slice, uint64_t now);
 void charge_time(const struct slice *slice, uint64_t used_ns, uint64_t bank_ns, uint64_t now);
 void forgive_debt(const struct slice *slice, uint64_t now);
+/* Carries the job's debt over to its new cap, and drops the credit that it has saved. */
+void convert_budget(const struct slice *slice, unsigned old_cores, uint64_t now);
 void start_after_pause(const struct slice *slice, uint64_t now);
 void refund_time(struct meter *meter, uint64_t refund_ns, uint64_t kept_ns, uint64_t kept_since);
 /* When launches may go on, or 0 if they may now. */

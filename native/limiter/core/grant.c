@@ -38,7 +38,7 @@ bool path_beside_library(char *path, size_t size, const char *name)
 /* An entry of the grant's "devices". */
 struct device {
     char id[JSON_TEXT], kind[JSON_TEXT], mode[JSON_TEXT];
-    uint64_t memory_mib, cores;
+    uint64_t memory_mib, ceiling_mib, cores;
 };
 
 static struct device read_device(json_cursor *at)
@@ -55,6 +55,8 @@ static struct device read_device(json_cursor *at)
             json_read_text(at, device.mode);
         else if (!strcmp(key, "memory_mib"))
             device.memory_mib = json_read_number(at, UINT32_MAX);
+        else if (!strcmp(key, "ceiling_mib"))
+            device.ceiling_mib = json_read_number(at, UINT32_MAX);
         else if (!strcmp(key, "cores"))
             device.cores = json_read_number(at, 100);
         else
@@ -74,7 +76,11 @@ static bool add_slice(struct grant *out, const struct device *device)
     memcpy(slice->uuid, device->id, UUID_TEXT);
     slice->index = out->count;
     slice->cores = (unsigned)device->cores;
-    slice->memory_bytes = device->memory_mib * MIB;
+    slice->granted = (struct limits){
+        .memory_bytes = device->memory_mib * MIB,
+        .ceiling_bytes = device->ceiling_mib * MIB,
+        .cores = (unsigned)device->cores,
+    };
     out->count++;
     return true;
 }
@@ -155,6 +161,20 @@ static const char *read_file(struct grant *out)
     return problem;
 }
 
+static void sum_up_caps(void)
+{
+    bool any_is_capped = false;
+    bool any_takes_turns = false;
+    for (unsigned at = 0; at < the_grant.count; at++) {
+        if (is_capped(&the_grant.slices[at]))
+            any_is_capped = true;
+        if (takes_turns(&the_grant.slices[at]))
+            any_takes_turns = true;
+    }
+    the_grant.capped = any_is_capped;
+    the_grant.takes_turns = any_takes_turns;
+}
+
 static void load(void)
 {
     the_grant.problem = read_file(&the_grant);
@@ -162,12 +182,7 @@ static void load(void)
         the_grant.count = 0;
         the_grant.is_mig = false;
     }
-    for (unsigned at = 0; at < the_grant.count; at++) {
-        if (is_capped(&the_grant.slices[at]))
-            the_grant.capped = true;
-        if (takes_turns(&the_grant.slices[at]))
-            the_grant.takes_turns = true;
-    }
+    sum_up_caps();
 }
 
 /* dladdr takes the loader's lock, so it runs outside the once. */
@@ -198,12 +213,20 @@ const struct grant *grant(void)
 
 bool is_capped(const struct slice *slice)
 {
-    return the_grant.policy != OFF && slice->cores > 0 && slice->cores < 100;
+    unsigned cores = slice->cores;
+    return the_grant.policy != OFF && cores > 0 && cores < 100;
 }
 
 bool takes_turns(const struct slice *slice)
 {
     return the_grant.policy != OFF && slice->cores < 100;
+}
+
+void set_cores(const struct slice *slice, unsigned cores, uint64_t now)
+{
+    the_grant.slices[slice->index].cap_changed_at = now;
+    the_grant.slices[slice->index].cores = cores;
+    sum_up_caps();
 }
 
 const struct slice *slice_with_uuid(const char *uuid)

@@ -50,16 +50,24 @@ int open_board(void);
 
 /* grant.c */
 enum policy { HARD, BURST, OFF };
+struct limits {
+    uint64_t memory_bytes;
+    uint64_t ceiling_bytes; /* 0 unless the job is elastic */
+    unsigned cores;
+    uint64_t resizes; /* how often guaranteed memory has changed */
+};
 struct slice {
     char uuid[UUID_TEXT];
-    unsigned index, cores;
-    uint64_t memory_bytes;
+    unsigned index;
+    struct limits granted;           /* when this process read the grant. `limits_of` has those in force. */
+    atomic_uint cores;               /* the cap that this process meters by */
+    _Atomic uint64_t cap_changed_at; /* 0 while that is the granted one */
 };
 struct grant {
     const char *problem; /* NULL if it was read */
     enum policy policy;
-    bool capped, takes_turns; /* on any of its GPUs */
-    bool is_mig;              /* Its GPUs are MIG instances, which the hardware limits, so it has no slices. */
+    atomic_bool capped, takes_turns; /* on any of its GPUs */
+    bool is_mig;                     /* Its GPUs are MIG instances, which the hardware limits, so it has no slices. */
     unsigned count;
     struct slice slices[MAX_SLICES];
 };
@@ -68,6 +76,7 @@ const struct slice *slice_with_uuid(const char *uuid);
 bool is_capped(const struct slice *slice);
 /* It has a cap, or has none and must make way for neighbours that do. */
 bool takes_turns(const struct slice *slice);
+void set_cores(const struct slice *slice, unsigned cores, uint64_t now);
 bool path_beside_library(char *path, size_t size, const char *name);
 __attribute__((format(printf, 1, 2))) void say(const char *format, ...);
 
@@ -80,9 +89,13 @@ struct shared_slice *shared(const struct slice *slice);
 uint64_t job_id(void);
 bool counters_charge(const struct slice *slice, uint64_t bytes, bool even_over_limit);
 void credit(const struct slice *slice, uint64_t bytes);
-/* Overhead can take what the job holds past its limit. `used_bytes` stops at the limit. */
+/* Overhead can take what the job holds past its limit. */
 uint64_t held_bytes(const struct slice *slice);
-uint64_t used_bytes(const struct slice *slice);
+struct memory_use {
+    uint64_t total_bytes, free_bytes;
+};
+/* What the job is told of its device. */
+struct memory_use memory_use(const struct slice *slice);
 /* True for one caller in each run of the job. `run` tells the runs apart, and is never 0. */
 bool counters_first_to_tell(uint64_t run);
 struct own_charges {
@@ -91,6 +104,41 @@ struct own_charges {
 struct own_charges own_charges(const struct slice *slice);
 void counters_lock_measuring(bool locked);
 void counters_after_fork(void);
+
+/* limits.c: the sizes in force, which a resizer may change at any time. */
+/* Whoever made the job's counters can resize it. */
+bool is_resizable(void);
+bool has_been_resized(void);
+/* For a job that was granted whole devices. After true it can never be resized, and after false it must be counted. */
+bool try_to_step_aside(void);
+/* They are the grant's until `counters_open`. */
+struct limits limits_of(const struct slice *slice);
+uint64_t memory_limit(const struct slice *slice);
+/* It takes turns now, or may after a resize. */
+bool may_take_turns(void);
+/* A job's credit and debt are in units that depend on its cap. The second returns the cap that they had. */
+bool budget_is_reckoned_by(const struct slice *slice, unsigned cores);
+unsigned reckon_budget_by(const struct slice *slice, unsigned cores);
+
+/* wishes.c. An elastic job may wait in these two for seconds, so no lock may be held across them. */
+typedef bool charge_attempt(const struct slice *slice, uint64_t bytes);
+bool attempt_or_wish(const struct slice *slice, uint64_t bytes, charge_attempt *attempt);
+/* A failure is noted as a refusal. */
+bool charge_or_wish(const struct slice *slice, uint64_t bytes);
+/* For a charge that is made under a lock. The attempt notes its shortage if it fails, and withdraws the wish if not.
+ * The caller then drops the lock, and repeats the attempt for as long as `may_try_again`, which does the waiting. */
+struct wish {
+    uint64_t word, deadline;
+    int seat;
+};
+struct shortage {
+    const struct slice *slice; /* NULL if the last attempt lacked nothing */
+    uint64_t bytes;
+    struct wish wish;
+};
+void note_shortage(struct shortage *shortage, const struct slice *slice, uint64_t bytes);
+void withdraw_wish(struct wish *wish);
+bool may_try_again(struct shortage *shortage, void (*note_refused)(const struct slice *slice, uint64_t bytes));
 
 /* refusals.c: for when the limit has the last word, and not for a charge that will be tried again. */
 void note_refusal(const struct slice *slice, uint64_t bytes);

@@ -48,6 +48,15 @@ struct meter *meter_of(const struct slice *slice)
     return meter;
 }
 
+void forget_old_cap(const struct slice *slice)
+{
+    struct meter *meter = &meters[slice->index];
+    clear_throttle(meter);
+    meter->stall.charged_ns = 0; /* It can't be refunded at another rate. */
+    if (!is_capped(slice))
+        meter->short_at = 0;
+}
+
 static uint64_t random_up_to(uint64_t ns)
 {
     return scramble(now_ns()) % ns;
@@ -286,6 +295,8 @@ static void *run_meters(void *unused)
         looked_at = now_ns();
         int seen = wake_ups;
         pace = ASLEEP; /* so that a launch during this round shows in `wake_ups` */
+        if (caps_have_changed())
+            follow_caps();
         poll_all_streams();
         enum pace needed = ASLEEP;
         for (struct meter *meter = meters; meter < meters + MAX_SLICES && thread_state == RUNNING; meter++)

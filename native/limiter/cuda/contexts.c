@@ -99,57 +99,58 @@ static CUresult create_watching(struct creation creation, const struct slice *sl
     return result;
 }
 
-static CUresult refuse(const struct slice *slice, uint64_t bytes)
+static bool charge_context(const struct slice *slice, uint64_t bytes, struct shortage *shortage)
 {
-    note_refused_context(slice, bytes);
-    return CUDA_ERROR_OUT_OF_MEMORY;
+    bool charged = try_charge(slice, bytes);
+    if (charged)
+        withdraw_wish(&shortage->wish);
+    else
+        note_shortage(shortage, slice, bytes);
+    return charged;
 }
 
-static CUresult create_first(struct creation creation, const struct slice *slice, uint64_t *bytes)
+static CUresult create_first(struct creation creation, const struct slice *slice, uint64_t *bytes,
+                             struct shortage *shortage)
 {
     CUresult result = create_watching(creation, slice, bytes);
     if (result != CUDA_SUCCESS)
         return result;
-    bool fits = try_charge(slice, *bytes);
+    bool fits = charge_context(slice, *bytes, shortage);
     if (!fits && creation.call == PRIMARY)
         DRIVER(cuDevicePrimaryCtxRelease, creation.device);
     else if (!fits)
         DRIVER(cuCtxDestroy_v2, *creation.out);
     shared(slice)->context_bytes = *bytes;
-    return fits ? CUDA_SUCCESS : refuse(slice, *bytes);
+    return fits ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-static CUresult create_charged(struct creation creation, const struct slice *slice, uint64_t *bytes)
+static CUresult create_charged(struct creation creation, const struct slice *slice, uint64_t *bytes,
+                               struct shortage *shortage)
 {
     *bytes = shared(slice)->context_bytes;
     if (*bytes == 0) {
         counters_lock_measuring(true);
         *bytes = shared(slice)->context_bytes; /* Another process may have measured it meanwhile. */
         bool first = *bytes == 0;
-        CUresult result = first ? create_first(creation, slice, bytes) : CUDA_SUCCESS;
+        CUresult result = first ? create_first(creation, slice, bytes, shortage) : CUDA_SUCCESS;
         counters_lock_measuring(false);
         if (first)
             return result;
     }
-    if (!try_charge(slice, *bytes))
-        return refuse(slice, *bytes);
+    if (!charge_context(slice, *bytes, shortage))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = create_and_identify(creation, slice);
     if (result != CUDA_SUCCESS)
         credit(slice, *bytes);
     return result;
 }
 
-static CUresult create(struct creation creation)
+static CUresult try_to_create(struct creation creation, const struct slice *slice, struct shortage *shortage)
 {
-    if (refuses_device(creation.device))
-        return CUDA_ERROR_NOT_PERMITTED;
-    const struct slice *slice = limiting() ? slice_of(creation.device) : NULL;
-    if (!slice)
-        return call_driver(creation);
     lock(CONTEXTS_LOCK);
     uint64_t bytes;
     bool exists = creation.call == PRIMARY && devices[slice->index].primary;
-    CUresult result = exists ? call_driver(creation) : create_charged(creation, slice, &bytes);
+    CUresult result = exists ? call_driver(creation) : create_charged(creation, slice, &bytes, shortage);
     if (result == CUDA_SUCCESS && !exists) {
         track((struct tracked){.kind = CONTEXT,
                                .key = (uintptr_t)*creation.out,
@@ -164,6 +165,21 @@ static CUresult create(struct creation creation)
         devices[slice->index].retains++;
     }
     unlock(CONTEXTS_LOCK);
+    return result;
+}
+
+static CUresult create(struct creation creation)
+{
+    if (refuses_device(creation.device))
+        return CUDA_ERROR_NOT_PERMITTED;
+    const struct slice *slice = limiting() ? slice_of(creation.device) : NULL;
+    if (!slice)
+        return call_driver(creation);
+    struct shortage shortage = {0};
+    CUresult result;
+    do
+        result = try_to_create(creation, slice, &shortage);
+    while (may_try_again(&shortage, note_refused_context));
     return result;
 }
 

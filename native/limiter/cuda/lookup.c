@@ -97,7 +97,7 @@ static void *needed_hook(const struct driver_call *call)
 {
     if (stepped_aside() || !function_in(&real, call))
         return NULL;
-    return grant()->takes_turns ? exported_hook(call) : function_in(&always, call);
+    return may_take_turns() ? exported_hook(call) : function_in(&always, call);
 }
 
 static const struct driver_call *hooked_call(const char *symbol)

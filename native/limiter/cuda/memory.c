@@ -252,7 +252,7 @@ CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device)
     const struct slice *slice = limiting() ? slice_of(device) : NULL;
     CUresult result = DRIVER(cuDeviceTotalMem_v2, bytes, device);
     if (result == CUDA_SUCCESS && slice)
-        *bytes = slice->memory_bytes;
+        *bytes = memory_limit(slice);
     return result;
 }
 
@@ -263,9 +263,10 @@ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
     if (result != CUDA_SUCCESS || !slice)
         return result;
     settle_overhead(slice);
+    struct memory_use use = memory_use(slice);
     if (free_bytes)
-        *free_bytes = least(*free_bytes, slice->memory_bytes - used_bytes(slice));
+        *free_bytes = least(*free_bytes, use.free_bytes);
     if (total_bytes)
-        *total_bytes = slice->memory_bytes;
+        *total_bytes = use.total_bytes;
     return result;
 }

@@ -13,7 +13,7 @@ bool overhead_fits(void)
     if (!slice)
         return true;
     uint64_t grown_bytes = settle_overhead(slice);
-    if (!grown_bytes || try_charge(slice, 0))
+    if (!grown_bytes || attempt_or_wish(slice, 0, try_charge))
         return true;
     note_refused_overhead(slice, grown_bytes);
     return false;

@@ -94,12 +94,13 @@ static bool report(nvmlDevice_t device, unsigned long long *total, unsigned long
     const struct slice *slice = slice_with_uuid(uuid);
     if (!slice)
         return false;
-    bool is_whole = slice->memory_bytes == *total && slice->cores == 100;
-    if (is_whole || !counters_open())
+    bool is_whole = slice->granted.memory_bytes == *total && slice->granted.cores == 100;
+    if ((is_whole && !has_been_resized()) || !counters_open())
         return false;
-    *total = slice->memory_bytes;
-    *used = used_bytes(slice);
-    *spare = *total - *used;
+    struct memory_use use = memory_use(slice);
+    *total = use.total_bytes;
+    *used = use.total_bytes - use.free_bytes;
+    *spare = use.free_bytes;
     return true;
 }
 

@@ -108,7 +108,7 @@ static uint64_t settle_all(const struct slice *slice)
         if (pool->slice == slice)
             settle(pool, true);
     uint64_t grown_bytes = measure_overhead(slice);
-    uint64_t excess_bytes = grown_bytes ? minus(held_bytes(slice), slice->memory_bytes) : 0;
+    uint64_t excess_bytes = grown_bytes ? minus(held_bytes(slice), memory_limit(slice)) : 0;
     if (excess_bytes && excess_bytes > spare_bytes(slice))
         note_overrun(slice, grown_bytes);
     return grown_bytes;
@@ -135,7 +135,7 @@ bool try_charge(const struct slice *slice, uint64_t bytes)
 
 bool charge(const struct slice *slice, uint64_t bytes)
 {
-    bool charged = try_charge(slice, bytes);
+    bool charged = attempt_or_wish(slice, bytes, try_charge);
     if (!charged)
         note_refusal(slice, bytes);
     return charged;
@@ -162,13 +162,14 @@ void settle_pools(void)
     leave(mode);
 }
 
-static bool expect_growth(struct pool *pool, uint64_t bytes)
+static bool expect_growth(struct pool *pool, uint64_t bytes, struct shortage *shortage)
 {
     if (bytes && !charge_trimming(pool->slice, bytes)) {
-        note_refusal(pool->slice, bytes);
+        note_shortage(shortage, pool->slice, bytes);
         return false;
     }
     pool->charged += bytes;
+    withdraw_wish(&shortage->wish);
     return true;
 }
 
@@ -186,7 +187,7 @@ static struct pool *pool_for(CUmemoryPool handle, const struct slice *otherwise)
     return add_pool(handle, otherwise);
 }
 
-static CUresult allocate(CUdeviceptr *out, size_t bytes, struct pool *pool, CUstream stream)
+static CUresult allocate(CUdeviceptr *out, size_t bytes, struct pool *pool, CUstream stream, struct shortage *shortage)
 {
     if (!pool)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -198,18 +199,20 @@ static CUresult allocate(CUdeviceptr *out, size_t bytes, struct pool *pool, CUst
         if (overhead_is_due(pool->slice, growth))
             settle_all(pool->slice);
         if (growth && !counters_charge(pool->slice, growth, false)) {
-            if (!expect_growth(pool, round_up(bytes, CHUNK_BYTES)))
+            if (!expect_growth(pool, round_up(bytes, CHUNK_BYTES), shortage))
                 return CUDA_ERROR_OUT_OF_MEMORY;
         } else {
             pool->charged += growth;
+            withdraw_wish(&shortage->wish);
         }
     }
     CUresult result = DRIVER(cuMemAllocFromPoolAsync, out, bytes, pool->handle, stream);
     if (!settle(pool, result != CUDA_SUCCESS)) { /* Its spare memory was in pieces too small. */
+        uint64_t needed = attribute_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, 0);
         DRIVER(cuMemFreeAsync, *out, stream);
         DRIVER(cuMemPoolTrimTo, pool->handle, 0);
         settle(pool, true);
-        note_refusal(pool->slice, round_up(bytes, CHUNK_BYTES));
+        note_shortage(shortage, pool->slice, most(round_up(bytes, CHUNK_BYTES), minus(needed, pool->charged)));
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     return result;
@@ -226,9 +229,13 @@ static const struct slice *slice_to_charge(CUstream stream)
 static CUresult allocate_from(CUdeviceptr *out, size_t bytes, CUmemoryPool handle, CUstream stream,
                               const struct slice *slice)
 {
-    CUstreamCaptureMode mode = enter();
-    CUresult result = allocate(out, bytes, pool_for(handle, slice), stream);
-    leave(mode);
+    struct shortage shortage = {0};
+    CUresult result;
+    do {
+        CUstreamCaptureMode mode = enter();
+        result = allocate(out, bytes, pool_for(handle, slice), stream, &shortage);
+        leave(mode);
+    } while (may_try_again(&shortage, note_refusal));
     return result;
 }
 
@@ -297,7 +304,8 @@ CUresult cuMemPoolDestroy(CUmemoryPool handle)
     return result;
 }
 
-CUresult with_graph_memory(const struct tracked *exec, CUresult (*call)(CUgraphExec, CUstream), CUstream stream)
+static CUresult try_graph(const struct tracked *exec, CUresult (*call)(CUgraphExec, CUstream), CUstream stream,
+                          struct shortage *shortage)
 {
     CUstreamCaptureMode mode = enter();
     struct pool *pool = find_pool(NULL, exec->slice);
@@ -310,7 +318,7 @@ CUresult with_graph_memory(const struct tracked *exec, CUresult (*call)(CUgraphE
     if (overhead_is_due(exec->slice, growth))
         settle_all(exec->slice);
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
-    if (pool && expect_growth(pool, growth)) {
+    if (pool && expect_growth(pool, growth, shortage)) {
         result = call((CUgraphExec)(uintptr_t)exec->key, stream);
         if (exec->leaves_memory)
             pool->holds_leftovers = true;
@@ -318,6 +326,16 @@ CUresult with_graph_memory(const struct tracked *exec, CUresult (*call)(CUgraphE
         settle(pool, true);
     }
     leave(mode);
+    return result;
+}
+
+CUresult with_graph_memory(const struct tracked *exec, CUresult (*call)(CUgraphExec, CUstream), CUstream stream)
+{
+    struct shortage shortage = {0};
+    CUresult result;
+    do
+        result = try_graph(exec, call, stream, &shortage);
+    while (may_try_again(&shortage, note_refusal));
     return result;
 }
 

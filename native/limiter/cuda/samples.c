@@ -248,7 +248,9 @@ static void poll_nvml(struct view *view, const struct slice *slice, const struct
         make_up_for_late_news(view, known_before, now);
     if (after_us == previous_us && host_pid()) {
         uint64_t from = minus(now, (wall_us - previous_us) * US);
-        compare(view, reading, from, from + (reading.newest_us - previous_us) * US);
+        /* With no cap, the process kept no totals to compare them with. */
+        if (from >= slice->cap_changed_at)
+            compare(view, reading, from, from + (reading.newest_us - previous_us) * US);
     }
 }
 

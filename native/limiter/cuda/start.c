@@ -39,16 +39,22 @@ static void start(void)
     if (!load_driver(true) || DRIVER(cuDeviceGetCount, &count) != CUDA_SUCCESS)
         return;
     const struct slice *found[MAX_ORDINALS] = {0};
-    bool all_whole = true, all_granted = true;
+    bool all_whole = true, all_granted = true, any_granted = false;
     for (CUdevice device = 0; device < count && device < MAX_ORDINALS; device++) {
         size_t total = SIZE_MAX;
         DRIVER(cuDeviceTotalMem_v2, &total, device);
         found[device] = granted(device);
-        if (!found[device])
+        if (!found[device]) {
             all_granted = false;
-        else if (found[device]->memory_bytes / MIB < total / MIB || is_capped(found[device]))
+            continue;
+        }
+        any_granted = true;
+        if (found[device]->granted.memory_bytes / MIB < total / MIB || is_capped(found[device]))
             all_whole = false;
     }
+    /* A job that has been resized up to whole GPUs may be resized down again. */
+    if (all_whole && any_granted && !try_to_step_aside())
+        all_whole = false;
     /* With no counters nothing can be charged, so no device can be used. */
     bool usable = all_whole || counters_open();
     lock(SETUP_LOCK);
@@ -61,7 +67,7 @@ static void start(void)
             mode = all_granted || grant()->is_mig ? ASIDE : GUARDING;
     }
     unlock(SETUP_LOCK);
-    unmetered = !grant()->takes_turns || mode != LIMITING;
+    unmetered = !may_take_turns() || mode != LIMITING;
 }
 
 bool limiting(void)
@@ -93,7 +99,7 @@ bool refuses_device(CUdevice device)
 static bool may_have_whole_gpus(void)
 {
     for (unsigned at = 0; at < grant()->count; at++)
-        if (grant()->slices[at].cores != 100)
+        if (grant()->slices[at].granted.cores != 100)
             return false;
     return true;
 }
