@@ -75,7 +75,8 @@ class JobMeter:
         sampled = self._tallies[position].summary(
             seconds, device.model, device.memory_mib, piece.memory_mib, piece.cores
         )
-        sampled = replace(sampled, harmless_cores=self._pulses[position].harmless_cores(time.time()))
+        harmless_cores = self._pulses[position].harmless_cores(time.time())
+        sampled = replace(sampled, harmless_cores=harmless_cores, is_soft=piece.mode == "soft")
         if counters is None:
             return sampled
         peak_bytes = counters.peak_bytes[position]

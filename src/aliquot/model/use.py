@@ -30,6 +30,7 @@ class Use(Struct, frozen=True, omit_defaults=True):
     busy_cores: int | None = None  # what it stayed within for 95% of the time that it worked
     peak_cores: int | None = None
     harmless_cores: int | None = None  # the least cap under which, by the driver's own samples, no pulse would wait
+    is_soft: bool = False  # known to be a soft slice, even if it has a template's size
 
 
 class JobUse(Struct, frozen=True):

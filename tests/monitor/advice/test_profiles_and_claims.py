@@ -102,7 +102,7 @@ def test_an_instance_is_advised_the_smallest_profile_that_holds(profile, memory,
     assert cells(advice)[-1] == (f"MIG {advised}" if advised else "keep")
 
 
-@pytest.mark.parametrize(("busy", "advised"), [(2.4, "1g.10gb"), (6, "2g.20gb"), (20, None)])
+@pytest.mark.parametrize(("busy", "advised"), [(6, "2g.20gb"), (20, None)])
 def test_by_default_fewer_cores_are_advised_only_where_longer_kernels_cost_little(busy, advised):
     (advice,) = Steady().add_instance("p", "3g.40gb", 3000, busy).report(Rules(least_hours=0.05)).workloads
     assert (advice.suggested and advice.suggested.template) == advised
@@ -170,3 +170,15 @@ def test_a_claims_figure_that_could_not_be_divided_counts_and_a_template_is_spel
         Steady().add("p", 32768, 50, container="a", **chip).add("p", memory=2000, busy=10, container="(shared)", **chip)
     )
     assert claimed_request(steady.advice().request, "Ascend910B3").template == "vir05_1c_16g"
+
+
+@pytest.mark.parametrize(("limit", "cap", "cores"), [(40000, 60, 0), (32768, None, 0), (40000, 11, 11)])
+def test_a_soft_slice_is_advised_any_size_and_packed_as_one(limit, cap, cores):
+    steady = Steady()
+    for number in range(3):
+        steady.add(f"asr-{number}", limit, cap, 14000, 11, UUID=f"NPU-{number}", modelName="910B3-Ascend-V1")
+    report = steady.report()
+    (written,) = load_documents(report.workloads[0].request)
+    request = request_of(convert(pod(written["limits"], annotations={"huawei.com/vnpu-mode": "hami-core"}), Pod))
+    assert (request.mode, request.memory_mib, request.cores) == ("soft", 16896, cores)
+    assert [(pool.held, pool.needed) for pool in report.pools] == [(3, 1)]

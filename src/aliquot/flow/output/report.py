@@ -16,7 +16,9 @@ from aliquot.support.tables import spreadsheet_cell
 _MOST_ROWS = 1000
 # The trace's columns for what a task used of its GPUs, each with its field of Use.
 _GPU_COLUMNS = {"size_mib": "device_mib", "granted_mib": "memory_mib"} | {
-    name: name for name in Use.__struct_fields__ if name not in ("seconds", "device_mib", "memory_mib", "cores")
+    name: name
+    for name in Use.__struct_fields__
+    if name not in ("seconds", "device_mib", "memory_mib", "cores", "is_soft")
 }
 _STYLE = """
 :root { color-scheme: light dark; --rule: #8884; --dim: #808694; }

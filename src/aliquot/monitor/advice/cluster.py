@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -62,7 +62,11 @@ class _Figures(NamedTuple):
 class Reader:
     """Each step gives the highest sample in it, so no spike that was scraped is missed."""
 
-    def __init__(self, prometheus: Prometheus, start: int, end: int) -> None:
+    def __init__(
+        self, prometheus: Prometheus, start: int, end: int, breaks: Mapping[str, Sequence[int]] | None = None
+    ) -> None:
+        """`breaks` has, by workload, times that no run is to span."""
+        self._breaks = breaks or {}
         self._prometheus = prometheus
         self._start = start
         self._end = end
@@ -96,6 +100,7 @@ class Reader:
                 ending="ended" if is_whole_life else "unknown",
                 cluster=cluster,
                 namespace=holder.namespace,
+                instance=holder.instance,
             )
 
     @property
@@ -174,8 +179,7 @@ class Reader:
 
     def _note(self, key: _Key, time: int, limits: _Limits, figures: _Figures) -> None:
         stays = self._stays[key]
-        # A StatefulSet's pod comes back under its name, maybe with another request.
-        if not stays or stays[-1].limits != limits or time - stays[-1].last > _LONGEST_GAP_STEPS * self.step_s:
+        if not stays or not self._goes_on(stays[-1], key, time, limits):
             stays.append(_Stay(self._models[key.device], key.profile, limits, first=time))
         stay = stays[-1]
         stay.last = time
@@ -187,6 +191,14 @@ class Reader:
         most = _at(figures.most_cores, key, time)
         if mean is not None and most is not None:
             stay.tally.add_compute(mean, most, self.step_s)
+
+    def _goes_on(self, stay: _Stay, key: _Key, time: int, limits: _Limits) -> bool:
+        """A StatefulSet's pod comes back under its name, maybe with another request."""
+        if stay.limits != limits or time - stay.last > _LONGEST_GAP_STEPS * self.step_s:
+            return False
+        # The step that has the break in it goes with the earlier ones.
+        breaks = self._breaks.get(key.holder.workload, ())
+        return not any(stay.last - self.step_s < moment <= time - self.step_s for moment in breaks)
 
     def _by_key(self, found: list[Series], scale: float, counts: Callable[[Series], bool] | None = None) -> _Points:
         """Merge each holder's series. Two scrapers, or an exporter that was replaced, give it several."""

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 from aliquot.config.config import Config
 from aliquot.model.device import Device, MigProfile
 from aliquot.model.kind import Kind
-from aliquot.model.request import Request
+from aliquot.model.request import Mode, Request
 from aliquot.model.usage import IDLE
-from aliquot.vendors.base import FixedSize, Vendor
+from aliquot.model.use import Use
+from aliquot.vendors.base import DescribedDevice, FixedSize, Vendor
 from aliquot.vendors.fit_rule import FitRule
 from aliquot.vendors.registry import all_vendors
 
@@ -17,6 +18,7 @@ class Hardware(NamedTuple):
     vendor: Vendor[Any]
     kind: Kind
     fixed_sizes: Sequence[FixedSize] | None  # smallest first. None if a slice can have any size.
+    mode: Mode = "fraction"  # of a slice that has no fixed size
 
     def covering(self, memory_mib: int, cores: int) -> FixedSize | None:
         """Return the smallest fixed size that has this much memory and this percentage of the compute."""
@@ -30,6 +32,25 @@ class Hardware(NamedTuple):
             if size.memory_mib == memory_mib:
                 return size.template
         return None
+
+    def device(self, model: str, memory_mib: int | None, config: Config) -> Device | None:
+        """Return such a device as a node would offer it, or None if nothing says how large it is."""
+        if self.mode != "soft":
+            return self.vendor.device_of_model(self.kind, model, memory_mib, config.offer)
+        described = DescribedDevice(id="", model=self.kind.name, memory_mib=None, earlier=(), mode="soft")
+        return self.vendor.described(described, {self.kind.name: self.kind}, config.offer, always_slice=True)
+
+
+def hardware_under(use: Use, config: Config) -> Hardware:
+    """No metric names a slice's mode. But one that is neither a template nor a whole device can only be soft."""
+    hardware = hardware_of(use.model, config)
+    if hardware.fixed_sizes is None or "soft" not in hardware.vendor.modes:
+        return hardware
+    is_template = use.cores > 0 and hardware.template_with(use.memory_mib) is not None
+    is_whole = use.cores == 100 or use.memory_mib is None
+    if use.is_soft or not (is_template or is_whole):
+        return hardware._replace(fixed_sizes=hardware.vendor.fixed_sizes(hardware.kind, "soft"), mode="soft")
+    return hardware
 
 
 def hardware_of(model: str, config: Config) -> Hardware:

@@ -1,16 +1,11 @@
 """Whose a series is, however its labels were scraped, and which workload a pod belongs to."""
 
-import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from aliquot.model.holding import SHARED
 from aliquot.monitor.advice.runs import Dialect
-
-_RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"  # Kubernetes' alphabet for generated names, which can't spell a word
-# A Deployment's hash, a CronJob's time, a Job's index or a workflow task's id, and then the pod's own part;
-# or a StatefulSet's ordinal.
-_POD_SUFFIX = re.compile(rf"(?:-{_RANDOM}{{6,10}}|-\d{{8}}(?:-\d+)?|-\d+|-[0-9a-f]{{16}})?-{_RANDOM}{{5}}$|-\d+$")
+from aliquot.podspec.workloads import workload_name
 
 
 class Holder(NamedTuple):
@@ -38,8 +33,7 @@ def holder_of(labels: Mapping[str, str], is_renamed: bool) -> Holder | None:
     asker = claim or container_of(labels)
     if not pod or asker == SHARED:
         return None
-    name = _POD_SUFFIX.sub("", pod) or pod
-    workload = f"{namespace}/{name}/{asker}"
+    workload = workload_name(namespace, pod, asker)
     return Holder(labels.get("cluster", ""), namespace, workload, instance=pod, dialect="claim" if claim else "pod")
 
 

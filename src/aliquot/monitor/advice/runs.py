@@ -21,6 +21,7 @@ class Run(NamedTuple):
     cluster: str = ""
     namespace: str = ""
     are_devices_named: bool = True
+    instance: str = ""  # the name of its pod, if it had one
 
     def first_use(self) -> Use:
         """Return the use of its first device. It was granted the same of each."""

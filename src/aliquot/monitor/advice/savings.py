@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from aliquot.config.config import Config
 from aliquot.model.device import Device
 from aliquot.model.request import ContainerRequest, JobRequest, Request
-from aliquot.monitor.advice.hardware import Hardware, MigCard, hardware_of, mig_card_of
+from aliquot.monitor.advice.hardware import Hardware, MigCard, hardware_under, mig_card_of
 from aliquot.monitor.advice.runs import Run, covered_s
 from aliquot.monitor.advice.sizing import Advice
 from aliquot.placement.fleet import Fleet, Node
@@ -23,7 +23,7 @@ _SHORTEST_RUN_S = 1e-3  # so that one that ended as it began still counts
 
 
 class Pool(Struct):
-    """The devices of one model in one cluster, at their busiest. Those in MIG mode are a pool of their own."""
+    """The devices of one model in one cluster, at their busiest. Those in MIG or soft mode are a pool of their own."""
 
     cluster: str
     model: str
@@ -49,15 +49,15 @@ class _Job(NamedTuple):
 def pools(runs: Sequence[Run], advice: Mapping[str, Advice], config: Config) -> Iterator[Pool]:
     """Runs that have no advice take their room as they are."""
     span_s = max((run.ended for run in runs), default=0) - min((run.began for run in runs), default=0)
-    by_pool: dict[tuple[str, str, bool], list[Run]] = defaultdict(list)
+    by_pool: dict[tuple[str, str, bool, str], list[Run]] = defaultdict(list)
     for run in runs:
         use = run.first_use()
-        by_pool[run.cluster, use.model, bool(use.profile)].append(run)
-    for (cluster, model, is_mig), its_runs in sorted(by_pool.items()):
-        hardware = hardware_of(model, config)
+        by_pool[run.cluster, use.model, bool(use.profile), hardware_under(use, config).mode].append(run)
+    for (cluster, model, is_mig, _), its_runs in sorted(by_pool.items()):
+        hardware = hardware_under(its_runs[0].first_use(), config)
         uses = [use for run in its_runs for use in run.devices.values()]
         sizes_mib = [use.device_mib for use in uses if use.device_mib]
-        device = hardware.vendor.device_of_model(hardware.kind, model, min(sizes_mib, default=None), config.offer)
+        device = hardware.device(model, min(sizes_mib, default=None), config)
         card = mig_card_of(model, config) if is_mig else None
         if is_mig:
             device = card.device if card else None
@@ -142,7 +142,8 @@ def _request(run: Run, memory_mib: int | None, cores: int, device: Device, hardw
         # With no cap it reserves no compute, but what it uses is not there for others, and may be all of it.
         means = [100 if use.mean_cores is None else use.mean_cores for use in run.devices.values()]
         cores = math.ceil(max(means))
-    return Request(device.kind, count, memory_mib=min(memory_mib, device.memory_mib), cores=min(cores, 100))
+    memory_mib = min(memory_mib, device.memory_mib)
+    return Request(device.kind, count, memory_mib=memory_mib, cores=min(cores, 100), mode=hardware.mode)
 
 
 def _busiest(jobs: Sequence[_Job], device: Device) -> list[list[_Job]]:

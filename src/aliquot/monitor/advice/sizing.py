@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from aliquot.config.config import Config
 from aliquot.model.use import Use, quantile
 from aliquot.monitor.advice.compute import needed_cores
-from aliquot.monitor.advice.hardware import Hardware, MigCard, hardware_of, mig_card_of
+from aliquot.monitor.advice.hardware import Hardware, MigCard, hardware_under, mig_card_of
 from aliquot.monitor.advice.rules import KNOWN, LEAST_SAVING, MEMORY_STEP_MIB, Rules, is_at_limit, round_up
 from aliquot.monitor.advice.runs import Run, covered_s
 from aliquot.monitor.advice.spelling import Size, spell
@@ -60,7 +60,7 @@ def size_up(runs: Sequence[Run], rules: Rules) -> Advice:
     latest = max(runs, key=lambda run: (run.began, run.ended))
     current = latest.first_use()
     uses = _uses(runs)
-    hardware = hardware_of(current.model, rules.config)
+    hardware = hardware_under(current, rules.config)
     advice = _measured(runs, latest, hardware)
 
     # What it used while it was short of memory says only that it needs more than that.
