@@ -6,8 +6,9 @@ FLAGS = -std=gnu11 -D_GNU_SOURCE -Iinclude -Wall -Wextra -Wshadow -fPIC -fvisibi
 LINK = $(CC) $(FLAGS) $(CFLAGS) $(WERROR) -Wl,-soname,$(@F) -Wl,-Bsymbolic -o $@ $(filter %.c,$^) $(LDFLAGS) -ldl
 
 SIM = sim/machine.c $(wildcard sim/*.h include/*.h)
+CANN = libruntime-9.1.so libascendcl-9.1.so libruntime-9.2.so libascendcl-9.2.so
 
-all: $(addprefix $(OUT)/, libaliquot-limiter.so libaliquot-inherit.so libaliquot-recorder.so libaliquot-threads.so libsim-control.so libnvidia-ml.so.1 libcuda.so.1 libdcmi.so libdcgm.so.4 libnvperf_dcgm_host.so)
+all: $(addprefix $(OUT)/, libaliquot-limiter.so libaliquot-inherit.so libaliquot-recorder.so libaliquot-threads.so libsim-control.so libnvidia-ml.so.1 libcuda.so.1 libdcmi.so $(CANN) libdcgm.so.4 libnvperf_dcgm_host.so)
 
 $(OUT)/libaliquot-limiter.so: $(wildcard limiter/*/*.[ch] include/*.h) rebind/rebind.c | $(OUT)
 	$(LINK) -Ilimiter/core
@@ -35,6 +36,27 @@ $(OUT)/libcuda.so.1: $(wildcard sim/cuda_*.c) sim/access.c sim/engine.c $(SIM) |
 
 $(OUT)/libdcmi.so: $(wildcard sim/dcmi*.c) sim/access.c sim/npu_access.c sim/engine.c sim/engine_usage.c $(SIM) | $(OUT)
 	$(LINK)
+
+# Two releases of CANN, linked as Huawei links them. Until 9.1, libruntime.so's calls to itself can be intercepted, and
+# AscendCL is apart from it. From 9.2 on it has AscendCL's code, and its calls are bound. The last -soname counts.
+RUNTIME = $(wildcard sim/rt_*.c) sim/access.c sim/npu_access.c sim/engine.c $(SIM)
+ACL = $(wildcard sim/acl_*.c sim/*.h include/*.h)
+UNBOUND = $(subst -Wl$(COMMA)-Bsymbolic,,$(LINK))
+COMMA = ,
+AS_RUNTIME = -Wl,-soname,libruntime.so
+AS_ASCENDCL = -Wl,-soname,libascendcl.so -Wl,-rpath,'$$ORIGIN' $(filter %.so,$^)
+
+$(OUT)/libruntime-9.1.so: $(RUNTIME) | $(OUT)
+	$(UNBOUND) $(AS_RUNTIME)
+
+$(OUT)/libascendcl-9.1.so: sim/ascendcl.c $(ACL) $(OUT)/libruntime-9.1.so
+	$(LINK) $(AS_ASCENDCL)
+
+$(OUT)/libruntime-9.2.so: $(RUNTIME) $(ACL) | $(OUT)
+	$(LINK) $(AS_RUNTIME)
+
+$(OUT)/libascendcl-9.2.so: sim/ascendcl.c include/acl_calls.h $(OUT)/libruntime-9.2.so
+	$(LINK) $(AS_ASCENDCL)
 
 $(OUT)/libdcgm.so.4: $(wildcard sim/dcgm*.c) sim/activity.c sim/engine.c sim/engine_usage.c $(SIM) | $(OUT)
 	$(LINK)

@@ -24,6 +24,7 @@ enum {
     ACL_ERROR_RT_INVALID_MEMORY_TYPE = 107016,
     ACL_ERROR_RT_INVALID_HANDLE = 107017,
     ACL_ERROR_RT_STREAM_UNJOINED = 107025,
+    ACL_ERROR_RT_MODEL_CAPTURED = 107026,
     ACL_ERROR_RT_STREAM_CAPTURED = 107027,
     ACL_ERROR_RT_EVENT_CAPTURED = 107028,
     ACL_ERROR_RT_STREAM_NOT_CAPTURED = 107029,
@@ -35,6 +36,7 @@ enum {
     ACL_ERROR_RT_INTERNAL_ERROR = 507000,
     ACL_ERROR_RT_STREAM_NOT_COMPLETE = 507004,
     ACL_ERROR_RT_EVENT_NOT_COMPLETE = 507006,
+    ACL_ERROR_RT_CONTEXT_RELEASE_ERROR = 507007,
     ACL_ERROR_RT_LOST_HEARTBEAT = 507010,
     ACL_ERROR_RT_KERNEL_LOOKUP = 507027,
     ACL_ERROR_RT_KERNEL_DUPLICATE = 507028,
@@ -63,6 +65,7 @@ typedef struct rtLoadBinaryConfig_t rtLoadBinaryConfig_t, aclrtBinaryLoadOptions
 typedef uint32_t rtMemType_t;
 enum {
     RT_MEMORY_DEFAULT = 0,
+    RT_MEMORY_ATTACH_GLOBAL = 0x1, /* for rtMemAllocManaged */
     RT_MEMORY_HBM = 0x2,
     RT_MEMORY_DDR = 0x4,
     RT_MEMORY_HOST = 0x81,
@@ -88,6 +91,11 @@ typedef enum {
     RT_MEM_MALLOC_HUGE1G_ONLY_P2P,
 } rtMallocPolicy,
     aclrtMemMallocPolicy;
+
+static inline rtMemType_t type_of_policy(unsigned policy)
+{
+    return policy <= RT_MEM_MALLOC_HUGE1G_ONLY_P2P ? RT_MEMORY_POLICY_HUGE_PAGE_FIRST << policy : RT_MEMORY_DEFAULT;
+}
 
 typedef enum { RT_MEM_ADVISE_NONE, RT_MEM_ADVISE_DVPP, RT_MEM_ADVISE_TS, RT_MEM_ADVISE_CACHED } rtMallocAdvise;
 
@@ -168,7 +176,12 @@ typedef enum {
     aclmdlRICaptureMode;
 
 /* Kernels. */
-enum { RT_DEV_BINARY_MAGIC_ELF = 0x43554245, RT_DEV_BINARY_MAGIC_ELF_AIVEC = 0x41415246 };
+enum {
+    RT_DEV_BINARY_MAGIC_ELF = 0x43554245,
+    RT_DEV_BINARY_MAGIC_ELF_AICPU = 0x41415243,
+    RT_DEV_BINARY_MAGIC_ELF_AIVEC = 0x41415246,
+    RT_DEV_BINARY_MAGIC_ELF_AICUBE = 0x41494343,
+};
 
 typedef struct {
     uint32_t magic, version;

@@ -15,6 +15,7 @@ from aliquot.host.child import run_child
 from aliquot.sim import Machine
 from aliquot.sim.gpus import SampleModel
 from aliquot.sim.models import MODELS
+from aliquot.sim.npus import Cann
 from aliquot.support.errors import located
 from aliquot.support.text import plural
 
@@ -36,7 +37,13 @@ _GRACE_S = 2
     default="exact",
     help="How NVML divides each period's utilisation: by true shares, or all to one process, as real drivers seem to.",
 )
-def command(program: tuple[str, ...], devices: str, samples: SampleModel) -> None:
+@click.option(
+    "--cann",
+    type=click.Choice(get_args(Cann)),
+    default="9.1",
+    help="Which release of Ascend's runtime is installed. From 9.2 on, AscendCL's calls to it can't be intercepted.",
+)
+def command(program: tuple[str, ...], devices: str, samples: SampleModel, cann: Cann) -> None:
     """Run a program on a machine with simulated accelerators.
 
     \b
@@ -45,7 +52,7 @@ def command(program: tuple[str, ...], devices: str, samples: SampleModel) -> Non
     """
     with tempfile.TemporaryDirectory(prefix="aliquot-sim-", ignore_cleanup_errors=True) as folder:
         with located("--devices"):
-            machine = Machine.create(Path(folder), devices)
+            machine = Machine.create(Path(folder), devices, cann=cann)
         machine.set_samples(samples)
         variables = machine.environment(os.environ)
         status = run_child(program, variables)

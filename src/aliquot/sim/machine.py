@@ -7,7 +7,7 @@ from pathlib import Path
 from aliquot.sim.dcgm import DCGM_LIBRARY, PROFILING_LIBRARY, Dcgm
 from aliquot.sim.gpus import Gpus
 from aliquot.sim.models import GpuModel, NpuModel, parse_devices
-from aliquot.sim.npus import Npus
+from aliquot.sim.npus import Cann, Npus
 from aliquot.support.errors import InputError
 from aliquot.support.native import NATIVE_DIR
 
@@ -19,7 +19,7 @@ class Machine(Gpus, Npus, Dcgm):
     """Opens the machine in `folder`. Its methods inject faults, which running programs see at once."""
 
     @classmethod
-    def create(cls, folder: Path, devices: str) -> "Machine":
+    def create(cls, folder: Path, devices: str, *, cann: Cann = "9.1") -> "Machine":
         """Build a machine such as 2xA100-80GB,1xAscend910B3. The same list always gives the same UUIDs."""
         models = parse_devices(devices)
         # Open to all users, as the machine's drivers and ledger would be.
@@ -30,7 +30,10 @@ class Machine(Gpus, Npus, Dcgm):
         for name in _DRIVERS:
             (machine.libraries / name).symlink_to(NATIVE_DIR / name)
         machine._add_gpus([model for model in models if isinstance(model, GpuModel)])
-        machine._add_npus([model for model in models if isinstance(model, NpuModel)])
+        npus = [model for model in models if isinstance(model, NpuModel)]
+        machine._add_npus(npus)
+        if npus:
+            machine.install_cann(cann)
         return machine
 
     @classmethod

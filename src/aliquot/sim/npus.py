@@ -5,10 +5,15 @@ import ipaddress
 import struct
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from aliquot.sim.chips import NpuModel
 from aliquot.sim.state import State, forced_celsius, identity
 from aliquot.support.errors import InputError
+from aliquot.support.native import NATIVE_DIR
+
+Cann = Literal["9.1", "9.2", "none"]
+_CANN_LIBRARIES = ("libruntime", "libascendcl")
 
 _CARD_ID_STEP = 24
 _FIRST_ADDRESS = ipaddress.ip_address("192.0.2.100")  # in a range that is kept for examples
@@ -42,6 +47,14 @@ class Npus(State):
     def set_ascend_driver(self, version: str = "", *, for_virtual_machines: bool = False) -> None:
         """What the driver reports of its version and its vNPU mode."""
         self._call("sim_set_ascend_driver", version.encode(), for_virtual_machines)
+
+    def install_cann(self, release: Cann) -> None:
+        """Replace the runtime and AscendCL, for programs that start from now on."""
+        for name in _CANN_LIBRARIES:
+            link = self.libraries / f"{name}.so"
+            link.unlink(missing_ok=True)
+            if release != "none":
+                link.symlink_to(NATIVE_DIR / f"{name}-{release}.so")
 
     def set_ascend_host(self, *, as_root: bool = True, virtual_machine: bool = False, smp: bool = False) -> None:
         """Without `as_root`, the driver takes every caller for an ordinary user.
