@@ -174,7 +174,8 @@ def _pod_table(pods: list[Planned], fleet: Fleet) -> "Table":
             for piece in grant.slices:
                 compute = f"{piece.cores}%" if piece.cores else "no cap"
                 device = printable(_device_name(piece, fleet.state(pod.allocation.node)))
-                rows.add_row(*pod_cells, container, device, f"{piece.memory_mib} MiB", compute, piece.template or "")
+                template = "none (soft)" if piece.mode == "soft" else piece.template or ""
+                rows.add_row(*pod_cells, container, device, f"{piece.memory_mib} MiB", compute, template)
                 # Only the first row of a pod, or of a container, names it.
                 pod_cells = ["", ""]
                 container = ""

@@ -117,6 +117,8 @@ def _slice_note(piece: "SliceStatus") -> str:
     notes = []
     if piece.template:
         notes.append(piece.template if piece.start is None else f"{piece.template} at {piece.start}")
+    if piece.mode == "soft":
+        notes.append("soft")
     if piece.claim:
         notes.append(f"claim {piece.claim}")
     return "; ".join(notes)

@@ -7,9 +7,13 @@ from aliquot.model.check import Check
 
 def check_driver_version(brand: str, version: str, oldest: str) -> Check:
     name = f"{brand} driver"
-    if _sort_key(version) < _sort_key(oldest):
+    if is_older(version, oldest):
         return Check(name, "failed", f"{version} is too old", f"Upgrade it to {oldest} or newer.")
     return Check(name, "ok", version)
+
+
+def is_older(version: str, other: str) -> bool:
+    return _sort_key(version) < _sort_key(other)
 
 
 def _sort_key(version: str) -> list[tuple[bool, int]]:

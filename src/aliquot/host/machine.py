@@ -97,7 +97,8 @@ def _left_by_variable(devices: list[Device], driver: Driver, environment: Mappin
 
 
 def _slice_of(device: Device, memory_mib: int, template: str | None = None) -> Slice:
-    return Slice(id=device.id, kind=device.kind, index=device.index, memory_mib=memory_mib, cores=0, template=template)
+    piece = Slice(id=device.id, kind=device.kind, index=device.index, memory_mib=memory_mib, cores=0, template=template)
+    return replace(piece, mode="soft") if device.soft and template is None else piece
 
 
 def _held_outside_jobs(

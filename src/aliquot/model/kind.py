@@ -53,6 +53,7 @@ class Offer(Struct, frozen=True):
     soft_chips: bool = False  # Ascend chips give soft slices, and no templates.
     soft_slots: int | None = None  # for each of those, unless `chip_slots` is set
     soft_core_scaling: float = 1
+    switches_chips: bool = False  # Only a node's agent sets the driver up for soft mode. Others just look.
     in_containers: bool = True  # False under `aliquot run`, whose jobs are all in one mount namespace
     hidden_ids: frozenset[str] = frozenset()
     hidden_gpu_indices: frozenset[int] = frozenset()

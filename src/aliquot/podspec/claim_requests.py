@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from aliquot.config.config import Config
 from aliquot.model.kind import Kind
+from aliquot.model.request import Request
 from aliquot.podspec.claims import DRIVER, MAX_REQUESTS, RECORD_ANNOTATION, ClaimedSlice, encode_record, users_of
 from aliquot.podspec.other_plugins import PLUGINS_VENDOR
 from aliquot.podspec.pod import ApiObject, Pod, phases
@@ -205,6 +206,7 @@ def _check_uses(pod: Pod, slices: Sequence[ClaimedSlice], reader: PodReader) -> 
     job_request = reader.read(pod).job_request
     assert job_request, "each slice has a count"
     holders: dict[tuple[str, str], str] = {}  # by container and vendor
+    requests_by_user: dict[str, list[Request]] = {}
     for each in job_request.containers:
         vendor = reader.config.vendor_of(each.request.kind)
         users = users_of(pod, each.container)
@@ -216,6 +218,7 @@ def _check_uses(pod: Pod, slices: Sequence[ClaimedSlice], reader: PodReader) -> 
                 "of them open it. Give each a request of its own."
             )
         for user in users:
+            requests_by_user.setdefault(user, []).append(each.request)
             first = holders.setdefault((user, vendor.name), each.container)
             if first != each.container:
                 second = "its own limits" if each.container == user else each.container
@@ -229,6 +232,7 @@ def _check_uses(pod: Pod, slices: Sequence[ClaimedSlice], reader: PodReader) -> 
     requests = {(claimed.claim, claimed.request) for claimed in slices}
     for container, role in pod.spec.in_start_order():
         with located(f'container "{container.name}"'):
+            reader.check_one_limiter(requests_by_user.get(container.name, ()))
             if container.security_context.privileged and (role != "init" or container.name in with_devices):
                 raise InputError("privileged would show it every device on the node. Remove it.")
             for use in container.resources.claims:

@@ -126,7 +126,7 @@ class PodReader:
             for role, value in rounded.figures.items():
                 resources[names[role]] = spell_figure(kind, role, value)
         self._check_one_kind_per_vendor(requests)
-        self._check_one_limiter(requests)
+        self.check_one_limiter(requests)
         return _ContainerReading(tuple(requests), resources, tuple(dict.fromkeys(warnings)))
 
     def _round(self, kind: Kind, written: Mapping[str, Written], mode: Mode | None, warnings: list[str]) -> Rounded:
@@ -135,8 +135,8 @@ class PodReader:
             return vendor.round(kind, written, warnings)
         return vendor.round_in_mode(kind, written, mode, warnings)
 
-    def _check_one_limiter(self, requests: list[Request]) -> None:
-        """A container has one file of counters, which two limiters can't share."""
+    def check_one_limiter(self, requests: Sequence[Request]) -> None:
+        """Refuse one container's requests if its limiter would have to hold it to two vendors' devices."""
         limited = [request for request in requests if self.config.vendor_of(request.kind).is_limited(request.mode)]
         soft = [request for request in limited if request.mode == "soft"]
         others = [request for request in limited if request.mode != "soft"]

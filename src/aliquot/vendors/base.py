@@ -160,6 +160,10 @@ class Vendor(ABC, Generic[VendorsKind]):
         """Return the mode that a pod asks for, if that changes how its figures are read. `selectors` checks it."""
         return None
 
+    def mode_annotations(self, mode: Mode) -> dict[str, str]:
+        """Return the annotations that give a pod this `asked_mode`."""
+        return {}
+
     def round_in_mode(
         self, kind: VendorsKind, written: Mapping[str, Written], mode: Mode, warnings: list[str]
     ) -> Rounded:

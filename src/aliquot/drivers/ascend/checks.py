@@ -1,13 +1,13 @@
 """What `aliquot doctor --node` asks of Ascend's driver and container runtime."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from aliquot.config.config import Config
 from aliquot.drivers.ascend.dcmi import Dcmi
-from aliquot.drivers.ascend.scanner import WHOLE_ONLY, npus_in
+from aliquot.drivers.ascend.scanner import NOT_SOFT, WHOLE_ONLY, npus_in
 from aliquot.drivers.ascend.slicing import CONTAINER_MODE
 from aliquot.drivers.base import Scan
 from aliquot.drivers.errors import DriverError
@@ -34,19 +34,33 @@ _HANDLER_CALLED_ASCEND = re.compile(rb"""runtimes\.["']?ascend|"ascend"\s*:""")
 
 
 def check_slicing(scan: Scan, config: Config) -> Iterator[Check]:
+    not_soft = _reasons(scan.devices, NOT_SOFT)
+    if not_soft:
+        fix = "Pods that ask for a soft slice won't be placed on them. Remove the cause, or drain the node."
+        yield Check("soft slices", "warning", f"chips are {NOT_SOFT}{not_soft}", fix)
+    elif any(device.soft for device in scan.devices):
+        yield Check("soft slices", "ok", "several containers can open each chip")
+
     sliceable_kinds = {word for word, chip in chips_in(config.kinds).items() if chip.templates}
-    chips = [device for device in scan.devices if device.kind in sliceable_kinds]
+    chips = [device for device in scan.devices if device.kind in sliceable_kinds and not _is_meant_soft(device)]
     if chips:
         yield _check_vnpus(scan, chips)
 
 
+def _is_meant_soft(device: Device) -> bool:
+    return device.soft or any(note.startswith(NOT_SOFT) for note in device.notes)
+
+
+def _reasons(devices: Iterable[Device], start: str) -> str:
+    """Return how the devices' notes with this start go on, each way once."""
+    notes = [note for device in devices for note in device.notes]
+    return "; ".join(sorted({note.removeprefix(start) for note in notes if note.startswith(start)}))
+
+
 def _check_vnpus(scan: Scan, chips: list[Device]) -> Check:
-    obstacles = set()
-    for chip in chips:
-        obstacles |= {note.removeprefix(WHOLE_ONLY) for note in chip.notes if note.startswith(WHOLE_ONLY)}
-    if obstacles:
+    if obstacles := _reasons(chips, WHOLE_ONLY):
         fix = "Pods that ask for a slice won't be placed here. Remove the cause, or ask for whole chips."
-        return Check("vNPUs", "warning", f"chips are {WHOLE_ONLY}{'; '.join(sorted(obstacles))}", fix)
+        return Check("vNPUs", "warning", f"chips are {WHOLE_ONLY}{obstacles}", fix)
     npus = npus_in(scan)
     if any(chip.id not in npus for chip in chips):
         return Check("vNPUs", "skipped", "a chip doesn't answer", "See npu-smi info.")

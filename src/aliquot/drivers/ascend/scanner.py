@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from aliquot.config.config import Config
 from aliquot.drivers.ascend.dcmi import ChipAddress, Dcmi, Npu, Vnpu
 from aliquot.drivers.ascend.network import Network
+from aliquot.drivers.ascend.sharing import obstacle_to_sharing
 from aliquot.drivers.ascend.slicing import Slicing
 from aliquot.drivers.base import Partition, Scan
 from aliquot.drivers.health import noting_faults, unhealthy
@@ -14,6 +15,7 @@ from aliquot.vendors.ascend.catalog import Chip
 from aliquot.vendors.ascend.kinds import chips_in, in_soft_mode, is_npu_hidden, offer_npu
 
 WHOLE_ONLY = "offered only whole: "  # starts a note on a device, which goes on with the reason
+NOT_SOFT = "not in soft mode: "  # likewise, where that mode was chosen
 
 
 def npus_in(scan: Scan) -> dict[str, Npu]:
@@ -94,11 +96,26 @@ class NpuScanner:
             super_pod=self._network.super_pod(npu),
             notes=tuple(notes),
         )
-        if offer.soft_chips and chip.has_soft_mode and not offer.in_containers:
-            device = in_soft_mode(device, offer)
+        if offer.soft_chips:
+            device = self._in_soft_mode(device, npu, chip, offer)
         if npu.health:
             return unhealthy(device, f"DCMI reports health code {npu.health}")
         return device
+
+    def _in_soft_mode(self, device: Device, npu: Npu, chip: Chip, offer: Offer) -> Device:
+        """Return the chip in soft mode if that holds, and otherwise with a note on why it doesn't."""
+        other_notes = tuple(note for note in device.notes if not note.startswith(WHOLE_ONLY))
+        soft = replace(in_soft_mode(device, offer), notes=other_notes)
+        if not offer.in_containers:
+            return soft if chip.has_soft_mode else device
+        obstacle = obstacle_to_sharing(self._dcmi, npu, chip, may_switch=offer.switches_chips)
+        if obstacle is None:
+            return soft
+        note = f"{NOT_SOFT}{obstacle.reason}"
+        if obstacle.passes:
+            # New vNPUs would keep it from ever being idle. It keeps its slots, since running pods hold their tokens.
+            return replace(device, whole_only=True, slots=soft.slots, notes=(*other_notes, note))
+        return replace(device, notes=(*device.notes, note))
 
     def _obstacle_to_slicing(self, npu: Npu, chip: Chip, variant_chip: Chip) -> str | None:
         """Return why this chip can't be sliced as others of its kind are. `variant_chip` has its variant's sizes."""

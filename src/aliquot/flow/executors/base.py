@@ -62,13 +62,6 @@ class Executor(ABC):
             return plural(resources.npus, "NPU")
         return plural(resources.gpus or 1, "GPU") if resources.uses_gpu else ""
 
-    def with_whole_chips(self, name: str, resources: Resources) -> Resources:
-        """Return the resources with no slice of an Ascend chip, which only a container runtime can make."""
-        if not (resources.npu_memory_mib or resources.npu_cores):
-            return resources
-        self.say(f"{name} gets whole Ascend chips, since a slice of one needs Kubernetes.")
-        return replace(resources, npu_memory_mib=None, npu_cores=None)
-
     def image(self, resources: Resources) -> str | None:
         """Return the container image that a task would run in."""
         return resources.image

@@ -25,8 +25,21 @@ def device_limits(resources: Resources) -> dict[str, int]:
         return {}
     names = kind.resources.by_role()
     written = {role: Written(names[role], figure) for role, figure in figures.items() if figure}
-    config.vendor_of(kind.name).round(kind, written, warnings=[])
+    vendor = config.vendor_of(kind.name)
+    if mode := vendor.asked_mode(_pod_annotations(resources)):
+        vendor.round_in_mode(kind, written, mode, warnings=[])
+    else:
+        vendor.round(kind, written, warnings=[])
     return dict(written.values())
+
+
+def _pod_annotations(resources: Resources) -> dict[str, str]:
+    """Return those that the profile gives the task's pod. The API server refuses any of a wrong shape."""
+    metadata = resources.pod.get("metadata")
+    annotations = metadata.get("annotations") if isinstance(metadata, dict) else None
+    if not isinstance(annotations, dict):
+        return {}
+    return {key: str(value) for key, value in annotations.items()}
 
 
 def _vendor_of(noun: str) -> Vendor[Any]:

@@ -82,7 +82,7 @@ class Local(Executor):
             self.say(f"{name} asks for {resources.cpus} CPUs, and gets the {self._cpus} that there are.")
             resources = replace(resources, cpus=self._cpus)
         if not self._lacks_device(resources):
-            return self.with_whole_chips(name, resources)
+            return resources
         noun = "Ascend chip" if resources.npus else "GPU"
         self.say(f"there is no {noun} here, so {name} runs on the CPU.")
         return resources.without_devices()

@@ -110,7 +110,9 @@ class Slurm(Remote):
         """Turn a slice of a GPU into shards where the site has them, and otherwise into whole GPUs."""
         if has_option(resources, "time"):  # It overrides ours.
             resources = replace(resources, time_s=None)
-        resources = self.with_whole_chips(name, resources)
+        if resources.npu_memory_mib or resources.npu_cores:
+            self.say(f"{name} gets whole Ascend chips, since Slurm gives out nothing smaller.")
+            resources = replace(resources, npu_memory_mib=None, npu_cores=None)
         per_gpu = self.site.shards_per_gpu
         if per_gpu and resources.shards > per_gpu:  # Slurm would accept it, and hold up the jobs behind it for ever.
             raise InputError(f"it asks for {resources.shards} shards, and a GPU has {per_gpu}. Ask for whole GPUs.")

@@ -36,7 +36,7 @@ class Resources(Struct, frozen=True, omit_defaults=True):
     gpu_cores: Annotated[int, Meta(ge=1, le=100)] | None = None
     npus: Count = 0  # Ascend chips
     npu_type: str | None = None
-    npu_memory_mib: int | None = None  # These two make it a slice of one chip, on Kubernetes.
+    npu_memory_mib: int | None = None  # These two make it a slice, except on Slurm.
     npu_cores: Annotated[int, Meta(ge=1, le=100)] | None = None
     scratch: bool = False
     debug: bool = False
@@ -84,8 +84,9 @@ class Resources(Struct, frozen=True, omit_defaults=True):
     def slice_flags(self) -> list[str]:
         """Return the flags that ask `aliquot run` for this task's share of the devices."""
         if self.npus:
-            return [f"--npus={self.npus}"]
-        sizes = {"--gpus": self.gpus or 1, "--memory": self.gpu_memory_mib, "--cores": self.gpu_cores}
+            sizes = {"--npus": self.npus, "--memory": self.npu_memory_mib, "--cores": self.npu_cores}
+        else:
+            sizes = {"--gpus": self.gpus or 1, "--memory": self.gpu_memory_mib, "--cores": self.gpu_cores}
         return [f"{flag}={size}" for flag, size in sizes.items() if size]
 
     def without_devices(self) -> "Resources":

@@ -50,7 +50,7 @@ class Agent:
         self._settings = settings
         self._node_path = node_path(settings.node)
         self._pod_selector = f"spec.nodeName={settings.node},{LIVE_PODS}"
-        self._discovery = Discovery(config, config.offer_on(settings.node))
+        self._discovery = Discovery(config, replace(config.offer_on(settings.node), switches_chips=True))
         self._hardware = Hardware(self._discovery)
         self._reader = PodReader(config)
         self._runtimes = RuntimeWatcher(api, config, settings.node, settings.host_root)
@@ -135,6 +135,7 @@ class Agent:
         self._uses_dra = self._config.dra.is_used_on(node.metadata.labels)
         if self._uses_dra or self._dra.is_needed:
             self._discovery.offer = replace(self._discovery.offer, cuts_mig=True)
+        self._tokens.note_earlier_inventory(node.metadata.annotations.get(INVENTORY_ANNOTATION))
         await self._rescan()
         self._log_problems()
         if not self._scan.devices:

@@ -128,7 +128,7 @@ class DraService:
         """Try out one device of each vendor, since the driver's files are the same for all."""
         samples = {self._config.vendor_of(device.kind): device for device in devices if device.healthy}
         for vendor, device in samples.items():
-            if vendor.needs_limiter:
+            if vendor.needs_limiter or device.soft:
                 self._files.install()
             try:
                 await self.claims.deliverer.try_out(device)

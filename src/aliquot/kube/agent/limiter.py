@@ -1,4 +1,4 @@
-"""Puts the limiter on the node, for the kubelet to mount into GPU containers."""
+"""Puts the limiter on the node, for the kubelet to mount into the containers that have GPUs or soft slices."""
 
 from pathlib import Path
 from typing import NamedTuple

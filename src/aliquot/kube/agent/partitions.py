@@ -57,7 +57,7 @@ def audit(
         # HAMi's record is good enough to count by, as the scheduler does, but never to destroy by.
         for grant in grants or held_grants(pod, reader) or ():
             for piece in grant.slices:
-                if piece.id != device.id:
+                if piece.id != device.id or piece.mode == "soft":
                     continue
                 if piece.template is None:
                     any_could_be_owned = True

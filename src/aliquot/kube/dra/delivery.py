@@ -47,8 +47,7 @@ class Deliverer:
         for driver, slices in slices_by_driver.items():
             own_partitions = {piece.id: partitions[piece.id] for piece in slices if piece.id in partitions}
             edits = _joined(edits, await self._drivers_edits(driver, slices, own_partitions))
-            # The hardware holds a partition to its size.
-            if driver.vendor.needs_limiter and len(own_partitions) < len(slices):
+            if any(driver.vendor.is_limited(piece.mode) for piece in slices):
                 edits = _joined(edits, ContainerEdits(env={}, mounts=tuple(self.limiter.provide(claim, request))))
         return edits
 

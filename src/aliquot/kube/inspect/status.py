@@ -17,6 +17,7 @@ from aliquot.kube.objects.holds import expiries_by_run
 from aliquot.kube.objects.nodes import NodeObject
 from aliquot.model.device import INVENTORY_ANNOTATION
 from aliquot.model.grant import Slice
+from aliquot.model.request import Mode
 from aliquot.placement.fleet import Fleet, NodeState
 from aliquot.podspec.claims import is_claimed, users_of
 from aliquot.podspec.pod import Pod
@@ -36,6 +37,7 @@ class SliceStatus(Struct):
     start: int | None = None  # a MIG instance's first position
     claim: str | None = None  # CLAIM.REQUEST, if the pod's author wrote a claim for it
     containers: list[str] = []  # all that use it
+    mode: Mode = "fraction"
 
 
 class DeviceStatus(Struct):
@@ -124,6 +126,7 @@ def _slices_by_device(pods: list[Pod], snapshot: Snapshot) -> _SlicesByDevice:
                     start=piece.start,
                     claim=grant.container if is_claimed(grant.container) else None,
                     containers=containers,
+                    mode=piece.mode,
                 )
                 slices[pod.spec.node_name, piece.id].append(status)
     return slices
@@ -154,6 +157,8 @@ def _devices(state: NodeState, slices: _SlicesByDevice, granted: _GrantedByDevic
     statuses = []
     for position, device in enumerate(node.devices):
         notes = list(device.notes)
+        if device.soft:
+            notes.append("in soft mode")
         if device.id in node.cordoned:
             notes.append("cordoned")
         used = state.used[position]

@@ -18,7 +18,8 @@ from aliquot.placement.fleet import Allocation, Fleet
 from aliquot.placement.policy import POLICIES
 from aliquot.placement.search import Fit, fit
 from aliquot.podspec.host_requests import host_requests
-from aliquot.podspec.pod import Pod
+from aliquot.vendors.registry import all_vendors
+from aliquot.podspec.pod import Metadata, Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import InputError
 
@@ -106,8 +107,13 @@ class Start:
 
     def _assumed_grants(self, pod: Pod) -> tuple[Grant, ...]:
         """Return what the pod's limits would get on its node, or nothing if they don't fit."""
+        # Its mode decides how its limits are read. Its preferences no longer matter, valid or not.
+        modes: dict[str, str] = {}
+        for vendor in all_vendors():
+            if mode := vendor.asked_mode(pod.metadata.annotations):
+                modes |= vendor.mode_annotations(mode)
         try:
-            request = self.reader.read(Pod(pod.spec)).job_request
+            request = self.reader.read(Pod(pod.spec, Metadata(annotations=modes))).job_request
         except InputError:
             return ()
         if request is None:

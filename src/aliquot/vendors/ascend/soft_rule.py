@@ -107,5 +107,5 @@ class ChipRule(TemplateRule):
 
     def module_size(self, request: Request) -> int:
         if request.mode == "soft" and request.count % 2:
-            return 1  # A 910C is in soft mode only if its two dies can be given apart.
+            return 1  # As with a template, one die of a 910C will do.
         return super().module_size(request)

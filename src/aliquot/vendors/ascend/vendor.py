@@ -8,7 +8,7 @@ from aliquot.model.grant import Slice
 from aliquot.model.kind import Offer, Resources
 from aliquot.model.request import Mode, Request, Selector
 from aliquot.support.errors import InputError
-from aliquot.vendors.ascend.annotations import CHIP_IDS, NPU_MODE, asked_mode, chip_selectors
+from aliquot.vendors.ascend.annotations import CHIP_IDS, NPU_MODE, SOFT, asked_mode, chip_selectors
 from aliquot.vendors.ascend.catalog import ALIASES, CHIPS
 from aliquot.vendors.ascend.described import chip_named, described_npu
 from aliquot.vendors.ascend.kinds import ASCEND, ChipKind, chip_resources, offer_npu
@@ -88,6 +88,9 @@ class Ascend(Vendor[ChipKind]):
 
     def asked_mode(self, annotations: Mapping[str, str]) -> Mode | None:
         return asked_mode(annotations)
+
+    def mode_annotations(self, mode: Mode) -> dict[str, str]:
+        return {NPU_MODE: SOFT if mode == "soft" else "template"}
 
     def round_in_mode(self, kind: ChipKind, written: Mapping[str, Written], mode: Mode, warnings: list[str]) -> Rounded:
         return round_npu(kind, written, mode, warnings)

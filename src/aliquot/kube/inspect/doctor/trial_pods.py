@@ -114,10 +114,10 @@ def _trial_pod(node: str, device: Device, config: Config, image: str) -> Json:
     """Return a pod that asks for the smallest slice of this kind of device, on this node alone."""
     resources = config.kinds[device.kind].resources
     limits: Json = {resources.count: 1, "cpu": "100m", "memory": "128Mi"}
-    if not device.whole_only:
+    if device.soft or not device.whole_only:
         limits[resources.memory] = "64Mi"
     driver = next(each for each in all_drivers(config, time.monotonic) if each.owns(device))
-    limited = "limited" if driver.vendor.needs_limiter else "unlimited"
+    limited = "limited" if driver.vendor.needs_limiter or device.soft else "unlimited"
     status_command = driver.status_command or "true"
     container = {
         "name": "trial",
@@ -129,8 +129,10 @@ def _trial_pod(node: str, device: Device, config: Config, image: str) -> Json:
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    labels = {NAME_LABEL: "aliquot", COMPONENT_LABEL: "test"}
+    annotations = driver.vendor.mode_annotations("soft") if device.soft else {}
     return {
-        "metadata": {"generateName": "aliquot-doctor-", "labels": {NAME_LABEL: "aliquot", COMPONENT_LABEL: "test"}},
+        "metadata": {"generateName": "aliquot-doctor-", "labels": labels, "annotations": annotations},
         "spec": {
             "containers": [container],
             "restartPolicy": "Never",

@@ -31,7 +31,7 @@ _STARTING_TAINTS = ("not-ready", "startup", "ignore-taint.", "uninitialized", "u
 _AILING_TAINTS = ("node.kubernetes.io/", "karpenter.sh/", "status-taint.", "ClusterAutoscaler")
 
 Labels = tuple[tuple[str, str], ...]
-GroupKey = tuple[Labels, tuple[Taint, ...], frozenset[str]]
+GroupKey = tuple[Labels, tuple[Taint, ...], frozenset[tuple[str, bool]]]
 
 
 class NodeGroup(Struct, frozen=True):
@@ -81,7 +81,7 @@ def group_key(
     labels: Mapping[str, str], taints: tuple[Taint, ...], devices: Iterable[Device], group_labels: Sequence[str]
 ) -> GroupKey:
     """The number of devices is no part of it, or a node that had lost one would found a group."""
-    return pool_of(labels, group_labels), taints, frozenset(device.model for device in devices)
+    return pool_of(labels, group_labels), taints, frozenset((device.model, device.soft) for device in devices)
 
 
 def taints_once_started(node: NodeObject) -> tuple[Taint, ...]:
