@@ -125,6 +125,7 @@ rules:
     - get
     - list
     - watch
+    - patch
   - apiGroups:
     - ""
     resources:
@@ -1496,6 +1497,50 @@ spec:
     message: outside its own namespace, Aliquot's scheduler deletes only pods that
       borrow memory
 ---
+# Source: aliquot/templates/admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/component: admission
+    app.kubernetes.io/instance: aliquot
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/version: 0.1.0
+  name: aliquot-agent
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: request.userInfo.username == 'system:serviceaccount:aliquot-system:aliquot-agent'
+    name: by-an-agent
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods
+  validations:
+  - expression: '!request.userInfo.?extra[?''authentication.kubernetes.io/node-name''].hasValue()
+      || dyn(object).spec.?nodeName.orValue('''') in request.userInfo.?extra[?''authentication.kubernetes.io/node-name''].value()'
+    message: Aliquot's agent changes only its own node and that node's pods
+  - expression: dyn(object).?spec.orValue({}).all(key, false || (key in dyn(oldObject).?spec.orValue({})
+      && dyn(oldObject).?spec.orValue({})[key] == dyn(object).?spec.orValue({})[key]))
+      && dyn(oldObject).?spec.orValue({}).all(key, false || key in dyn(object).?spec.orValue({}))
+      && dyn(object).?metadata.orValue({}).all(key, key in ['annotations', 'managedFields']
+      || (key in dyn(oldObject).?metadata.orValue({}) && dyn(oldObject).?metadata.orValue({})[key]
+      == dyn(object).?metadata.orValue({})[key])) && dyn(oldObject).?metadata.orValue({}).all(key,
+      key in ['annotations', 'managedFields'] || key in dyn(object).?metadata.orValue({}))
+      && dyn(object).metadata.?annotations.orValue({}).all(key, key == 'aliquot.io/woken'
+      || key.startsWith('agent.aliquot.io/') || (key in dyn(oldObject).metadata.?annotations.orValue({})
+      && dyn(oldObject).metadata.?annotations.orValue({})[key] == dyn(object).metadata.?annotations.orValue({})[key]))
+      && dyn(oldObject).metadata.?annotations.orValue({}).all(key, key == 'aliquot.io/woken'
+      || key.startsWith('agent.aliquot.io/') || key in dyn(object).metadata.?annotations.orValue({}))
+    message: Aliquot's agent changes nothing of a pod but aliquot.io/woken and what
+      is under agent.aliquot.io/
+---
 # Source: aliquot/templates/autoscaling.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1616,6 +1661,21 @@ metadata:
 spec:
   matchResources: {}
   policyName: aliquot-deletions
+  validationActions:
+  - Deny
+---
+# Source: aliquot/templates/admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: admission
+    app.kubernetes.io/instance: aliquot
+    app.kubernetes.io/name: aliquot
+    app.kubernetes.io/version: 0.1.0
+  name: aliquot-agent
+spec:
+  policyName: aliquot-agent
   validationActions:
   - Deny
 ---

@@ -8,7 +8,7 @@ import yaml
 from aliquot.config.config import Config
 from aliquot.config.dra import DraSettings
 from aliquot.kube import manifests
-from aliquot.kube.access import access, dra_access
+from aliquot.kube.access import access, agent_policy, dra_access
 from aliquot.kube.objects.injection import WEBHOOK_PATH
 from aliquot.kube.webhook.policies import Json, policies
 from aliquot.podspec.resource_names import ResourceNames
@@ -25,7 +25,7 @@ def chart_files() -> dict[Path, str]:
     with_dra = Config(dra=DraSettings(enabled=True))
     documents = {
         "rules": {role["metadata"]["name"]: role["rules"] for role in roles},
-        "policies": policies("NAMESPACE"),
+        "policies": [*policies("NAMESPACE"), *agent_policy("NAMESPACE")],
         "webhooks": _webhooks(Config()),
         "webhooks-with-dra": _webhooks(with_dra),
         "dra-access": dra_access("NAMESPACE"),

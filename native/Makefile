@@ -28,10 +28,10 @@ $(OUT)/libaliquot-threads.so: threads/pool.c include/common.h | $(OUT)
 $(OUT)/libsim-control.so: $(wildcard sim/control*.c) sim/mig.c $(SIM) | $(OUT)
 	$(LINK)
 
-$(OUT)/libnvidia-ml.so.1: $(wildcard sim/nvml*.c) sim/access.c sim/mig.c sim/activity.c sim/engine.c sim/engine_usage.c $(SIM) | $(OUT)
+$(OUT)/libnvidia-ml.so.1: $(wildcard sim/nvml*.c) sim/access.c sim/cgroups.c sim/mig.c sim/activity.c sim/engine.c sim/engine_usage.c $(SIM) | $(OUT)
 	$(LINK)
 
-$(OUT)/libcuda.so.1: $(wildcard sim/cuda_*.c) sim/access.c sim/engine.c $(SIM) | $(OUT)
+$(OUT)/libcuda.so.1: $(wildcard sim/cuda_*.c) sim/access.c sim/cgroups.c sim/engine.c $(SIM) | $(OUT)
 	$(LINK)
 
 $(OUT)/libdcmi.so: $(wildcard sim/dcmi*.c) sim/access.c sim/npu_access.c sim/engine.c sim/engine_usage.c $(SIM) | $(OUT)

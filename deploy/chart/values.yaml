@@ -84,6 +84,7 @@ kubeScheduler:
 
 agent:
   intervalSeconds: 5
+  driverLimits: true  # Back up the limiter with the driver's own memory limit, where the driver has one.
   resources:
     requests: {cpu: 20m, memory: 96Mi}
     limits: {cpu: "1", memory: 1Gi}  # with room for aliquot selftest's CUDA processes

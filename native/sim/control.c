@@ -61,6 +61,12 @@ EXPORT int sim_set_gpu(struct sim_machine *machine, unsigned index, unsigned los
     return 0;
 }
 
+EXPORT int sim_set_nvidia_driver(struct sim_machine *machine, unsigned version)
+{
+    machine->nvidia_driver = version;
+    return 0;
+}
+
 EXPORT int sim_set_lottery(struct sim_machine *machine, unsigned lottery)
 {
     machine->lottery = lottery;

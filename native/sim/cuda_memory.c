@@ -1,4 +1,5 @@
 /* Plain, array and virtual memory. Device addresses are host pages that cost nothing until they are written. */
+#include "cgroups.h"
 #include "cuda_sim.h"
 
 #include <search.h>
@@ -72,6 +73,8 @@ void release_range(struct object *range)
         drop_reference(range->range.from);
     else
         munmap(range->range.start, range->range.size);
+    if (range->range.is_managed)
+        range->device->channel.seat->managed_bytes -= range->bytes;
     if (range->range.source == POOLED)
         range->range.from->pool.used -= round_up(range->range.size, 512);
 }
@@ -105,7 +108,7 @@ static CUresult back(struct object *object, uint64_t bytes)
     return result;
 }
 
-CUresult cuMemAlloc_v2(CUdeviceptr *out, size_t bytes)
+static CUresult allocate(CUdeviceptr *out, size_t bytes, int is_managed)
 {
     LOCKED;
     WITH_CONTEXT(context);
@@ -113,10 +116,16 @@ CUresult cuMemAlloc_v2(CUdeviceptr *out, size_t bytes)
     TRY(forbid_during_capture());
     struct object *range;
     TRY(new_range(PLAIN, context->device, bytes, &range));
+    range->range.is_managed = is_managed;
     TRY(back(range, footprint(bytes)));
     range->context = context;
     *out = (uintptr_t)range->range.start;
     return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc_v2(CUdeviceptr *out, size_t bytes)
+{
+    return allocate(out, bytes, 0);
 }
 
 CUresult cuMemAllocPitch_v2(CUdeviceptr *out, size_t *pitch, size_t width, size_t height, unsigned element)
@@ -129,7 +138,7 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *out, size_t *pitch, size_t width, size_
 /* As if every page had moved to the device. */
 CUresult cuMemAllocManaged(CUdeviceptr *out, size_t bytes, unsigned flags)
 {
-    return flags == 1 || flags == 2 ? cuMemAlloc_v2(out, bytes) : CUDA_ERROR_INVALID_VALUE;
+    return flags == 1 || flags == 2 ? allocate(out, bytes, 1) : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address)
@@ -151,8 +160,14 @@ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
     WITH_CONTEXT(context);
     struct sim_gpu *gpu = context->device->gpu;
     uint64_t total = gpu->memory_bytes - gpu->reserved_bytes;
+    uint64_t room = minus(total, engine_memory_used(gpu));
+    const struct sim_cgroup_limit *limit = cgroup_limit_here(sim_beside_library(), gpu);
+    if (limit) {
+        total = least(total, limit->hard_bytes);
+        room = least(room, minus(limit->hard_bytes, cgroup_used(gpu, limit)));
+    }
     if (free_bytes)
-        *free_bytes = minus(total, engine_memory_used(gpu));
+        *free_bytes = room;
     if (total_bytes)
         *total_bytes = total;
     return CUDA_SUCCESS;

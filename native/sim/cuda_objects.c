@@ -1,4 +1,5 @@
 /* Handles, the process's lock, and waiting for the device. */
+#include "cgroups.h"
 #include "cuda_sim.h"
 
 #include <sched.h>
@@ -61,6 +62,12 @@ CUresult take_memory(struct object *object, uint64_t bytes)
     struct device *device = object->device;
     REQUIRE(device->channel.seat || engine_open(&device->channel, device->gpu), CUDA_ERROR_OUT_OF_MEMORY);
     REQUIRE(engine_take_memory(&device->channel, bytes), CUDA_ERROR_OUT_OF_MEMORY);
+    if (object->kind == RANGE && object->range.is_managed) {
+        device->channel.seat->managed_bytes += bytes;
+    } else if (!cgroup_admits(device->gpu, device->channel.seat, bytes)) {
+        engine_return_memory(&device->channel, bytes);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
     object->bytes += bytes;
     return CUDA_SUCCESS;
 }

@@ -128,7 +128,7 @@ struct object {
             char *start;
             uint64_t size;
             struct object *from;
-            int live;
+            int live, is_managed;
         } range;
     };
 };

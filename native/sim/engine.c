@@ -263,6 +263,8 @@ int engine_open(struct channel *channel, struct sim_gpu *gpu)
         seat->marks_stamped = 0;
         seat->marks_made = 0;
         seat->memory_bytes = 0;
+        seat->managed_bytes = 0;
+        seat->cgroup = 0;
         for (unsigned period = 0; period < SIM_PERIODS; period++)
             seat->busy[period] = 0;
         unsigned used = gpu->seats_used;

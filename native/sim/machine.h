@@ -58,6 +58,8 @@ struct sim_runlist {
 struct sim_seat {
     _Atomic unsigned serial, contexts;
     _Atomic uint64_t memory_bytes;
+    _Atomic uint64_t cgroup;                         /* whose limit it is held to, or 0 */
+    _Atomic uint64_t managed_bytes, uncounted_bytes; /* the parts of its memory that this limit doesn't see */
     _Atomic uint64_t busy[SIM_PERIODS]; /* a sampling period's number, above 32 bits of nanoseconds used in it */
     _Atomic uint64_t marks_made, marks_stamped;
     struct sim_mark {
@@ -114,6 +116,15 @@ struct sim_gpu {
     struct sim_seat seats[SIM_SEATS];
 };
 
+enum { SIM_CGROUP_LIMITS = 256 };
+
+/* On one GPU. See cgroups.h. */
+struct sim_cgroup_limit {
+    _Atomic uint64_t cgroup, soft_bytes, hard_bytes;
+    unsigned gpu;
+    char folder[500];
+};
+
 struct sim_machine {
     uint64_t pid_namespace; /* the one that counts as the host's */
     uint64_t boot_time_ns;  /* since 1970 */
@@ -126,7 +137,10 @@ struct sim_machine {
     unsigned instances_made;
     uid_t owner; /* who built the machine, and counts as root */
     _Atomic unsigned nobody_is_privileged;
-    _Atomic unsigned lottery; /* each period's utilisation is given to one process */
+    _Atomic unsigned lottery;       /* each period's utilisation is given to one process */
+    _Atomic unsigned nvidia_driver; /* the version's first number */
+    _Atomic unsigned cgroup_limits_used;
+    struct sim_cgroup_limit cgroup_limits[SIM_CGROUP_LIMITS];
     struct sim_gpu gpus[SIM_DEVICES], instances[SIM_DEVICES];
     struct sim_npu npus[SIM_DEVICES];
     char ascend_version[32]; /* empty for a recent one */

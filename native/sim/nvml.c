@@ -106,6 +106,8 @@ EXPORT const char *nvmlErrorString(nvmlReturn_t result)
         return "Driver Not Loaded";
     case NVML_ERROR_TIMEOUT:
         return "Timeout";
+    case NVML_ERROR_OPERATING_SYSTEM:
+        return "GPU access blocked by the operating system";
     case NVML_ERROR_GPU_IS_LOST:
         return "GPU is lost";
     default:
@@ -113,14 +115,19 @@ EXPORT const char *nvmlErrorString(nvmlReturn_t result)
     }
 }
 
+static int is_driver_615(void)
+{
+    return machine && machine->nvidia_driver == 615;
+}
+
 EXPORT nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned size)
 {
-    return users ? copy_text(version, size, "580.65.06") : NVML_ERROR_UNINITIALIZED;
+    return users ? copy_text(version, size, is_driver_615() ? "615.71" : "580.65.06") : NVML_ERROR_UNINITIALIZED;
 }
 
 EXPORT nvmlReturn_t nvmlSystemGetNVMLVersion(char *version, unsigned size)
 {
-    return copy_text(version, size, "13.580.65.06");
+    return copy_text(version, size, is_driver_615() ? "13.615.71" : "13.580.65.06");
 }
 
 EXPORT nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version)

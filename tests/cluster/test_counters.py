@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from aliquot.drivers.limiter import COUNTERS_BYTES
 from aliquot.kube.agent.counters import MAX_BYTES
 from aliquot.kube.hami.pods import LEAVE_LABEL
 from aliquot.kube.webhook.old_agents import MOUNTS_COUNTERS_LABEL
@@ -79,14 +80,15 @@ def test_device_pods_get_an_emptydir_only_while_an_earlier_releases_agent_is_lef
 
 def test_each_container_has_a_bounded_file_of_its_own_that_lasts_through_restarts(cluster):
     """The kubelet gives the second container the init container's token."""
-    note = f'echo "$(wc -c < {COUNTERS})"; printf x >> {COUNTERS}'
+    added = f"$(( $(wc -c < {COUNTERS}) - {COUNTERS_BYTES} ))"
+    note = f"echo {added}; printf x >> {COUNTERS}"
     init = container("init", gpu(mem=1000), command=["sh", "-c", f"printf init > {COUNTERS}"])
-    restarts_once = f"{note}; [ $(wc -c < {COUNTERS}) = 2 ] || exit 1; {STAY}"
+    restarts_once = f"{note}; [ {added} = 2 ] || exit 1; {STAY}"
     main = container("main", gpu(mem=1000), command=["sh", "-c", restarts_once], securityContext=RESTRICTED)
     cluster.create("pod", containers=[main], initContainers=[init])
     eventually(lambda: cluster.log("pod") == "1\n", timeout_s=120, ignoring=RefusedError)
 
-    [on_node] = [path for path in Path("/var/lib/aliquot/counters/v1").iterdir() if path.read_bytes() == b"xx"]
+    [on_node] = [path for path in Path("/var/lib/aliquot/counters/v1").iterdir() if path.read_bytes().endswith(b"xx")]
     kubectl("exec", "pod", "-c", "main", "--", "sh", "-c", f"head -c {3 * MAX_BYTES} /dev/zero >> {COUNTERS}")
     eventually(lambda: on_node.stat().st_size == MAX_BYTES)
 

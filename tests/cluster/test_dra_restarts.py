@@ -167,13 +167,16 @@ def test_pods_outlive_a_restart_of_the_kubelet_and_come_back_after_a_reboot(dra)
     assert sorted(dra.device_files("vnpu") + dra.device_files("second")) == vnpus
 
 
-def test_the_agent_may_only_wake_pods_and_remove_resources(dra):
+def test_the_agent_may_only_annotate_its_pods_and_remove_resources(dra):
     create(dra, "fraction")
     dra.bound("fraction")
+    dra.create("elsewhere", schedulingGates=[{"name": "example.com/never"}])
     account = ("create", "token", "-n", "aliquot-system", "aliquot-agent")
     agent = Client(kubectl(*account, "--bound-object-kind=Node", f"--bound-object-name={DRA_NODE}").strip())
     refused = [
         (f"{PODS}/fraction", {"metadata": {"annotations": {"other": "x"}}}, "nothing of a pod but"),
+        (f"{PODS}/elsewhere", {"metadata": {"annotations": {"agent.aliquot.io/wish": "x"}}}, "only its own node"),
+        (f"{PODS}/fraction", {"metadata": {"annotations": {"aliquot.io/resize": "x"}}}, "nothing of a pod but"),
         (f"{PODS}/fraction", {"metadata": {"labels": {"other": "x"}}}, "nothing of a pod but"),
         (f"{PODS}/fraction", {"spec": {"activeDeadlineSeconds": 1000}}, "nothing of a pod but"),
         (f"{NODE_PATH}/status", {"status": {"capacity": {"example.com/new": "1"}}}, "only removes extended"),
@@ -184,7 +187,8 @@ def test_the_agent_may_only_wake_pods_and_remove_resources(dra):
     for path, patch, reason in refused:
         with pytest.raises(RefusedError, match=reason):
             agent.patch(f"{path}?dryRun=All", patch)
-    agent.patch(f"{PODS}/fraction?dryRun=All", {"metadata": {"annotations": {WAKE_ANNOTATION: "1"}}})
+    for key in (WAKE_ANNOTATION, "agent.aliquot.io/wish"):
+        agent.patch(f"{PODS}/fraction?dryRun=All", {"metadata": {"annotations": {key: "1"}}})
 
 
 def test_dra_is_turned_off_and_on_under_running_pods(dra):

@@ -212,3 +212,35 @@
     validationActions:
     - Deny
     matchResources: {}
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicy
+  metadata:
+    name: aliquot-agent
+  spec:
+    failurePolicy: Fail
+    matchConstraints:
+      resourceRules:
+      - apiGroups:
+        - ''
+        apiVersions:
+        - v1
+        operations:
+        - UPDATE
+        resources:
+        - pods
+    matchConditions:
+    - name: by-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:NAMESPACE:aliquot-agent'
+    validations:
+    - expression: '!request.userInfo.?extra[?''authentication.kubernetes.io/node-name''].hasValue() || dyn(object).spec.?nodeName.orValue('''') in request.userInfo.?extra[?''authentication.kubernetes.io/node-name''].value()'
+      message: Aliquot's agent changes only its own node and that node's pods
+    - expression: dyn(object).?spec.orValue({}).all(key, false || (key in dyn(oldObject).?spec.orValue({}) && dyn(oldObject).?spec.orValue({})[key] == dyn(object).?spec.orValue({})[key])) && dyn(oldObject).?spec.orValue({}).all(key, false || key in dyn(object).?spec.orValue({})) && dyn(object).?metadata.orValue({}).all(key, key in ['annotations', 'managedFields'] || (key in dyn(oldObject).?metadata.orValue({}) && dyn(oldObject).?metadata.orValue({})[key] == dyn(object).?metadata.orValue({})[key])) && dyn(oldObject).?metadata.orValue({}).all(key, key in ['annotations', 'managedFields'] || key in dyn(object).?metadata.orValue({})) && dyn(object).metadata.?annotations.orValue({}).all(key, key == 'aliquot.io/woken' || key.startsWith('agent.aliquot.io/') || (key in dyn(oldObject).metadata.?annotations.orValue({}) && dyn(oldObject).metadata.?annotations.orValue({})[key] == dyn(object).metadata.?annotations.orValue({})[key])) && dyn(oldObject).metadata.?annotations.orValue({}).all(key, key == 'aliquot.io/woken' || key.startsWith('agent.aliquot.io/') || key in dyn(object).metadata.?annotations.orValue({}))
+      message: Aliquot's agent changes nothing of a pod but aliquot.io/woken and what is under agent.aliquot.io/
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicyBinding
+  metadata:
+    name: aliquot-agent
+  spec:
+    policyName: aliquot-agent
+    validationActions:
+    - Deny

@@ -181,6 +181,7 @@ aliquot-agent:
   - get
   - list
   - watch
+  - patch
 - apiGroups:
   - ''
   resources:

@@ -37,6 +37,9 @@ spec:
             - {{ printf "--host-dir=%s" $nodes.limiterDir | quote }}
             - {{ printf "--kubelet-dir=%s" $nodes.kubeletDir | quote }}
             - {{ printf "--cdi-dir=%s" $cdi | quote }}
+            {{- if not (dig "driverLimits" true .Values.agent) }}
+            - --no-driver-limits
+            {{- end }}
             - --log-format={{ .Values.logFormat }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}

@@ -42,6 +42,12 @@ from aliquot.cli.inputs import FILE, FOLDER, config_option, kubeconfig_option, l
 @click.option(
     "--host-root", default="/", envvar="ALIQUOT_HOST_ROOT", help="Where the node's / is, to find its runtime.", **FOLDER
 )
+@click.option(
+    "--driver-limits/--no-driver-limits",
+    default=True,
+    help="Back up the limiter with the driver's own memory limit, where the driver has one.",
+)
+@click.option("--cgroup-dir", type=FILE, metavar="DIR", help="For that. By default /sys/fs/cgroup under --host-root.")
 @log_format_option
 def command(
     node: str | None,
@@ -55,6 +61,8 @@ def command(
     limiter: Path | None,
     host_dir: Path,
     host_root: Path,
+    driver_limits: bool,
+    cgroup_dir: Path | None,
     log_format: str,
 ) -> None:
     """Offer this node's devices to the cluster.
@@ -82,6 +90,7 @@ def command(
         host_root=host_root.absolute(),
         kubelet_dir=(kubelet_dir or plugin_dir.absolute().parent).absolute(),
         cdi_dir=cdi_dir.absolute(),
+        cgroup_dir=(cgroup_dir or host_root / "sys/fs/cgroup").absolute() if driver_limits else None,
     )
 
     async def run() -> None:

@@ -13,7 +13,7 @@ from aliquot.cli.inputs import WRAPPER, program_argument
 from aliquot.cli.text import say
 from aliquot.host.child import run_child
 from aliquot.sim import Machine
-from aliquot.sim.gpus import SampleModel
+from aliquot.sim.gpus import NvidiaDriverVersion, SampleModel
 from aliquot.sim.models import MODELS
 from aliquot.sim.npus import Cann
 from aliquot.support.errors import located
@@ -43,7 +43,15 @@ _GRACE_S = 2
     default="9.1",
     help="Which release of Ascend's runtime is installed. From 9.2 on, AscendCL's calls to it can't be intercepted.",
 )
-def command(program: tuple[str, ...], devices: str, samples: SampleModel, cann: Cann) -> None:
+@click.option(
+    "--nvidia-driver",
+    type=click.Choice(get_args(NvidiaDriverVersion)),
+    default="580",
+    help="The version of NVIDIA's driver. 615 can limit a cgroup's device memory.",
+)
+def command(
+    program: tuple[str, ...], devices: str, samples: SampleModel, cann: Cann, nvidia_driver: NvidiaDriverVersion
+) -> None:
     """Run a program on a machine with simulated accelerators.
 
     \b
@@ -54,6 +62,7 @@ def command(program: tuple[str, ...], devices: str, samples: SampleModel, cann: 
         with located("--devices"):
             machine = Machine.create(Path(folder), devices, cann=cann)
         machine.set_samples(samples)
+        machine.set_nvidia_driver(nvidia_driver)
         variables = machine.environment(os.environ)
         status = run_child(program, variables)
         os.environ.update(variables)

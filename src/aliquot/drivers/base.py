@@ -107,10 +107,23 @@ class Partitioner(ABC):
         return 0
 
 
+class CgroupLimiter(ABC):
+    """A limit that the driver itself keeps on the device memory of a cgroup. Its methods raise DriverError."""
+
+    @abstractmethod
+    def why_unavailable(self) -> str | None:
+        """Return why this version of the driver has no such limit, or None if it has."""
+
+    @abstractmethod
+    def limit(self, device_id: str, cgroup: Path, memory_mib: int) -> None:
+        """Set or change the limit, which takes root. `cgroup` is its folder, and the limit ends with it."""
+
+
 class Driver(ABC):
     """Only `scan` has to be written. Making a driver must not touch the hardware, since most machines lack it."""
 
     partitioner: Partitioner | None = None  # needed if its scans list partitions
+    cgroup_limiter: CgroupLimiter | None = None  # if some version of the driver has one
 
     def __init__(self, vendor: Vendor[Any], config: Config, clock: Callable[[], float] = time.monotonic) -> None:
         self.vendor = vendor

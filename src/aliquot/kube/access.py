@@ -3,6 +3,7 @@
 from aliquot.kube.objects import autoscaling
 from aliquot.kube.objects.gangs.sizes import SIZE_SOURCES
 from aliquot.kube.objects.injection import WAKE_ANNOTATION
+from aliquot.kube.objects.resizes import AGENT_PREFIX
 from aliquot.kube.webhook.policies import ADMISSION_API, Json, cluster_object, resource_rule
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -37,7 +38,7 @@ def access(namespace: str) -> list[Json]:
             "resourceclaimtemplates": ["get"],
         },
         "aliquot-agent": {
-            "pods": read,
+            "pods": [*read, "patch"],
             "nodes": [*read, "patch"],
             "runtimeclasses": ["list", "watch"],
             "resourceclaims": ["get"],
@@ -67,7 +68,7 @@ def access(namespace: str) -> list[Json]:
                 subjects=[{"kind": "ServiceAccount", "name": name, "namespace": namespace}],
             ),
         ]
-    return [*objects, *_autoscaling_role(namespace), *_autoscaling_policy(namespace)]
+    return [*objects, *_autoscaling_role(namespace), *_autoscaling_policy(namespace), *agent_policy(namespace)]
 
 
 def _config_map_rule(name: str, verbs: list[str]) -> Json:
@@ -143,25 +144,32 @@ def _autoscaling_policy(namespace: str) -> list[Json]:
     ]
 
 
-def dra_access(namespace: str) -> list[Json]:
-    """The agent's further rights where DRA is enabled, and the policy that narrows them to what it does.
+def agent_policy(namespace: str) -> list[Json]:
+    """Narrows an agent's right to patch pods to its own annotations, on its own node's pods."""
+    is_agents = f"key == '{WAKE_ANNOTATION}' || key.startsWith('{AGENT_PREFIX}')"
+    unchanged = [
+        _same("?spec"),
+        _same("?metadata", but_for="key in ['annotations', 'managedFields']"),
+        _same("metadata.?annotations", but_for=is_agents),
+    ]
+    rule = {
+        "expression": " && ".join(unchanged),
+        "message": f"Aliquot's agent changes nothing of a pod but {WAKE_ANNOTATION} and what is under {AGENT_PREFIX}",
+    }
+    return _on_own_node("aliquot-agent", namespace, "pods", "dyn(object).spec.?nodeName.orValue('')", rule)
 
-    It wakes its node's pods that waited for it, and removes a retired device plugin's resource from the node's status.
+
+def dra_access(namespace: str) -> list[Json]:
+    """The agent's further right where DRA is enabled, and the policy that narrows it to what it does.
+
+    It removes a retired device plugin's resource from the node's status.
     """
     name = "aliquot-agent-dra"
-    rules = [{"apiGroups": [""], "resources": ["pods", "nodes/status"], "verbs": ["patch"]}]
+    rules = [{"apiGroups": [""], "resources": ["nodes/status"], "verbs": ["patch"]}]
     binding = {
         "roleRef": {"apiGroup": _RBAC, "kind": "ClusterRole", "name": name},
         "subjects": [{"kind": "ServiceAccount", "name": "aliquot-agent", "namespace": namespace}],
     }
-
-    def same(part: str, but_for: str = "[]") -> str:
-        """Whether a mapping is unchanged, apart from a list of keys."""
-        after, before = (f"dyn({side}).{part}.orValue({{}})" for side in ("object", "oldObject"))
-        return (
-            f"{after}.all(key, key in {but_for} || (key in {before} && {before}[key] == {after}[key])) && "
-            f"{before}.all(key, key in {but_for} || key in {after})"
-        )
 
     def only_extended_removed(field: str) -> str:
         after, before = (f"dyn({side}).status.?{field}.orValue({{}})" for side in ("object", "oldObject"))
@@ -170,44 +178,45 @@ def dra_access(namespace: str) -> list[Json]:
             f"{before}.all(key, key in {after} || key.contains('/'))"
         )
 
-    on_pods = [
-        same("?spec"),
-        same("?metadata", but_for="['annotations', 'managedFields']"),
-        same("metadata.?annotations", but_for=f"['{WAKE_ANNOTATION}']"),
-    ]
-    on_nodes = [same("?status", but_for="['capacity', 'allocatable']")]
-    on_nodes += [only_extended_removed("capacity"), only_extended_removed("allocatable")]
-    node = "(request.kind.kind == 'Pod' ? dyn(object).spec.?nodeName.orValue('') : object.metadata.name)"
-    # A pod's token names the pod's node. One from elsewhere, as for an agent outside the cluster, names none.
-    own_nodes = "request.userInfo.?extra[?'authentication.kubernetes.io/node-name']"
-    is_agent = f"request.userInfo.username == 'system:serviceaccount:{namespace}:aliquot-agent'"
-    spec = {
-        "failurePolicy": "Fail",
-        "matchConstraints": {"resourceRules": [resource_rule("UPDATE", "pods", "nodes/status")]},
-        "matchConditions": [{"name": "by-an-agent", "expression": is_agent}],
-        "validations": [
-            {
-                "expression": f"!{own_nodes}.hasValue() || {node} in {own_nodes}.value()",
-                "message": "Aliquot's agent changes only its own node and that node's pods",
-            },
-            {
-                "expression": f"request.kind.kind != 'Pod' || ({' && '.join(on_pods)})",
-                "message": f"Aliquot's agent changes nothing of a pod but the annotation {WAKE_ANNOTATION}",
-            },
-            {
-                "expression": f"request.kind.kind != 'Node' || ({' && '.join(on_nodes)})",
-                "message": "Aliquot's agent only removes extended resources from a node's status",
-            },
-        ],
+    unchanged = [_same("?status", but_for="key in ['capacity', 'allocatable']")]
+    unchanged += [only_extended_removed("capacity"), only_extended_removed("allocatable")]
+    rule = {
+        "expression": " && ".join(unchanged),
+        "message": "Aliquot's agent only removes extended resources from a node's status",
     }
     return [
         cluster_object(f"{_RBAC}/v1", "ClusterRole", name, rules=rules),
         cluster_object(f"{_RBAC}/v1", "ClusterRoleBinding", name, **binding),
+        *_on_own_node(name, namespace, "nodes/status", "object.metadata.name", rule),
+    ]
+
+
+def _same(part: str, but_for: str = "false") -> str:
+    """Whether a mapping is unchanged, apart from each `key` that meets a condition."""
+    after, before = (f"dyn({side}).{part}.orValue({{}})" for side in ("object", "oldObject"))
+    return (
+        f"{after}.all(key, {but_for} || (key in {before} && {before}[key] == {after}[key])) && "
+        f"{before}.all(key, {but_for} || key in {after})"
+    )
+
+
+def _on_own_node(name: str, namespace: str, resource: str, node: str, rule: Json) -> list[Json]:
+    """A policy that holds an agent's updates of a resource to a rule. `node` is the expression for an object's node."""
+    # A pod's token names the pod's node. One from elsewhere, as for an agent outside the cluster, names none.
+    own_nodes = "request.userInfo.?extra[?'authentication.kubernetes.io/node-name']"
+    is_agent = f"request.userInfo.username == 'system:serviceaccount:{namespace}:aliquot-agent'"
+    on_own_node = {
+        "expression": f"!{own_nodes}.hasValue() || {node} in {own_nodes}.value()",
+        "message": "Aliquot's agent changes only its own node and that node's pods",
+    }
+    spec = {
+        "failurePolicy": "Fail",
+        "matchConstraints": {"resourceRules": [resource_rule("UPDATE", resource)]},
+        "matchConditions": [{"name": "by-an-agent", "expression": is_agent}],
+        "validations": [on_own_node, rule],
+    }
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    return [
         cluster_object(ADMISSION_API, "ValidatingAdmissionPolicy", name, spec=spec),
-        cluster_object(
-            ADMISSION_API,
-            "ValidatingAdmissionPolicyBinding",
-            name,
-            spec={"policyName": name, "validationActions": ["Deny"]},
-        ),
+        cluster_object(ADMISSION_API, "ValidatingAdmissionPolicyBinding", name, spec=binding),
     ]

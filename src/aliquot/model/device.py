@@ -89,14 +89,30 @@ class _Inventory(Struct):
     devices: Annotated[tuple[Device, ...], Meta(max_length=MAX_DEVICES)]
 
 
+class DriverLimitUse(Struct, frozen=True):
+    """Whether a node's agent backs up the limiter with the driver's own memory limit."""
+
+    obstacle: Annotated[str, Meta(max_length=1000)] | None  # why it doesn't
+
+    @property
+    def in_words(self) -> str:
+        return f"not in use: {self.obstacle}" if self.obstacle else "in use"
+
+
 class _Abilities(Struct):
     resizes: bool = False
+    driver_limit: DriverLimitUse | None = None
 
 
 def encode_inventory(
-    devices: tuple[Device, ...], hand_offs: Struct | None = None, *, dra: bool = False, resizes: bool = False
+    devices: tuple[Device, ...],
+    hand_offs: Struct | None = None,
+    *,
+    dra: bool = False,
+    resizes: bool = False,
+    driver_limit: DriverLimitUse | None = None,
 ) -> str:
-    """Readers pass over what they don't know of the last three.
+    """Readers pass over what they don't know of all but the devices.
 
     `hand_offs` is the agent's report on the node's container runtime. `resizes` says that the agent carries them out.
     """
@@ -106,15 +122,26 @@ def encode_inventory(
         inventory["hand_offs"] = hand_offs
     if resizes:
         inventory["resizes"] = True
+    if driver_limit is not None:
+        inventory["driver_limit"] = driver_limit
     return msgspec.json.encode(inventory).decode()
 
 
 def agent_resizes(inventory: str) -> bool:
     """Return whether the agent that wrote this inventory carries out resizes."""
+    return _abilities(inventory).resizes
+
+
+def driver_limit_use(inventory: str) -> DriverLimitUse | None:
+    """Return None if the node's devices can have no such limit, or its agent doesn't know of one."""
+    return _abilities(inventory).driver_limit
+
+
+def _abilities(inventory: str) -> _Abilities:
     try:
-        return msgspec.json.decode(inventory, type=_Abilities).resizes
+        return msgspec.json.decode(inventory, type=_Abilities)
     except (msgspec.DecodeError, RecursionError):
-        return False
+        return _Abilities()
 
 
 def decode_inventory(text: str) -> tuple[Device, ...]:

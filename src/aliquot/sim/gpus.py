@@ -10,6 +10,7 @@ from aliquot.sim.state import State, forced_celsius, identity
 from aliquot.support.errors import InputError
 
 SampleModel = Literal["exact", "lottery"]
+NvidiaDriverVersion = Literal["580", "615"]
 
 _TEXT_BYTES = 96
 _COMPUTE_MODES = {"default": 0, "prohibited": 2, "exclusive_process": 3}
@@ -54,6 +55,10 @@ class Gpus(State):
         """How NVML divides a period's utilisation: by each process's true share, or all to one, drawn by share."""
         self._call("sim_set_lottery", model == "lottery")
 
+    def set_nvidia_driver(self, version: NvidiaDriverVersion) -> None:
+        """Choose the driver, which is 580 at first. 615 can limit a cgroup's device memory."""
+        self._call("sim_set_nvidia_driver", int(version))
+
     def set_compute_mode(self, index: int, mode: str) -> None:
         """As `nvidia-smi -c` does: default, exclusive_process or prohibited."""
         if mode not in _COMPUTE_MODES:
@@ -73,7 +78,7 @@ class Gpus(State):
             self.reset_gpu(index)
 
     def set_privileged(self, privileged: bool) -> None:
-        """Whether root, and whoever built the machine, may list, make and destroy GPU instances."""
+        """Whether root, and whoever built the machine, may list, make and destroy GPU instances, and limit cgroups."""
         self._call("sim_set_privileged", privileged)
 
     def reset_gpu(self, index: int) -> None:

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from aliquot.drivers.limiter import COUNTERS_BYTES
+from aliquot.drivers.limiter import COUNTERS_BYTES, check_resizable, read_limits, set_limits
 from aliquot.kube.agent import counters
 from aliquot.kube.agent.counters import ADMISSION_S, MAX_BYTES, CounterFiles
+from aliquot.model.grant import Slice
 from aliquot.support.errors import InputError
 
 
@@ -34,7 +35,7 @@ def test_a_pods_files_outlive_every_sweep_and_ended_pods_files_do_not_pile_up(tm
         now += rng.randrange(30)
         of_main = create(files, *rng.sample(held, rng.randint(1, 3)))  # As the kubelet does, with the same tokens.
         assert of_init != of_main
-        assert of_main.read_bytes() == b""
+        check_resizable(of_main, None)
         of_main.write_bytes(b"used")
         live.append((held, [of_init, of_main]))
         files.sweep()
@@ -66,6 +67,16 @@ def test_counters_outlive_the_agent_and_are_emptied_by_a_reboot(tmp_path, monkey
     monkeypatch.setattr(counters, "_BOOT_ID", tmp_path / "boot_id")
     CounterFiles(tmp_path)
     assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"", 0o666)
+
+
+def test_limits_outlive_a_reboot(tmp_path, monkeypatch):
+    path = create(CounterFiles(tmp_path), "a")
+    granted, resized = ((Slice("GPU-a", "nvidia", 0, memory_mib, 0),) for memory_mib in (4000, 1000))
+    set_limits(path, None, granted, resized)
+    (tmp_path / "boot_id").write_text("another\n")
+    monkeypatch.setattr(counters, "_BOOT_ID", tmp_path / "boot_id")
+    CounterFiles(tmp_path)
+    assert read_limits(path, granted) == resized
 
 
 def test_each_file_is_labelled_for_containers(tmp_path, monkeypatch):

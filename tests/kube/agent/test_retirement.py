@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from aliquot.kube.agent import retirement
+from aliquot.kube.agent import checkpoint, retirement
 from aliquot.kube.agent.settings import AgentSettings
 from aliquot.kube.client.api import ApiError
 from aliquot.kube.client.kubelet import MESSAGES
@@ -34,7 +34,7 @@ class Node:
 
     def remember(self, *resources, capacity):
         data = {"PodDeviceEntries": None, "RegisteredDevices": {resource: [] for resource in resources}}
-        (self.folder / retirement.CHECKPOINT).write_text(json.dumps({"Data": data, "Checksum": 1}))
+        (self.folder / checkpoint.FILE).write_text(json.dumps({"Data": data, "Checksum": 1}))
         self.capacity = {GPU: capacity}
 
     def round(self):
@@ -102,6 +102,6 @@ def test_what_a_plugin_left_long_ago_is_removed_at_once_or_closes_the_node(node)
 @pytest.mark.parametrize("text", ["", "{}", '{"Data": {"Renamed": {}}}'])
 def test_nothing_is_retired_by_a_checkpoint_that_cannot_be_read(node, text):
     node.remember(capacity="20")
-    (node.folder / retirement.CHECKPOINT).write_text(text)
+    (node.folder / checkpoint.FILE).write_text(text)
     node.is_cordoned = True
     assert [node.round(), node.round(), node.round()] == [SERVING] * 3

@@ -11,11 +11,13 @@ import pynvml
 import pytest
 
 from aliquot.drivers.ascend.dcmi import Dcmi
+from aliquot.drivers.limiter import check_resizable
 from aliquot.kube.agent import sweeper
 from aliquot.kube.agent.partitions import with_blocked_positions
 from aliquot.kube.dra import hardware, node_claims
 from aliquot.kube.dra.cutter import NoRoomYetError
 from aliquot.kube.inspect.doctor.dra import check_leftovers
+from aliquot.model.grant import decode_slices, encode_slices
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import AliquotError, InputError
 from tests.kube.dra.bench import VNPU, Bench, check_delivered, check_nothing_is_left
@@ -86,7 +88,41 @@ async def only_a_fraction_gets_the_limiter_and_only_a_written_claim_a_grant(benc
     assert counters.read_text() == "in use"
     await bench.reboot()
     await bench.prepare(generated)
-    assert counters.read_text() == ""
+    assert not counters.read_bytes().startswith(b"in use")
+    check_resizable(counters, None)
+
+
+@scenario
+async def a_claim_follows_its_pods_rewritten_grant(bench):
+    def granted_mib():
+        [folder] = [each["hostPath"] for each in bench.spec(job)["r0"]["mounts"] if each["hostPath"].endswith("grant")]
+        [(_, recorded)] = bench.claims.ledger.claim(job.claim.uid).slices()
+        return recorded.memory_mib, decode_slices((bench.root / folder / "grant.json").read_text())[0].memory_mib
+
+    def rewrite(piece):
+        bench.pods[job.uid].metadata.annotations["grant.aliquot.io/mine.r0"] = encode_slices((piece,), "burst")
+
+    job = bench.bind(bench.fraction(1000), written="mine")
+    await bench.prepare(job)
+    spec = bench.spec(job)
+    for steps in range(5):
+        rewrite(bench.fraction(2000 + steps))
+        bench.steps_left = steps
+        await bench.despite_kills(bench.run_a_round)
+        bench.steps_left = None
+        assert (granted_mib(), bench.spec(job)) == ((2000 + steps,) * 2, spec)
+
+    rewrite(bench.fraction(30000))
+    await bench.reboot()
+    await bench.prepare(job)
+    assert granted_mib() == (30000, 30000)
+    rewrite(bench.vnpu())
+    await bench.claims.tend()
+    assert granted_mib() == (30000, 30000)
+
+    bench.delete(job)
+    with pytest.raises(NoRoomYetError):
+        await bench.prepare(bench.bind(bench.fraction(30000)))
 
 
 @scenario

@@ -10,6 +10,7 @@ import pytest
 from aliquot.drivers.ascend.checks import OLDEST_DRIVER as OLDEST_ASCEND
 from aliquot.drivers.nvidia.checks import OLDEST_DRIVER as OLDEST_NVIDIA
 from aliquot.drivers.versions import check_driver_version
+from aliquot.kube.access import agent_policy
 from aliquot.kube.inspect.doctor.chosen_nodes import check_nodes
 from aliquot.kube.inspect.doctor.cluster import (
     _check_policy,
@@ -132,7 +133,7 @@ def listing(objects):
 
 
 def test_a_policy_that_lets_cdi_annotations_through_is_not_in_force():
-    objects = policies("ours")
+    objects = [*policies("ours"), *agent_policy("ours")]
     assert asyncio.run(_check_policy(listing(objects), READER.config)).status == "ok"
     rules = objects[0]["spec"]["validations"]
     rules[:] = [rule for rule in rules if "cdi.k8s.io" not in rule["expression"]]

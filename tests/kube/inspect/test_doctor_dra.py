@@ -12,7 +12,7 @@ from aliquot.config.config import Config
 from aliquot.config.dra import DraSettings
 from aliquot.drivers.nvidia.scanner import NEEDS_DRA
 from aliquot.kube import manifests
-from aliquot.kube.access import dra_access
+from aliquot.kube.access import agent_policy, dra_access
 from aliquot.kube.client.api import ApiError
 from aliquot.kube.inspect.doctor import trial_pods
 from aliquot.kube.inspect.doctor.cluster import check_cluster
@@ -59,7 +59,7 @@ def ours(component, on):
 
 def installed(config):
     for_dra = [*manifests.device_classes(config), *dra_access("ours")] if config.dra.enabled else []
-    return [*policies("ours"), manifests.webhooks(config, "ours", "/", b""), *for_dra]
+    return [*policies("ours"), *agent_policy("ours"), manifests.webhooks(config, "ours", "/", b""), *for_dra]
 
 
 class MiniatureApi:
@@ -254,10 +254,11 @@ def test_a_driver_that_fails_in_the_trial_is_quoted():
     assert (check.status, check.detail.endswith("NVML: Unknown Error")) == ("warning", True)
 
 
-def test_the_agents_rights_must_be_narrowed():
-    objects = [each for each in installed(ON) if each["metadata"]["name"] != "aliquot-agent-dra"]
+@pytest.mark.parametrize("policy", ["aliquot-agent", "aliquot-agent-dra"])
+def test_the_agents_rights_must_be_narrowed(policy):
+    objects = [each for each in installed(ON) if each["metadata"]["name"] != policy]
     checks = asyncio.run(check_cluster(MiniatureApi([*objects, node("a")], ON), ON, "default"))
-    assert "aliquot-agent-dra is not in force" in said(checks, "admission policy")
+    assert f"{policy} is not in force" in said(checks, "admission policy")
 
 
 def test_an_instance_that_outlives_its_pod_is_named():

@@ -10,6 +10,7 @@ from aliquot.drivers.base import BusySample, Delivery, Driver, Launch, MemoryUse
 from aliquot.drivers.errors import DriverError
 from aliquot.drivers.health import noting_faults
 from aliquot.drivers.nvidia.board import pids_of_job
+from aliquot.drivers.nvidia.cgroup_limits import NvidiaCgroupLimiter
 from aliquot.drivers.nvidia.gpu_shares import GpuShares
 from aliquot.drivers.nvidia.nvml import Nvml
 from aliquot.drivers.nvidia.scanner import GpuScanner
@@ -44,6 +45,7 @@ class NvidiaDriver(Driver):
                 self.nvml = Nvml()
                 self._scanner = GpuScanner(self.nvml, self.clock)
                 self.partitioner = self._scanner.partitioner
+                self.cgroup_limiter = NvidiaCgroupLimiter(self.nvml)
         if self._scanner is None:
             return Scan(problems=tuple(problems))
         return self._scanner.scan(offer)

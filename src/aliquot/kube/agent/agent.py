@@ -1,4 +1,4 @@
-"""Keeps a node's inventory true, and its device plugins or its DRA driver registered."""
+"""Keeps a node's inventory true, its device plugins or its DRA driver registered, and its pods at their sizes."""
 
 import asyncio
 import logging
@@ -17,6 +17,10 @@ from aliquot.kube.agent.dra_service import DraService
 from aliquot.kube.agent.inherited import withhold_doubtful
 from aliquot.kube.agent.partitions import with_blocked_positions
 from aliquot.kube.agent.plugin import socket_path
+from aliquot.kube.agent.resizing.driver_limits import DriverLimits
+from aliquot.kube.agent.resizing.finder import CountersFinder
+from aliquot.kube.agent.resizing.keeper import NodeParts
+from aliquot.kube.agent.resizing.resizer import Resizer
 from aliquot.kube.agent.retirement import Retirement
 from aliquot.kube.agent.rivals import is_listening, rival_driver, rival_resource
 from aliquot.kube.agent.runtime_watcher import RuntimeWatcher
@@ -61,6 +65,10 @@ class Agent:
         self._woken = asyncio.Event()
         self._dra = DraService(api, config, settings, self._hardware, self._pods, self._woken.set)
         self._sweeper = Sweeper(self._reader, self._list_pods, self._dra.claims.cutter)
+        self._driver_limits = DriverLimits(settings, self._hardware, self._live_pods)
+        finder = CountersFinder(settings.plugin_dir, settings.host_dir, self._dra.claims.ledger, self._dra.files)
+        parts = NodeParts(api, finder, self._hardware, self._driver_limits, self._live_pods, settings.interval_s)
+        self._resizer = Resizer(parts, self._pods.subscribe())
         self._uses_dra = False
         self._scan = Scan()
         self._records = self._dra.claims.ledger.records  # as they were at that scan
@@ -73,10 +81,13 @@ class Agent:
             tasks.create_task(self._nodes.run(self._api, "/api/v1/nodes", f"metadata.name={self._settings.node}"))
             await self._pods.synced.wait()
             await self._nodes.synced.wait()
+            await self._driver_limits.judge()
+            tasks.create_task(self._resizer.run())
             while True:
                 self._woken.clear()
                 await self._follow_mode(tasks)
                 await self._rescan()
+                await self._driver_limits.judge()
                 self._log_problems()
                 self._tokens.sweep_counters()
                 self._dra.sweep_counters()
@@ -104,7 +115,7 @@ class Agent:
     async def _offer_through_plugins(self, tasks: asyncio.TaskGroup) -> None:
         devices = tuple(_without_mig(device) for device in await self._audited_devices())
         # Before the plugins: a node must not look ready under an inventory from before a restart.
-        await self._publish(encode_inventory(devices, await self._hand_offs(tasks)))
+        await self._publish(self._inventory(devices, await self._hand_offs(tasks), dra=False))
         self._retirement.call_off()
         self._tokens.serve(self._scan.devices, tasks)
 
@@ -120,7 +131,10 @@ class Agent:
         if hand_off := await self._dra.report(node, devices, plan.hand_off):
             by_class = await self._runtimes.unserved_classes(tasks, node)
             report = HandOffs(HAND_OFFS_VERSION, by_class, other=hand_off, dra=True)
-            await self._publish(encode_inventory(devices, report, dra=True))
+            await self._publish(self._inventory(devices, report, dra=True))
+
+    def _inventory(self, devices: tuple[Device, ...], hand_offs: HandOffs | None, *, dra: bool) -> str:
+        return encode_inventory(devices, hand_offs, dra=dra, resizes=True, driver_limit=self._driver_limits.use)
 
     async def _check_start(self) -> None:
         folder = self._settings.plugin_dir
@@ -199,6 +213,9 @@ class Agent:
         for line in sorted(self._logged_problems - current):
             _log.info("no longer: %s", line)
         self._logged_problems = current
+
+    def _live_pods(self) -> dict[str, Pod]:
+        return self._pods.objects
 
     def _node(self) -> NodeObject | None:
         return self._nodes.objects.get(self._settings.node)

@@ -4,7 +4,7 @@ import logging
 import shutil
 from pathlib import Path
 
-from aliquot.kube.agent.counters import cut_back
+from aliquot.kube.agent.counters import create_counters, cut_back
 from aliquot.kube.agent.limiter import Mount, install_limiter
 from aliquot.kube.agent.selinux import share_with_containers
 from aliquot.kube.dra.ledger import HeldRequest, PreparedClaim
@@ -15,6 +15,7 @@ from aliquot.support.native import COUNTERS_FILE, POD_LIMITER_DIR
 from aliquot.vendors.base import HostMount
 
 _COUNTERS = "counters"
+_GRANT = "grant"
 _log = logging.getLogger(__name__)
 
 
@@ -37,18 +38,25 @@ class ClaimFiles:
         claims_folder.mkdir(parents=True, exist_ok=True)
         # Any user of a container may write its counters. The node's own users can't list them, or guess a name.
         claims_folder.chmod(0o711)
-        folder = claims_folder / claim.secret / request.name
-        folder.mkdir(parents=True, exist_ok=True)
-
-        counters = folder / _COUNTERS
-        counters.touch()
-        counters.chmod(0o666)
+        counters = self.counters(claim, request)
+        counters.parent.mkdir(parents=True, exist_ok=True)
+        # One that an older agent made is left as it is, since its containers have an older limiter.
+        if not counters.exists():
+            create_counters(counters)
         share_with_containers(self._host_dir, [counters])
         mounts = [*self._common_mounts, Mount(str(POD_LIMITER_DIR / COUNTERS_FILE), str(counters), read_only=False)]
         # A container with limits has a volume with its grant.
         if claim.is_written:
-            mounts.append(self._grant_mount(folder / "grant", request.grant))
+            mounts.append(self._grant_mount(counters.with_name(_GRANT), request.grant))
         return [HostMount(*mount) for mount in mounts]
+
+    def counters(self, claim: PreparedClaim, request: HeldRequest) -> Path:
+        return self._folder / claim.uid / claim.secret / request.name / _COUNTERS
+
+    def rewrite_grant(self, claim: PreparedClaim, request: HeldRequest) -> None:
+        folder = self.counters(claim, request).with_name(_GRANT)
+        if folder.exists():
+            self._grant_mount(folder, request.grant)
 
     def _grant_mount(self, folder: Path, grant: str) -> Mount:
         """Mount a folder: a container with limits on another vendor's device has a read-only volume in its place."""

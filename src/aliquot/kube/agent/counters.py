@@ -15,6 +15,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from aliquot.drivers.limiter import make_resizable, reset_counters
 from aliquot.kube.agent.limiter import Mount
 from aliquot.kube.agent.selinux import share_with_containers
 from aliquot.support.atomic import write_atomically
@@ -52,11 +53,10 @@ class CounterFiles:
             raise InputError(f"{error.filename}: {error.strerror}. Check --host-dir.") from None
 
     def create(self, tokens: Iterable[str]) -> Mount:
-        """Make an empty file for a new container. The kubelet mounts the same one each time the container restarts."""
+        """Make the file for a new container. The kubelet mounts the same one each time the container restarts."""
         digest = hashlib.sha256(min(tokens, default="").encode()).hexdigest()[:16]
         path = self._folder / f"{digest}-{int(time.time())}-{secrets.token_hex(8)}"
-        path.touch()
-        path.chmod(0o666)
+        create_counters(path)
         share_with_containers(self._folder, [path])
         return Mount(str(POD_LIMITER_DIR / COUNTERS_FILE), str(path), read_only=False)
 
@@ -80,7 +80,7 @@ class CounterFiles:
         if record.exists() and record.read_bytes() == boot_id:
             return
         for file in self._files():
-            write_atomically(file.path, b"", 0o666)  # By rename, in case a container already has it mapped.
+            reset_counters(file.path)
             share_with_containers(self._folder, [file.path])
         write_atomically(record, boot_id, 0o644)
 
@@ -91,6 +91,18 @@ class CounterFiles:
             if (name := _NAME.fullmatch(path.name)) and path.is_file():
                 files.append(_File(path, name["token"], int(name["made"])))
         return files
+
+
+def create_counters(path: Path) -> None:
+    """Make a file that any user of a container may write, and through which its limits can be changed."""
+    draft = path.with_name(f".{path.name}")  # A kill must not leave a file that passes for an older release's.
+    try:
+        draft.touch()
+        draft.chmod(0o666)
+        make_resizable(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def cut_back(path: Path) -> None:

@@ -47,9 +47,9 @@ class DraService:
         self._settings = settings
         self._hardware = hardware
         self._pods = pods
-        self._files = ClaimFiles(settings.limiter, settings.host_dir)
+        self.files = ClaimFiles(settings.limiter, settings.host_dir)
         paths = NodePaths(settings.kubelet_dir, settings.cdi_dir, settings.host_dir, settings.host_root)
-        self.claims = NodeClaims(api, settings.node, paths, hardware, self._files, lambda: pods.objects)
+        self.claims = NodeClaims(api, settings.node, paths, hardware, self.files, lambda: pods.objects)
         self._plugin = DraPlugin(settings.kubelet_dir, self.claims, self._note_registration)
         self._wake = wake
         self._started_at: float | None = None
@@ -94,7 +94,7 @@ class DraService:
                     await self._pods.changed.wait()
 
     def sweep_counters(self) -> None:
-        self._files.sweep()
+        self.files.sweep()
 
     async def report(self, node: NodeObject, devices: Sequence[Device], of_tokens: HandOff | None) -> HandOff | None:
         """Return the worst that there is to say, or None while the kubelet is about to register the driver."""
@@ -129,7 +129,7 @@ class DraService:
         samples = {self._config.vendor_of(device.kind): device for device in devices if device.healthy}
         for vendor, device in samples.items():
             if vendor.needs_limiter or device.soft:
-                self._files.install()
+                self.files.install()
             try:
                 await self.claims.deliverer.try_out(device)
             except DriverHungError:

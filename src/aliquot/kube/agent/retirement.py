@@ -7,13 +7,11 @@ then leaves it in the node's status as 0, which fails such pods too until somebo
 
 import logging
 from collections.abc import Collection, Iterable, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 import grpc
-import msgspec
-from msgspec import Struct
 
+from aliquot.kube.agent import checkpoint
 from aliquot.kube.agent.settings import AgentSettings
 from aliquot.kube.client import kubelet
 from aliquot.kube.client.api import Api, ApiError
@@ -23,33 +21,12 @@ from aliquot.kube.objects.nodes import NodeObject
 from aliquot.model.hand_off import HandOff
 from aliquot.podspec.pod import Pod
 
-CHECKPOINT = "kubelet_internal_checkpoint"  # in the kubelet's plugin folder
-
 _log = logging.getLogger(__name__)
-
-
-class _Remembered(Struct, rename="pascal"):
-    registered_devices: dict[str, msgspec.Raw] | None
-
-
-class _Checkpoint(Struct, rename="pascal"):
-    data: _Remembered
 
 
 class TokenPlan(NamedTuple):
     resources: frozenset[str]  # whose tokens are to be served
     hand_off: HandOff | None = None  # if there is anything to say
-
-
-def remembered_resources(plugin_dir: Path) -> set[str] | None:
-    """Return the resources that the kubelet expects a device plugin for, or None if that can't be known."""
-    try:
-        remembered = msgspec.json.decode((plugin_dir / CHECKPOINT).read_bytes(), type=_Checkpoint).data
-    except FileNotFoundError:
-        return set()
-    except (OSError, msgspec.DecodeError):
-        return None
-    return set(remembered.registered_devices or ())
 
 
 class Retirement:
@@ -63,16 +40,15 @@ class Retirement:
         self, node: NodeObject, pods: Iterable[Pod], resources: Collection[str], served: Collection[str]
     ) -> TokenPlan:
         """`resources` count the node's devices, and `served` are those of them whose plugins run now."""
-        remembered = remembered_resources(self._settings.plugin_dir)
+        remembered = checkpoint.remembered_resources(self._settings.plugin_dir)
         listed = node.status.capacity.keys() | node.status.allocatable.keys()
         known = frozenset(resources) & {*listed, *served, *(remembered or ())}
         if not known:
             self.call_off()
             return TokenPlan(known)
         if remembered is None:
-            detail = (
-                f"the node still serves {_names(known)} as a device plugin, as its kubelet's {CHECKPOINT} is unreadable"
-            )
+            cause = f"its kubelet's {checkpoint.FILE} is unreadable"
+            detail = f"the node still serves {_names(known)} as a device plugin, as {cause}"
             return TokenPlan(known, HandOff("warning", detail, "Replace the node to be rid of the plugin."))
 
         has_users = _asked_for(pods, known) or await self._has_given_out(known)

@@ -215,16 +215,26 @@ class Mirror(Watch[T]):
     def __init__(self, shape: type[T], key: Callable[[T], str]) -> None:
         super().__init__(shape, key, self._store, self._drop, self._keep_only)
         self.objects: dict[str, T] = {}
-        self.changed = asyncio.Event()  # for one reader, who clears it
+        self._events: list[asyncio.Event] = []
+        self.changed = self.subscribe()
+
+    def subscribe(self) -> asyncio.Event:
+        """Return an event that is set at each change. It is for one reader, who clears it."""
+        self._events.append(asyncio.Event())
+        return self._events[-1]
 
     def _store(self, item: T) -> None:
         self.objects[self._key(item)] = item
-        self.changed.set()
+        self._announce()
 
     def _drop(self, key: str) -> None:
         self.objects.pop(key, None)
-        self.changed.set()
+        self._announce()
 
     def _keep_only(self, keys: set[str], began: float) -> None:
         self.objects = {key: item for key, item in self.objects.items() if key in keys}
-        self.changed.set()
+        self._announce()
+
+    def _announce(self) -> None:
+        for event in self._events:
+            event.set()

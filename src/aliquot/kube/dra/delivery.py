@@ -19,6 +19,9 @@ class LimiterFiles(Protocol):
     def provide(self, claim: PreparedClaim, request: HeldRequest) -> list[HostMount]:
         """Make a request's files unless they are there, and return all that its containers have to mount."""
 
+    def rewrite_grant(self, claim: PreparedClaim, request: HeldRequest) -> None:
+        """Replace a request's grant file, if it has one."""
+
     def remove(self, claim_uid: str) -> None:
         """Remove a claim's files, if it has any."""
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from aliquot.kube.dra.cdi import SpecFiles
 from aliquot.kube.dra.cutter import Cutter, NoRoomYetError
 from aliquot.kube.dra.delivery import Deliverer
-from aliquot.kube.dra.ledger import Ledger, MadePartition, PreparedClaim
+from aliquot.kube.dra.ledger import HeldRequest, Ledger, MadePartition, PreparedClaim
+from aliquot.kube.objects.injection import GRANT_PREFIX
 
 _log = logging.getLogger(__name__)
 
@@ -62,6 +63,14 @@ class Preparer:
             if self._ledger.claim(claim.uid) == claim:
                 self._release(claim.uid)
 
+    def follow_grants(self, claim: PreparedClaim, annotations: Mapping[str, str]) -> PreparedClaim:
+        """Record and return a prepared claim with the grants in its pod's annotations, which a resize rewrites."""
+        requests = tuple(
+            replace(request, grant=annotations.get(GRANT_PREFIX + request.holder, request.grant))
+            for request in claim.requests
+        )
+        return self._resize(claim, requests) if self._ledger.claim(claim.uid) == claim else claim
+
     def revoke(self, claim: PreparedClaim) -> None:
         """Keep any further container from starting with what the claim was prepared with."""
         if self._ledger.claim(claim.uid) == claim:
@@ -93,7 +102,7 @@ class Preparer:
         """Return the claim as the ledger has it. A written claim may be there for an earlier pod, and is taken over."""
         earlier = self._ledger.claim(asked.uid)
         if earlier and earlier.pod_uid == asked.pod_uid:
-            return earlier
+            return self._resize(earlier, asked.requests)
         if earlier:
             self.revoke(earlier)
             # Its containers could open whichever partition got the same id next.
@@ -104,6 +113,17 @@ class Preparer:
         self._ledger.set_claim(claim.uid, claim)
         return claim
 
+    def _resize(self, claim: PreparedClaim, requests: tuple[HeldRequest, ...]) -> PreparedClaim:
+        """Return the recorded claim with these requests' sizes. Its devices and partitions never change."""
+        resized = replace(claim, requests=requests)
+        if resized == claim or _places(resized) != _places(claim):
+            return claim
+        # The ledger comes last, so that this is repeated after a kill.
+        for request in requests:
+            self._deliverer.limiter.rewrite_grant(resized, request)
+        self._ledger.set_claim(claim.uid, resized)
+        return resized
+
     def _release(self, uid: str) -> None:
         self._specs.remove(uid)
         self._delivered.discard(uid)
@@ -111,3 +131,7 @@ class Preparer:
         if claim := self._ledger.claim(uid):
             self._ledger.set_claim(uid, None)
             _log.info("unprepared the claim %s/%s", claim.namespace, claim.name)
+
+
+def _places(claim: PreparedClaim) -> list[tuple[str, str, str | None, int | None]]:
+    return [(request.name, piece.id, piece.template, piece.start) for request, piece in claim.slices()]

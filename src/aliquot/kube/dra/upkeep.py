@@ -51,7 +51,8 @@ class Upkeep:
     async def _tend(self, claim: PreparedClaim, pods: Mapping[str, Pod]) -> None:
         if self._preparer.is_busy_with(claim):
             return
-        if claim.pod_uid in pods:
+        if pod := pods.get(claim.pod_uid):
+            claim = self._preparer.follow_grants(claim, pod.metadata.annotations)
             if not self._preparer.is_delivered(claim):
                 await self._preparer.prepare_in_place_of(claim, claim)
             return

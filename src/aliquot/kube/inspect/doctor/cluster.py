@@ -205,8 +205,11 @@ async def _check_policy(api: Api, config: Config) -> Check:
         if policy_name not in bound:
             detail = f"{policy_name} is not in force, so users can take devices"
             return Check("admission policy", "failed", detail, "Install the chart again.")
+    if "aliquot-agent" not in bound:
+        detail = "aliquot-agent is not in force, so agents either can't resize pods or may change any pod"
+        return Check("admission policy", "failed", detail, "Upgrade the chart.")
     if config.dra.enabled and "aliquot-agent-dra" not in bound:
-        detail = "aliquot-agent-dra is not in force, so agents either can't wake pods or may change any pod"
+        detail = "aliquot-agent-dra is not in force, so agents either can't retire a plugin or may change any node"
         return Check("admission policy", "failed", detail, "Install the chart again.")
     policies = await list_all(api, f"{_ADMISSION}/validatingadmissionpolicies", dict[str, Any])
     messages = {rule.get("message") for policy in policies for rule in policy["spec"].get("validations", ())}
