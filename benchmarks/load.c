@@ -4,6 +4,8 @@
  *   load rate LOOPS SECONDS START MODE launches finished per second, from START (seconds since 1970) on. MODE is
  *                                      stream, graph (of ten kernels), sync (wait after every launch), or uneven
  *                                      (kernels of up to twice LOOPS, counted by their length)
+ *   load later LOOPS SECONDS START MODE
+ *                                      the same, but it works until START too, uncounted
  *   load rank LOOPS STEPS START MODE FILE RANK RANKS DEVICE
  *                                      steps per second of one rank. A step is a kernel and a collective, launched
  *                                      singly (stream), singly with a wait after them (sync), or as a graph. The
@@ -214,6 +216,10 @@ int main(int count, char **arguments)
         double start = atof(arguments[4]);
         const char *mode = arguments[5];
         printf("%f\n", strcmp(mode, "uneven") ? rate(seconds, start, mode) : uneven_rate(seconds, start));
+    } else if (!strcmp(what, "later") && count == 6) {
+        loops = strtoull(arguments[2], NULL, 10);
+        rate(atof(arguments[4]) - (double)clock_ns(CLOCK_REALTIME) / 1e9, 0, arguments[5]);
+        printf("%f\n", rate(atof(arguments[3]), 0, arguments[5]));
     } else if (is_rank) {
         loops = strtoull(arguments[2], NULL, 10);
         rank = (unsigned)atoi(arguments[7]);

@@ -3,16 +3,17 @@
 import json
 import sys
 
+import pytest
 from msgspec.structs import replace
 
 from aliquot.drivers.limiter import make_resizable, read_counters, read_wishes, set_limits
 from aliquot.model.grant import Slice, encode_slices
-from aliquot.model.resize import with_limits
+from aliquot.model.resize import ResizeRefusedError, with_limits
 from aliquot.support.native import COUNTERS_FILE, COUNTERS_LOCKS_FILE, GRANT_FILE, LIMITER, NATIVE_DIR
 from tests.helpers import eventually
 
 _OBEY = """
-import sys, threading
+import sys
 from tests.cuda import *
 from tests.limiter import allocators, driver_memory
 def total_mib():
@@ -24,6 +25,12 @@ for line in sys.stdin:
         code = compile(json.loads(line[4:]) if line.startswith("run ") else line, "order", "exec")
     print(json.dumps(eval(code), default=str), flush=True)
 """
+
+
+def refusal(action, *arguments, **options):
+    with pytest.raises(ResizeRefusedError) as caught:
+        action(*arguments, **options)
+    return caught.value.refusal
 
 
 class Puppet:

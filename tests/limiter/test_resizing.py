@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from aliquot.drivers.limiter import COUNTERS_BYTES, check_resizable, read_limits, reset_counters, set_limits
 from aliquot.drivers.limiter.layout import LIVE_AT
-from aliquot.model.resize import ResizeRefusedError
-from tests.limiter.resizable import ResizableJob
+from tests.limiter.resizable import ResizableJob, refusal
 
 pytestmark = pytest.mark.simulator_only
 
@@ -24,12 +23,6 @@ def sizes():
     frees = {free, *(memory.free for memory in by_nvml)}
     return [sorted(size // MIB for size in each) for each in (totals, frees)]
 """
-
-
-def refusal(action, *arguments, **options):
-    with pytest.raises(ResizeRefusedError) as caught:
-        action(*arguments, **options)
-    return caught.value.refusal
 
 
 @pytest.mark.parametrize("has_locks", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["pod", "host"])
@@ -61,6 +54,7 @@ def test_a_refused_process_grows_shrinks_and_sees_each_size(lab, tmp_path, has_l
 
     told = process.errors().splitlines()
     assert [line.split(" of its ")[1].split()[0] for line in told] == ["2048", "4096", str(held_mib)]
+    assert job.counters.stat().st_size == COUNTERS_BYTES
     assert all(line.endswith(" `aliquot resize` raises it while the job runs.") for line in told)
 
 

@@ -26,10 +26,12 @@ struct table {
     } sizes[MAX_SLICES];
 };
 
-/* After a wish has failed, those that would fail alike are not made for a while. */
-struct quiet {
-    _Atomic uint64_t until, from_bytes;
-    _Atomic uint64_t limit_bytes; /* It ends early if the limit changes. */
+/* What only limiters read of a slice. */
+struct notes {
+    /* After a wish has failed, none for as high a limit is made for a while, unless the limit changes. */
+    _Atomic uint64_t quiet_until, quiet_from_bytes;
+    _Atomic uint32_t quiet_limit_mib;
+    _Atomic uint32_t budget_cores; /* 1 more than the cap that `paid_until` is reckoned by, or 0 at first */
 };
 
 struct counters {
@@ -44,11 +46,12 @@ struct counters {
     _Atomic uint64_t wishes[WISHES];  /* 0 for an empty seat */
     _Atomic uint64_t denials[WISHES]; /* A wish is denied by copying it to its place here. */
     struct table tables[2];
-    struct {
-        struct quiet quiet;
-        _Atomic uint64_t budget_cores; /* 1 more than the cap that `paid_until` is reckoned by, or 0 at first */
-    } own[MAX_SLICES];
+    struct notes notes[MAX_SLICES];
 };
+
+/* Release 2b1c49c's limiter cuts the file off after `asking`. The rest of that page then reads as zeros, but a later
+ * one would give SIGBUS. */
+_Static_assert(offsetof(struct counters, told_run) / 4096 == sizeof(struct counters) / 4096, "it ends in that page");
 
 /* counters.c */
 extern struct counters *_Atomic counters; /* NULL until `counters_open` */

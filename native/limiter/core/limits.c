@@ -99,11 +99,11 @@ bool may_take_turns(void)
 
 bool budget_is_reckoned_by(const struct slice *slice, unsigned cores)
 {
-    return counters->own[slice->index].budget_cores == cores + 1;
+    return counters->notes[slice->index].budget_cores == cores + 1;
 }
 
 unsigned reckon_budget_by(const struct slice *slice, unsigned cores)
 {
-    uint64_t old = atomic_exchange(&counters->own[slice->index].budget_cores, cores + 1);
+    uint64_t old = atomic_exchange(&counters->notes[slice->index].budget_cores, cores + 1);
     return old ? (unsigned)least(old - 1, 100) : cores;
 }

@@ -72,20 +72,21 @@ void withdraw_wish(struct wish *wish)
 
 static void keep_quiet(const struct slice *slice, uint64_t limit_bytes, uint64_t from_bytes, uint64_t for_ns)
 {
-    struct quiet *quiet = &counters->own[slice->index].quiet;
-    quiet->from_bytes = from_bytes;
-    quiet->limit_bytes = limit_bytes;
-    quiet->until = now_ns() + for_ns;
+    struct notes *notes = &counters->notes[slice->index];
+    notes->quiet_from_bytes = from_bytes;
+    notes->quiet_limit_mib = (uint32_t)(limit_bytes / MIB);
+    notes->quiet_until = now_ns() + for_ns;
 }
 
 static bool is_quiet(const struct slice *slice, uint64_t limit_bytes, uint64_t needed_bytes)
 {
-    const struct quiet *quiet = &counters->own[slice->index].quiet;
-    uint64_t left_ns = minus(quiet->until, now_ns());
+    const struct notes *notes = &counters->notes[slice->index];
+    uint64_t until = notes->quiet_until;
+    uint64_t left_ns = minus(until, now_ns());
     /* A time that is further off is from another clock. */
     if (left_ns == 0 || left_ns > QUIET_AFTER_TIMEOUT_NS)
         return false;
-    return quiet->limit_bytes == limit_bytes && needed_bytes >= quiet->from_bytes;
+    return notes->quiet_limit_mib == limit_bytes / MIB && needed_bytes >= notes->quiet_from_bytes;
 }
 
 static bool wait_for_room(struct wish *wish, const struct slice *slice, uint64_t bytes)

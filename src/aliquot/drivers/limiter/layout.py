@@ -36,5 +36,5 @@ SIZE = struct.Struct("4I")  # the fields of `limits.Limit`
 TABLE_BYTES = WORD.size + SLICES * SIZE.size  # how often a guarantee has changed, and then each slice's size
 TABLES_AT = DENIALS_AT + WISHES * WISH.size
 
-_OWN_WORDS = 4  # for each slice, that only limiters use
-COUNTERS_BYTES = TABLES_AT + 2 * TABLE_BYTES + SLICES * _OWN_WORDS * WORD.size
+_NOTES_BYTES = 24  # for each slice, that only limiters read
+COUNTERS_BYTES = TABLES_AT + 2 * TABLE_BYTES + SLICES * _NOTES_BYTES
