@@ -6,7 +6,7 @@ FLAGS = -std=gnu11 -D_GNU_SOURCE -Iinclude -Wall -Wextra -Wshadow -fPIC -fvisibi
 LINK = $(CC) $(FLAGS) $(CFLAGS) $(WERROR) -Wl,-soname,$(@F) -Wl,-Bsymbolic -o $@ $(filter %.c,$^) $(LDFLAGS) -ldl
 
 SIM = sim/machine.c $(wildcard sim/*.h include/*.h)
-CANN = libruntime-9.1.so libascendcl-9.1.so libruntime-9.2.so libascendcl-9.2.so
+CANN = libruntime-9.1.so libascendcl-9.1.so libruntime-9.2.so libascendcl-9.2.so libnnopbase.so libopapi.so
 
 all: $(addprefix $(OUT)/, libaliquot-limiter.so libaliquot-inherit.so libaliquot-recorder.so libaliquot-threads.so libsim-control.so libnvidia-ml.so.1 libcuda.so.1 libdcmi.so $(CANN) libdcgm.so.4 libnvperf_dcgm_host.so)
 
@@ -31,7 +31,7 @@ $(OUT)/libsim-control.so: $(wildcard sim/control*.c) sim/mig.c $(SIM) | $(OUT)
 $(OUT)/libnvidia-ml.so.1: $(wildcard sim/nvml*.c) sim/access.c sim/cgroups.c sim/mig.c sim/activity.c sim/engine.c sim/engine_usage.c $(SIM) | $(OUT)
 	$(LINK)
 
-$(OUT)/libcuda.so.1: $(wildcard sim/cuda_*.c) sim/access.c sim/cgroups.c sim/engine.c $(SIM) | $(OUT)
+$(OUT)/libcuda.so.1: $(wildcard sim/cuda_*.c) sim/waits.c sim/access.c sim/cgroups.c sim/engine.c $(SIM) | $(OUT)
 	$(LINK)
 
 $(OUT)/libdcmi.so: $(wildcard sim/dcmi*.c) sim/access.c sim/npu_access.c sim/engine.c sim/engine_usage.c $(SIM) | $(OUT)
@@ -39,7 +39,7 @@ $(OUT)/libdcmi.so: $(wildcard sim/dcmi*.c) sim/access.c sim/npu_access.c sim/eng
 
 # Two releases of CANN, linked as Huawei links them. Until 9.1, libruntime.so's calls to itself can be intercepted, and
 # AscendCL is apart from it. From 9.2 on it has AscendCL's code, and its calls are bound. The last -soname counts.
-RUNTIME = $(wildcard sim/rt_*.c) sim/access.c sim/npu_access.c sim/engine.c $(SIM)
+RUNTIME = $(wildcard sim/rt_*.c) sim/waits.c sim/access.c sim/npu_access.c sim/engine.c $(SIM)
 ACL = $(wildcard sim/acl_*.c sim/*.h include/*.h)
 UNBOUND = $(subst -Wl$(COMMA)-Bsymbolic,,$(LINK))
 COMMA = ,
@@ -57,6 +57,12 @@ $(OUT)/libruntime-9.2.so: $(RUNTIME) $(ACL) | $(OUT)
 
 $(OUT)/libascendcl-9.2.so: sim/ascendcl.c include/acl_calls.h $(OUT)/libruntime-9.2.so
 	$(LINK) $(AS_ASCENDCL)
+
+$(OUT)/libnnopbase.so: sim/nnopbase.c sim/aclnn.h include/common.h | $(OUT)
+	$(LINK)
+
+$(OUT)/libopapi.so: sim/opapi.c sim/aclnn.h $(OUT)/libruntime-9.1.so
+	$(LINK) -Wl,-rpath,'$$ORIGIN' $(filter %.so,$^)
 
 $(OUT)/libdcgm.so.4: $(wildcard sim/dcgm*.c) sim/activity.c sim/engine.c sim/engine_usage.c $(SIM) | $(OUT)
 	$(LINK)

@@ -158,6 +158,8 @@ typedef enum {
 /* Streams and events. Only an event with RT_EVENT_TIME_LINE records a time, and rtEventCreate makes one. */
 enum { RT_EVENT_DDSYNC_NS = 0x1, RT_EVENT_STREAM_MARK = 0x2, RT_EVENT_DDSYNC = 0x4, RT_EVENT_TIME_LINE = 0x8 };
 
+enum { RT_STREAM_FORBIDDEN_DEFAULT = 0x10 }; /* rtModelExecute on such a stream waits for the model's end */
+
 typedef enum { RT_EVENT_INIT, RT_EVENT_RECORDED } rtEventStatus_t, aclrtEventRecordedStatus;
 typedef enum { ACL_STREAM_STATUS_COMPLETE, ACL_STREAM_STATUS_NOT_READY } aclrtStreamStatus;
 

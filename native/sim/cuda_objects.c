@@ -23,6 +23,16 @@ void leave(CUresult *entered)
         pthread_mutex_unlock(&lock);
 }
 
+void lock_process(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void unlock_process(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
 struct object *new_object(enum kind kind, struct object *context, struct device *device)
 {
     struct object *object = dead;

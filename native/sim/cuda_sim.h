@@ -4,8 +4,7 @@
 
 #include "cuda_abi.h"
 #include "engine.h"
-
-#include <semaphore.h>
+#include "waits.h"
 
 #define CALL(base, suffix, since, parameters) EXPORT CUresult base##suffix parameters;
 #define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments)                                            \
@@ -35,13 +34,6 @@ enum kind {
 };
 enum source { PLAIN, POOLED, GRAPH_OWNED, MAPPED };
 
-/* What work may have to wait for, in host memory. See cuda_waits.c. */
-struct wait {
-    enum { NO_WAIT, VALUE, MEETING } kind;
-    _Atomic uint32_t *words; /* the one to reach `value`, or how often each rank has arrived */
-    unsigned value, rank, ranks;
-};
-
 /* Device time, and what it adds to each counter. */
 struct work {
     uint64_t ns;
@@ -62,9 +54,7 @@ struct device {
     unsigned retains;
     uint64_t peers; /* a bit for each device whose memory this one may reach */
     uint64_t graph_reserved, graph_used;
-    struct pending_wait *oldest_wait, *newest_wait;
-    sem_t waits;
-    int serves_waits;
+    struct waits waits;
 };
 
 /* What any handle points to. Dead ones are reused, so a stale handle may come to mean something else. */
@@ -202,8 +192,6 @@ CUresult submit(struct device *device, const struct work *work);
 CUresult enqueue(struct object *stream, const struct work *work);
 
 /* cuda_waits.c */
-/* Holds up all that is submitted to the device from now on. */
-void add_wait(struct device *device, struct wait wait);
 /* From the parameters of a kernel whose name starts with `meet`. */
 CUresult meeting_of(void **values, struct wait *out);
 

@@ -65,7 +65,7 @@ CUresult submit(struct device *device, const struct work *work)
     while (device->channel.done_ns < device->launch_ends[device->launches % QUEUE_DEPTH])
         wait_for(device, device->launch_ends[(device->launches + QUEUE_DEPTH / 8) % QUEUE_DEPTH]);
     if (work->wait.kind != NO_WAIT)
-        add_wait(device, work->wait);
+        add_wait(&device->waits, &device->channel, work->wait);
     engine_submit(&device->channel, work->ns);
     engine_account(&device->channel, work->amounts);
     device->launch_ends[device->launches++ % QUEUE_DEPTH] = device->channel.submitted_ns;

@@ -149,6 +149,24 @@ EXPORT int dcmi_get_device_logicid_from_phyid(unsigned physical, unsigned *logic
     return DCMI_BAD_DEVICE_ID;
 }
 
+EXPORT int dcmi_get_card_id_device_id_from_phyid(int *card, int *chip, unsigned physical)
+{
+    if (!machine)
+        return DCMI_NOT_READY;
+    if (!card || !chip)
+        return DCMI_BAD_ARGUMENT;
+    if (speaks_only_v2())
+        return DCMI_UNSUPPORTED;
+    for (struct sim_npu *npu = machine->npus; npu < machine->npus + machine->npu_count; npu++) {
+        if (npu->physical != physical || !may_open_npu(npu))
+            continue;
+        *card = npu->card;
+        *chip = npu->chip;
+        return DCMI_OK;
+    }
+    return DCMI_BAD_DEVICE_ID;
+}
+
 EXPORT int dcmi_get_device_chip_info(int card, int chip, struct chip_info *info)
 {
     WITH_NPU(card, chip, info != NULL);

@@ -1,4 +1,5 @@
 /* A simulated chip's sensors. Each family answers only what Huawei's own exporter asks of it. */
+#include "access.h"
 #include "dcmi_sim.h"
 #include "engine.h"
 
@@ -180,6 +181,14 @@ EXPORT int dcmi_get_device_pcie_info_v2(int card, int chip, struct pcie_info *in
     return DCMI_OK;
 }
 
+/* A privileged container is told the host's ids. Any other is told of its own processes alone, by its own ids. */
+static unsigned listed_pid(struct sim_seat *seat)
+{
+    if (in_container() && is_administrator())
+        return engine_host_pid(seat);
+    return seat->contexts ? (unsigned)sim_claimant_here(seat) : 0;
+}
+
 /* As in Huawei's, the caller can't say how much room it has. */
 EXPORT int dcmi_get_device_resource_info(int card, int chip, struct process_info *processes, int *count)
 {
@@ -192,7 +201,7 @@ EXPORT int dcmi_get_device_resource_info(int card, int chip, struct process_info
     sim_unlock(machine);
     struct sim_gpu *engine = engine_of(npu);
     for (struct sim_seat *seat = engine->seats; seat < engine->seats + engine->seats_used; seat++) {
-        unsigned pid = engine_host_pid(seat);
+        unsigned pid = listed_pid(seat);
         if (pid && *count < DCMI_MAX_PROCESSES)
             processes[(*count)++] = (struct process_info){(int32_t)pid, seat->memory_bytes};
     }

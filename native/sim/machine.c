@@ -125,6 +125,14 @@ int sim_share(const void *field)
     return fcntl(state_fd, F_SETLK, &lock) == 0;
 }
 
+int sim_claimant_here(const void *field)
+{
+    struct flock lock = lock_on(field);
+    if (fcntl(state_fd, F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK)
+        return 0;
+    return lock.l_pid > 0 ? lock.l_pid : 0;
+}
+
 int sim_claimant(const void *field)
 {
     struct flock lock = lock_on(field);

@@ -196,6 +196,8 @@ void sim_unlock(struct sim_machine *machine);
 int sim_claim(const void *field);
 /* 0 if nobody has claimed it. Otherwise the claimant's id on the host, or -1 if that can't be seen from here. */
 int sim_claimant(const void *field);
+/* The claimant's id in the caller's own PID namespace, or 0 if it has none there. */
+int sim_claimant_here(const void *field);
 /* A lock that any number of processes may hold at once, and that `sim_claimant` reports too. */
 int sim_share(const void *field);
 

@@ -11,9 +11,11 @@
     for (const char *name = (binary)->owned; name < (char *)(binary)->owned + (binary)->owned_bytes;                   \
          name += strlen(name) + 1)
 
-int is_burn(const char *name)
+enum behaviour behaviour_of(const char *name)
 {
-    return strncmp(name, "burn", strlen("burn")) == 0;
+    if (strncmp(name, "burn", strlen("burn")) == 0)
+        return BURNS;
+    return strncmp(name, "meet", strlen("meet")) == 0 ? MEETS : RETURNS;
 }
 
 /* Adds to what an object owns, and keeps a zero after it. */
@@ -92,7 +94,7 @@ static rtError_t new_function(struct object *binary, const char *wanted, struct 
         if (strcmp(name, wanted) != 0)
             continue;
         *out = new_object(FUNCTION, binary, NULL);
-        (*out)->function.burns = is_burn(name);
+        (*out)->function.behaviour = behaviour_of(name);
         return RT_ERROR_NONE;
     }
     return ACL_ERROR_RT_PARAM_INVALID;

@@ -4,7 +4,7 @@
 
 #include "rt_sim.h"
 
-int is_burn(const char *name);
+enum behaviour behaviour_of(const char *name);
 /* The function that was registered under this stub, or NULL. */
 struct object *function_of_stub(const void *stub);
 /* The name of the binary's kernel for a tiling key, or NULL. */

@@ -1,5 +1,5 @@
 /* Launches. Nothing is executed. A kernel whose name starts with `burn` takes as many nanoseconds as the first 8 bytes
- * of its arguments say, and any other takes a moment. */
+ * of its arguments say. One that starts with `meet` spins until its peers have reached theirs. Any other is brief. */
 #include "rt_kernels.h"
 
 #include <string.h>
@@ -24,16 +24,31 @@ static struct launch described(uint32_t blocks, const rtArgsEx_t *arguments, rtS
     return (struct launch){blocks, arguments->args, arguments->argsSize, stream};
 }
 
-static rtError_t run(int burns, struct launch launch)
+/* A `meet` kernel's arguments. */
+struct meeting {
+    _Atomic uint32_t *arrivals;
+    uint32_t rank, ranks;
+};
+
+static rtError_t run(enum behaviour behaviour, struct launch launch)
 {
     VALID(launch.blocks && launch.blocks <= UINT16_MAX);
     WITH_OWN_STREAM(stream, launch.stream);
-    uint64_t work_ns = MOMENT_NS;
-    if (burns) {
-        VALID(launch.arguments && launch.bytes >= sizeof work_ns);
-        memcpy(&work_ns, launch.arguments, sizeof work_ns);
+    struct work work = {.ns = MOMENT_NS};
+    if (behaviour == BURNS) {
+        VALID(launch.arguments && launch.bytes >= sizeof work.ns);
+        memcpy(&work.ns, launch.arguments, sizeof work.ns);
+        work.ns = least(work.ns, LONGEST_NS);
     }
-    return enqueue(stream, least(work_ns, LONGEST_NS));
+    if (behaviour == MEETS) {
+        struct meeting meeting;
+        VALID(launch.arguments && launch.bytes >= sizeof meeting);
+        memcpy(&meeting, launch.arguments, sizeof meeting);
+        VALID(meeting.arrivals && meeting.rank < meeting.ranks);
+        work.wait =
+            (struct wait){.kind = MEETING, .words = meeting.arrivals, .rank = meeting.rank, .ranks = meeting.ranks};
+    }
+    return enqueue(stream, work);
 }
 
 static rtError_t by_stub(const void *stub, struct launch launch)
@@ -42,7 +57,7 @@ static rtError_t by_stub(const void *stub, struct launch launch)
     VALID(stub);
     struct object *function = function_of_stub(stub);
     REQUIRE(function, ACL_ERROR_RT_INTERNAL_ERROR);
-    return run(function->function.burns, launch);
+    return run(function->function.behaviour, launch);
 }
 
 static rtError_t by_key(void *handle, uint64_t key, struct launch launch)
@@ -51,14 +66,14 @@ static rtError_t by_key(void *handle, uint64_t key, struct launch launch)
     WITH(binary, handle, BINARY);
     const char *name = kernel_with_key(binary, key);
     REQUIRE(name, ACL_ERROR_RT_INTERNAL_ERROR);
-    return run(is_burn(name), launch);
+    return run(behaviour_of(name), launch);
 }
 
 static rtError_t by_function(rtFuncHandle handle, struct launch launch)
 {
     LOCKED;
     WITH(function, handle, FUNCTION);
-    return run(function->function.burns, launch);
+    return run(function->function.behaviour, launch);
 }
 
 static rtError_t by_handles(rtFuncHandle function_handle, uint32_t blocks, void *arguments_handle, rtStream_t stream)
@@ -67,7 +82,7 @@ static rtError_t by_handles(rtFuncHandle function_handle, uint32_t blocks, void 
     WITH(function, function_handle, FUNCTION);
     WITH(arguments, arguments_handle, ARGUMENTS);
     const void *values = arguments->arguments.borrowed ? arguments->arguments.borrowed : arguments->owned;
-    return run(function->function.burns, (struct launch){blocks, values, arguments->owned_bytes, stream});
+    return run(function->function.behaviour, (struct launch){blocks, values, arguments->owned_bytes, stream});
 }
 
 /* A chip's AI CPUs have their kernels already. Here they take turns with its AI cores. */
@@ -75,7 +90,7 @@ static rtError_t by_name(const char *name, struct launch launch)
 {
     LOCKED;
     VALID(name);
-    return run(is_burn(name), launch);
+    return run(behaviour_of(name), launch);
 }
 
 rtError_t rtKernelLaunch(const void *stub, uint32_t blocks, void *arguments, uint32_t bytes, rtSmDesc_t *cache,

@@ -1,8 +1,25 @@
 /* Models, which are what CUDA calls graphs: work that was captured from streams, to be run again and again. */
 #include "rt_sim.h"
 
+#include <stdlib.h>
+
 static unsigned captures;
 static _Thread_local rtStreamCaptureMode thread_mode;
+
+/* What follows a wait is summed up, until the next one. */
+void add_to_model(struct object *model, struct work work)
+{
+    struct work *works = model->owned;
+    if (model->model.count && work.wait.kind == NO_WAIT) {
+        works[model->model.count - 1].ns += work.ns;
+        return;
+    }
+    works = realloc(works, (model->model.count + 1) * sizeof *works);
+    if (!works)
+        abort();
+    works[model->model.count++] = work;
+    model->owned = works;
+}
 
 /* For synchronous copies and fills: they break this thread's captures and others' global ones, unless relaxed. */
 rtError_t forbid_during_capture(void)
@@ -31,9 +48,15 @@ rtError_t rtThreadExchangeCaptureMode(rtStreamCaptureMode *mode)
     return RT_ERROR_NONE;
 }
 
+static int has_models(void)
+{
+    return machine->npus[0].family != FAMILY_910A;
+}
+
 rtError_t rtStreamBeginCapture(rtStream_t on, rtStreamCaptureMode mode)
 {
     LOCKED;
+    REQUIRE(has_models(), ACL_ERROR_RT_FEATURE_NOT_SUPPORT);
     VALID(on && mode <= RT_STREAM_CAPTURE_MODE_RELAXED);
     WITH_OWN_STREAM(stream, on);
     REQUIRE(stream != stream->parent->context.default_stream, ACL_ERROR_RT_STREAM_CAPTURE_IMPLICIT);
@@ -72,6 +95,7 @@ rtError_t rtStreamEndCapture(rtStream_t on, rtModel_t *out)
 rtError_t rtStreamGetCaptureInfo(rtStream_t on, rtStreamCaptureStatus *status, rtModel_t *out)
 {
     LOCKED;
+    REQUIRE(has_models(), ACL_ERROR_RT_FEATURE_NOT_SUPPORT);
     VALID(status || out);
     WITH(stream, on, STREAM);
     struct object *model = stream->stream.capture;
@@ -93,43 +117,43 @@ rtError_t rtModelDestroy(rtModel_t handle)
     return RT_ERROR_NONE;
 }
 
-enum { RETURN_AT_ONCE = 0 };
+/* The older calls wait for the model's end only on a stream that was made for that. */
+enum call { RETURNS_AT_ONCE, BLOCKS, BLOCKS_BY_STREAM };
 
-static rtError_t execute(rtModel_t handle, rtStream_t on, int32_t timeout_ms)
+static rtError_t execute(rtModel_t handle, rtStream_t on, enum call call, int32_t timeout_ms)
 {
     LOCKED;
+    VALID(timeout_ms > 0 || timeout_ms == NO_TIMEOUT);
     WITH(model, handle, MODEL);
     WITH_OWN_STREAM(stream, on);
     REQUIRE(model->parent == stream->parent, ACL_ERROR_RT_MODEL_CONTEXT);
     REQUIRE(!model->model.origin, ACL_ERROR_RT_MODEL_CAPTURED);
     REQUIRE(!stream->stream.capture, ACL_ERROR_RT_STREAM_CAPTURED);
     struct device *device = stream->device;
-    TRY(enqueue(stream, model->model.work_ns));
-    if (timeout_ms == RETURN_AT_ONCE)
-        return RT_ERROR_NONE;
-    return finish(device, device->channel.submitted_ns, timeout_ms);
+    int blocks = call == BLOCKS || (call == BLOCKS_BY_STREAM && stream->stream.flags & RT_STREAM_FORBIDDEN_DEFAULT);
+    for (size_t at = 0; as(model, MODEL) && at < model->model.count; at++)
+        TRY(enqueue(stream, ((struct work *)model->owned)[at]));
+    return blocks ? finish(device, device->channel.submitted_ns, timeout_ms) : RT_ERROR_NONE;
 }
 
 rtError_t rtModelExecute(rtModel_t model, rtStream_t stream, uint32_t flags)
 {
     (void)flags;
-    return execute(model, stream, RETURN_AT_ONCE);
+    return execute(model, stream, BLOCKS_BY_STREAM, NO_TIMEOUT);
 }
 
 rtError_t rtsModelExecuteAsync(rtModel_t model, rtStream_t stream)
 {
-    return execute(model, stream, RETURN_AT_ONCE);
+    return execute(model, stream, RETURNS_AT_ONCE, NO_TIMEOUT);
 }
 
 rtError_t rtModelExecuteSync(rtModel_t model, rtStream_t stream, uint32_t flags, int32_t timeout_ms)
 {
     (void)flags;
-    VALID(timeout_ms != RETURN_AT_ONCE);
-    return execute(model, stream, timeout_ms);
+    return execute(model, stream, BLOCKS_BY_STREAM, timeout_ms);
 }
 
 rtError_t rtsModelExecute(rtModel_t model, int32_t timeout_ms)
 {
-    VALID(timeout_ms != RETURN_AT_ONCE);
-    return execute(model, NULL, timeout_ms);
+    return execute(model, NULL, BLOCKS, timeout_ms);
 }

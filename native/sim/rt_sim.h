@@ -5,6 +5,7 @@
 #include "ascend_abi.h"
 #include "engine.h"
 #include "npu_access.h"
+#include "waits.h"
 
 #define CALL(name, parameters) EXPORT rtError_t name parameters;
 #define LAUNCH_CALL(name, parameters, arguments) CALL(name, parameters)
@@ -16,7 +17,14 @@
 enum { QUEUE_DEPTH = 2048, NO_TIMEOUT = -1 };
 
 enum kind { DEAD, CONTEXT, STREAM, EVENT, MODEL, BINARY, FUNCTION, ARGUMENTS, BLOCK, PHYSICAL, POOL };
+enum behaviour { RETURNS, BURNS, MEETS }; /* of a kernel */
 enum source { PLAIN, MANAGED, ON_HOST, POOLED, RESERVED };
+
+/* The time of a chip's cores. */
+struct work {
+    struct wait wait; /* which comes first */
+    uint64_t ns;
+};
 
 /* A chip, as this process has it open. */
 struct device {
@@ -27,6 +35,7 @@ struct device {
     struct object *marked[SIM_MARKS]; /* the event that waits on each mark */
     struct object *primary;
     unsigned retains;
+    struct waits waits;
 };
 
 /* What any handle points to. Dead ones are reused, so a stale handle may come to mean something else. */
@@ -43,6 +52,7 @@ struct object {
             struct object *default_stream;
         } context;
         struct {
+            uint32_t flags;
             uint64_t work_ns;
             struct object *capture;
         } stream;
@@ -52,14 +62,14 @@ struct object {
             struct object *capture;
         } event;
         struct {
-            uint64_t work_ns;
+            size_t count;          /* of the works in `owned` */
             struct object *origin; /* the stream that is capturing it */
             rtStreamCaptureMode mode;
             pthread_t thread;
             int is_invalidated;
         } model;
         struct {
-            int burns;
+            enum behaviour behaviour;
             const void *stub;
             struct object *arguments;
         } function;
@@ -147,12 +157,13 @@ void shrink_pools(void);
 /* rt_streams.c */
 rtError_t find_stream(rtStream_t handle, struct object **out);
 /* Puts work on a stream, or in the model that it is capturing. Returns at once unless the queue is full. */
-rtError_t enqueue(struct object *stream, uint64_t work_ns);
+rtError_t enqueue(struct object *stream, struct work work);
 /* Waits until the device has done this much of the process's work. */
 rtError_t finish(struct device *device, uint64_t work_ns, int32_t timeout_ms);
 int has_finished(struct device *device, uint64_t work_ns);
 
 /* rt_models.c */
+void add_to_model(struct object *model, struct work work);
 rtError_t forbid_during_capture(void);
 
 #endif

@@ -9,19 +9,21 @@ rtError_t find_stream(rtStream_t handle, struct object **out)
     return RT_ERROR_NONE;
 }
 
-rtError_t enqueue(struct object *stream, uint64_t work_ns)
+rtError_t enqueue(struct object *stream, struct work work)
 {
     struct object *model = stream->stream.capture;
     if (model) {
         REQUIRE(!model->model.is_invalidated, ACL_ERROR_RT_STREAM_CAPTURE_INVALIDATED);
-        model->model.work_ns += work_ns;
+        add_to_model(model, work);
         return RT_ERROR_NONE;
     }
     struct device *device = stream->device;
     REQUIRE(!device->npu->lost, ACL_ERROR_RT_LOST_HEARTBEAT);
     while (device->channel.done_ns < device->launch_ends[device->launches % QUEUE_DEPTH])
         wait_for(device, device->launch_ends[(device->launches + QUEUE_DEPTH / 8) % QUEUE_DEPTH], NO_TIMEOUT);
-    engine_submit(&device->channel, work_ns);
+    if (work.wait.kind != NO_WAIT)
+        add_wait(&device->waits, &device->channel, work.wait);
+    engine_submit(&device->channel, work.ns);
     device->launch_ends[device->launches++ % QUEUE_DEPTH] = device->channel.submitted_ns;
     if (stream->kind == STREAM)
         stream->stream.work_ns = device->channel.submitted_ns;
@@ -44,26 +46,48 @@ rtError_t finish(struct device *device, uint64_t work_ns, int32_t timeout_ms)
     return RT_ERROR_NONE;
 }
 
-static rtError_t create(rtStream_t *out)
+static rtError_t create(rtStream_t *out, uint32_t flags)
 {
     LOCKED;
     VALID(out);
     WITH_CONTEXT(context);
-    *out = new_object(STREAM, context, context->device);
+    struct object *stream = new_object(STREAM, context, context->device);
+    stream->stream.flags = flags;
+    *out = stream;
     return RT_ERROR_NONE;
 }
 
 rtError_t rtStreamCreate(rtStream_t *out, int32_t priority)
 {
     (void)priority;
-    return create(out);
+    return create(out, 0);
 }
 
 rtError_t rtStreamCreateWithFlags(rtStream_t *out, int32_t priority, uint32_t flags)
 {
     (void)priority;
-    (void)flags;
-    return create(out);
+    return create(out, flags);
+}
+
+rtError_t rtStreamGetFlags(rtStream_t handle, uint32_t *flags)
+{
+    LOCKED;
+    VALID(flags);
+    struct object *stream;
+    TRY(find_stream(handle, &stream));
+    *flags = stream->stream.flags;
+    return RT_ERROR_NONE;
+}
+
+/* Only "at least" is simulated. A real value must be in a chip's memory, and this one may be the host's too. */
+rtError_t rtsValueWait(const void *address, uint64_t value, uint32_t comparison, rtStream_t on)
+{
+    LOCKED;
+    VALID(address);
+    REQUIRE(!comparison, ACL_ERROR_RT_FEATURE_NOT_SUPPORT);
+    WITH_OWN_STREAM(stream, on);
+    struct wait wait = {.kind = LONG_VALUE, .long_word = (_Atomic uint64_t *)address, .value = value};
+    return enqueue(stream, (struct work){.wait = wait, .ns = 2});
 }
 
 static rtError_t destroy(rtStream_t handle, int waits)

@@ -13,7 +13,12 @@ from aliquot.support.errors import InputError
 from aliquot.support.native import NATIVE_DIR
 
 Cann = Literal["9.1", "9.2", "none"]
-_CANN_LIBRARIES = ("libruntime", "libascendcl")
+_CANN_LIBRARIES = {
+    "libruntime.so": "libruntime-{}.so",
+    "libascendcl.so": "libascendcl-{}.so",
+    "libnnopbase.so": "libnnopbase.so",
+    "libopapi.so": "libopapi.so",
+}
 
 _CARD_ID_STEP = 24
 _FIRST_ADDRESS = ipaddress.ip_address("192.0.2.100")  # in a range that is kept for examples
@@ -49,12 +54,12 @@ class Npus(State):
         self._call("sim_set_ascend_driver", version.encode(), for_virtual_machines)
 
     def install_cann(self, release: Cann) -> None:
-        """Replace the runtime and AscendCL, for programs that start from now on."""
-        for name in _CANN_LIBRARIES:
-            link = self.libraries / f"{name}.so"
+        """Replace the runtime, AscendCL and the operators, for programs that start from now on."""
+        for name, built in _CANN_LIBRARIES.items():
+            link = self.libraries / name
             link.unlink(missing_ok=True)
             if release != "none":
-                link.symlink_to(NATIVE_DIR / f"{name}-{release}.so")
+                link.symlink_to(NATIVE_DIR / built.format(release))
 
     def set_ascend_host(self, *, as_root: bool = True, virtual_machine: bool = False, smp: bool = False) -> None:
         """Without `as_root`, the driver takes every caller for an ordinary user.
