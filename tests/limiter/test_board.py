@@ -10,8 +10,8 @@ import time
 
 import pytest
 
+from aliquot.drivers.board import pids_of_job, read_metered
 from aliquot.drivers.limiter import read_counters
-from aliquot.drivers.nvidia.board import pids_of_job, read_metered
 from tests.lab import ESCAPED, python
 from tests.limiter.folders import job_folder, new_board
 

@@ -6,7 +6,7 @@
  * Any user can write anything in it, so meter.c and a vendor's `share_of` bound what a census may cost or save a job.
  *
  * The file holds a table of `struct activity`, and after it one of `struct turn`. Limiters that know only the first
- * can share a node with these. aliquot.drivers.nvidia.board reads the second.
+ * can share a node with these. aliquot.drivers.board reads the second.
  */
 #include "compute.h"
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from aliquot.drivers.board import Metered
 from aliquot.drivers.nvidia import gpu_shares
-from aliquot.drivers.nvidia.board import Metered
 from aliquot.drivers.nvidia.gpu_shares import GpuShares, Sample, divide, mean_ratios
 
 

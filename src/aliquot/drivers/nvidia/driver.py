@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from aliquot.drivers.base import BusySample, Delivery, Driver, Launch, MemoryUse, Scan
+from aliquot.drivers.board import pids_of_job
 from aliquot.drivers.errors import DriverError
 from aliquot.drivers.health import noting_faults
-from aliquot.drivers.nvidia.board import pids_of_job
 from aliquot.drivers.nvidia.cgroup_limits import NvidiaCgroupLimiter
 from aliquot.drivers.nvidia.gpu_shares import GpuShares
 from aliquot.drivers.nvidia.nvml import Nvml

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from aliquot.drivers.nvidia.board import Metered, read_metered
+from aliquot.drivers.board import Metered, read_metered
 
 _SHORTEST_US = 10**6  # Samples come late and as seldom as once a second, so a shorter window could miss them all.
 _KEPT_US = 10 * 10**6  # by the driver
