@@ -81,7 +81,7 @@ bench: setup .venv/.kernels
 
 # Needs what test-cluster needs.
 bench-cluster: testbed
-	missed=0; for name in faults "faults --dra" start_time failover rate live_packing; do \
+	missed=0; for name in faults "faults --dra" start_time resize failover rate live_packing; do \
 	    $(BIN)/python -m tests.cluster.sandbox $(BIN)/python -m benchmarks.$$name || missed=1; \
 	done; exit $$missed
 
