@@ -165,3 +165,23 @@ def test_a_node_that_hami_has_registered_offers_nothing():
     annotations = node.metadata.annotations | {"hami.io/node-nvidia-register": "[]"}
     assert read_node(node, READER.config).devices
     assert not read_node(replace(node, metadata=replace(node.metadata, annotations=annotations)), READER.config).devices
+
+
+def hamis_soft_pod(limits, record, listed):
+    annotations = {"huawei.com/vnpu-mode": "hami-core", CHIPS: record, "huawei.com/Ascend910B3": json.dumps([listed])}
+    return placed(limits, annotations)
+
+
+def test_a_soft_slice_is_counted_where_its_record_agrees_with_its_limits():
+    limits, listed = npu("910B3", memory=28672, core=40), {"UUID": "a", "memory": 28672, "core": 40}
+    (grant,) = held_grants(hamis_soft_pod(limits, "a,Ascend910B3,28672,40:;", listed), READER)
+    assert [(piece.mode, piece.memory_mib, piece.cores) for piece in grant.slices] == [("soft", 28672, 40)]
+    for record in ("a,Ascend910B3,100,40:;", "a,Ascend910B3,28672,0:;"):
+        assert held(hamis_soft_pod(limits, record, listed)) is None
+    assert held(hamis_soft_pod(QUARTER, "a,Ascend910B3,16384,0:;", {"UUID": "a", "temp": "vir05_1c_16g"})) is None
+
+
+def test_a_template_stays_one_when_the_cluster_turns_to_soft_slices():
+    reader = PodReader(parse_config([("c", b"vnpus: {hamiVnpuCore: true}")]))
+    running = placed(QUARTER, {CHIPS: "a,Ascend910B3,16384,0:;", **vnpus("vir05_1c_16g")})
+    assert held(running, reader) == [("main", "a", 16384, 25, "vir05_1c_16g")]

@@ -11,8 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from aliquot.flow.settings.profiles import Site
 from aliquot.flow.settings.resources import Resources
 from aliquot.flow.workdir.trace import read_trace

@@ -18,10 +18,10 @@ from aliquot.placement.fleet import Allocation, Fleet
 from aliquot.placement.policy import POLICIES
 from aliquot.placement.search import Fit, fit
 from aliquot.podspec.host_requests import host_requests
-from aliquot.vendors.registry import all_vendors
 from aliquot.podspec.pod import Metadata, Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import InputError
+from aliquot.vendors.registry import all_vendors
 
 
 @dataclass

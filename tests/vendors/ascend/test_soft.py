@@ -1,0 +1,186 @@
+"""Soft slices, from a pod's spec to its grant."""
+
+import json
+
+import pytest
+
+from aliquot.kube.plan.node_file import parse_nodes
+from aliquot.kube.webhook.mutation import mutate_pod
+from aliquot.podspec.claim_requests import read_claims
+from aliquot.podspec.pod import Pod
+from aliquot.podspec.pod_requests import PodReader
+from aliquot.support.documents import convert
+from aliquot.support.errors import InputError
+from aliquot.vendors.ascend.catalog import CHIPS
+from tests.claims import WITH_DRA, claim_spec, claiming, user
+from tests.helpers import gpu, npu, pod
+from tests.kube.scheduler.preemption.test_preemption import preempt_for
+from tests.kube.world import READER, World, node_object
+from tests.planning import chips, config_from, node, plan, where
+
+MODE = "huawei.com/vnpu-mode"
+SOFT = {MODE: "hami-core"}
+ALL_SOFT = config_from({"vnpus": {"hamiVnpuCore": True}})
+SOFT_NODE = node(chips("910B3", mode="soft"))
+
+
+def soft(name="pod", chip="910B3", count=1, spec=None, **sizes):
+    return pod(npu(chip, count, **sizes), name, SOFT, **spec or {})
+
+
+def sizes(planned):
+    devices = [device for each in planned["containers"] for device in each["devices"]]
+    return [(device["memory_mib"], device["cores"], device["template"]) for device in devices]
+
+
+@pytest.mark.parametrize(
+    ("chip", "count", "written", "expected"),
+    [
+        ("910B3", 1, {"memory": 28672, "core": 40}, [(28672, 40, None)]),
+        ("910B", 1, {"memory": "17Gi"}, [(17408, 0, None)]),
+        ("910B3", None, {"memory": 1}, [(1, 0, None)]),
+        ("910B3", 1, {}, [(65536, 0, None)]),
+        ("910B3", 1, {"memory": 0, "core": 7}, [(65536, 7, None)]),
+        ("910B3", 2, {"memory": 30000, "core": 50}, [(30000, 50, None)] * 2),
+        ("910C", 1, {"memory": 5000}, [(5000, 0, None)]),
+        ("310P", 1, {"memory": 24576}, [(21527, 0, None)]),
+    ],
+)
+def test_a_pod_gets_what_it_asks_for_with_hamis_defaults(chip, count, written, expected):
+    manifest = soft("pod", chip, count, **written)
+    nodes = node(chips(chip, 2, mode="soft"))
+    assert sizes(plan([manifest], nodes)[0]) == expected
+    mutate_pod(manifest, READER)
+    assert sizes(plan([manifest], nodes)[0]) == expected
+    assert "ASCEND_VNPU_SPECS" not in json.dumps(manifest)
+
+
+@pytest.mark.parametrize("chip", [chip.word.removeprefix("Ascend") for chip in CHIPS])
+def test_every_chip_but_a_950_has_soft_slices(chip):
+    (planned,) = plan([soft(chip=chip, memory=1234, core=13)], node(chips(chip)), config=ALL_SOFT)
+    if chip.startswith("950"):
+        assert (planned["status"], "has no soft mode" in planned["reason"]) == ("refused", True)
+    else:
+        assert sizes(planned) == [(1234, 13, None)]
+
+
+def test_a_chip_takes_slices_until_its_memory_or_compute_runs_out():
+    pods = [soft(f"p{n}", memory=17408, core=30) for n in range(4)]
+    pods += [soft("busy", memory=1, core=11), soft("rest", memory=13312, core=10)]
+    planned = plan(pods, SOFT_NODE)
+    assert where(planned) == ["n-0/0"] * 3 + ["pending", "pending", "n-0/0"]
+    needs = "needs a soft slice of 1 Ascend910B3 with 17408 MiB and 30% compute"
+    assert f"{needs}: it takes 17408 MiB of a device, and the most free is 13312 MiB" in planned[3]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("manifest", "nodes", "status", "says"),
+    [
+        (soft(memory=100), node(chips("910B3")), "pending", "0 are in soft mode. The node needs hami-vnpu-core: true"),
+        (pod(npu("910B3", memory=100)), SOFT_NODE, "pending", f"add the annotation {MODE}: hami-core"),
+        (soft(memory=65537), SOFT_NODE, "refused", "one Ascend910B3 has 65536"),
+        (soft(core=101), SOFT_NODE, "refused", "Write a percentage"),
+        (pod(npu("910B3") | gpu(), annotations=SOFT), SOFT_NODE, "refused", "Put them in two containers"),
+    ],
+)
+def test_a_pod_is_told_why_it_gets_none(manifest, nodes, status, says):
+    (planned,) = plan([manifest], nodes)
+    assert (planned["status"], says in planned["reason"]) == (status, True), planned["reason"]
+
+
+def test_a_whole_chip_and_soft_slices_exclude_each_other():
+    whole, small = pod(npu("910B3"), "whole"), soft(memory=1)
+    assert where(plan([whole, small], SOFT_NODE)) == ["n-0/0", "pending"]
+    assert where(plan([small, whole], SOFT_NODE)) == ["n-0/0", "pending"]
+
+
+def test_where_every_node_is_soft_a_pod_with_no_mode_gets_a_templates_memory_as_under_hami():
+    asks = npu("910B3", memory=4096)
+    pods = [pod(asks, "unsaid"), pod(asks, "template", {MODE: "template"}), pod(npu("910B3"), "whole")]
+    unsaid, template, whole = plan(pods, node(chips("910B3", 2)), config=ALL_SOFT, policy="binpack")
+    assert (sizes(unsaid), template["status"], sizes(whole)) == ([(16384, 0, None)], "pending", [(65536, 100, None)])
+    assert "For exactly 4096 MiB, add the annotation" in unsaid["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("everywhere", "own", "expected"),
+    [
+        ({}, {"hami-vnpu-core": True}, (True, None, 1)),
+        ({"hamiVnpuCore": True}, {"hami-vnpu-core": False}, (False, None, 1)),
+        ({"hamiVnpuCore": True, "deviceCoreScaling": 2}, {}, (True, None, 2)),
+        ({"hamiVnpuMode": "hami-core", "hamiVnpuCore": False, "deviceSplitCount": 20}, {}, (True, 20, 1)),
+        ({"deviceCoreScaling": 2}, {"hamiVnpuMode": "hamiCore", "deviceCoreScaling": 0.5}, (True, None, 1)),
+    ],
+)
+def test_hamis_settings(everywhere, own, expected):
+    config = config_from({"nodes": [{"name": "a", **own}]}, {"vnpus": everywhere})
+    offer = config.offer_on("a")
+    assert (offer.soft_chips, offer.soft_slots, offer.soft_core_scaling, config.warnings) == (*expected, ())
+    assert config.kinds["Ascend910B3"].soft_by_default == (offer.soft_chips and config.offer.soft_chips)
+
+
+def test_another_mode_of_hamis_is_named_and_not_used():
+    config = config_from({"vnpus": {"hamiVnpuMode": "enpu"}})
+    assert (config.offer.soft_chips, "enpu is not supported" in config.warnings[0]) == (False, True)
+
+
+@pytest.mark.parametrize(("settings", "placed"), [({}, 5), ({"deviceCoreScaling": 3}, 10), ({"vDeviceCount": 2}, 2)])
+def test_slots_and_compute_follow_the_nodes_settings(settings, placed):
+    config = config_from({"nodes": [{"name": "n", "hami-vnpu-core": True, **settings}]})
+    pods = [soft(f"p{n}", memory=1, core=20) for n in range(12)]
+    assert where(plan(pods, node(chips("910B3")), config=config)).count("n-0/0") == placed
+
+
+@pytest.mark.parametrize("described", [node(chips("950PR", mode="soft")), SOFT_NODE | {"virtual_machine": True}])
+def test_a_nodes_file_cant_make_a_chip_soft_that_no_agent_could(described):
+    with pytest.raises(InputError, match=r"mode: .* Remove it"):
+        plan([soft()], described)
+
+
+def test_containers_can_share_a_claims_soft_slice_but_not_have_a_gpu_too():
+    specs = {"gpu": claim_spec("ascend910b3.aliquot.io", memory="17Gi")}
+
+    def read(*containers, annotations=SOFT):
+        manifest = claiming(containers=list(containers), annotations=annotations)
+        return read_claims(convert(manifest, Pod), specs, PodReader(WITH_DRA))
+
+    assert len(read(user("a", "gpu"), user("b", "gpu"))) == 1
+    with pytest.raises(InputError, match="only one of them open it"):
+        read(user("a", "gpu"), user("b", "gpu"), annotations={})
+    with pytest.raises(InputError, match="Put them in two containers"):
+        read(user("a", "gpu", limits=gpu()))
+
+
+def soft_node(name="n"):
+    return node_object(name, "Ascend910B2", 1, soft=True, whole_only=True)
+
+
+def test_a_restarted_scheduler_counts_the_slices_and_a_quota_what_was_asked_for():
+    world = World(soft_node())
+    world.set_quota("q", {"huawei.com/Ascend910B2-memory": 35000})
+    assert [world.schedule(soft(name, "910B2", memory=17408)) for name in "ab"] == ["n", "n"]
+    world.restart()
+    assert "needs 185, and 184 are left" in world.schedule(soft("c", "910B2", memory=185))
+    assert world.schedule(soft("d", "910B2", memory=184)) == "n"
+    world.audit()
+    grant = json.loads(world.pods["a"].metadata.annotations["grant.aliquot.io/main"])
+    assert (grant["version"], grant["devices"][0]["mode"]) == (2, "soft")
+
+
+@pytest.mark.parametrize(
+    ("asks", "victims"),
+    [({"memory": 20000}, {"large"}), ({"memory": 1, "core": 50}, {"busy"}), ({}, {"large", "busy", "small"})],
+)
+def test_preemption_frees_what_a_soft_slice_needs_and_no_more(asks, victims):
+    world = World(soft_node())
+    for name, memory, core in (("large", 40000, 10), ("busy", 9000, 60), ("small", 9001, 0)):
+        assert world.schedule(soft(name, "910B2", memory=memory, core=core)) == "n"
+    assert preempt_for(world, soft("urgent", "910B2", spec={"priority": 10}, **asks)) == victims
+
+
+def test_a_scheduler_that_doesnt_know_soft_chips_puts_no_template_on_one():
+    """It passes over the field. It closes a node that has a soft slice, since it can't count that grant's mode."""
+    (described,) = parse_nodes([{"nodes": [node(chips("910B2", mode="soft"))]}], READER.config)
+    (device,) = described.node.devices
+    world = World(node_object("n", "Ascend910B2", 1, whole_only=device.whole_only))
+    assert "can only be given whole" in world.schedule(pod(npu("910B2", memory=100)))
