@@ -49,6 +49,7 @@ def steps(folder, pytest_options):
             70,
             "tests/gpu/test_mig_profiles.py",
             "tests/gpu/test_gpu_meter.py",
+            "tests/drivers/nvidia/test_cgroup_limits.py",
             "tests/gpu/test_frameworks.py",
         ),
         tests("limiter", 55, "tests/limiter"),

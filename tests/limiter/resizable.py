@@ -12,7 +12,7 @@ from aliquot.model.resize import ResizeRefusedError, with_limits
 from aliquot.support.native import COUNTERS_FILE, COUNTERS_LOCKS_FILE, GRANT_FILE, LIMITER, NATIVE_DIR
 from tests.helpers import eventually
 
-_OBEY = """
+OBEY = """
 import sys
 from tests.cuda import *
 from tests.limiter import allocators, driver_memory
@@ -86,7 +86,7 @@ class ResizableJob:
         (self.folder / GRANT_FILE).write_text(encode_slices(self.slices, "hard"))
 
     def process(self, first_line="start()"):
-        puppet = Puppet(self.lab.spawn([sys.executable, "-c", _OBEY], env=self.env))
+        puppet = Puppet(self.lab.spawn([sys.executable, "-c", OBEY], env=self.env))
         puppet(first_line)
         return puppet
 

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from aliquot.kube.inspect.live import Installed
     from aliquot.kube.inspect.mig_status import MigStatus
     from aliquot.kube.inspect.queue_status import TeamStatus, WaitingPod
-    from aliquot.kube.inspect.status import ClusterStatus, SliceStatus
+    from aliquot.kube.inspect.slice_status import SliceStatus
+    from aliquot.kube.inspect.status import ClusterStatus
 
 _MOST_DEVICES_LISTED = 64  # In a larger cluster, only devices that have slices or notes are.
 _MOST_NODES_NAMED = 16
@@ -100,17 +101,21 @@ def _show_devices(status: "ClusterStatus") -> None:
     devices = [device for node in status.nodes for device in node.devices]
     if len(devices) > _MOST_DEVICES_LISTED:
         devices = [device for device in devices if device.slices or device.notes]
-    rows = table("DEVICE", "MODEL AND SLICES", "MEMORY", "COMPUTE", "NOTES")
+    rows = table("DEVICE", "MODEL AND SLICES", "MEMORY", "COMPUTE", "ENFORCED BY", "NOTES")
     for device in devices:
         memory = f"{device.granted_memory_mib} of {device.memory_mib} MiB"
         notes = printable("; ".join([*_mig_notes(device.mig), *device.notes]))
-        rows.add_row(printable(device.id), printable(device.model), memory, f"{device.granted_cores}%", notes)
+        rows.add_row(printable(device.id), printable(device.model), memory, f"{device.granted_cores}%", "", notes)
         for piece in device.slices:
             owner = printable(f"  {piece.namespace}/{piece.pod}/{','.join(piece.containers) or piece.container}")
-            compute = f"{piece.cores}%" if piece.cores else "no cap"
-            rows.add_row("", owner, f"{piece.memory_mib} MiB", compute, printable(_slice_note(piece)), style="cyan")
+            sizes = (f"{piece.memory_mib} MiB", _cap(piece.cores))
+            rows.add_row("", owner, *sizes, piece.enforced_by, printable(_slice_note(piece)), style="cyan")
     if rows.rows:
         console().print(rows, "")
+
+
+def _cap(cores: int) -> str:
+    return f"{cores}%" if cores else "no cap"
 
 
 def _slice_note(piece: "SliceStatus") -> str:
@@ -121,6 +126,14 @@ def _slice_note(piece: "SliceStatus") -> str:
         notes.append("soft")
     if piece.claim:
         notes.append(f"claim {piece.claim}")
+    if piece.borrowed_mib:
+        notes.append(f"{piece.guaranteed_mib} MiB guaranteed, {piece.borrowed_mib} borrowed")
+    if piece.ceiling_mib:
+        notes.append(f"ceiling {piece.ceiling_mib} MiB")
+    if piece.resizing_to:
+        notes.append(f"resizing to {piece.resizing_to.memory_mib} MiB and {_cap(piece.resizing_to.cores)}")
+    if piece.driver_limit_problem:
+        notes.append(f"driver's limit: {piece.driver_limit_problem}")
     return "; ".join(notes)
 
 

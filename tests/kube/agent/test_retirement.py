@@ -28,7 +28,7 @@ class Node:
         self.restart_agent()
 
     def restart_agent(self):
-        settings = AgentSettings("node", *[self.folder] * 8)
+        settings = AgentSettings("node", *[self.folder] * 9)
         self.retirement = retirement.Retirement(SimpleNamespace(patch=self._patch), settings)
         self.served = frozenset()
 

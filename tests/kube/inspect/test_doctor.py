@@ -52,7 +52,7 @@ def test_a_sound_node_passes_and_each_fault_has_its_fix(new_lab, tmp_path):
         checks = json.loads(lab.aliquot("doctor", "--node", "--host-root", root, "--json", *flags, status=status)[0])[
             "checks"
         ]
-        assert (len(checks), all(bool(check["fix"]) == (check["status"] != "ok") for check in checks)) == (8, True)
+        assert (len(checks), all(bool(check["fix"]) == (check["status"] != "ok") for check in checks)) == (9, True)
         return {check["name"]: check["status"] for check in checks if check["status"] != "ok"}
 
     assert troubles(status=0) == {}

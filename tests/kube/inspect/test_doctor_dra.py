@@ -40,7 +40,9 @@ def node(name, labels=None, *, dra=True, hand_off=WORKS, kubelet="v1.34.1", runt
     annotations, allocatable = {}, {"cpu": "4"}
     if hand_off:
         devices = gpus or (offer_gpu(OFF.offer, f"{name}/0", "GPU", 0, 16000),)
-        annotations[INVENTORY_ANNOTATION] = encode_inventory(devices, HandOffs(1, {}, hand_off, dra=dra), dra=dra)
+        annotations[INVENTORY_ANNOTATION] = encode_inventory(
+            devices, HandOffs(1, {}, hand_off, dra=dra), dra=dra, resizes=True
+        )
     if not dra:
         allocatable["nvidia.com/gpu"] = "10"
     metadata = {"name": name, "labels": {"gpu": "on"} if labels is None else labels, "annotations": annotations}
@@ -128,7 +130,8 @@ def test_a_dra_node_needs_no_runtime_class_or_resource_and_cdi_is_not_ok_until_a
 
 def test_with_dra_off_nothing_is_said_of_it():
     names = " ".join(check.name for check in doctor(OFF, node("a", dra=False), version="v1.30.0"))
-    assert names == "Kubernetes node labels agents rival plugins NVIDIA runtime RuntimeClass webhook admission policy"
+    of_nodes = "node labels agents rival plugins NVIDIA runtime enforcement resizing"
+    assert names == f"Kubernetes {of_nodes} RuntimeClass webhook admission policy"
 
 
 def test_each_nodes_hand_off_is_named_and_judged_by_its_own_rules():

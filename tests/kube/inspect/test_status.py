@@ -59,8 +59,8 @@ def test_hand_offs_layouts_and_claims(capsys, monkeypatch):
     lines = shown(status, capsys)
     assert lines[1].endswith("42% MIG |x...4444|, room for 2g.20gb")
     assert {
-        "ml/train/main 40192 MiB 42% 3g.40gb at 4",
-        f"ml/pair/a,b 8192 MiB 30% claim {CLAIM}",
+        "ml/train/main 40192 MiB 42% hardware 3g.40gb at 4",
+        f"ml/pair/a,b 8192 MiB 30% limiter claim {CLAIM}",
         "hand-off: DRA on n",
         "hand-off: the device plugin on old",
     } <= set(lines)

@@ -14,4 +14,5 @@ class AgentSettings(NamedTuple):
     host_root: Path
     kubelet_dir: Path
     cdi_dir: Path
-    cgroup_dir: Path | None = None  # None: the driver's own limits are not to be set
+    cgroup_dir: Path
+    driver_limits: bool = True

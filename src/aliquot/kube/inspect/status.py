@@ -11,15 +11,14 @@ from aliquot.config.config import Config
 from aliquot.kube.inspect.live import Snapshot
 from aliquot.kube.inspect.mig_status import MigStatus, mig_status
 from aliquot.kube.inspect.queue_status import TeamStatus, WaitingPod, team_statuses, waiting_pods
+from aliquot.kube.inspect.slice_status import SlicesByDevice, SliceStatus, slices_by_device
 from aliquot.kube.objects.hand_off import read_hand_offs, uses_dra
 from aliquot.kube.objects.held import checked_grants
 from aliquot.kube.objects.holds import expiries_by_run
 from aliquot.kube.objects.nodes import NodeObject
 from aliquot.model.device import INVENTORY_ANNOTATION
 from aliquot.model.grant import Slice
-from aliquot.model.request import Mode
 from aliquot.placement.fleet import Fleet, NodeState
-from aliquot.podspec.claims import is_claimed, users_of
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader
 from aliquot.support.errors import InputError
@@ -27,25 +26,12 @@ from aliquot.support.errors import InputError
 _NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
-class SliceStatus(Struct):
-    namespace: str
-    pod: str
-    container: str  # the first, if several share it
-    memory_mib: int
-    cores: int
-    template: str | None  # or its MIG profile
-    start: int | None = None  # a MIG instance's first position
-    claim: str | None = None  # CLAIM.REQUEST, if the pod's author wrote a claim for it
-    containers: list[str] = []  # all that use it
-    mode: Mode = "fraction"
-
-
 class DeviceStatus(Struct):
     id: str  # NODE/POSITION, as `aliquot plan` names it
     uuid: str
     model: str
     memory_mib: int
-    granted_memory_mib: int
+    granted_memory_mib: int  # what is guaranteed, and so without loans
     granted_cores: int
     notes: list[str]
     slices: list[SliceStatus]
@@ -74,14 +60,13 @@ class ClusterStatus(Struct):
     teams: list[TeamStatus] = []
 
 
-_SlicesByDevice = dict[tuple[str, str], list[SliceStatus]]  # by the node's name and the device's id
-_GrantedByDevice = dict[tuple[str, str], list[Slice]]  # likewise
+_GrantedByDevice = dict[tuple[str, str], list[Slice]]  # by the node's name and the device's id
 
 
 def describe(snapshot: Snapshot, reader: PodReader, namespace: str | None = None) -> ClusterStatus:
     """A namespace narrows the slices and pods that are listed, but not the devices' totals."""
     pods = [pod for pod in snapshot.pods if namespace in (None, pod.metadata.namespace)]
-    slices = _slices_by_device(pods, snapshot)
+    slices = slices_by_device(pods, snapshot, reader.config)
     granted = _granted_by_device(snapshot.fleet)
     unreadable = _unreadable_grants(pods, reader)
 
@@ -107,31 +92,6 @@ def describe(snapshot: Snapshot, reader: PodReader, namespace: str | None = None
     return ClusterStatus(nodes, waiting, quotas, team_statuses(snapshot.cache, namespace))
 
 
-def _slices_by_device(pods: list[Pod], snapshot: Snapshot) -> _SlicesByDevice:
-    slices: _SlicesByDevice = defaultdict(list)
-    for pod in pods:
-        allocation = snapshot.fleet.allocations.get(pod.metadata.uid)
-        if allocation is None:
-            continue
-        for grant in allocation.grants:
-            containers = users_of(pod, grant.container)
-            for piece in grant.slices:
-                status = SliceStatus(
-                    namespace=pod.metadata.namespace,
-                    pod=pod.metadata.name,
-                    container=containers[0] if containers else grant.container,
-                    memory_mib=piece.memory_mib,
-                    cores=piece.cores,
-                    template=piece.template,
-                    start=piece.start,
-                    claim=grant.container if is_claimed(grant.container) else None,
-                    containers=containers,
-                    mode=piece.mode,
-                )
-                slices[pod.spec.node_name, piece.id].append(status)
-    return slices
-
-
 def _granted_by_device(fleet: Fleet) -> _GrantedByDevice:
     granted: _GrantedByDevice = defaultdict(list)
     for allocation in fleet.allocations.values():
@@ -152,7 +112,7 @@ def _unreadable_grants(pods: list[Pod], reader: PodReader) -> dict[str, list[str
     return notes
 
 
-def _devices(state: NodeState, slices: _SlicesByDevice, granted: _GrantedByDevice) -> list[DeviceStatus]:
+def _devices(state: NodeState, slices: SlicesByDevice, granted: _GrantedByDevice) -> list[DeviceStatus]:
     node = state.node
     statuses = []
     for position, device in enumerate(node.devices):

@@ -2,13 +2,15 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from aliquot.drivers.base import CgroupLimiter
 from aliquot.podspec.pod import Pod
 
+CGROUP_DIR = "sys/fs/cgroup"  # under the node's root
 LOG_LINKS = "/var/log/containers"
 
 # As in ID, cri-containerd-ID.scope and crio-ID.scope. crio-conmon-ID.scope has only the container's monitor.
@@ -22,8 +24,14 @@ class ContainerName(NamedTuple):
     name: str
 
 
-def is_version_2(root: Path) -> bool:
-    return (root / "cgroup.controllers").exists()
+def why_unlimitable(limiters: Iterable[CgroupLimiter], root: Path) -> str | None:
+    """Return why the drivers can't limit the cgroups under this root, or None if they can. Raise DriverError."""
+    for limiter in limiters:
+        if reason := limiter.why_unavailable():
+            return reason
+    if not (root / "cgroup.controllers").exists():
+        return "it needs cgroup v2, and the node doesn't use that"
+    return None
 
 
 def container_cgroups(root: Path) -> dict[str, Path]:

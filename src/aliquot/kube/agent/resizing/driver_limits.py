@@ -39,9 +39,12 @@ class DriverLimits:
         self._settings = settings
         self._hardware = hardware
         self._live_pods = live_pods
+        self.is_on = settings.driver_limits
         self.use: DriverLimitUse | None = None  # None while no device's driver could have such a limit
         self._limiters: dict[str, CgroupLimiter] = {}  # by the device's id
-        self._is_in_use = asyncio.Event()
+        self._is_possible = False
+        self._is_needed = asyncio.Event()  # Nothing is looked for until then.
+        self._has_looked = asyncio.Event()
         self._names: dict[str, ContainerName] = {}  # by the container's id
         self._cgroups: dict[str, Path | None] = {}  # likewise, with None for one that runs in no cgroup of its own
 
@@ -50,27 +53,17 @@ class DriverLimits:
         driver_of = self._hardware.discovery.driver_of
         found = {device.id: driver_of(device).cgroup_limiter for device in self._hardware.last_scan.devices}
         limiters = {device_id: limiter for device_id, limiter in found.items() if limiter}
-        if not limiters:
-            return
-        if self.use is None:
+        if limiters and self.use is None:
+            probe = partial(cgroups.why_unlimitable, set(limiters.values()), self._settings.cgroup_dir)
             try:
-                self.use = DriverLimitUse(await self._hardware.call(partial(self._why_not, set(limiters.values()))))
+                obstacle = await self._hardware.call(probe)
             except DriverError:
                 return  # The scan reports a driver that fails.
+            self._is_possible = obstacle is None
+            self.use = DriverLimitUse(obstacle if obstacle or self.is_on else "the agent has --no-driver-limits")
             _log.info("the driver's own memory limit is %s", self.use.in_words)
-        if self.use.obstacle is None:
+        if self._is_possible:
             self._limiters |= limiters
-            self._is_in_use.set()
-
-    def _why_not(self, limiters: set[CgroupLimiter]) -> str | None:
-        for limiter in limiters:
-            if reason := limiter.why_unavailable():
-                return reason
-        if self._settings.cgroup_dir is None:
-            return "the agent runs with --no-driver-limits"
-        if not cgroups.is_version_2(self._settings.cgroup_dir):
-            return f"it needs cgroup v2, and {self._settings.cgroup_dir} is not that"
-        return None
 
     def is_limited(self, device_id: str) -> bool:
         return device_id in self._limiters
@@ -79,8 +72,10 @@ class DriverLimits:
         """Return how much memory the node offers of a device, or 0 if it offers none."""
         return next((device.memory_mib for device in self._hardware.last_scan.devices if device.id == device_id), 0)
 
-    def cgroups_of(self, container: ContainerName) -> list[Path | None]:
+    async def cgroups_of(self, container: ContainerName) -> list[Path | None]:
         """Return the container's cgroup if it runs, and for a moment its last run's too."""
+        self._is_needed.set()
+        await self._has_looked.wait()
         own = (path for id, path in self._cgroups.items() if self._names[id] == container)
         return [path for path in own if path is None or path.exists()]
 
@@ -92,8 +87,7 @@ class DriverLimits:
 
         The driver may never count what a program allocates before its limit is set, so this looks often.
         """
-        await self._is_in_use.wait()
-        assert self._settings.cgroup_dir is not None
+        await self._is_needed.wait()
         log_links = HostFiles(self._settings.host_root).local(cgroups.LOG_LINKS)
         seen = None
         while True:
@@ -103,6 +97,7 @@ class DriverLimits:
                 seen = signs
                 for uid in await self._locate(running, log_links, self._settings.cgroup_dir):
                     wake(uid)
+                self._has_looked.set()
             await asyncio.sleep(_POLL_S)
 
     async def _locate(self, running: Mapping[str, ContainerName], log_links: Path, root: Path) -> set[str]:
@@ -143,7 +138,7 @@ class PodDriverLimits:
         obstacle = None
         limits_mib = {}
         for container, wanted_mib in self._wanted(pod, sizes).items():
-            for cgroup in self._node.cgroups_of(ContainerName(pod.metadata.uid, container)):
+            for cgroup in await self._node.cgroups_of(ContainerName(pod.metadata.uid, container)):
                 if cgroup is None:
                     self._report(pod, container, DriverLimit(problem="the container's cgroup was not found"))
                     continue
@@ -159,6 +154,9 @@ class PodDriverLimits:
 
     def _wanted(self, pod: Pod, sizes: PodSizes) -> dict[str, dict[str, int]]:
         """Return the limits by container and device. Containers that share a claim may each use all of it."""
+        # A limit that was set before they were turned off must still follow its pod's resizes.
+        if not (self._node.is_on or self._reports):
+            return {}
         slices_mib: dict[str, Counter[str]] = {}
         for holder in sizes.grants:
             for piece in counted_slices(sizes.at_most(holder)):

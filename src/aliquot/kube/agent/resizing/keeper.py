@@ -76,7 +76,7 @@ class Keeper:
                 elastic: dict[str, Path] = {}
                 try:
                     elastic = await self._tend(self._pod)
-                except InputError as error:
+                except (InputError, OSError) as error:
                     self._complaints.add(f"its limits are left as they are: {error}")
                 self._log_complaints()
                 await self._pause(elastic.values())

@@ -10,6 +10,7 @@ from aliquot.kube.client.api import Api, ApiError
 from aliquot.kube.hami.pods import LEAVE_LABEL
 from aliquot.kube.inspect.doctor import dra, first_few
 from aliquot.kube.inspect.doctor.chosen_nodes import check_nodes, chosen_nodes
+from aliquot.kube.inspect.doctor.enforcement import check_enforcement
 from aliquot.kube.inspect.doctor.gke import check_gke
 from aliquot.kube.inspect.doctor.hand_offs import check_reports, reported_hand_offs, runtime_class_of
 from aliquot.kube.inspect.doctor.own_pods import check_pods, component_of
@@ -42,6 +43,7 @@ async def check_cluster(api: Api, config: Config, namespace: str, trial_image: s
         checks += check_reports(snapshot, config)
         checks += dra.check_mig(_held_back_for_mig(snapshot))
         checks += dra.check_leftovers({name: state.node.devices for name, state in snapshot.fleet.nodes.items()})
+        checks += check_enforcement(snapshot, config)
         checks.append(await _skipped_if_refused("RuntimeClass", _check_runtime_classes(api, config, snapshot)))
         checks.append(await _skipped_if_refused("webhook", _check_webhook(api, config, namespace)))
         checks.append(await _skipped_if_refused("admission policy", _check_policy(api, config)))

@@ -9,9 +9,11 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from aliquot.config.config import Config
-from aliquot.drivers.base import Driver, Scan
+from aliquot.drivers.base import CgroupLimiter, Driver, Scan
 from aliquot.drivers.discovery import Discovery
+from aliquot.drivers.errors import DriverError
 from aliquot.drivers.host_files import HostFiles
+from aliquot.kube.agent.resizing.cgroups import CGROUP_DIR, why_unlimitable
 from aliquot.kube.client.api import connect
 from aliquot.kube.inspect.doctor.dra import RUNTIME_CHECK, check_mig, needs_dra_for_mig
 from aliquot.kube.inspect.doctor.gke import check_gke_node
@@ -51,6 +53,8 @@ def check_node(config: Config, node: ThisNode, remote_engine: str | None) -> Ite
         yield from driver.sharing_checks(scan)
     for driver in present:
         yield from driver.checks(remote_engine)
+        if driver.cgroup_limiter:
+            yield _check_driver_limit(driver.cgroup_limiter, node)
 
     if choice.check:
         yield choice.check
@@ -59,6 +63,17 @@ def check_node(config: Config, node: ThisNode, remote_engine: str | None) -> Ite
         yield Check(RUNTIME_CHECK, verdict.status, verdict.detail, verdict.fix)
     elif choice.uses_dra is False:
         yield from _check_vendors_runtimes(config, node, present, scan)
+
+
+def _check_driver_limit(limiter: CgroupLimiter, node: ThisNode) -> Check:
+    try:
+        obstacle = why_unlimitable([limiter], node.host_root / CGROUP_DIR)
+    except DriverError as error:
+        return Check("driver's limit", "skipped", str(error), "See the check of the driver.")
+    if obstacle:
+        return Check("driver's limit", "ok", f"only the limiter holds slices here: {obstacle}")
+    detail = "an agent can set it for pods, but not aliquot run, whose jobs have neither a cgroup nor root's rights"
+    return Check("driver's limit", "ok", detail)
 
 
 def _choose_hand_off(config: Config, node: ThisNode) -> _Choice:
