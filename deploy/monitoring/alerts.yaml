@@ -51,7 +51,12 @@ groups:
       > 0, "owner", "/", "exported_namespace", "namespace", "exported_pod", "pod", "exported_container", "container", "user",
       "job_id"), "owner", "$1$2/$3$4/$5$6", "owner", "(?:([^/]+)/[^/]*|/([^/]*))/(?:([^/]+)/[^/]*|/([^/]*))/(?:([^/]+)/[^/]*|/([^/]*))//"),
       "owner", "$1", "owner", "(?:[^/]*/){6}/?(.*)")), "user_and_claim", "/", "owner", "claim"), "owner", "$1/$2", "user_and_claim",
-      "([^/]+/[^/]+)/[^/]+/([^/]+)")) > 0.95, "namespace", "$1", "owner", "([^/]+)/[^/]+/[^/]+")
+      "([^/]+/[^/]+)/[^/]+/([^/]+)")) > 0.95 unless sum by (cluster, Hostname, UUID, device, GPU_I_ID, v_dev_id, owner) (label_replace(label_join(max
+      by (cluster, Hostname, UUID, device, GPU_I_ID, v_dev_id, owner, claim) (label_replace(label_replace(label_join(aliquot_slice_memory_guaranteed_bytes,
+      "owner", "/", "exported_namespace", "namespace", "exported_pod", "pod", "exported_container", "container", "user", "job_id"),
+      "owner", "$1$2/$3$4/$5$6", "owner", "(?:([^/]+)/[^/]*|/([^/]*))/(?:([^/]+)/[^/]*|/([^/]*))/(?:([^/]+)/[^/]*|/([^/]*))//"),
+      "owner", "$1", "owner", "(?:[^/]*/){6}/?(.*)")), "user_and_claim", "/", "owner", "claim"), "owner", "$1/$2", "user_and_claim",
+      "([^/]+/[^/]+)/[^/]+/([^/]+)")), "namespace", "$1", "owner", "([^/]+)/[^/]+/[^/]+")
     for: 10m
     labels:
       severity: warning

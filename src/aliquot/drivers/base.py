@@ -193,10 +193,11 @@ class Driver(ABC):
         """Return who holds a device's memory, or None if that can't be known."""
         return None
 
-    def busy_percent(self, device_id: str, pids: Collection[int], board: Path) -> dict[int, float] | None:
+    def busy_percent(self, device_id: str, pids: Collection[int], board: Path) -> Mapping[int, float | None] | None:
         """Return each process's share of the device's time since the last call, or None if that can't be known.
 
-        `board` is the file in which this machine's limiters record their jobs' work.
+        A process that is left out was idle, and one with None may have been anything. `board` is the file in which this
+        machine's limiters record their jobs' work.
         """
         return None
 

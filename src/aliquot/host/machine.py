@@ -56,7 +56,7 @@ class Machine:
                 return driver.memory_use(device.id)
         return None  # Another release may have put a kind in the ledger that this one lacks.
 
-    def busy_percent(self, piece: Slice, pids: Collection[int]) -> dict[int, float] | None:
+    def busy_percent(self, piece: Slice, pids: Collection[int]) -> Mapping[int, float | None] | None:
         """Return each process's share of the device's time, since the last call or over the last second."""
         return self.driver_of(piece).busy_percent(piece.id, pids, ledger_path() / BOARD_FILE)
 

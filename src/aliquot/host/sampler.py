@@ -23,6 +23,7 @@ from aliquot.host.processes import ProcessTree
 from aliquot.host.usage import Reading
 from aliquot.model.device import Device
 from aliquot.model.grant import Slice, decode_slices
+from aliquot.model.readings import total
 from aliquot.model.use import USE_VERSION, JobUse, Use
 from aliquot.support.atomic import write_atomically
 from aliquot.support.errors import AliquotError
@@ -64,8 +65,8 @@ class _Sampler:
         cores = None
         if use and own_pids is not None:
             busy = self._machine.driver_of(piece).busy_percent(piece.id, listed.keys(), _BOARD)
-            if busy is not None:
-                cores = round(sum(busy.get(pid, 0) for pid in own_pids))
+            percent = None if busy is None else total(busy.get(pid, 0.0) for pid in own_pids)
+            cores = None if percent is None else round(percent)
         return Reading(memory_mib=memory_mib, peak_memory_mib=None, cores=cores)
 
     def _own_pids(self, piece: Slice, listed: Collection[int]) -> set[int] | None:
@@ -78,11 +79,10 @@ class _Sampler:
 
     def finish(self) -> dict[str, Use]:
         uses = self.meter.finish()
-        for piece in self._slices:
-            is_whole = piece.cores == 100
-            if self._is_limited and not is_whole:  # The limiter gives us the slice's size for the GPU's.
-                uses[piece.id] = replace(uses[piece.id], device_mib=None)
-        return uses
+        if not self._is_limited:
+            return uses
+        # The limiter gives us the slice's size for the GPU's, also once the slice has all of the cores.
+        return {device_id: replace(use, device_mib=None) for device_id, use in uses.items()}
 
 
 def _all_of(device: Device) -> Slice:

@@ -10,6 +10,7 @@ from aliquot.host.folders.job_folder import folder_of
 from aliquot.host.job import Job
 from aliquot.host.machine import Machine
 from aliquot.host.processes import ProcessTree, keeper_above
+from aliquot.model.readings import total
 from aliquot.support.quantity import MIB
 
 
@@ -48,9 +49,10 @@ def measure(job: Job, machine: Machine, tree: ProcessTree | None = None) -> list
         is_busy = None
         # A job that holds memory through processes that we can't find may be busy through them too.
         if busy is not None and (own_pids or used_bytes == 0):
-            percent = sum(busy.get(pid, 0) for pid in own_pids)
-            cores = round(percent)
-            is_busy = percent > 0
+            percent = total(busy.get(pid, 0.0) for pid in own_pids)
+            if percent is not None:
+                cores = round(percent)
+                is_busy = percent > 0
         memory_mib = None if used_bytes is None else used_bytes // MIB
         readings.append(Reading(memory_mib, peak_mib, cores, is_busy, counters.paid_until_ns[position]))
     return readings

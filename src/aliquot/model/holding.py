@@ -5,6 +5,8 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from aliquot.model.grant import Slice
+
 SHARED = "(shared)"  # in place of a container's name, where a figure is of several
 
 
@@ -41,6 +43,8 @@ class Holding(Struct, frozen=True):
     start: int | None = None  # a MIG instance's first position, where `device` names only its GPU and profile
     claim: str = ""  # CLAIM.REQUEST, for a slice of a claim that the pod's author wrote
     sharers: tuple[Owner, ...] = ()  # the pod's other containers that use that same slice
+    guaranteed_mib: int | None = None  # of a slice that may borrow: the part of its limit that can't be taken back
+    is_soft: bool = False  # a share of an Ascend chip that a limiter holds
 
     @property
     def users(self) -> tuple[Owner, ...]:
@@ -50,6 +54,21 @@ class Holding(Struct, frozen=True):
     def joint_owner(self) -> Owner:
         """Whose the figures of the whole slice are."""
         return replace(self.owner, container=SHARED) if self.sharers else self.owner
+
+
+def holding_of_slice(owner: Owner, piece: Slice, *, whole: bool) -> Holding:
+    """Return a granted slice at the size that is in force."""
+    may_borrow = piece.ceiling_mib or piece.borrowed_mib
+    return Holding(
+        owner,
+        piece.id,
+        whole=whole,
+        memory_mib=piece.memory_mib,
+        cores=piece.cores,
+        template=piece.template,
+        guaranteed_mib=piece.guaranteed_mib if may_borrow else None,
+        is_soft=piece.mode == "soft",
+    )
 
 
 def instances_name(gpu: str, profile: str) -> str:

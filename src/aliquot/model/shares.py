@@ -28,6 +28,7 @@ class SliceUse(Struct, frozen=True):
     part_id: int | None = None  # that partition's id
     claim: str = ""  # as in Holding
     containers: tuple[ContainerUse, ...] = ()  # If several share it: `owner` is the first, and the use above is of all.
+    memory_guaranteed_bytes: int | None = None  # of a slice that may borrow. The rest of its limit is a loan.
 
 
 class Shares(NamedTuple):

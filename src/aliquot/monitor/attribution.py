@@ -142,4 +142,5 @@ def _slice(unit: Unit, holding: Holding, memory: int | None, compute: float | No
         part=unit.profile or holding.template or "",
         part_id=unit.partition_id,
         claim=holding.claim,
+        memory_guaranteed_bytes=None if holding.guaranteed_mib is None else holding.guaranteed_mib * MIB,
     )

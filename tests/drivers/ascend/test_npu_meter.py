@@ -24,7 +24,7 @@ tell([meter.read() for meter in meters])
     a, b, c, p = (reading["fields"] for reading in readings)
     assert readings[1]["name"] == "910B3-Ascend-V1 (simulated)"
     assert (readings[1]["physical_id"], readings[1]["card"], readings[1]["pci_bus_id"]) == (0, 48, "0000:81:00.0")
-    assert readings[1]["processes"] == [{"pid": 700, "memory_bytes": 4096 * MIB, "busy_ratio": None}]
+    assert readings[1]["processes"] == [{"pid": 700, "memory_bytes": 4096 * MIB, "busy_ratio": 0.8}]
     assert [r["used_bytes"] / MIB for r in readings] == [4096] * 4
     assert [r["memory_bytes"] / MIB for r in readings] == [32768, 65536, 65536, 21527]
     no = "not_supported"

@@ -48,8 +48,9 @@ def test_an_interval_longer_than_the_drivers_memory_keeps_what_was_metered(monke
     for now_s, used_s in ((1000, {1: 0, 2: 0}), (1030, {1: 7, 2: 3})):
         now_ns = now_s * 10**9
         board = {pid: Metered(1, seconds * 10**9, 0, 0) for pid, seconds in used_s.items()}
-        monkeypatch.setattr(gpu_shares, "time", SimpleNamespace(time_ns=now_ns.__int__, monotonic_ns=now_ns.__int__))
-        monkeypatch.setattr(gpu_shares, "read_metered", lambda *_, board=board: board)
+        monkeypatch.setattr(gpu_shares, "time", SimpleNamespace(time_ns=now_ns.__int__))
+        monkeypatch.setattr("aliquot.drivers.board.time", SimpleNamespace(monotonic_ns=now_ns.__int__))
+        monkeypatch.setattr("aliquot.drivers.board.read_metered", lambda *_, board=board, **__: board)
         found = shares.read([1, 2, 3], lambda _: samples)
     assert found == pytest.approx({1: 7 / 30, 2: 0.1, 3: 0.05})
 

@@ -34,6 +34,8 @@ _ERRORS = {
     _UNSUPPORTED: "not supported",
 }
 _MAX_CARDS = 64
+_MAX_PROCESSES = 1024  # DCMI takes no size. It lists at most 64 today.
+_AI_CORE_USE = 2  # a kind of utilisation
 _NO_GROUP = 0xFFFFFFFF
 _AUTOMATIC = 0xFFFFFFFF  # for a new vNPU's id or group
 
@@ -77,6 +79,7 @@ _CREATE_REPLY_BYTES = 52  # It starts with the id.
 _DIE = struct.Struct("=5I")
 HBM_INFO = struct.Struct("=Q8xQiI")  # MiB, MiB used, Celsius, percent of its bandwidth
 DDR_INFO = struct.Struct("=QQ96x")  # MiB, MiB available
+_PROCESS = struct.Struct("=i4xQ")  # pid, bytes
 _TOTAL = struct.Struct("=33I76xf50xH96x")  # count, 32 ids, AI cores, AI CPUs
 _VNPU = struct.Struct("=I4x16s4xI40xI36xf20xQ120x")  # id, template, in use, group, AI cores, MiB
 _ACTIVITY = struct.Struct("=172xIQQ72x")  # percent, total KiB, free KiB
@@ -283,6 +286,19 @@ class Dcmi:
         except DcmiError as error:
             return not error.denied
         return True
+
+    def memory_by_process(self, address: ChipAddress) -> dict[int, int]:
+        """Return bytes by the host's pid. An unprivileged container is told only of its own, by its own ids."""
+        count = ctypes.c_int()
+        processes = ctypes.create_string_buffer(_MAX_PROCESSES * _PROCESS.size)
+        self.call("dcmi_get_device_resource_info", *address, processes, ctypes.byref(count))
+        listed = memoryview(processes)[: max(0, count.value) * _PROCESS.size]
+        return dict(_PROCESS.iter_unpack(listed))
+
+    def busy_ratio(self, address: ChipAddress) -> float | None:
+        """Return how busy the chip's AI cores are, or None while its sensor gives no figure."""
+        percent = self.number("dcmi_get_device_utilization_rate", *address, _AI_CORE_USE)
+        return percent / 100 if percent <= 100 else None
 
     def is_shared(self, address: ChipAddress) -> bool:
         """Whether several unprivileged containers may open the chip at once. The host's processes always may."""

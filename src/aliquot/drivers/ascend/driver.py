@@ -1,6 +1,8 @@
 """Ascend's driver, behind the vendor seam."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING
@@ -8,9 +10,12 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from aliquot.drivers.ascend.dcmi import Dcmi, Npu
+from aliquot.drivers.ascend.npu_shares import NpuShares
 from aliquot.drivers.ascend.partitioner import VnpuPartitioner
 from aliquot.drivers.ascend.scanner import NpuScanner, npus_in
-from aliquot.drivers.base import Delivery, Driver, Launch, Say, Scan, fraction_request
+from aliquot.drivers.base import Delivery, Driver, Launch, MemoryUse, Say, Scan, fraction_request
+from aliquot.drivers.board import pids_of_job
+from aliquot.drivers.errors import DriverError
 from aliquot.drivers.health import noting_faults
 from aliquot.model.check import Check
 from aliquot.model.device import Device
@@ -76,6 +81,32 @@ class AscendDriver(Driver):
         numbers = sorted(self.number(piece) for piece in slices)
         return {NPU_VARIABLE: ",".join(str(number) for number in numbers)}
 
+    def memory_use(self, device_id: str) -> MemoryUse | None:
+        npu = self._npus.get(device_id)
+        if self.dcmi is None or npu is None:
+            return None
+        try:
+            return MemoryUse(self.dcmi.memory_by_process(npu.address), graphics_bytes=0)
+        except DriverError:
+            return None
+
+    def pids_of_job(self, board: Path, job_id: int) -> set[int]:
+        return pids_of_job(board, job_id, by_lock=True)
+
+    def busy_percent(self, device_id: str, pids: Collection[int], board: Path) -> dict[int, float | None] | None:
+        npu = self._npus.get(device_id)
+        if self.dcmi is None or npu is None:
+            return None
+        busy_ratio = None
+        with suppress(DriverError):
+            busy_ratio = self.dcmi.busy_ratio(npu.address)
+        shares = self._shares.setdefault(device_id, NpuShares(device_id, [board]))
+        return {pid: None if ratio is None else 100 * ratio for pid, ratio in shares.read(pids, busy_ratio).items()}
+
+    @cached_property
+    def _shares(self) -> dict[str, NpuShares]:
+        return {}  # by UUID
+
     def cdi_edits(self, delivery: Delivery) -> ContainerEdits:
         from aliquot.drivers.ascend.cdi import npu_edits
 
@@ -102,4 +133,4 @@ class AscendDriver(Driver):
     def meter(self, settings: "MeterSettings") -> "AscendMeter":
         from aliquot.drivers.ascend.meter import AscendMeter
 
-        return AscendMeter()
+        return AscendMeter(settings.boards)

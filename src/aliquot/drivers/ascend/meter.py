@@ -1,6 +1,7 @@
 """The exporter's meter for Ascend."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import ClassVar
 
 from aliquot.drivers.ascend.npu_meter import NpuMeter, npu_addresses
@@ -25,14 +26,15 @@ class MeteredNpu(DeviceReading, frozen=True, kw_only=True):
 class AscendMeter(Meter[NpuReading]):
     source = "dcmi"
 
-    def __init__(self) -> None:
+    def __init__(self, boards: Sequence[Path]) -> None:
+        self._boards = boards
         self._chips: dict[str, NpuMeter] = {}
 
     def devices(self) -> list[str]:
         for card, chip in npu_addresses():
             name = f"npu-card{card}-chip{chip}"
             if name not in self._chips:
-                self._chips[name] = NpuMeter((card, chip))
+                self._chips[name] = NpuMeter((card, chip), self._boards)
         return list(self._chips)
 
     def read(self, device: str, wanted: Wanted) -> NpuReading:

@@ -3,11 +3,13 @@
 import ctypes
 import functools
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from aliquot.drivers.ascend import npu_fields
 from aliquot.drivers.ascend.dcmi import DDR_INFO, HBM_INFO, ChipAddress, Dcmi, DcmiError, Npu, Vnpu
+from aliquot.drivers.ascend.npu_shares import NpuShares
 from aliquot.drivers.ascend.readings import Figure, NpuReading, VnpuReading
 from aliquot.drivers.errors import DriverError
 from aliquot.model.readings import Missing, Process
@@ -25,7 +27,6 @@ _AI_CORE_CLOCK = 7
 
 _NETWORK_WELL = (0, 6)  # reachable, or not yet checked
 _MAX_ERRORS = 128
-_MAX_PROCESSES = 1024  # DCMI takes no size. Huawei's own callers leave room for 32.
 _WINDOW = struct.pack("i", 20)  # The milliseconds for which a bandwidth call measures, and blocks.
 
 _INT = struct.Struct("=i")  # Read so, the all-ones that some sensors give for "unknown" is negative.
@@ -34,7 +35,6 @@ _ECC_INFO = struct.Struct("=7I8x")
 _PCI_INFO = struct.Struct("=16x4I32x")  # domain, bus, slot, function
 _PCIE_MEANS = struct.Struct("=4x" + "8xi" * 3 + "12x" + "8xi" * 3)  # of each kind sent, and then of each received
 _HCCS_TOTALS = struct.Struct("=8x2d256x")
-_PROCESS = struct.Struct("=i4xQ")  # pid, bytes
 
 _dcmi = functools.cache(Dcmi)
 
@@ -45,20 +45,23 @@ def npu_addresses() -> list[tuple[int, int]]:
 
 
 class NpuMeter:
-    def __init__(self, address: tuple[int, int]) -> None:
+    def __init__(self, address: tuple[int, int], boards: Sequence[Path] = ()) -> None:
+        """`boards` are the files in which limiters post what they have metered."""
         self._address = ChipAddress(*address)
-        self._process_list = ctypes.create_string_buffer(_MAX_PROCESSES * _PROCESS.size)
+        self._boards = boards
+        self._shares: NpuShares | None = None  # until the chip's UUID is known
 
     def read(self) -> NpuReading:
         """Raise DriverError for a chip that is lost, and block on one that hangs."""
         npu = _dcmi().npu(self._address)
-        processes = self._processes()
         fields = self._use() | self._memory() | self._sensors(npu) | self._traffic() | self._error_codes()
+        processes = self._processes(npu, fields["utilization"])
         fields["process_info_num"] = processes if isinstance(processes, Missing) else len(processes)
         has_hbm = fields["hbm_total_memory"] is not Missing.NOT_SUPPORTED
         used_mib = fields["hbm_used_memory" if has_hbm else "used_memory"]
         return NpuReading(
             physical_id=npu.physical_id,
+            logic_id=npu.logic_id,
             card=self._address.card,
             uuid=npu.uuid,
             name=f"{npu.name}-{npu.make}-{npu.version}",
@@ -137,14 +140,16 @@ class NpuMeter:
             return {"error_code": _why(error)}
         return dict(zip(npu_fields.ERROR_CODES, codes[: max(0, count.value)], strict=False))
 
-    def _processes(self) -> tuple[Process, ...] | Missing:
-        count = ctypes.c_int()
+    def _processes(self, npu: Npu, busy_percent: Figure) -> tuple[Process, ...] | Missing:
         try:
-            _dcmi().call("dcmi_get_device_resource_info", *self._address, self._process_list, ctypes.byref(count))
+            sizes = _dcmi().memory_by_process(self._address)
         except DriverError as error:
             return _why(error)
-        listed = memoryview(self._process_list)[: max(0, count.value) * _PROCESS.size]
-        return tuple(Process(pid, size, busy_ratio=None) for pid, size in _PROCESS.iter_unpack(listed))
+        self._shares = self._shares or NpuShares(npu.uuid, self._boards)
+        # The list need not reach into vNPUs, whose work is in the chip's figure.
+        busy_ratio = None if npu.vnpus or isinstance(busy_percent, Missing) else busy_percent / 100
+        ratios = self._shares.read(sizes, busy_ratio)
+        return tuple(Process(pid, size, ratios[pid]) for pid, size in sizes.items())
 
     def _vnpu(self, npu: Npu, vnpu: Vnpu) -> VnpuReading:
         size_bytes = None if vnpu.memory_mib is None else vnpu.memory_mib * MIB

@@ -31,6 +31,7 @@ class NpuReading(Struct, frozen=True):
     fields: dict[str, Figure]  # by what follows npu_chip_info_ in npu-exporter's names, in its units
     processes: tuple[Process, ...] | None = None
     vnpus: tuple[VnpuReading, ...] | None = ()  # None if the driver won't tell this user
+    logic_id: int = 0
 
     def number(self, field: str) -> float | None:
         value = self.fields.get(field)

@@ -11,14 +11,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from aliquot.drivers.board import Metered, read_metered
+from aliquot.drivers.board import MeteredShares
 
 _SHORTEST_US = 10**6  # Samples come late and as seldom as once a second, so a shorter window could miss them all.
 _KEPT_US = 10 * 10**6  # by the driver
 _NEWCOMERS_US = 3 * 10**6
 _PERIOD_US = 10**6 / 6
 _UNLIKELY = 0.005  # the chance below which a run of lost draws is no bad luck
-_SHORTEST_METERED_NS = 800 * 10**6  # Capped jobs take turns of up to 160 ms.
 
 
 class Sample(NamedTuple):
@@ -92,14 +91,11 @@ class GpuShares:
     """Divides one GPU's time, from each reading to the next."""
 
     def __init__(self, uuid: str, boards: Sequence[Path]) -> None:
-        self._uuid = uuid
-        self._boards = boards
+        self._metered = MeteredShares(uuid, boards)
         self._is_exact = False  # True once the driver has shown that its samples are no lottery
         self._read_at_us: int | None = None
         self._pids: set[int] | None = None
         self._joined_at_us = 0  # when a process was last new
-        self._metered: dict[int, Metered] = {}
-        self._metered_at_ns = 0
 
     def read(self, pids: Collection[int], source: SampleSource) -> dict[int, float] | None:
         """Return each busy process's share of the time since the last reading, or of the last second if longer."""
@@ -124,7 +120,7 @@ class GpuShares:
         kept = still_busy(self._samples(source, kept_since_us) or ())
         if self._is_exact:  # The longer list has just shown it.
             return scaled_to(total, recent)
-        metered = self._metered_ratios()
+        metered = self._metered.read(pids)
         if metered and since_us < now_us - _KEPT_US:
             return beside_metered(metered, recent)
         drawn = {pid: ratio for pid, ratio in kept.items() if pid not in metered}
@@ -138,22 +134,3 @@ class GpuShares:
         real = [sample for sample in samples if sample.pid in (self._pids or ()) and 0 < sample.percent <= 100]
         self._is_exact = self._is_exact or _shares_a_period(real)
         return real
-
-    def _metered_ratios(self) -> dict[int, float]:
-        now_ns = time.monotonic_ns()
-        current = read_metered(self._boards, self._uuid)
-        is_long_enough = now_ns - self._metered_at_ns >= _SHORTEST_METERED_NS
-        ratios = {}
-        for pid, metered in current.items():
-            before = self._metered.get(pid)
-            if before and before.counted_since_ns == metered.counted_since_ns and is_long_enough:
-                since_ns = self._metered_at_ns
-                used_ns = metered.used_ns - before.used_ns
-            else:
-                since_ns = metered.earlier_at_ns
-                used_ns = metered.used_ns - metered.earlier_used_ns
-            if pid in (self._pids or ()) and now_ns > since_ns:
-                ratios[pid] = min(1, max(0, used_ns) / (now_ns - since_ns))
-        self._metered = current
-        self._metered_at_ns = now_ns
-        return ratios

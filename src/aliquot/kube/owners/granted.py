@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from aliquot.kube.objects.held import held_grants
 from aliquot.kube.objects.injection import read_grants
 from aliquot.model.grant import Grant, Slice
-from aliquot.model.holding import Holding, Owner, instances_name
+from aliquot.model.holding import Holding, Owner, holding_of_slice, instances_name
 from aliquot.podspec.claims import is_claimed, users_of
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader
@@ -35,14 +35,8 @@ def _holding(owner: Owner, piece: Slice, is_running: bool) -> Holding:
         instances = instances_name(piece.id, piece.template)
         # Until its container runs, what is at that position may be an earlier pod's instance, with that pod's work.
         return Holding(owner, instances, whole=is_running, memory_mib=piece.memory_mib, start=piece.start)
-    return Holding(
-        owner,
-        piece.id,
-        whole=piece.cores == 100 and not piece.template,
-        memory_mib=piece.memory_mib,
-        cores=piece.cores,
-        template=piece.template,
-    )
+    # A soft slice always has a limiter, and is not to be charged for what the chip's firmware holds.
+    return holding_of_slice(owner, piece, whole=piece.cores == 100 and piece.mode == "fraction")
 
 
 def _in_force(grants: Sequence[Grant], running: set[str]) -> list[Grant]:

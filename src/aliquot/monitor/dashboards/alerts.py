@@ -8,6 +8,7 @@ _DEVICE = "{{ $labels.device }} on {{ $labels.Hostname }}"
 _SLICE = "{{ $labels.owner }} on {{ $labels.Hostname }} {{ $labels.device }}"
 _MEMORY_USED = per_slice("aliquot_slice_memory_used_bytes")
 _MEMORY_LIMIT = per_slice("aliquot_slice_memory_limit_bytes > 0")
+_ELASTIC = per_slice("aliquot_slice_memory_guaranteed_bytes")  # Their limits follow what they hold.
 _COMPUTE_USED = "aliquot_slice_compute_used_ratio"
 _COMPUTE_CAP = per_slice("aliquot_slice_compute_limit_ratio > 0 < 1")
 
@@ -76,7 +77,7 @@ def rules() -> dict[str, Any]:
             "SliceNearMemoryLimit",
             "warning",
             "10m",
-            _slices(f"{_MEMORY_USED} / {_MEMORY_LIMIT} > 0.95"),
+            _slices(f"{_MEMORY_USED} / {_MEMORY_LIMIT} > 0.95 unless {_ELASTIC}"),
             _SLICE + " holds {{ $value | humanizePercentage }} of its memory.",
             "Allocations past the limit fail. Ask for more memory or lower the batch size.",
         ),

@@ -10,6 +10,9 @@ from aliquot.monitor.sharers import compute_by_user, memory_by_user
 
 _MEMORY_USED = Family("aliquot_slice_memory_used_bytes", "Device memory that a container or job holds.")
 _MEMORY_LIMIT = Family("aliquot_slice_memory_limit_bytes", "Device memory that it was granted.")
+_MEMORY_GUARANTEED = Family(
+    "aliquot_slice_memory_guaranteed_bytes", "The part of an elastic slice's limit that can't be taken back."
+)
 _COMPUTE_USED = Family("aliquot_slice_compute_used_ratio", "Share of the whole device that a container or job used.")
 _COMPUTE_LIMIT = Family("aliquot_slice_compute_limit_ratio", "Share of the whole device that it was granted.")
 _UNOWNED_MEMORY = Family("aliquot_unowned_memory_used_bytes", "Device memory held by processes that are no slice's.")
@@ -51,6 +54,7 @@ def _write_device(out: Exposition, device: DeviceSample, device_labels: str) -> 
         # Once, however many containers share the slice, so that any sum of limits is right.
         slice_labels = device_labels + _owner_labels(use.owner) + further_labels
         out.add(_MEMORY_LIMIT, slice_labels, use.memory_limit_bytes)
+        out.add(_MEMORY_GUARANTEED, slice_labels, use.memory_guaranteed_bytes)
         out.add(_COMPUTE_LIMIT, slice_labels, use.compute_limit_ratio)
     out.add(_UNOWNED_MEMORY, device_labels, shares.unowned_memory_bytes)
     out.add(_UNOWNED_COMPUTE, device_labels, shares.unowned_compute_ratio)

@@ -96,16 +96,17 @@ class View:
         return self._row(self._label(piece), memory, _compute(piece.compute_used_ratio, cap), series, cap or 1)
 
     def _label(self, piece: NamedSlice) -> str:
-        """Where room is short the partition goes first, and then the job's name, so that the owner stays whole."""
+        """Where room is short the note goes first, and then the job's name, so that the owner stays whole."""
         cells = self._name_cells - len(_INDENT)
         # The containers that share a slice have rows of their own.
         holder = replace(piece.owner, container=piece.claim) if piece.containers else piece.owner
         owner = self._printable(str(holder))
         name = self._printable(piece.name)
         label = f"{owner}{_SEPARATOR}{name}" if name else owner
-        with_part = f"{label} ({piece.part})"
-        if piece.part and cell_len(with_part) <= cells:
-            return with_part
+        note = piece.part or _loan(piece)
+        with_note = f"{label} ({note})"
+        if note and cell_len(with_note) <= cells:
+            return with_note
         if cell_len(label) <= cells:
             return label
         left_cells = cells - cell_len(owner) - len(_SEPARATOR)
@@ -150,6 +151,13 @@ class View:
             tail = tail[1:]
         head = set_cell_size(text, cells - cell_len(tail) - 1)
         return f"{head}…{tail}"
+
+
+def _loan(piece: NamedSlice) -> str:
+    if piece.memory_limit_bytes is None or piece.memory_guaranteed_bytes is None:
+        return ""
+    borrowed_bytes = piece.memory_limit_bytes - piece.memory_guaranteed_bytes
+    return f"{_memory(borrowed_bytes, None).plain} borrowed" if borrowed_bytes else ""
 
 
 def _padding(text: Text, cells: int) -> str:

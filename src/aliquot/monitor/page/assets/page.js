@@ -127,7 +127,14 @@ function computeText(ratio, rest = "") {
   return { figure: percent(ratio), rest };
 }
 
-function ownerNames({ owner, part, claim, containers, name: jobName }) {
+function loanText(slice) {
+  const bytes = slice.memory_limit_bytes - (slice.memory_guaranteed_bytes ?? slice.memory_limit_bytes);
+  if (!bytes) return "";
+  return bytes >= GIB ? `${Number((bytes / GIB).toFixed(1))} GiB borrowed` : `${bytes / MIB} MiB borrowed`;
+}
+
+function ownerNames(slice) {
+  const { owner, part, claim, containers, name: jobName } = slice;
   // The containers that share a slice have rows of their own.
   let names = [owner.pod, owner.namespace, containers.length ? `claim ${claim}` : owner.container];
   if (!owner.pod) {
@@ -136,7 +143,7 @@ function ownerNames({ owner, part, claim, containers, name: jobName }) {
   }
   if (jobName?.trim()) names.unshift(jobName);
   const [name, ...others] = names;
-  const details = [...others, part].filter(Boolean).join(" · ");
+  const details = [...others, part, loanText(slice)].filter(Boolean).join(" · ");
   return { name: printable(name), details: printable(details) };
 }
 
