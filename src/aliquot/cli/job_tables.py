@@ -195,7 +195,10 @@ def _use_cells(device: dict[str, Any], is_running: bool) -> dict[str, str]:
         }
     used_mib = "?" if device["used_memory_mib"] is None else device["used_memory_mib"]
     used_cores = "?" if device["used_cores"] is None else device["used_cores"]
+    memory = f"{used_mib} of {device['memory_mib']} MiB"
+    if lent_mib := device["memory_mib"] - device["guaranteed_memory_mib"]:
+        memory += f" ({lent_mib} lent)"
     return {
-        "MEMORY": f"{used_mib} of {device['memory_mib']} MiB",
+        "MEMORY": memory,
         "COMPUTE": f"{used_cores}% of {device['cores']}%" if device["cores"] else f"{used_cores}%, no cap",
     }

@@ -8,7 +8,7 @@ import click
 
 from aliquot.cli import completers, units
 from aliquot.cli.inputs import json_option, kubeconfig_option
-from aliquot.cli.text import print_json, printable
+from aliquot.cli.text import print_json, printable, say
 from aliquot.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -95,7 +95,9 @@ def _resize_pod(
 
 
 def _resize_job(job_id: int, size: "Size", timeout_s: float) -> Sequence["Slice"]:
-    raise InputError("this Aliquot resizes only pods.")
+    from aliquot.host.resizing.command import resize_job
+
+    return resize_job(job_id, size, timeout_s, say)
 
 
 def _report(noun: str, name: int | str, slices: Sequence["Slice"], json: bool) -> None:

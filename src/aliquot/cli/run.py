@@ -19,6 +19,13 @@ from aliquot.support.errors import AliquotError, InputError
 @click.option("--npus", type=units.whole(1), metavar="N", help="How many whole Ascend chips, instead.")
 @click.option("--memory", "memory_mib", type=units.size, metavar="SIZE", help="Such as 8Gi. A bare number is MiB.")
 @click.option(
+    "--memory-ceiling",
+    "ceiling_mib",
+    type=units.size,
+    metavar="SIZE",
+    help="Borrow spare memory up to this. The job is ended, with 123, if it holds some that another job needs.",
+)
+@click.option(
     "--cores",
     type=units.whole(0, 100, "%"),
     metavar="PERCENT",
@@ -63,6 +70,7 @@ def command(
     gpus: int | None,
     npus: int | None,
     memory_mib: int | None,
+    ceiling_mib: int | None,
     cores: int | None,
     burst: bool,
     no_wait: bool,
@@ -98,6 +106,7 @@ def command(
         gpus=gpus,
         npus=npus,
         memory_mib=memory_mib,
+        ceiling_mib=ceiling_mib,
         cores=cores,
         core_policy="burst" if burst else "hard",
         wait=not no_wait,

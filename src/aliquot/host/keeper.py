@@ -16,6 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
+from aliquot.host.background import wake_steward
 from aliquot.host.child import CommandError, reap, wait_for_signal
 from aliquot.host.folders import output
 from aliquot.host.folders.files import flush_to_disk
@@ -30,6 +31,7 @@ _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _FIRST_UNUSUAL_DESCRIPTOR = 100  # Scripts don't redirect numbers this high.
 _RENEW_ROOM_S = 0.5
+_STEWARD_S = 0.5  # between looks at whether a job that may need a steward has one
 _RECORDED_POLL_S = 0.05
 _LONGEST_SLEEP_S = 86400
 # The keeper sends its parent two of these: the command's pid or a negative errno, and then its exit status.
@@ -89,6 +91,8 @@ class _Keeping:
         self._parent = parent
         self._stopper: Stopper | None = None
         self._is_start_durable = False
+        self._variables = dict(os.environ)  # A detached job's own take their place.
+        self._steward_due_at = -math.inf
         # The command holds the lock too, in case the keeper is killed.
         self._lock = fcntl.fcntl(lock, fcntl.F_DUPFD, _FIRST_UNUSUAL_DESCRIPTOR)
         os.close(lock)
@@ -116,7 +120,8 @@ class _Keeping:
         if _job_goes_on():
             self._report(status)
             while _job_goes_on():
-                while not self._sleep():
+                # A steward that is just starting can pass for one of the job's processes, and never ends first.
+                while not (self._sleep() or self._job.is_elastic):
                     pass
             self._finish()
         else:
@@ -151,12 +156,20 @@ class _Keeping:
         pause_s = STEP_S if self._stopper else min(deadline - time.monotonic(), _LONGEST_SLEEP_S)
         if self._job.detached:
             pause_s = min(pause_s, _RENEW_ROOM_S)
+        if self._job.is_elastic or self._folder.resize_lock.is_marked():
+            self._keep_steward()
+            pause_s = min(pause_s, _STEWARD_S)
         if wait_for_signal({signal.SIGCHLD}, max(0, pause_s)):
             return True
         if self._job.detached:
             output.renew_room(self._folder.output_file)
             self._make_start_durable()
         return False
+
+    def _keep_steward(self) -> None:
+        if time.monotonic() >= self._steward_due_at:
+            self._steward_due_at = time.monotonic() + _STEWARD_S
+            wake_steward(self._job, self._variables)
 
     def _make_start_durable(self) -> None:
         """After a power cut, a job that had started must not be found in the queue. Its start doesn't wait for this."""
@@ -201,5 +214,5 @@ def _job_goes_on() -> bool:
     tree = ProcessTree()
     family = tree.with_descendants([os.getpid()])
     of_the_job = tree.of_roots([os.getpid()])
-    # A process may fork and end while /proc is read, so only a dispatcher that we can see explains a child away.
+    # A process may fork and end while /proc is read, so only a dispatcher or a steward that we see explains a child.
     return of_the_job == family or len(of_the_job) > 1

@@ -31,7 +31,7 @@ class RunJobs:
             if job.name:
                 names[owner] = job.name
             is_limited = bool(counters.pids) or os.path.lexists(folder.counters_file)
-            for piece, used_bytes in zip(job.slices, counters.used_bytes, strict=False):
+            for piece, used_bytes in zip(job.slices_in_force, counters.used_bytes, strict=False):
                 holding = Holding(
                     owner=owner,
                     device=piece.id,

@@ -10,6 +10,7 @@ from aliquot.host.folders.job_folder import JobFolder
 
 KEEPER_NAME = b"aliquot-keeper"
 DISPATCHER_MODULE = "aliquot.host.detached.dispatcher"
+STEWARD_MODULE = "aliquot.host.resizing.steward"
 
 
 class ProcessTree:
@@ -31,9 +32,11 @@ class ProcessTree:
         return found
 
     def of_roots(self, roots: Iterable[int | None]) -> set[int]:
-        """Return a job's processes. A dispatcher that the job happened to start is not among them, nor are its jobs."""
+        """Return a job's processes. No steward is among them, nor a dispatcher that it started, nor that one's jobs."""
         family = self.with_descendants(roots)
-        return family - self.with_descendants(pid for pid in family if is_dispatcher(pid))
+        return family - self.with_descendants(
+            pid for pid in family if _module_of(pid) in (DISPATCHER_MODULE, STEWARD_MODULE)
+        )
 
     def parents_first(self, pids: set[int]) -> list[int]:
         # A process has more descendants than any of its children.
@@ -49,8 +52,19 @@ def is_keeper(pid: int) -> bool:
 
 
 def is_dispatcher(pid: int) -> bool:
-    # A keeper is a fork, and has its parent's arguments.
-    return procfs.read(pid, "cmdline").split(b"\0")[2:4] == [b"-m", DISPATCHER_MODULE.encode()] and not is_keeper(pid)
+    return _module_of(pid) == DISPATCHER_MODULE
+
+
+def is_steward(pid: int) -> bool:
+    return _module_of(pid) == STEWARD_MODULE
+
+
+def _module_of(pid: int) -> str | None:
+    """Return the module of a program that background.py may have started."""
+    match procfs.read(pid, "cmdline").split(b"\0"):
+        case [_, _, b"-m", module, *_] if not is_keeper(pid):  # A keeper is a fork, and has its parent's arguments.
+            return os.fsdecode(module)
+    return None
 
 
 def keeper_above(pid: int) -> int | None:

@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from aliquot.config.config import Config
 from aliquot.host.job import LAST_NUMBER, Job
 from aliquot.host.limits import Limits
+from aliquot.host.loans import Borrower, Claim, Loans
 from aliquot.model.device import Device
 from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.grant import Grant, Slice
@@ -28,6 +30,8 @@ MOST_EXPECTED_S = 60 * 60
 
 _POLICY = POLICIES["binpack"]  # which keeps whole devices free for those who need one
 _ROUNDING = 1e-6
+_LATEST_END = attrgetter("latest_end")
+_RECALL_S = 15  # about how long lent memory can take to come back
 
 _Size = tuple[int, Request, frozenset[str]]  # A user's jobs of one size start in order.
 
@@ -38,6 +42,7 @@ class Obstacle(Enum):
     USER_LIMIT = auto()
     NO_ROOM = auto()  # outside the reservations of earlier jobs
     ORDER = auto()  # an earlier job of the same user and size has no room
+    LENT = auto()  # it has room, once borrowers have given some back
     ABOUT_TO_START = auto()  # it has room, and such an earlier job must start first
 
 
@@ -80,7 +85,7 @@ def _current_turn(jobs: Sequence[Job], absent: Collection[int]) -> int:
 def machine_state(devices: tuple[Device, ...], taken: Sequence[Slice] = ()) -> NodeState:
     vendor_names = tuple(vendor.name for vendor in all_vendors())
     state = NodeState(Node("", devices), _fit_rules(vendor_names))
-    state.add(_as_allocation(taken))
+    state.add(as_allocation(taken))
     return state
 
 
@@ -123,7 +128,7 @@ def devices_held(slices: Sequence[Slice], devices: Sequence[Device]) -> float:
     sizes_mib = {device.id: device.memory_mib for device in devices}
     total = 0.0
     for piece in slices:
-        memory_share = piece.memory_mib / sizes_mib.get(piece.id, math.inf)
+        memory_share = piece.guaranteed_mib / sizes_mib.get(piece.id, math.inf)
         total += max(memory_share, piece.cores / 100)
     return total
 
@@ -133,7 +138,7 @@ class Plan:
 
     A job that doesn't fit reserves the devices that it needs. Later jobs may start on other devices, or on those if
     their time limits end them before it is expected to start. Between two steps, the attributes show the machine as
-    the job that was just given found it.
+    the job that was just given found it. They count what borrowers are guaranteed, and `loans` has the rest.
     """
 
     def __init__(
@@ -144,21 +149,24 @@ class Plan:
         limits: Limits | None = None,
         absent: Collection[int] = (),
         starting: Collection[int] = (),
+        borrowers: Mapping[int, Borrower] | None = None,
     ) -> None:
         self.now = now
         self.limits = limits or Limits()
         self.live = {job.id: job for job in jobs}
         self.without_jobs = without_jobs
         self.state = without_jobs.without()  # a copy
+        self.loans = Loans(borrowers or {}, self.state)
+        self.claims: list[Claim] = []  # of the jobs that only wait for loans
         self.holders: list[Job] = []
         self.reservations: list[Reservation] = []
         self.first_of_size: dict[_Size, Job] = {size_of(job): job for job in jobs if job.id in starting}
         self.devices_held: dict[int, float] = defaultdict(float)  # by user
         self.jobs_running: Counter[int] = Counter()
+        self.users_at_limit: set[int] = set()
         self._absent = absent
         self._waiting = sorted((job for job in jobs if not job.slices), key=lambda job: (job.turn, job.id))
         self._sizes_held_up: set[_Size] = set()
-        self._users_at_limit: set[int] = set()
         # The machine only gets fuller as we go, so what has failed once needs no second try.
         self._misfits: set[tuple[Request, frozenset[str]]] = set()
         self._unreservable: set[tuple[Request, frozenset[str]]] = set()
@@ -177,13 +185,19 @@ class Plan:
             else:
                 yield from self._step(job)
 
+    def to_the_end(self) -> "Plan":
+        """Return the plan once it has gone through every waiting job."""
+        for _ in self.steps():
+            pass
+        return self
+
     def _step(self, job: Job) -> Iterator[tuple[Job, tuple[Slice, ...] | Obstacle]]:
         size = size_of(job)
         is_held_up = size in self._sizes_held_up
         slices = None if is_held_up else self._fit(job)
         if self._is_over_limit(job, slices):
             # The user's later jobs wait too, or a stream of small ones would keep this one over the limit for ever.
-            self._users_at_limit.add(job.uid)
+            self.users_at_limit.add(job.uid)
             yield job, Obstacle.USER_LIMIT
             return
         if slices is None:
@@ -193,24 +207,30 @@ class Plan:
                 self.first_of_size[size] = job
             self._reserve(job)
             return
-        yield job, Obstacle.ABOUT_TO_START if size in self.first_of_size else slices
+        if any(self.loans.harm(piece.id, piece.memory_mib) for piece in slices):
+            self.claims.append(Claim(job, frozenset(piece.id for piece in slices)))
+            yield job, Obstacle.LENT
+        else:
+            yield job, Obstacle.ABOUT_TO_START if size in self.first_of_size else slices
         self.first_of_size.setdefault(size, job)
         self._hold(replace(job, slices=slices, started_at=self.now))
 
     def _hold(self, job: Job) -> None:
+        job = self.loans.add(job)
         # Another user's Aliquot may know a kind of device that ours doesn't, and then we can't give that device away.
         known_slices = tuple(piece for piece in job.slices if piece.kind in self.state.rules)
         if known_slices != job.slices:
             job = replace(job, slices=known_slices)
         self.holders.append(job)
-        self.state.add(_as_allocation(job.slices))
+        self.state.add(as_allocation(job.slices))
         self.devices_held[job.uid] += devices_held(job.slices, self.state.node.devices)
         self.jobs_running[job.uid] += 1
 
     def _fit(self, job: Job) -> tuple[Slice, ...] | None:
         allowed = job.candidates
         for reservation in self.reservations:
-            if job.time_s is None or self.now + job.time_s > reservation.expected_at:
+            starts_at = self.now + _RECALL_S if self.loans.borrowers_on(reservation.device_ids) else self.now
+            if job.time_s is None or starts_at + job.time_s > reservation.expected_at:
                 allowed -= reservation.device_ids
         if len(allowed) < job.request.count or (job.request, allowed) in self._misfits:
             return None
@@ -218,10 +238,22 @@ class Plan:
         if isinstance(result, DeviceFitFailure):
             self._misfits.add((job.request, allowed))
             return None
+        if any(self.loans.harm(piece.id, piece.memory_mib) for piece in result):
+            return self._sparing_borrowers(job.request, allowed) or result
         return result
 
+    def _sparing_borrowers(self, request: Request, allowed: frozenset[str]) -> tuple[Slice, ...] | None:
+        """Fit the request on the devices where borrowers have the least to give up."""
+        devices = [device for device in self.state.node.devices if device.id in allowed]
+        harms = {device.id: self.loans.harm(device.id, request.memory_on(device)) for device in devices}
+        for most in sorted(set(harms.values())):
+            result = slices_for(self.state, request, frozenset(each for each in harms if harms[each] <= most))
+            if not isinstance(result, DeviceFitFailure):
+                return result
+        return None
+
     def _is_over_limit(self, job: Job, slices: tuple[Slice, ...] | None) -> bool:
-        if job.uid in self._users_at_limit:
+        if job.uid in self.users_at_limit:
             return True
         limits = self.limits.of(job.uid)
         if limits.running_jobs is not None and self.jobs_running[job.uid] >= limits.running_jobs:
@@ -252,10 +284,10 @@ class Plan:
             return None
         state = self.state.without()
         blockers: list[Job] = []
-        for holder in sorted(self._holders_on(device_ids), key=_latest_end):
+        for holder in sorted(self._holders_on(device_ids), key=_LATEST_END):
             if not isinstance(slices_for(state, job.request, device_ids), DeviceFitFailure):
                 break
-            state.remove(_as_allocation(holder.slices))
+            state.remove(as_allocation(holder.slices))
             blockers.append(holder)
         expected_at = max((self._expected_end(blocker) for blocker in blockers), default=self.now)
         return Reservation(job, device_ids, tuple(blockers), expected_at)
@@ -266,11 +298,11 @@ class Plan:
         lasting = self.state.without()
         for holder in self.holders:
             if holder.time_s is not None:
-                lasting.remove(_as_allocation(holder.slices))
+                lasting.remove(as_allocation(holder.slices))
         rank = {}
         for device, used in zip(lasting.node.devices, lasting.used, strict=True):
             if device.id in allowed:
-                free_at = max(map(_latest_end, self._holders_on({device.id})), default=0)
+                free_at = max(map(_LATEST_END, self._holders_on({device.id})), default=0)
                 rank[device.id] = (free_at, used.slots, used.memory_mib)
         soonest_first = sorted(rank, key=lambda device_id: rank[device_id])
         for count in range(request.count, len(soonest_first) + 1):
@@ -284,7 +316,7 @@ class Plan:
 
     def _expected_end(self, job: Job) -> float:
         if job.time_s is not None:
-            return _latest_end(job)
+            return job.latest_end
         has_run_s = self.now - (job.started_at or self.now)
         return self.now + min(max(LEAST_EXPECTED_S, has_run_s), MOST_EXPECTED_S)
 
@@ -301,11 +333,5 @@ def least_devices_for(job: Job, devices: Sequence[Device]) -> float:
     return request.count * max(memory_share, request.cores / 100)
 
 
-def _latest_end(job: Job) -> float:
-    if job.time_s is None or job.started_at is None:
-        return math.inf
-    return job.started_at + job.time_s
-
-
-def _as_allocation(slices: Sequence[Slice]) -> Allocation:
+def as_allocation(slices: Sequence[Slice]) -> Allocation:
     return Allocation("", (Grant(container="", role="app", slices=tuple(slices)),))

@@ -69,7 +69,7 @@ def _live_job(listed: Listed, machine: Machine, tree: ProcessTree, stalls: Stall
         "state": "running",
         "ran_s": facts["age_s"],
         "peak_memory_mib": max(peaks_mib, default=None),
-        "devices": [_device(piece, reading) for piece, reading in zip(job.slices, readings, strict=True)],
+        "devices": [_device(piece, reading) for piece, reading in zip(job.slices_in_force, readings, strict=True)],
     }
 
 
@@ -87,7 +87,7 @@ def _ended_job(found: Found, result: Result, machine: Machine) -> dict[str, Any]
         "status": None if result.state == "lost" else result.status,
         "ended_at": result.ended_at,
         "peak_memory_mib": result.peak_memory_mib,
-        "devices": [_device(piece, reading) for piece in job.slices],
+        "devices": [_device(piece, reading) for piece in job.slices_in_force],
     }
 
 
@@ -127,6 +127,8 @@ def _device(piece: Slice, reading: Reading) -> dict[str, Any]:
         "index": piece.index,
         "memory_mib": piece.memory_mib,
         "cores": piece.cores,
+        "guaranteed_memory_mib": piece.guaranteed_mib,
+        "memory_ceiling_mib": piece.ceiling_mib or None,
         "used_memory_mib": reading.memory_mib,
         "peak_memory_mib": reading.peak_memory_mib,
         "used_cores": reading.cores,

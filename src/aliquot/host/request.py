@@ -29,6 +29,7 @@ class RunOptions(NamedTuple):
     time_s: float | None = None
     idle_timeout_s: float | None = None
     after: tuple[int, ...] = ()
+    ceiling_mib: int | None = None
 
 
 def candidate_devices(options: RunOptions, machine: Machine, environment: Mapping[str, str]) -> list[Device]:

@@ -15,6 +15,7 @@ from aliquot.host.state import boot_id
 from aliquot.model.request import Request
 from aliquot.support.errors import InputError
 
+EVICTED_STATUS = 123
 OUT_OF_TIME_STATUS = 124  # as timeout(1) gives
 NO_STATUS = 125  # of a job that never ran, or whose status is lost
 
@@ -67,6 +68,8 @@ def result_of(job: Job, outcome: Outcome) -> Result:
 def _status_after(stop: Stop, outcome: Outcome) -> int:
     if stop.reason in ("timed-out", "idle"):
         return OUT_OF_TIME_STATUS
+    if stop.reason == "evicted":
+        return EVICTED_STATUS
     if stop.reason != "cancelled":
         return NO_STATUS
     return outcome.exit.status if outcome.exit else status_for_signal(_SIGTERM)

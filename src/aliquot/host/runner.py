@@ -42,6 +42,8 @@ _FRONT_OF_QUEUE = 8  # This many waiting processes watch the running jobs closel
 # A job that has room, and only lets an earlier one start first, doesn't count as waiting for this long.
 _COURTESY_S = 5
 _COURTESY_POLL_S = 0.02
+_RECALL_S = 30  # With --no-wait, lent memory is waited for this long.
+_TICK_S = 0.02  # A file's time can be this far behind.
 
 
 def run_job(command: Sequence[str], options: RunOptions, say: Say) -> int:
@@ -142,6 +144,7 @@ class _Waiter:
         began = time.monotonic()
         told: Waiting | None = None
         while True:
+            asked_at = time.time()
             try:
                 decision = self._try()
             except UnknownJobError:
@@ -157,15 +160,17 @@ class _Waiter:
                     self._say(f"job {self._job.id} has started.")
                 return decision
 
-            is_courtesy = decision.has_room and time.monotonic() - began < _COURTESY_S
-            if not is_courtesy and not self._options.wait:
+            waited_s = time.monotonic() - began
+            is_courtesy = decision.has_room and waited_s < _COURTESY_S
+            is_owed = decision.is_reclaiming and waited_s < _RECALL_S
+            if not (is_courtesy or is_owed or self._options.wait):
                 raise busy(self._job, decision, self._machine)
             # A wait with no place is for a fault, which someone may have to mend.
             is_news = told is None or (decision.place is None and decision.reason != told.reason)
             if not is_courtesy and is_news:
                 self._say(describe_wait(self._job, decision, self._machine))
                 told = decision
-            if signal_number := self._wait_for_change(decision):
+            if signal_number := self._wait_for_change(decision, asked_at):
                 return self._end(signal_number)
 
     def _end(self, signal_number: int) -> int:
@@ -187,8 +192,8 @@ class _Waiter:
         except (DiskFullError, BusyError) as error:
             return Waiting(None, str(error).removesuffix("."))
 
-    def _wait_for_change(self, waiting: Waiting) -> int | None:
-        """Wait until a job has gone, or other programs may have. Return the number of a signal that ends the wait."""
+    def _wait_for_change(self, waiting: Waiting, asked_at: float) -> int | None:
+        """Wait until a job has gone or shrunk, or other programs may have. Return a signal that ends the wait."""
         # The further back in the queue, the less often we look: a hundred waiters must not take the jobs' CPUs.
         is_at_front = waiting.processes_ahead < _FRONT_OF_QUEUE
         watched = [folder_of(job) for job in waiting.watched if is_at_front or not job.slices]
@@ -197,7 +202,7 @@ class _Waiter:
         longest_s = min(_RESCAN_S * max(1, waiting.processes_ahead / _FRONT_OF_QUEUE), _LONGEST_RESCAN_S)
         if waiting.has_room:
             longest_s = _COURTESY_POLL_S * (1 + waiting.processes_ahead)
-        elif waiting.is_queue_moving and is_at_front:
+        elif waiting.is_reclaiming or (waiting.is_queue_moving and is_at_front):
             longest_s = _POLL_S
 
         give_up_at = time.monotonic() + longest_s
@@ -209,6 +214,8 @@ class _Waiter:
                 break
             if signal_number := _ending_signal(min(left_s, _POLL_S if watched else _RESCAN_S)):
                 return signal_number
+            if any(folder.sized_at() > asked_at - _TICK_S for folder in watched):
+                break
         if time.monotonic() - self._rescanned_at > _RESCAN_S:
             self._machine.rescan()
             self._rescanned_at = time.monotonic()

@@ -21,6 +21,12 @@ def out_of_time(job: Job) -> Stop:
     return stop_now("timed-out", f"it reached its time limit of {duration_text(job.time_s or 0)}")
 
 
+def evicted(job: Job, for_job: int) -> Stop:
+    guaranteed_mib = job.slices_in_force[0].guaranteed_mib
+    why = f"it had borrowed memory beyond its {guaranteed_mib} MiB, and job {for_job} needed it"
+    return stop_now("evicted", f"{why}. A job that stays within its --memory is never evicted")
+
+
 class Stopper:
     """Asks every process of a job to end, and kills those that are left after `grace_s`. It never waits."""
 

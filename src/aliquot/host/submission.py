@@ -54,7 +54,26 @@ def propose(command: Sequence[str], options: RunOptions, machine: Machine, say: 
         for job_id in after:
             results.require(job_id)
     name = printable(shown_argument(options.name)) if options.name else name_of(command)
-    return replace(new_job(request, devices, name), time_s=options.time_s, after=after, detached=options.detach)
+    job = replace(new_job(request, devices, name), time_s=options.time_s, after=after, detached=options.detach)
+    return replace(job, ceiling_mib=_ceiling_mib(options, request, devices, machine, say))
+
+
+def _ceiling_mib(options: RunOptions, request: Request, devices: list[Device], machine: Machine, say: Say) -> int:
+    if options.ceiling_mib is None:
+        return 0
+    with located("--memory-ceiling"):
+        if options.memory_mib is None:
+            raise InputError("the job also needs a size that it is guaranteed. Add --memory.")
+        if options.ceiling_mib <= options.memory_mib:
+            raise InputError(f"{options.ceiling_mib} MiB is not above --memory. Give more, or leave it out.")
+        largest_mib = max(device.memory_mib for device in devices)
+        if options.memory_mib >= largest_mib:
+            raise InputError("--memory takes all of the device, so there is none to borrow. Give a smaller --memory.")
+        if why_fixed := machine.driver_of(devices[0]).vendor.why_fixed(request.mode, request.template):
+            raise InputError(f"the job can't borrow memory, since {why_fixed}. Leave it out.")
+    if options.ceiling_mib > largest_mib:
+        say(f"--memory-ceiling: the largest device has {largest_mib} MiB, so that is the job's ceiling.")
+    return min(options.ceiling_mib, largest_mib)
 
 
 def _environment_outside_job(machine: Machine) -> dict[str, str]:

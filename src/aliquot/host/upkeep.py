@@ -1,32 +1,35 @@
 """What each command does for its user's other jobs, since with no service nothing else would."""
 
-import fcntl
 import os
-import pwd
-import signal
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NoReturn
 
 from aliquot.drivers import procfs
-from aliquot.host.environment import PRELOAD_VARIABLE, execute_outside_job
-from aliquot.host.folders.files import PRIVATE, read_start
+from aliquot.host.background import Program, lock_file, start, wake_steward
+from aliquot.host.folders.files import read_start
 from aliquot.host.folders.home import Home, Homes
 from aliquot.host.processes import DISPATCHER_MODULE, is_dispatcher
-from aliquot.host.state import STATE_VARIABLE, state_path
 
 _FORGET_EVERY = 20  # calls, on average
 _PID_DIGITS = 10
-_MOST_DESCRIPTORS = 2**20
 
 
 def tend_own_jobs() -> None:
-    """Archive the jobs whose keepers were killed, and start a dispatcher if detached jobs have none."""
+    """Archive the jobs whose keepers were killed, and start any dispatcher or steward that is missing."""
     for home in Homes().own():
         home.archive_the_dead()
         if has_detached_jobs(home):
             wake_dispatcher(home)
+        _wake_stewards(home)
+
+
+def _wake_stewards(home: Home) -> None:
+    for job_id in home.ids("active"):
+        folder = home.folder("active", job_id)
+        if not (os.path.lexists(folder.steward_lock) or folder.resize_lock.is_marked()):
+            continue
+        if job := folder.job(home.uid):
+            wake_steward(job, os.environ)
 
 
 def has_detached_jobs(home: Home) -> bool:
@@ -43,13 +46,9 @@ def forget_now_and_then(home: Home) -> None:
 
 def lock_dispatcher(home: Home) -> int | None:
     """Return the locked descriptor, or None if a dispatcher has it."""
-    descriptor = os.open(home.dispatcher_lock, os.O_RDWR | os.O_CREAT, PRIVATE)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        return None
-    os.utime(descriptor)
+    descriptor = lock_file(home.dispatcher_lock)
+    if descriptor is not None:
+        os.utime(descriptor)
     return descriptor
 
 
@@ -62,6 +61,12 @@ def dispatcher_of(home: Home) -> int | None:
     return pid if serves_home and is_dispatcher(pid) else None
 
 
+def dispatcher_lends(home: Home) -> bool:
+    """Return whether the home's dispatcher is of a release that can start an elastic job."""
+    written = read_start(home.dispatcher_lock, 2 * _PID_DIGITS)
+    return written[:_PID_DIGITS] == written[_PID_DIGITS:]
+
+
 def wake_dispatcher(home: Home) -> None:
     with suppress(OSError):  # The next command tries again.
         descriptor = lock_dispatcher(home)
@@ -72,51 +77,13 @@ def wake_dispatcher(home: Home) -> None:
 
 def start_dispatcher(home: Home, variables: Mapping[str, str]) -> None:
     """Start one as the home's owner, with no tie to this process. It exits at once if the home has one."""
-    environment = {**variables, STATE_VARIABLE: str(state_path())}
-    environment.pop(PRELOAD_VARIABLE, None)
-    has_begun, beginning = os.pipe()
-    child = os.fork()
-    if child == 0:
-        try:
-            os.setsid()
-            if os.fork() == 0:
-                _become_dispatcher(home, environment, beginning)
-        finally:
-            os._exit(0)
-    os.close(beginning)
-    with suppress(ChildProcessError):
-        os.waitpid(child, 0)
-    # Until its program has begun, a keeper above us would take it for a part of its job. Another user could stop it.
-    if home.uid == os.geteuid():
-        os.read(has_begun, 1)
-    os.close(has_begun)
 
+    def take_lock() -> int | None:
+        lock = lock_dispatcher(home)
+        if lock is not None:
+            with suppress(OSError):
+                # Twice, since a release that knows nothing of loans writes it once.
+                os.pwrite(lock, 2 * str(os.getpid()).encode().ljust(_PID_DIGITS), 0)
+        return lock
 
-def _become_dispatcher(home: Home, environment: Mapping[str, str], beginning: int) -> NoReturn:
-    """`beginning` is a descriptor that stays open until the program has begun."""
-    os.chdir("/")
-    # Our standard streams may be closed, as a keeper's are, and then new descriptors take their numbers.
-    kept_descriptor = fcntl.fcntl(beginning, fcntl.F_DUPFD_CLOEXEC, 3)
-    nothing = fcntl.fcntl(os.open(os.devnull, os.O_RDWR), fcntl.F_DUPFD, 3)
-    for descriptor in (0, 1, 2):
-        os.dup2(nothing, descriptor)
-    os.closerange(3, kept_descriptor)
-    os.closerange(kept_descriptor + 1, _MOST_DESCRIPTORS)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    if home.uid != os.geteuid():
-        account = pwd.getpwuid(home.uid)
-        os.initgroups(account.pw_name, account.pw_gid)
-        os.setgid(account.pw_gid)
-        os.setuid(home.uid)
-    # Taken now and handed on. Otherwise each job that is submitted while Python starts would start another dispatcher.
-    lock = lock_dispatcher(home)
-    if lock is None:
-        os._exit(0)
-    os.set_inheritable(lock, True)
-    with suppress(OSError):
-        os.pwrite(lock, str(os.getpid()).encode().ljust(_PID_DIGITS), 0)
-    with suppress(OSError):
-        os.dup2(os.open(home.path / "dispatcher.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, PRIVATE), 2)
-
-    arguments = [sys.executable, "-P", "-m", DISPATCHER_MODULE, str(home.path), str(lock)]
-    execute_outside_job(arguments, environment)
+    start(Program(DISPATCHER_MODULE, home.path, home.uid, home.path / "dispatcher.log", take_lock), variables)

@@ -27,7 +27,8 @@ class Waiting(Struct, frozen=True):
     # For a job that waits in the foreground, and has to know when to ask again.
     is_queue_moving: bool = False  # A job ahead of it is about to start.
     processes_ahead: int = 0
-    watched: tuple[Job, ...] = ()  # Nothing changes for it until one of these ends.
+    watched: tuple[Job, ...] = ()  # Nothing changes for it until one of these ends, or changes its size.
+    is_reclaiming: bool = False  # It only waits for lent memory to come back.
 
 
 def decide(plan: Plan, waiter: Job, queued: Collection[int]) -> tuple[Slice, ...] | Waiting:
@@ -38,7 +39,7 @@ def decide(plan: Plan, waiter: Job, queued: Collection[int]) -> tuple[Slice, ...
     place = 1
     for job, verdict in plan.steps():
         if job is not waiter:
-            if isinstance(verdict, Obstacle) and verdict is not Obstacle.ABOUT_TO_START:
+            if isinstance(verdict, Obstacle) and verdict not in (Obstacle.ABOUT_TO_START, Obstacle.LENT):
                 place += 1
             else:
                 is_queue_moving = True
@@ -53,6 +54,7 @@ def decide(plan: Plan, waiter: Job, queued: Collection[int]) -> tuple[Slice, ...
             reason=reason,
             in_the_way=tuple(other.id for other in in_the_way),
             has_room=verdict is Obstacle.ABOUT_TO_START,
+            is_reclaiming=verdict is Obstacle.LENT,
             is_queue_moving=is_queue_moving,
             processes_ahead=len(processes_ahead),
             watched=(*running, *processes_ahead[:_MOST_WATCHED_AHEAD]),
@@ -90,6 +92,9 @@ def _explain(plan: Plan, job: Job, obstacle: Obstacle) -> tuple[str, Sequence[Jo
         return _explain_limit(plan, job)
     if obstacle is Obstacle.NO_ROOM:
         return _explain_no_room(plan, job)
+    if obstacle is Obstacle.LENT:
+        borrowers = plan.loans.borrowers_on(sorted(plan.claims[-1].device_ids))
+        return f"it starts once the memory that is lent to {_names(borrowers)} is back", borrowers
     earlier = plan.first_of_size[size_of(job)]
     reason = f"{_name(earlier)} is of the same size and starts first"
     blockers = [blocker for kept in plan.reservations if kept.device_ids & job.candidates for blocker in kept.blockers]
@@ -123,7 +128,11 @@ def _explain_no_room(plan: Plan, job: Job) -> tuple[str, Sequence[Job]]:
     reservation = plan.reservation_for(job, job.candidates)
     if reservation is None:
         return f"{reason}. No job is in the way: see aliquot jobs for other programs, and aliquot devices", ()
-    return f"{reason}. In the way: {_names(reservation.blockers)}", reservation.blockers
+    reason += f". In the way: {_names(reservation.blockers)}"
+    # The plan counts a loan only if nobody is there to give it back.
+    if stuck := [other for other in reservation.blockers if any(piece.borrowed_mib for piece in other.slices)]:
+        reason += f". Job {stuck[0].id} keeps the memory that it borrowed, since its steward is not running"
+    return reason, reservation.blockers
 
 
 def _explain_reserved(plan: Plan, job: Job, reservations: list[Reservation]) -> tuple[str, Sequence[Job]]:

@@ -16,7 +16,10 @@ from aliquot.host.daemon.rules import as_admitted, why_refused
 from aliquot.host.daemon.store import Store
 from aliquot.host.daemon.takeover import mend_folders
 from aliquot.host.folders.home import Home, Homes, home_of
+from aliquot.host.folders.job_folder import folder_of
 from aliquot.host.job import Job
+from aliquot.host.ledger import sizes
+from aliquot.host.ledger.protocol import Amend, Amendment
 from aliquot.host.ledger.schedule import Schedule, unknown_job
 from aliquot.host.ledger.survey import ABSENT_S, LiveJobs, as_waiting, no_jobs
 from aliquot.host.limits import Limits
@@ -89,6 +92,18 @@ class Admissions:
         if isinstance(decision, Job):
             self._put(decision)
         return decision
+
+    def amend(self, uid: int, question: Amend) -> Amendment:
+        amendment = sizes.amend(self.schedule(), question, uid)
+        if amendment.job != self._jobs[amendment.job.id]:
+            self._put(amendment.job)
+        return amendment
+
+    def settle_abandoned(self) -> None:
+        """Release what was set aside for changes of size that nobody is making any more."""
+        for job in list(self._jobs.values()):
+            if job.change and not folder_of(job).resize_lock.is_held():
+                self._put(sizes.settled(job))
 
     def put_back(self, uid: int, job_id: int) -> None:
         job = self._jobs.get(job_id)

@@ -13,7 +13,7 @@ from aliquot.host.daemon.admissions import Admissions
 from aliquot.host.daemon.settings import Settings
 from aliquot.host.folders.outcome import Stop
 from aliquot.host.job import MOST_NAME_CHARACTERS, Job
-from aliquot.host.ledger import protocol
+from aliquot.host.ledger import protocol, sizes
 from aliquot.host.stopping import STEP_S
 from aliquot.model.use import JobUse
 from aliquot.support.errors import InputError
@@ -37,6 +37,10 @@ async def answer(question: protocol.Question, uid: int, admissions: Admissions, 
             )
         case protocol.PutBack(job_id):
             admissions.put_back(uid, job_id)
+        case protocol.Resize() | protocol.Borrow() | protocol.Settle():
+            return admissions.amend(uid, question)
+        case protocol.WhatToReturn(job_id):
+            return sizes.recalls(admissions.schedule()).get(job_id)
         case protocol.WhyWaiting(job_id):
             return admissions.schedule().why_waiting(job_id)
         case protocol.NextDetached(home):

@@ -8,21 +8,25 @@ import pwd
 import re
 import time
 
+from aliquot.drivers.procfs import user_name
 from aliquot.host.cancel import mark
 from aliquot.host.daemon.admissions import Admissions
 from aliquot.host.daemon.answers import end_jobs
 from aliquot.host.folders.home import Home, home_of
-from aliquot.host.folders.outcome import stop_now
+from aliquot.host.folders.outcome import Stop, stop_now
 from aliquot.host.job import Job
+from aliquot.host.ledger import sizes
 from aliquot.host.machine import Machine
 from aliquot.host.outsiders import find_outsiders
-from aliquot.host.state import boot_id
-from aliquot.host.stopping import GRACE_S, out_of_time
+from aliquot.host.stalls import disk_shortage
+from aliquot.host.state import boot_id, state_path
+from aliquot.host.stopping import GRACE_S, evicted, out_of_time
 from aliquot.host.upkeep import start_dispatcher
 from aliquot.support.errors import AliquotError
 from aliquot.support.text import printable
 
 _KEEPERS_MARGIN_S = 2  # A job's keeper ends it on time, unless its owner has stopped or killed the keeper.
+_RECALL_S = GRACE_S + 5  # A borrower's steward has given its loan back by then, unless its owner has stopped it.
 _SILENT_DISPATCHER_S = 3
 _RESTART_EVERY_S = 5
 _SLOW_ROUND_S = 5
@@ -37,6 +41,7 @@ class Rounds:
         self._admissions = admissions
         self._machine = machine
         self._ending: dict[int, asyncio.Task[None]] = {}
+        self._recalled_since: dict[int, float] = {}
         self._restarted_at: dict[Home, float] = {}
         self._outsiders: set[tuple[int, str]] = set()
         self._slow_round_at = -math.inf
@@ -47,6 +52,8 @@ class Rounds:
         jobs = self._admissions.live().jobs
         self._end_overdue(jobs)
         self._restart_dispatchers(jobs)
+        self._evict_overdue(jobs)
+        self._admissions.settle_abandoned()
         if time.monotonic() - self._slow_round_at > _SLOW_ROUND_S:
             self._slow_round_at = time.monotonic()
             self._report_outsiders(jobs)
@@ -60,11 +67,23 @@ class Rounds:
             if deadline is None or job.boot_id != boot_id() or job.id in self._ending:
                 continue
             if time.monotonic() > deadline + _KEEPERS_MARGIN_S:
-                self._ending[job.id] = asyncio.create_task(self._end(job))
+                self._ending[job.id] = asyncio.create_task(self._end(job, out_of_time(job)))
 
-    async def _end(self, job: Job) -> None:
+    def _evict_overdue(self, jobs: list[Job]) -> None:
+        borrowers = [job for job in jobs if job.is_elastic and job.id not in self._ending]
+        # On a full disk no loan can be struck off, and no job could start in its place.
+        recalls = sizes.recalls(self._admissions.schedule()) if borrowers and not disk_shortage(state_path()) else {}
+        now = time.monotonic()
+        recalled = [job for job in borrowers if job.id in recalls and recalls[job.id].is_claim]
+        self._recalled_since = {job.id: self._recalled_since.get(job.id, now) for job in recalled}
+        for job in recalled:
+            if now - self._recalled_since[job.id] > _RECALL_S:
+                _log.info("job %d of %s has not given its loan back, and is evicted.", job.id, user_name(job.uid))
+                self._ending[job.id] = asyncio.create_task(self._end(job, evicted(job, recalls[job.id].for_job)))
+
+    async def _end(self, job: Job, stop: Stop) -> None:
         try:
-            await end_jobs([job], out_of_time(job), GRACE_S, self._admissions)
+            await end_jobs([job], stop, GRACE_S, self._admissions)
         except AliquotError as error:
             _log.warning("%s", error)
         finally:

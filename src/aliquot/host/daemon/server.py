@@ -31,7 +31,7 @@ _ROUND_S = 1
 _CLIENT_S = 10  # to send a question, and to read its answer
 _MOST_CONNECTIONS = 32  # of one user. Clients try again, so the rest only wait.
 _BACKLOG = 1024
-_WRITING = (protocol.Submit, protocol.Start, protocol.Remember, protocol.Profiling)
+_WRITING = protocol.Submit | protocol.Start | protocol.Amend | protocol.Remember | protocol.Profiling
 
 _log = logging.getLogger(__name__)
 

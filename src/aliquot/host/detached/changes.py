@@ -11,8 +11,10 @@ from aliquot.host.folders.home import Home
 
 _LEFT = 0x40 | 0x200  # IN_MOVED_FROM and IN_DELETE
 _CAME = 0x80  # IN_MOVED_TO
-_OWN_EVENTS = {"queued": _CAME | _LEFT, "active": _CAME | _LEFT}
-_OTHERS_EVENTS = {"active": _LEFT, "ended": _CAME}  # A job that arrives or starts lets none of ours start.
+_RESIZED = 0x4  # IN_ATTRIB: whoever changes a job's size touches its stage's folder
+_OWN_EVENTS = {"queued": _CAME | _LEFT, "active": _CAME | _LEFT | _RESIZED}
+# A job that arrives or starts lets none of ours start.
+_OTHERS_EVENTS = {"active": _LEFT | _RESIZED, "ended": _CAME}
 _POLL_S = 0.1  # for a user who has no inotify instance or watch left, as editors often leave none
 
 _libc = ctypes.CDLL(None)

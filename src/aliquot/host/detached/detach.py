@@ -21,7 +21,7 @@ from aliquot.host.ledger.ledger import Ledger
 from aliquot.host.machine import Machine
 from aliquot.host.request import RunOptions
 from aliquot.host.submission import busy, describe_wait, drafting, propose, refuse_inside_a_pods_slice
-from aliquot.host.upkeep import dispatcher_of, wake_dispatcher
+from aliquot.host.upkeep import dispatcher_lends, dispatcher_of, wake_dispatcher
 from aliquot.support.errors import AliquotError
 from aliquot.support.text import printable
 
@@ -39,7 +39,7 @@ def detach_job(command: Sequence[str], options: RunOptions, say: Say) -> int:
     proposal = propose(command, options, machine, say)
     home = home_of(proposal)
     with suppress(OSError):
-        _make_way_for_a_better_dispatcher(home, say)
+        _make_way_for_a_better_dispatcher(home, proposal, say)
     with drafting(proposal, command) as draft:
         save_launch(draft, command, options)
         home.dispatcher_lock.touch(0o600)  # Others hold the job's place from now, while its dispatcher starts.
@@ -49,7 +49,7 @@ def detach_job(command: Sequence[str], options: RunOptions, say: Say) -> int:
     with suppress(AliquotError):  # The job is in the queue, and its number must be told.
         waiting = ledger.why_waiting(job)
     if waiting and not waiting.has_room:
-        if not options.wait and _withdraw(job):
+        if not (options.wait or waiting.is_reclaiming) and _withdraw(job):
             raise busy(job, waiting, machine)
         say(describe_wait(job, waiting, machine))
     wake_dispatcher(home)
@@ -59,13 +59,15 @@ def detach_job(command: Sequence[str], options: RunOptions, say: Say) -> int:
     return job.id
 
 
-def _make_way_for_a_better_dispatcher(home: Home, say: Say) -> None:
+def _make_way_for_a_better_dispatcher(home: Home, job: Job, say: Say) -> None:
     """End a dispatcher that can't give the job what this shell has, such as a group that the user has since joined."""
     pid = dispatcher_of(home)
     if pid is None:
         return
     its_rights = rights_of(pid)
     missing = its_rights.lacks(rights_in_use())
+    if job.ceiling_mib and not dispatcher_lends(home):
+        missing = [*missing, "support for --memory-ceiling"]
     if not missing:
         return
     if rights_of(os.getpid()).lacks(its_rights):  # The jobs that wait may need those.

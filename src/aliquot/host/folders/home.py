@@ -129,6 +129,10 @@ class Homes:
     def all(self) -> list[Home]:
         return [home for place in self._places() for home in self._homes_in(place)]
 
+    def last_moves(self) -> list[float]:
+        """Return times that change when any job comes, starts, goes or changes its size."""
+        return [_changed_at(home.path / stage) for home in self.all() for stage in ("queued", "active")]
+
     def own(self) -> list[Home]:
         """A user usually has one, but two first jobs at once may each make one."""
         return [home for home in self.all() if home.uid == os.geteuid() and is_ours_alone(home.path)]

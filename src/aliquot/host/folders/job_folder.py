@@ -26,6 +26,7 @@ from aliquot.host.folders import output
 from aliquot.host.folders.files import PRIVATE, PUBLIC, create, opened, read_start
 from aliquot.host.folders.limiter_files import remove_limiter
 from aliquot.host.folders.outcome import Exit, Outcome, Peak, Stop, create_outcome, read_outcome, write_line
+from aliquot.host.folders.resize_lock import ResizeLock
 from aliquot.host.folders.trust import is_ours_alone
 from aliquot.host.job import Job, shown_argument
 from aliquot.host.state import boot_id, ledger_path
@@ -92,6 +93,15 @@ class JobFolder:
         """A detached job has this until what it used has been recorded."""
         return self.path / "unrecorded"
 
+    @property
+    def resize_lock(self) -> ResizeLock:
+        return ResizeLock(self.path / "resize.lock")
+
+    @property
+    def steward_lock(self) -> Path:
+        """The job's steward holds this, and touches it to show that it is at work."""
+        return self.path / "steward.lock"
+
     # Who the job is
 
     def fill(self, command: Sequence[str]) -> None:
@@ -107,8 +117,14 @@ class JobFolder:
 
     def record_start(self, job: Job) -> None:
         # Readers take no lock, and must never see half of it.
+        (self.path / "starting.json").unlink(missing_ok=True)
         self._write_entry("starting.json", job)
         (self.path / "starting.json").rename(self.path / "started.json")
+
+    def record_size(self, job: Job) -> None:
+        """Bring a running job's entry up to date."""
+        if job.slices and replace(job, command=()) != self.job(job.uid):
+            self.record_start(job)
 
     def job(self, uid: int) -> Job | None:
         """Return the job as it is now, or None if its entry has gone or is damaged. `uid` owns the folder."""
@@ -172,10 +188,14 @@ class JobFolder:
 
     def touched_at(self) -> float:
         """Return when the job last showed that it is still waiting."""
-        try:
-            return self.lock.lstat().st_mtime
-        except OSError:
-            return 0
+        return _modified_at(self.lock)
+
+    def steward_seen_at(self) -> float:
+        return _modified_at(self.steward_lock)
+
+    def sized_at(self) -> float:
+        """Return when the job's slices were last written down."""
+        return _modified_at(self.path / "started.json")
 
     # How it ends
 
@@ -227,7 +247,8 @@ class JobFolder:
             folder = self  # On a full disk even a rename can fail. It is tried again once this has freed some room.
         with suppress(OSError):
             folder.launch_file.unlink(missing_ok=True)
-            folder.lock.unlink(missing_ok=True)
+            for lock in (folder.lock, folder.resize_lock.path, folder.steward_lock):
+                lock.unlink(missing_ok=True)
             (folder.path / "command").chmod(PRIVATE)  # Arguments may be secret, and `ps` no longer shows them.
             output.release_room(folder.output_file)
             remove_limiter(folder.path)
@@ -270,7 +291,14 @@ def read_queued_job(home: str, uid: int, job_id: int) -> Job | None:
     if job is None or outcome.stop:
         return None
     # Whatever the file says, a user speaks only for their own folder, and a queued job holds nothing.
-    return replace(job, id=job_id, uid=uid, home=home, started_at=None, started_clock_s=None, slices=())
+    return replace(job, id=job_id, uid=uid, home=home, started_at=None, started_clock_s=None, slices=(), change=None)
+
+
+def _modified_at(path: Path) -> float:
+    try:
+        return path.lstat().st_mtime
+    except OSError:
+        return 0
 
 
 def _read_entry(folder: Path | str, name: str) -> Job | None:

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from aliquot.drivers.limiter import COUNTERS_BYTES
+from aliquot.drivers.limiter import COUNTERS_BYTES, make_resizable
 from aliquot.host.folders.files import PRIVATE, PUBLIC, create, create_with_room, make_folder, opened
-from aliquot.model.grant import CorePolicy, Slice, encode_slices
+from aliquot.model.grant import CorePolicy, Slice, encode_slices, with_slices
 from aliquot.support.errors import AliquotError
 from aliquot.support.native import (
     BOARD_DIR,
@@ -20,7 +20,8 @@ from aliquot.support.native import (
 )
 
 _VARIABLES_BYTES = 4096
-_FILES = (LIMITER, INHERIT, VARIABLES_FILE, BOARD_DIR, GRANT_FILE, COUNTERS_FILE, COUNTERS_LOCKS_FILE)
+_GRANT_DRAFT = f"{GRANT_FILE}.new"
+_FILES = (LIMITER, INHERIT, VARIABLES_FILE, BOARD_DIR, GRANT_FILE, _GRANT_DRAFT, COUNTERS_FILE, COUNTERS_LOCKS_FILE)
 
 
 def install_limiter(folder: Path, slices: tuple[Slice, ...], core_policy: CorePolicy, board_dir: Path) -> Path:
@@ -28,6 +29,7 @@ def install_limiter(folder: Path, slices: tuple[Slice, ...], core_policy: CorePo
     make_folder((folder / COUNTERS_FILE).parent)
     # The limiter maps the counters, and a page with no block behind it would kill the job once the disk is full.
     create_with_room(folder / COUNTERS_FILE, COUNTERS_BYTES, PUBLIC)
+    make_resizable(folder / COUNTERS_FILE)
     # Whoever can read a file can lock it, so the locks that the job waits for are on one that others can't open.
     create(folder / COUNTERS_LOCKS_FILE, b"", PRIVATE)
     (folder / BOARD_DIR).symlink_to(board_dir)
@@ -47,6 +49,16 @@ def install_guard(folder: Path, slices: tuple[Slice, ...], core_policy: CorePoli
             raise AliquotError(f"{NATIVE_DIR / library} is missing. Install Aliquot again.")
         (folder / library).symlink_to(NATIVE_DIR / library)
     return folder / LIMITER
+
+
+def rewrite_grant(folder: Path, slices: tuple[Slice, ...]) -> None:
+    """Have the grant show the sizes in force. The caller holds the job's resize lock."""
+    before = (folder / GRANT_FILE).read_text()
+    after = with_slices(before, slices)
+    if after != before:
+        (folder / _GRANT_DRAFT).unlink(missing_ok=True)
+        create(folder / _GRANT_DRAFT, after.encode(), 0o444)
+        (folder / _GRANT_DRAFT).rename(folder / GRANT_FILE)
 
 
 def install_inheritance(folder: Path, variables: Mapping[str, str]) -> list[Path]:

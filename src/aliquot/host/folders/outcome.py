@@ -16,7 +16,7 @@ from msgspec import Struct
 from aliquot.host.folders.files import PUBLIC, create, opened, read_start
 from aliquot.support.text import printable
 
-StopReason = Literal["cancelled", "timed-out", "idle", "skipped", "lost"]
+StopReason = Literal["cancelled", "timed-out", "idle", "evicted", "skipped", "lost"]
 
 _LINE_BYTES = 512
 _MOST_NOTE_BYTES = 200  # Even with every quote escaped, a line has room for it.

@@ -18,6 +18,7 @@ from aliquot.host.job import Job
 from aliquot.host.ledger import protocol
 from aliquot.host.ledger.presence import ServiceDownError, has_service, service_dir
 from aliquot.host.ledger.schedule import Listed, UnknownJobError
+from aliquot.host.loans import Recall
 from aliquot.host.state import DiskFullError, reporting_errors
 from aliquot.host.waiting import Waiting
 from aliquot.model.use import JobUse
@@ -47,6 +48,8 @@ class ServiceClient:
 
     def submit(self, proposal: Job, draft: JobFolder) -> Job:
         job: Job = self._ask(protocol.Submit(proposal), Job)
+        if job.ceiling_mib != proposal.ceiling_mib:
+            raise InputError("--memory-ceiling: the service is too old to lend memory. Ask for it to be upgraded.")
         with reporting_errors(Path(job.home)):
             draft.publish(job)
         return job
@@ -58,6 +61,16 @@ class ServiceClient:
                 folder_of(job).record_start(decision.started)
         answer: Job | Waiting = decision.started or decision.waiting
         return answer
+
+    def amend(self, job: Job, question: protocol.Amend) -> protocol.Amendment:
+        amendment: protocol.Amendment = self._ask(question, protocol.Amendment)
+        with reporting_errors(Path(job.home)):
+            folder_of(job).record_size(amendment.job)
+        return amendment
+
+    def recall(self, job: Job) -> Recall | None:
+        recall: Recall | None = self._ask(protocol.WhatToReturn(job.id), Recall)
+        return recall
 
     def put_back(self, job: Job) -> None:
         self._ask(protocol.PutBack(job.id), Any)

@@ -73,11 +73,12 @@ class Index:
     def mirror(self, jobs: Iterable[Job]) -> None:
         """Make the rows and the links show these jobs, and no others."""
         wanted = {job.id: job for job in jobs}
-        started_at = dict(self._database.execute("SELECT id, started_at FROM jobs"))
-        for job_id in started_at.keys() - wanted.keys():
+        rows = self._database.execute("SELECT id, started_at, slices FROM jobs")
+        shown = {job_id: (started_at, slices) for job_id, started_at, slices in rows}
+        for job_id in shown.keys() - wanted.keys():
             self._database.execute("DELETE FROM jobs WHERE id = ?", (job_id,))
         for job in wanted.values():
-            if job.id not in started_at or started_at[job.id] != job.started_at:
+            if shown.get(job.id) != (job.started_at, msgspec.json.encode(job.slices).decode()):
                 self._database.execute(_PUT_JOB, _row(job))
         _mirror_links(wanted)
 

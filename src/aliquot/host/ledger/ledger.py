@@ -10,6 +10,7 @@ from aliquot.host.folders.job_folder import JobFolder
 from aliquot.host.job import Job
 from aliquot.host.ledger.presence import ServiceDownError, ServiceHasComeError, has_service
 from aliquot.host.ledger.schedule import Listed
+from aliquot.host.loans import Recall
 from aliquot.host.machine import Machine
 from aliquot.host.waiting import Waiting
 from aliquot.model.use import JobUse
@@ -17,6 +18,7 @@ from aliquot.support.errors import AliquotError, InputError
 
 if TYPE_CHECKING:
     from aliquot.host.ledger.client import ServiceClient
+    from aliquot.host.ledger.protocol import Amend, Amendment
     from aliquot.host.ledger.shared import SharedLedger
 
 _Result = TypeVar("_Result")
@@ -36,6 +38,14 @@ class Ledger:
     def start(self, job: Job) -> Job | Waiting:
         """Return the job with its slices, or why it has to wait. The caller holds the lock of its active folder."""
         return self._ask(lambda ledger: ledger.start(job))
+
+    def amend(self, job: Job, question: "Amend") -> "Amendment":
+        """Make one of the ledger's steps in changing a running job's size. The caller holds its resize lock."""
+        return self._ask(lambda ledger: ledger.amend(job, question))
+
+    def recall(self, job: Job) -> Recall | None:
+        """Return what a borrower must do about its loan now."""
+        return self._ask(lambda ledger: ledger.recall(job))
 
     def put_back(self, job: Job) -> None:
         """Say that a job could not use the slices that it has just been given, and waits again."""

@@ -3,12 +3,14 @@
 No question says who is asking. The service has that from the kernel.
 """
 
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Generic, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct
 
 from aliquot.host.job import Job, JobId
 from aliquot.host.waiting import Waiting
+from aliquot.model import resize
+from aliquot.model.device import MAX_DEVICES, Natural
 from aliquot.model.use import JobUse
 
 SOCKET_NAME = "socket"
@@ -16,6 +18,7 @@ MOST_QUESTION_BYTES = 256 * 1024
 MOST_USES = 50  # in one question
 
 _Answer = TypeVar("_Answer")
+_Limits = Annotated[tuple[Natural, ...], Meta(max_length=MAX_DEVICES)]  # in MiB, in the order of a job's slices
 
 
 class _Question(Struct, tag=True, tag_field="ask", frozen=True):
@@ -64,7 +67,36 @@ class Profiling(_Question, frozen=True):
     duration_s: Annotated[float, Meta(ge=0, le=1e10)] | None
 
 
-Question = Submit | Start | PutBack | WhyWaiting | NextDetached | Listing | Running | Remember | Cancel | Profiling
+class Resize(_Question, frozen=True):
+    job_id: JobId
+    size: resize.Size
+
+
+class Borrow(_Question, frozen=True):
+    job_id: JobId
+    least_mib: _Limits  # that would be of any use
+    wanted_mib: _Limits
+
+
+class Settle(_Question, frozen=True):
+    job_id: JobId
+
+
+class WhatToReturn(_Question, frozen=True):
+    job_id: JobId
+
+
+Amend = Resize | Borrow | Settle  # Every ledger answers these alike: see sizes.py.
+_OfTheQueue = Submit | Start | PutBack | WhyWaiting | NextDetached | Listing | Running
+Question = _OfTheQueue | Amend | WhatToReturn | Remember | Cancel | Profiling
+
+
+class Amendment(NamedTuple):
+    """The answer to a question of `Amend`."""
+
+    job: Job
+    refusal: resize.Refusal | None = None
+    waits_for: tuple[int, ...] = ()  # the borrowers that must give memory back first. Ask again meanwhile.
 
 
 class Decision(Struct, frozen=True):

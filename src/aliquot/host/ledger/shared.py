@@ -7,7 +7,8 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
@@ -21,6 +22,7 @@ from aliquot.host.ledger.index import LEDGER_FILE, MOST_ID, SCHEMA, Index, read_
 from aliquot.host.ledger.presence import ServiceHasComeError, has_service
 from aliquot.host.ledger.schedule import Listed, Schedule
 from aliquot.host.ledger.survey import LiveJobs, Survey
+from aliquot.host.loans import Recall
 from aliquot.host.machine import Machine
 from aliquot.host.queue import next_turn
 from aliquot.host.state import (
@@ -35,6 +37,9 @@ from aliquot.host.state import (
 from aliquot.host.waiting import Waiting
 from aliquot.model.use import JobUse
 from aliquot.support.errors import BusyError, InputError
+
+if TYPE_CHECKING:
+    from aliquot.host.ledger.protocol import Amend, Amendment
 
 _PATIENCE_S = 60
 _LISTING_PATIENCE_S = 2
@@ -82,6 +87,25 @@ class SharedLedger:
                 with reporting_errors(folder_of(job).path.parent.parent):
                     folder_of(job).record_start(decision)
         return decision
+
+    def amend(self, job: Job, question: "Amend") -> "Amendment":
+        from aliquot.host.ledger import sizes  # here, since starting a job needs none of it
+
+        def decide(index: Index, live: LiveJobs) -> "Amendment":
+            amendment = sizes.amend(Schedule(live, self._machine), question, job.uid)
+            index.mirror([*_with_processes(live), amendment.job])
+            return amendment
+
+        with self._locked(_PATIENCE_S):
+            amendment = self._with_index(decide)
+            with reporting_errors(Path(job.home)):
+                folder_of(job).record_size(amendment.job)
+        return amendment
+
+    def recall(self, job: Job) -> Recall | None:
+        from aliquot.host.ledger import sizes
+
+        return sizes.recalls(self._glance()).get(job.id)
 
     def put_back(self, job: Job) -> None:
         """The job's own folder says all that there is to know."""

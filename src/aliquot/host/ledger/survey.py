@@ -50,7 +50,7 @@ def no_jobs() -> LiveJobs:
 
 
 def as_waiting(job: Job) -> Job:
-    return replace(job, started_at=None, started_clock_s=None, slices=())
+    return replace(job, started_at=None, started_clock_s=None, slices=(), change=None)
 
 
 class Survey:
