@@ -35,7 +35,9 @@ class JobMeter:
         began_clock_s: float | None = None,
     ) -> None:
         """`read` returns what the job uses of each slice now. A job with no limiter has no `counters_file`."""
-        self._slices = slices
+        self._first_slices = self._slices = [piece.guaranteed() for piece in slices]
+        self._ceilings_mib = [piece.ceiling_mib or None for piece in slices]
+        self._outgrown_refusals: Sequence[int] = ()
         self._read = read
         self._devices = {device.id: device for device in machine.scan.devices}
         self._tallies = [Tally() for _ in slices]
@@ -56,6 +58,15 @@ class JobMeter:
         # On a thread, so that a driver that hangs keeps no signal from the job.
         threading.Thread(target=self._run, daemon=True).start()
 
+    def resize(self, slices: Sequence[Slice], outgrown_refusals: Sequence[int]) -> None:
+        """Go by these sizes from now on. That many refusals of each slice's memory came under a lower limit."""
+        with self._lock:
+            for tally, before, after in zip(self._tallies, self._slices, slices, strict=True):
+                if after.cores != before.cores:  # What it did under one cap says nothing of what it needs of another.
+                    tally.forget_compute()
+            self._slices = [piece.guaranteed() for piece in slices]
+            self._outgrown_refusals = outgrown_refusals
+
     def finish(self) -> dict[str, Use]:
         """Return what the job used of each device, by the device's id."""
         with self._lock:
@@ -65,7 +76,13 @@ class JobMeter:
         if self._counters_descriptor is not None:
             counters = read_open_counters(self._counters_descriptor)
             os.close(self._counters_descriptor)
-        return {piece.id: self._use(position, seconds, counters) for position, piece in enumerate(self._slices)}
+        uses = {}
+        for position, (first, last) in enumerate(zip(self._first_slices, self._slices, strict=True)):
+            use = replace(self._use(position, seconds, counters), ceiling_mib=self._ceilings_mib[position])
+            if first != last:
+                use = replace(use, first_memory_mib=first.memory_mib, first_cores=first.cores)
+            uses[last.id] = use
+        return uses
 
     def _use(self, position: int, seconds: float, counters: Counters | None) -> Use:
         piece = self._slices[position]
@@ -80,7 +97,8 @@ class JobMeter:
         if counters is None:
             return sampled
         peak_bytes = counters.peak_bytes[position]
-        was_refused = counters.refusals[position] > 0
+        outgrown = self._outgrown_refusals[position] if self._outgrown_refusals else 0
+        was_refused = counters.refusals[position] > outgrown
         if not (peak_bytes or was_refused):
             # The limiter saw no allocation, maybe because the job escaped it, so nothing is known.
             return Use(seconds, device.model, device.memory_mib, piece.memory_mib, piece.cores)

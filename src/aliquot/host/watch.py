@@ -10,6 +10,8 @@ import msgspec
 
 from aliquot.drivers import procfs
 from aliquot.drivers.base import Say
+from aliquot.host.background import wake_steward
+from aliquot.host.folders.home import as_it_is_now
 from aliquot.host.folders.job_folder import folder_of
 from aliquot.host.folders.outcome import Peak, Stop, stop_now
 from aliquot.host.job import Job
@@ -74,9 +76,11 @@ class JobWatch:
         """Do what is due. Return how long it is until more is."""
         now = time.monotonic()
         if now >= self._read_at:
+            self._follow_size()
             with suppress(OSError):
                 self._check_idleness(self._meter.take_readings(self._interval_s), now)
             self._check_time(now)
+            self._check_steward()
             with self._restoring:
                 self._ledger.restore_if_deleted()
             self._interval_s = _IDLE_INTERVAL_S if self._idle_timer else self._meter.interval_s
@@ -98,12 +102,17 @@ class JobWatch:
     def finish(self, status: int) -> JobUse:
         # Never released: restoring changes the umask, and the caller goes on to make files.
         self._restoring.acquire()
+        self._follow_size()
         devices = self._meter.finish()
         peaks_mib = [use.peak_memory_mib for use in devices.values() if use.peak_memory_mib is not None]
         if peaks_mib:  # For whole GPUs there is no other record of it.
             self._folder.note(Peak(max(peaks_mib)))
         began = self.job.started_at or 0
         return JobUse(USE_VERSION, procfs.user_name(os.getuid()), self.job.name, began, status, devices)
+
+    def _follow_size(self) -> None:
+        job = as_it_is_now(self.job)
+        self._meter.resize(job.slices_in_force, job.outgrown_refusals)
 
     def _check_idleness(self, readings: list[Reading], now: float) -> None:
         if self._idle_timer is None or self._stopper:
@@ -119,9 +128,18 @@ class JobWatch:
         deadline = self.job.deadline_clock_s
         if deadline is None or now < deadline + _IDLE_INTERVAL_S or self._stopper:
             return
-        keeper = self._folder.keeper_pid()
-        if keeper is None or procfs.parent(keeper) is None:
+        if not self._has_keeper():
             self._stop(out_of_time(self.job))
+
+    def _check_steward(self) -> None:
+        """The keeper starts a job's steward, unless it has been killed."""
+        may_need_one = self.job.is_elastic or self._folder.resize_lock.is_marked()
+        if may_need_one and not self._has_keeper():
+            wake_steward(self.job, os.environ)
+
+    def _has_keeper(self) -> bool:
+        keeper = self._folder.keeper_pid()
+        return keeper is not None and procfs.parent(keeper) is not None
 
     def _stop(self, stop: Stop) -> None:
         self._folder.note(stop)

@@ -31,6 +31,10 @@ class Use(Struct, frozen=True, omit_defaults=True):
     peak_cores: int | None = None
     harmless_cores: int | None = None  # the least cap under which, by the driver's own samples, no pulse would wait
     is_soft: bool = False  # known to be a soft slice, even if it has a template's size
+    # Of a job that was resized, `memory_mib` and `cores` are what it was last guaranteed, and these what it began with.
+    first_memory_mib: int | None = None
+    first_cores: int | None = None
+    ceiling_mib: int | None = None  # of an elastic job, whose peak may be above its `memory_mib`
 
 
 class JobUse(Struct, frozen=True):
@@ -71,6 +75,10 @@ class Tally:
         if most >= IDLE_PERCENT:
             percent = min(100, math.ceil(most - 1e-6))  # so that 30.0000001 is not 31
         self._compute[percent] += seconds
+
+    def forget_compute(self) -> None:
+        self._compute.clear()
+        self._work = 0.0
 
     def summary(self, seconds: float, model: str, device_mib: int | None, memory_mib: int | None, cores: int) -> Use:
         known_s = self._compute.total()

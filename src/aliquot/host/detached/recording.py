@@ -9,7 +9,7 @@ from pathlib import Path
 from aliquot.drivers.procfs import user_name
 from aliquot.host.detached.launch import SavedLaunch
 from aliquot.host.folders import output
-from aliquot.host.folders.home import home_of
+from aliquot.host.folders.home import as_it_is_now, home_of
 from aliquot.host.folders.job_folder import folder_of
 from aliquot.host.job import Job
 from aliquot.host.ledger.ledger import Ledger
@@ -43,7 +43,7 @@ def stand_in_for_dispatcher(job: Job, launch: SavedLaunch, machine: Machine, led
     """This runs in a job's keeper, once the job has ended, if the dispatcher has been killed."""
     tend_own_jobs()
     time.sleep(_NEW_DISPATCHER_S)
-    use = _unsampled_use(job, machine)
+    use = _unsampled_use(as_it_is_now(job), machine)
     if record(job, launch, use):
         with suppress(AliquotError):
             ledger.remember([use])
@@ -56,16 +56,17 @@ def _unsampled_use(job: Job, machine: Machine) -> JobUse:
     peak_mib = result.peak_memory_mib if len(job.slices) == 1 else None  # It is the highest of any one device.
     devices = {device.id: device for device in machine.scan.devices}
     uses = {}
-    for piece in job.slices:
+    for piece in job.slices_in_force:
         device = devices[piece.id]
         uses[piece.id] = Use(
             seconds,
             device.model,
             device.memory_mib,
-            piece.memory_mib,
+            piece.guaranteed_mib,
             piece.cores,
             memory_known_s=seconds if peak_mib else 0,
             peak_memory_mib=peak_mib,
             is_peak_exact=peak_mib is not None,
+            ceiling_mib=piece.ceiling_mib or None,
         )
     return JobUse(USE_VERSION, user_name(job.uid), job.name, began, result.status, uses)

@@ -112,6 +112,13 @@ def home_of(job: Job) -> Home:
     return Home(Path(job.home), job.uid)
 
 
+def as_it_is_now(job: Job) -> Job:
+    """Return a job of ours that has started, with the size that it has now or had at its end."""
+    folder = home_of(job).find(job.id)
+    later = folder.job(job.uid) if folder else None
+    return later if later and len(later.slices) == len(job.slices) else job
+
+
 class _Place(NamedTuple):
     """Where homes may be, and how their names start."""
 

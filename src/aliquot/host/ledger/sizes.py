@@ -20,7 +20,8 @@ from aliquot.host.ledger.protocol import Amend, Amendment, Borrow, Resize
 from aliquot.host.ledger.schedule import Schedule
 from aliquot.host.loans import Claim, Recall, rounded_limit_mib
 from aliquot.host.queue import Plan
-from aliquot.host.results import Results
+from aliquot.host.folders.home import Homes
+from aliquot.host.folders.outcome import Outcome
 from aliquot.model.grant import Slice
 from aliquot.model.resize import Refusal, Size, covering, resized, with_limits
 from aliquot.support.errors import InputError
@@ -128,13 +129,14 @@ def _claim_of(job: Job) -> Claim | None:
 
 def _held_by_dependencies(jobs: Sequence[Job]) -> set[int]:
     """Return the waiting jobs that come after one which has ended and not succeeded. Nobody is evicted for those."""
-    results = Results()
+    homes = Homes().all()
     live_ids = {job.id for job in jobs}
-    due = [job for job in jobs if job.after and not job.slices and live_ids.isdisjoint(job.after)]
-    examples = {job.after: job for job in due}
 
     @cache
-    def have_succeeded(after: tuple[int, ...]) -> bool:
-        return results.check_dependencies(examples[after]) is True
+    def has_succeeded(job_id: int) -> bool:
+        folder = next(filter(None, (home.find(job_id) for home in homes)), None)
+        stop, exit, _ = folder.outcome() if folder else Outcome()
+        return stop is None and exit is not None and exit.status == 0
 
-    return {job.id for job in due if not have_succeeded(job.after)}
+    due = [job for job in jobs if not job.slices and live_ids.isdisjoint(job.after)]
+    return {job.id for job in due if not all(map(has_succeeded, job.after))}

@@ -50,7 +50,7 @@ class Steward:
         self._ledger = Ledger(self._machine, self._log)
         self._resizer = Resizer(job, self._ledger, self._log)
         self._last_logged = ""
-        self._moves: list[int] = []
+        self._moves: list[float] = []
         self._peaks_mib = [0] * len(job.slices)
         # By the monotonic clock.
         self._asked_at = -math.inf
