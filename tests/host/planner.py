@@ -5,10 +5,12 @@ import math
 from msgspec.structs import replace
 
 from aliquot.host.job import Job
+from aliquot.host.loans import Borrower
 from aliquot.host.queue import Obstacle, Plan, machine_state, next_turn
 from aliquot.host.waiting import explain_all
 from aliquot.model.kind import Offer
 from aliquot.model.request import Request
+from aliquot.model.resize import with_limits
 from aliquot.vendors.nvidia.kinds import offer_gpu
 
 
@@ -19,6 +21,7 @@ class Queue:
         self.now = 1000.0
         self.jobs = []
         self.absent = set()
+        self.borrowers = {}
         self.submitted = {}
         self.started_at = {}  # in the order in which they started
         self._runs_s = {}
@@ -61,7 +64,20 @@ class Queue:
         self.now = until
 
     def plan(self):
-        return Plan(self.jobs, self.state, self.now, self.limits, self.absent)
+        return Plan(self.jobs, self.state, self.now, self.limits, self.absent, borrowers=self.borrowers)
+
+    def put(self, job_id, **fields):
+        (position,) = [position for position, job in enumerate(self.jobs) if job.id == job_id]
+        self.jobs[position] = replace(self.jobs[position], **fields)
+
+    def slices(self, job_id):
+        return next(job.slices for job in self.jobs if job.id == job_id)
+
+    def borrow(self, job_id, limit_mib, held_mib):
+        """Make a running job elastic, with that limit on each of its GPUs. Nothing is checked."""
+        slices = [replace(piece, ceiling_mib=100) for piece in self.slices(job_id)]
+        self.put(job_id, slices=with_limits(slices, [limit_mib] * len(slices)))
+        self.borrowers[job_id] = Borrower((held_mib,) * len(slices), (0,) * len(slices))
 
     def why(self, job_id):
         return next(waiting for job, waiting in explain_all(self.plan()) if job.id == job_id)

@@ -13,15 +13,15 @@ from functools import cache
 from msgspec.structs import replace
 
 from aliquot.drivers.limiter import read_limits
+from aliquot.host.folders.home import Homes
 from aliquot.host.folders.job_folder import folder_of
+from aliquot.host.folders.outcome import Outcome
 from aliquot.host.growth import why_refused
 from aliquot.host.job import Change, Job
 from aliquot.host.ledger.protocol import Amend, Amendment, Borrow, Resize
 from aliquot.host.ledger.schedule import Schedule
 from aliquot.host.loans import Claim, Recall, rounded_limit_mib
 from aliquot.host.queue import Plan
-from aliquot.host.folders.home import Homes
-from aliquot.host.folders.outcome import Outcome
 from aliquot.model.grant import Slice
 from aliquot.model.resize import Refusal, Size, covering, resized, with_limits
 from aliquot.support.errors import InputError

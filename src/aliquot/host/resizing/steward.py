@@ -34,7 +34,6 @@ _WISH_S = 0.02  # between looks for a waiting allocation, each of which is one r
 _LOOK_S = 0.1
 _ASK_S = 1  # between questions to the ledger, while no job comes, goes or changes
 _RESCAN_S = 5
-_AFTER_DENIAL_S = 0.1  # A job that tries again and again must not keep the ledger locked.
 _LONGEST_WISH_S = 3  # The limiter itself gives up after 5.
 _UNUSED_S = 5  # What a job has not held of its loan for this long goes back.
 _LONGEST_YIELD_S = 5  # A job that is stopped in the middle of an allocation can't yield, and is evicted instead.
@@ -104,7 +103,6 @@ class Steward:
         except AliquotError as error:
             self._log(str(error))
         deny_wishes(counters, wishes)
-        time.sleep(_AFTER_DENIAL_S)
 
     def _borrow(self) -> bool:
         """Return False if the waiting allocations can't have the memory."""
@@ -131,8 +129,8 @@ class Steward:
             return False
         if amended.change is None:
             return None
-        lent = self._resizer.set_limits(amended.change.old, amended.change.new)
-        self._peaks_mib = [piece.memory_mib for piece in lent]
+        self._resizer.set_limits(amended.change.old, amended.change.new)
+        self._peaks_since = time.monotonic()
         return True
 
     # Giving back
