@@ -33,7 +33,15 @@ def listed_job(number, state, **facts):
 
 
 def crowd():
-    device = {"kind": "nvidia", "index": 0, "memory_mib": 81920, "cores": 40, "used_memory_mib": 12480, "used_cores": 9}
+    device = {
+        "kind": "nvidia",
+        "index": 0,
+        "memory_mib": 81920,
+        "guaranteed_memory_mib": 81920,
+        "cores": 40,
+        "used_memory_mib": 12480,
+        "used_cores": 9,
+    }
     jobs = [listed_job(number, "cancelled", reason="it was cancelled by root", status=143) for number in range(1, 50)]
     jobs.append(listed_job(50, "running", devices=[device], time_limit_s=5400, user="a-user-with-a-long-name"))
     for number in range(51, 301):
