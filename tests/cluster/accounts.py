@@ -223,7 +223,7 @@ class Workstation(Lab):
         with self._mounts:
             self.kill()
             super().close()
-            logs = [*self.folder.glob("service.log"), *VAR_TMP.rglob("dispatcher.log")]
+            logs = [*self.folder.glob("service.log"), *VAR_TMP.rglob("dispatcher.log"), *VAR_TMP.rglob("steward.log")]
             for text in (path.read_text() for path in logs if path.is_file()):
                 print(text)  # pytest shows it if the test has failed
                 assert "Traceback" not in text, text
