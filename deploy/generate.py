@@ -10,6 +10,7 @@ from aliquot.config.dra import DraSettings
 from aliquot.kube import manifests
 from aliquot.kube.access import access, agent_policy, dra_access
 from aliquot.kube.objects.injection import WEBHOOK_PATH
+from aliquot.kube.rightsize_access import rightsize_access
 from aliquot.kube.webhook.policies import Json, policies
 from aliquot.podspec.resource_names import ResourceNames
 from aliquot.vendors.registry import all_vendors
@@ -29,6 +30,7 @@ def chart_files() -> dict[Path, str]:
         "webhooks": _webhooks(Config()),
         "webhooks-with-dra": _webhooks(with_dra),
         "dra-access": dra_access("NAMESPACE"),
+        "rightsize-access": rightsize_access("NAMESPACE"),
         "device-classes": manifests.device_classes(with_dra),
     }
     return {

@@ -113,6 +113,23 @@ exporter:
   extraVolumes: []
   extraVolumeMounts: []
 
+# Applies advice to the workloads that opt in. See docs/right-sizing.md. Everything named extra may hold templates.
+rightsize:
+  enabled: false
+  prometheusUrl: ""  # one that scrapes the exporters, such as http://prometheus-operated.monitoring:9090
+  window: 8d  # how far to look back
+  minHours: 24  # to watch a service before it is cut
+  interval: 1m
+  nodeSelector: {}
+  tolerations: []
+  resources:
+    requests: {cpu: 50m, memory: 256Mi}
+    limits: {cpu: "1", memory: 2Gi}
+  extraArgs: []  # such as --match=cluster=prod
+  extraEnv: []  # such as ALIQUOT_TOKEN, from a Secret
+  extraVolumes: []
+  extraVolumeMounts: []
+
 # For the Prometheus Operator: the exporters and the scheduler.
 serviceMonitor:
   enabled: false

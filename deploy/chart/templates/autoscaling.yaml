@@ -14,6 +14,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [aliquot-autoscaling], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [aliquot-rightsize], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -27,9 +27,22 @@ from aliquot.support.errors import InputError, located
 from aliquot.support.text import plural
 
 if TYPE_CHECKING:
+    from aliquot.monitor.advice.prometheus import Prometheus
     from aliquot.monitor.advice.report import Report
     from aliquot.monitor.advice.runs import Run
     from aliquot.monitor.remote import Credentials
+
+min_hours_option = click.option(
+    "--min-hours",
+    type=units.duration("1h", unit="h"),
+    default="24h",
+    metavar="DURATION",
+    help="To watch a service before advising.",
+)
+match_option = click.option("--match", multiple=True, metavar="LABEL=VALUE", help="Only these series. May be repeated.")
+header_option = click.option(
+    "--header", multiple=True, metavar="NAME:VALUE", help="To send to Prometheus. May be repeated."
+)
 
 
 class _Source(NamedTuple):
@@ -62,16 +75,10 @@ class _Source(NamedTuple):
     metavar="PERCENT",
     help="Accept a job's taking this much longer, for a lower cap or a smaller partition. By default 5, or no cap.",
 )
-@click.option(
-    "--min-hours",
-    type=units.duration("1h", unit="h"),
-    default="24h",
-    metavar="DURATION",
-    help="To watch a service before advising.",
-)
+@min_hours_option
 @click.option("-n", "--namespace", metavar="NAME", help="Advise only its pods.")
-@click.option("--match", multiple=True, metavar="LABEL=VALUE", help="Only these series. May be repeated.")
-@click.option("--header", multiple=True, metavar="NAME:VALUE", help="To send to Prometheus. May be repeated.")
+@match_option
+@header_option
 @user_option
 @cacert_option
 @config_option
@@ -119,7 +126,7 @@ def command(
     prices = dict(map(_parse_price, price))
     start, end = _period(window, until)
     if prometheus is not None:
-        source = _read_cluster(prometheus, _credentials(user, cacert, header), match, start, end)
+        source = _read_cluster(connect_to_prometheus(prometheus, user, cacert, header, match), start, end)
     elif trace:
         source = _read_trace(trace)
     else:
@@ -183,11 +190,17 @@ def _parse_labels(match: tuple[str, ...]) -> dict[str, str]:
     return labels
 
 
-def _read_cluster(url: str, credentials: "Credentials", match: tuple[str, ...], start: int, end: int) -> _Source:
-    from aliquot.monitor.advice.cluster import Reader
+def connect_to_prometheus(
+    url: str, user: str | None, cacert: Path | None, header: tuple[str, ...], match: tuple[str, ...]
+) -> "Prometheus":
     from aliquot.monitor.advice.prometheus import Prometheus
 
-    prometheus = Prometheus(url, credentials, _parse_labels(match))
+    return Prometheus(url, _credentials(user, cacert, header), _parse_labels(match))
+
+
+def _read_cluster(prometheus: "Prometheus", start: int, end: int) -> _Source:
+    from aliquot.monitor.advice.cluster import Reader
+
     reader = Reader(prometheus, start, end)
     runs = list(reader.runs())
     notes = [f"Prometheus warns: {warning}" for warning in prometheus.warnings]

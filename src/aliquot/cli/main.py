@@ -33,6 +33,7 @@ _SECTIONS = {
         "replay": "Compare placement policies on a trace.",
         "status": "Show nodes, devices and slices, and why each pod waits.",
         "defrag": "Move the fewest pods to free a node, or to make room for a pod.",
+        "rightsize": "Apply advice to the workloads that opt in.",
         "doctor": "Check a cluster or a node, and say what to fix.",
         "scheduler": "Serve the webhook and the scheduler extender.",
         "agent": "Offer this node's devices to the cluster.",

@@ -13,7 +13,7 @@ from aliquot.support.errors import InputError, located
 
 
 @click.command()
-@click.argument("part", type=click.Choice(["cluster", "kube-scheduler"]))
+@click.argument("part", type=click.Choice(["cluster", "kube-scheduler", "rightsize"]))
 @config_option
 @click.option("-n", "--namespace", default="aliquot-system", metavar="NAME", help="For the service accounts.")
 @click.option("--webhook-url", metavar="URL", help="Where the API server finds the webhook.")
@@ -34,7 +34,8 @@ def command(
     """Print what connects a cluster to Aliquot.
 
     "cluster" is objects for kubectl apply, and "kube-scheduler" is its --config file. Both depend on
-    the configuration, so print them again after turning DRA on or off.
+    the configuration, so print them again after turning DRA on or off. "rightsize" is the objects that
+    `aliquot rightsize` needs.
 
     \b
     Example:
@@ -46,6 +47,7 @@ def command(
     from aliquot.kube.access import access, dra_access
     from aliquot.kube.client.lease import LeaseName
     from aliquot.kube.objects.injection import WEBHOOK_PATH
+    from aliquot.kube.rightsize_access import rightsize_access
     from aliquot.kube.webhook.policies import policies
 
     settings = load_config(config)
@@ -53,6 +55,9 @@ def command(
         with located("--lease"):
             elected_by = LeaseName.parse(lease) if lease else None
         objects = [manifests.kube_scheduler(settings, extender_port, kubeconfig, elected_by)]
+    elif part == "rightsize":
+        _check_namespace(namespace)
+        objects = rightsize_access(namespace)
     else:
         _check_namespace(namespace)
         if not webhook_url or not webhook_url.startswith("https://") or ca_cert is None:

@@ -76,6 +76,7 @@ def command(
     from aliquot.kube.webhook.backlog import Backlog
     from aliquot.kube.webhook.certificates import CertificateRotator, Files
     from aliquot.kube.webhook.old_agents import OldAgents
+    from aliquot.kube.webhook.right_sizing import PublishedCuts
     from aliquot.kube.webhook.webhook import webhook_app
     from aliquot.model.hami_metrics import hami_names
     from aliquot.podspec.pod_requests import PodReader
@@ -107,9 +108,10 @@ def command(
                 replica.metrics.registry.register(HamiMetrics(replica.leader_cache, hami))
             backlog = Backlog()
             old_agents = OldAgents()
+            cuts = PublishedCuts()
             async with AsyncExitStack() as servers:
                 await servers.enter_async_context(old_agents.following(api))
-                webhook = webhook_app(reader, backlog, old_agents, api)
+                webhook = webhook_app(reader, backlog, old_agents, api, cuts)
                 await servers.enter_async_context(listening(webhook, address, tls))
                 # Whoever reaches /bind can bind pods, so the extender's host is not an option.
                 loopback = Address("127.0.0.1", extender_port)
@@ -117,6 +119,6 @@ def command(
                 if metrics_at:
                     metrics = metrics_app(replica.metrics, replica.is_ready)
                     await servers.enter_async_context(listening(metrics, metrics_at))
-                await asyncio.gather(replica.run(), backlog.follow(api))
+                await asyncio.gather(replica.run(), backlog.follow(api), cuts.follow(api))
 
     serve(run(), log_format)

@@ -4,6 +4,7 @@ from aliquot.kube.objects import autoscaling
 from aliquot.kube.objects.gangs.sizes import SIZE_SOURCES
 from aliquot.kube.objects.injection import WAKE_ANNOTATION
 from aliquot.kube.objects.resizes import AGENT_PREFIX
+from aliquot.kube.objects.right_sizing import STORE_NAME
 from aliquot.kube.webhook.policies import ADMISSION_API, Json, cluster_object, resource_rule
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -82,6 +83,7 @@ def _autoscaling_role(namespace: str) -> list[Json]:
         {"apiGroups": [""], "resources": ["pods"], "verbs": ["create", "delete"]},
         {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]},
         _config_map_rule(name, ["get", "patch"]),
+        _config_map_rule(STORE_NAME, ["list", "watch"]),  # for the webhook's right-sizing
     ]
     binding = {
         "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": name},

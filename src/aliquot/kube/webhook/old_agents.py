@@ -48,7 +48,7 @@ class OldAgents:
             task.cancel()
 
     async def _follow(self, api: Api) -> None:
-        namespace = await _ask_for_namespace(api)
+        namespace = await ask_for_namespace(api)
         await self._watch.run(api, f"/api/v1/namespaces/{namespace}/pods", LIVE_PODS, labels=OLD_AGENTS)
 
     def _found(self, pod: _AgentPod) -> None:
@@ -69,7 +69,7 @@ class OldAgents:
             self._left(name)
 
 
-async def _ask_for_namespace(api: Api) -> str:
+async def ask_for_namespace(api: Api) -> str:
     problem = None
     while True:
         try:
@@ -77,5 +77,5 @@ async def _ask_for_namespace(api: Api) -> str:
         except ApiError as error:
             if str(error) != problem:
                 problem = str(error)
-                _log.warning("can't look for agents of an earlier release, so device pods get an emptyDir: %s", error)
+                _log.warning("can't tell our namespace, so device pods get an emptyDir and no right-sizing: %s", error)
         await asyncio.sleep(_RETRY_S)

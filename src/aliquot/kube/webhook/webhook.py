@@ -17,6 +17,7 @@ from aliquot.kube.webhook.cpu_pods import route_cpu_pod
 from aliquot.kube.webhook.mutation import Json, mutate_ephemeral, mutate_pod
 from aliquot.kube.webhook.old_agents import OldAgents
 from aliquot.kube.webhook.rank_table import add_rank_table, claim_warnings
+from aliquot.kube.webhook.right_sizing import PublishedCuts, concerns_right_sizing, right_size
 from aliquot.podspec.claim_requests import ClaimSpec
 from aliquot.podspec.pod import ApiObject, Pod
 from aliquot.podspec.pod_requests import PodReader
@@ -43,18 +44,24 @@ class _AdmissionReview(ApiObject, frozen=True):
 
 
 def webhook_app(
-    reader: PodReader, backlog: Backlog | None = None, old_agents: OldAgents | None = None, api: Api | None = None
+    reader: PodReader,
+    backlog: Backlog | None = None,
+    old_agents: OldAgents | None = None,
+    api: Api | None = None,
+    cuts: PublishedCuts | None = None,
 ) -> web.Application:
     """With a `backlog`, CPU pods are sent to our scheduler only while that is moving.
 
     With `old_agents`, device pods get a volume for their counters while such an agent may exist.
     With an `api`, a pod whose claims are all other drivers' is left to its own scheduler.
+    With `cuts`, the pods that opt in are right-sized.
     """
+    published = cuts or PublishedCuts()
 
     async def mutate(request: web.Request) -> web.Response:
         body = await read_body(request)
         with_counters = old_agents is not None and old_agents.may_exist()
-        return _reply(await _answer(body, reader, api, with_counters=with_counters))
+        return _reply(await _answer(body, reader, api, published, with_counters=with_counters))
 
     async def route(request: web.Request) -> web.Response:
         body = await read_body(request)
@@ -88,12 +95,14 @@ def _routing(original: Json) -> dict[str, Any]:
     return {}
 
 
-async def _answer(body: bytes, reader: PodReader, api: Api | None, *, with_counters: bool) -> dict[str, Any]:
+async def _answer(
+    body: bytes, reader: PodReader, api: Api | None, cuts: PublishedCuts, *, with_counters: bool
+) -> dict[str, Any]:
     """Return the AdmissionResponse. Raise an HTTP error only if the request's uid can't be found."""
     try:
         asked = decode_body(body, _AdmissionReview).request
         specs = await _claim_specs(asked, api) if api and reader.config.dra.enabled else {}
-        return {"uid": asked.uid, **_review(asked, reader, specs, with_counters=with_counters)}
+        return {"uid": asked.uid, **_review(asked, reader, specs, cuts, with_counters=with_counters)}
     except web.HTTPClientError as error:
         problem = error
     except (AttributeError, LookupError, TypeError, RecursionError):
@@ -119,21 +128,33 @@ def _refusal(reason: str) -> dict[str, Any]:
 
 
 def _review(
-    asked: _AdmissionRequest, reader: PodReader, claim_specs: dict[str, ClaimSpec], *, with_counters: bool
+    asked: _AdmissionRequest,
+    reader: PodReader,
+    claim_specs: dict[str, ClaimSpec],
+    cuts: PublishedCuts,
+    *,
+    with_counters: bool,
 ) -> dict[str, Any]:
-    edited = _copy(asked.object)
-    try:
+    def admitted(edited: Json, warnings: list[str]) -> dict[str, Any]:
         if asked.sub_resource == "ephemeralcontainers":
-            warnings = mutate_ephemeral(edited, asked.old_object or {})
+            warnings += mutate_ephemeral(edited, asked.old_object or {})
         else:
-            warnings = mutate_pod(edited, reader, with_counters=with_counters, claim_specs=claim_specs)
+            warnings += mutate_pod(edited, reader, with_counters=with_counters, claim_specs=claim_specs)
             warnings += add_rank_table(edited, reader)
             if claim_specs:
                 warnings += claim_warnings(edited, claim_specs, reader)
+        distinct_warnings = list(dict.fromkeys(warnings))
+        return {"allowed": True, "warnings": distinct_warnings[:_MAX_WARNINGS], **_patch_fields(asked.object, edited)}
+
+    if not asked.sub_resource and concerns_right_sizing(asked.object):
+        # A pod that would be refused once it is cut is judged as it was written.
+        with suppress(InputError):
+            cut = _copy(asked.object)
+            return admitted(cut, right_size(cut, asked.namespace, reader, cuts))
+    try:
+        return admitted(_copy(asked.object), [])
     except InputError as refusal:
         return _refusal(str(refusal))
-    distinct_warnings = list(dict.fromkeys(warnings))
-    return {"allowed": True, "warnings": distinct_warnings[:_MAX_WARNINGS], **_patch_fields(asked.object, edited)}
 
 
 def _copy(pod: Json) -> Json:

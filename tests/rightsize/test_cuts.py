@@ -1,0 +1,233 @@
+"""Which pods are cut, and to what."""
+
+import pytest
+
+from aliquot.kube.objects.right_sizing import NOTES_ANNOTATION, Store
+from aliquot.podspec.elastic import CEILING_ANNOTATION, CUT_ANNOTATION
+from aliquot.podspec.right_sizing import MODE_ANNOTATION
+from aliquot.rightsize import registry
+from tests.helpers import gpu, npu
+from tests.rightsize.site import Site, asker, node
+
+OWN = (8000, 0)
+CUT = (2560, 0)  # 2000 MiB and a fifth, rounded up
+
+
+def watched(*manifests, **use):
+    site = Site()
+    for manifest in manifests or [asker()]:
+        site.start(manifest, **use)
+    site.act()
+    site.wait(70)
+    return site
+
+
+def test_a_running_pod_is_cut_once_enough_is_known_and_a_new_one_at_admission():
+    site = Site()
+    site.start(asker())
+    site.wait(30)
+    assert (site.size(), site.status()) == (OWN, "too-little-data")
+    site.wait(40)
+    assert (site.size(), site.grant("web-0")["ceiling_mib"]) == (CUT, 8000)
+    assert site.told[-1].message.endswith("right-sizing: its peak is 2000 MiB.")
+
+    assert site.start(asker("web-1")) == CUT
+    assert site.grant("web-1")["ceiling_mib"] == 8000
+    site.wait(10)
+    site.wait(10)
+    assert site.events_of_controller() == [("web-1", "RightSized")]
+    assert len(site.requests) == 1
+
+
+def test_initial_leaves_running_pods_alone():
+    site = watched(asker(mode="initial"))
+    assert (site.size(), site.start(asker("web-1", mode="initial"))) == (OWN, CUT)
+
+
+def test_report_changes_nothing_and_speaks_only_when_it_has_news():
+    site = watched(asker(mode="report"))
+    version = site.pods["web-0"].metadata.resource_version
+    site.holds["web-0"] = 2130
+    site.wait(30)
+    assert site.start(asker("web-1", mode="report")) == OWN
+    assert [event.message for event in site.said] == [
+        "main could do with 2560 MiB and no cap in place of 8000 MiB and no cap: its peak is 2000 MiB."
+    ]
+    site.holds["web-0"] = 7900
+    site.wait(5)
+    site.wait(5)
+    assert [event.message[:22] for event in site.said[1:]] == ["main should keep 8000 "] * 2
+    assert site.pods["web-0"].metadata.resource_version == version
+
+
+@pytest.mark.parametrize(
+    ("bounds", "busy", "size"),
+    [
+        (None, 40, (2560, 60)),  # It may work in pulses, and is too busy to do without its reservation.
+        (None, 8, (2560, 0)),
+        ("min-cores=0", 40, (2560, 0)),
+        ("min-cores=55", 1, (2560, 55)),
+        ("max-cores=30", 20, (2560, 30)),
+        ("slowdown=50", 8, (2560, 20)),
+        ("min-memory=5Gi, headroom=50%", 40, (5120, 60)),
+        ("headroom=10,main.headroom=100", 40, (4096, 60)),
+        ("max-memory=2300", 40, (2300, 60)),
+        ("max-memory=2100", 40, (8000, 60)),
+    ],
+)
+def test_bounds(bounds, busy, size):
+    limits = gpu(mem=8000, cores=60)
+    site = watched(asker(limits=limits, bounds=bounds), busy=busy)
+    assert site.size() == site.start(asker("web-1", limits, bounds=bounds)) == size
+
+
+def test_a_program_that_takes_half_of_whatever_it_gets_is_cut_only_once():
+    site = watched(holds=4000)
+    site.stop("web-0")
+    for number in range(1, 4):
+        limit_mib, _ = site.start(asker(f"web-{number}"))
+        site.holds[f"web-{number}"] = limit_mib // 2
+        site.wait(200)
+        site.stop(f"web-{number}")
+        assert limit_mib == 4864
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [{"image": "v2"}, {"limits": gpu(mem=9000, cores=0)}, {"namespace": "other"}],
+    ids=lambda changed: next(iter(changed)),
+)
+@pytest.mark.parametrize("name", ["web-0", "web-1"])
+def test_another_image_request_or_namespace_starts_over(changed, name):
+    site = watched(asker(mode="initial"))
+    site.stop("web-0")
+    own = site.start(asker(name, **changed), holds=1000)
+    site.act()
+    site.wait(30)
+    assert site.size(name) == own >= OWN
+    site.wait(40)
+    assert site.size(name) == (1280, 0)
+
+
+def test_an_image_that_is_changed_in_place_gets_its_own_size_back():
+    site = watched()
+    site.set_image("web-0", "v2")
+    site.wait(10)
+    assert site.size() == OWN
+
+
+@pytest.mark.parametrize(("changed", "size"), [({}, CUT), ({"image": "v0"}, OWN), ({"limits": gpu(mem=7000)}, OWN)])
+def test_use_from_before_it_opted_in_counts_unless_it_was_another_variants(changed, size):
+    site = watched(asker(mode=None, **changed))
+    assert site.store.workloads == ()
+    site.start(asker("web-1"))
+    site.wait(1)
+    assert site.size("web-1") == size
+    assert site.size("web-0") >= (7000, 0)
+
+
+def test_a_whole_gpu_is_cut_only_at_admission():
+    site = watched(asker(limits=gpu()), busy=5)
+    assert (site.size(), site.requests) == ((16000, 100), [])
+    assert site.start(asker("web-1", gpu()), busy=5) == CUT
+    assert site.allocate("web-1", 9000)
+
+
+def test_a_template_is_cut_only_at_admission_and_only_new_pods_get_it_back():
+    site = Site(node("Ascend910B2"), model="910B2-Ascend-V1")
+    limits = npu("910B2", memory=32768)
+    site.start(asker(limits=limits), holds=9000, busy=1)
+    site.wait(70)
+    assert site.size() == (32768, 50)
+    assert site.start(asker("web-1", limits), holds=16000, busy=1) == (16384, 25)
+    assert CUT_ANNOTATION not in site.pods["web-1"].metadata.annotations
+    site.wait(5)
+    assert site.start(asker("web-2", limits)) == (32768, 50)
+    assert site.requests == []
+
+
+def test_a_soft_slice_takes_any_size():
+    site = Site(node("Ascend910B2", soft=True, whole_only=True), model="910B2-Ascend-V1")
+    soft = {"limits": npu("910B2", memory=32768, core=50), "annotations": {"huawei.com/vnpu-mode": "hami-core"}}
+    site.start(asker(**soft), holds=14000)
+    site.wait(70)
+    assert site.size() == site.start(asker("web-1", **soft)) == (16896, 50)
+
+
+def test_an_elastic_pod_is_left_alone():
+    site = watched(asker(), asker("web-1", annotations={CEILING_ANNOTATION: "12000"}, mode="auto"))
+    assert site.size("web-1") == site.start(asker("web-2", annotations={CEILING_ANNOTATION: "12000"})) == OWN
+
+
+def gang(name, **fields):
+    return asker(name, annotations={"aliquot.io/gang": "train", "aliquot.io/gang-size": "1"}, **fields)
+
+
+def test_a_gangs_members_are_cut_alike_and_undone_alike():
+    site = Site()
+    site.start(gang("train-master-0"), holds=3000)
+    site.start(gang("train-worker-0"), holds=1000)
+    site.wait(70)
+    assert site.size("train-master-0") == site.size("train-worker-0") == site.start(gang("train-worker-1")) == (3840, 0)
+    assert site.allocate("train-master-0", 4000)
+    site.act()
+    assert {site.size(name) for name in site.pods} == {OWN}
+
+
+def test_a_gang_with_a_member_that_stays_out_is_not_cut():
+    site = watched(gang("train-master-0", mode=None), gang("train-worker-0"))
+    assert site.size("train-worker-0") == site.start(gang("train-worker-1")) == OWN
+
+
+@pytest.mark.parametrize("mode", [None, "off", "report", "nonsense"])
+def test_opting_out_gives_a_pod_its_size_back_and_leaves_no_trace(mode):
+    site = watched()
+    site.remove_annotation("web-0", MODE_ANNOTATION)
+    site.annotate("web-0", {MODE_ANNOTATION: mode} if mode else {})
+    site.act()
+    assert site.size() == OWN
+    assert not {NOTES_ANNOTATION, CUT_ANNOTATION} & site.pods["web-0"].metadata.annotations.keys()
+    assert (("web-0", "NotRightSized") in site.events_of_controller()) == (mode == "nonsense")
+
+
+def test_without_prometheus_nothing_more_is_cut_but_a_cut_is_still_undone():
+    site = watched(asker(), asker("api-0"))
+    site.start(asker("new-0"))
+    site.is_prometheus_up = False
+    site.wait(30)
+    assert site.start(asker("web-1")) == CUT
+    site.wait(40)
+    assert (site.size("new-0"), site.size("api-0"), site.start(asker("api-1"))) == (OWN, CUT, OWN)
+    site.crash("web-1")
+    site.act()
+    assert site.size("web-0") == OWN
+
+
+def test_a_lost_store_leads_to_no_deeper_cut():
+    site = watched(holds=4000)
+    site.holds["web-0"] = 1000
+    site.wait(600)  # Its use at its own size has left the window.
+    site.store = Store()
+    site.act()
+    assert site.size() == OWN
+
+
+def test_one_namespace_cannot_fill_the_store(monkeypatch):
+    monkeypatch.setattr(registry, "MOST_IN_A_NAMESPACE", 2)
+    site = watched(*(asker(f"{name}-0") for name in "abc"), asker("z-0", namespace="other"))
+    assert sorted(site.size(name) for name in site.pods) == [CUT, CUT, CUT, OWN]
+    assert site.size("z-0") == CUT
+    assert set(site.events_of_controller()) == {("c-0", "NotRightSized")}
+
+
+@pytest.mark.parametrize(
+    "notes", ["{", '{"version": 2}', "[" * 50_000, '{"version":1,"containers":{"main":{}}}'], ids=len
+)
+def test_notes_that_cannot_be_read_stop_only_their_pod(notes):
+    site = Site()
+    for name in ("web-0", "api-0"):
+        site.start(asker(name))
+    site.annotate("api-0", {NOTES_ANNOTATION: notes})
+    site.wait(70)
+    assert (site.size("web-0"), site.size("api-0")) == (CUT, OWN)
+    assert "Remove it" in site.said[0].message
