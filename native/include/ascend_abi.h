@@ -33,6 +33,7 @@ enum {
     ACL_ERROR_RT_FEATURE_NOT_SUPPORT = 207000,
     ACL_ERROR_RT_MEMORY_ALLOCATION = 207001,
     ACL_ERROR_RT_NO_DEVICE = 207004,
+    ACL_ERROR_RT_NO_PERMISSION = 207006,
     ACL_ERROR_RT_INTERNAL_ERROR = 507000,
     ACL_ERROR_RT_STREAM_NOT_COMPLETE = 507004,
     ACL_ERROR_RT_EVENT_NOT_COMPLETE = 507006,
@@ -58,7 +59,6 @@ typedef struct rtSmDesc_t rtSmDesc_t;
 typedef struct rtTaskCfgInfo_t rtTaskCfgInfo_t;
 typedef struct rtKernelLaunchCfg_t rtKernelLaunchCfg_t, aclrtLaunchKernelCfg;
 typedef struct rtPlaceHolderInfo_t rtPlaceHolderInfo_t, aclrtPlaceHolderInfo;
-typedef struct rtMallocConfig_t rtMallocConfig_t, aclrtMallocConfig;
 typedef struct rtLoadBinaryConfig_t rtLoadBinaryConfig_t, aclrtBinaryLoadOptions;
 
 /* Memory. rtMalloc's type is a kind of memory in its low bits, and above them a policy for the size of pages. */
@@ -96,6 +96,21 @@ static inline rtMemType_t type_of_policy(unsigned policy)
 {
     return policy <= RT_MEM_MALLOC_HUGE1G_ONLY_P2P ? RT_MEMORY_POLICY_HUGE_PAGE_FIRST << policy : RT_MEMORY_DEFAULT;
 }
+
+enum { RT_MEM_MALLOC_ATTR_DEVICE_ID = 2 };
+
+typedef struct {
+    uint32_t attr;
+    union {
+        uint32_t deviceId;
+        uint8_t rsv[8];
+    } value;
+} rtMallocAttribute_t;
+
+typedef struct {
+    rtMallocAttribute_t *attrs;
+    size_t numAttrs;
+} rtMallocConfig_t, aclrtMallocConfig;
 
 typedef enum { RT_MEM_ADVISE_NONE, RT_MEM_ADVISE_DVPP, RT_MEM_ADVISE_TS, RT_MEM_ADVISE_CACHED } rtMallocAdvise;
 
@@ -178,6 +193,10 @@ typedef enum {
     aclmdlRICaptureMode;
 
 /* Kernels. */
+typedef struct {
+    uint32_t x, y, z;
+} dim3;
+
 enum {
     RT_DEV_BINARY_MAGIC_ELF = 0x43554245,
     RT_DEV_BINARY_MAGIC_ELF_AICPU = 0x41415243,

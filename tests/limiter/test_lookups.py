@@ -136,7 +136,7 @@ def test_a_grant_that_cannot_be_read_stops_cuda(with_grant, text):
 
 @pytest.mark.parametrize("mode", [{}, {"mode": "fraction"}], ids=["no mode", "fraction"])
 def test_version_2_limits_a_fraction_and_passes_over_other_vendors(with_grant, mode):
-    chip = {"id": "chip", "kind": "Ascend910B", "mode": "soft", "memory_mib": 1, "cores": 12}
+    chip = {"id": "chip", "kind": "Ascend910B", "mode": "template", "memory_mib": 1, "cores": 12}
     grant = GRANT | {"version": 2, "devices": [chip, DEVICE | mode]}
     assert with_grant(json.dumps(grant), TOTAL).finish()[0] == "0 0 2048\n"
 

@@ -29,7 +29,7 @@ static bool must_be_metered(void)
     }
     if (now < needed_until)
         return true;
-    if (grant()->capped || (grant()->takes_turns && neighbour_is_short(now))) {
+    if (grant()->capped || vendor()->is_always_metered || (grant()->takes_turns && neighbour_is_short(now))) {
         undisturbed_until = 0;
         needed_until = now + BOARD_CHECK_NS;
         return true;
@@ -155,7 +155,7 @@ static struct stream *admit_first_of_group(void *handle)
     if (!stream) {
         unlock(METER_LOCK);
         const struct slice *slice = vendor()->slice_of_context(context);
-        if (!slice || !takes_turns(slice))
+        if (!slice || !(takes_turns(slice) || vendor()->is_always_metered))
             return NULL;
         lock(METER_LOCK);
         stream = find_stream(handle, context); /* Another thread may have added it meanwhile. */

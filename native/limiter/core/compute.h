@@ -128,7 +128,7 @@ bool has_work(const struct meter *meter);
  */
 void expect_capture(void);
 void uncount_capture(void);
-void expect_destruction(void *handle);
+void retire_stream(void *handle);
 
 /* meter.c */
 struct meter *meter_of(const struct slice *slice);

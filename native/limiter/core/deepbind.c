@@ -33,8 +33,13 @@ static void rebind_dlsym(void)
     warn_unless(rebind_definitions("libdl.so.2", instead_of_dlsym));
 }
 
+/* Only these functions' library is known to be loaded, and looking for another's would take the loader's lock. */
+static _Thread_local const char *prefix_being_rebound;
+
 static void *instead_of_driver(const char *name, void *function)
 {
+    if (strncmp(name, prefix_being_rebound, strlen(prefix_being_rebound)))
+        return NULL;
     void *original = NULL;
     void *hook = hook_for(name, &original);
     return function == original ? hook : NULL;
@@ -48,6 +53,7 @@ static void rebind_driver(struct hooked_library *driver)
     if (!original)
         return;
     grant(); /* Reading it takes the loader's lock, which must not be waited for in the middle of an edit. */
+    prefix_being_rebound = driver->prefix;
     warn_unless(rebind_definitions(driver->name, instead_of_driver));
     dladdr(&in_use, &(Dl_info){0}); /* waits for another thread's dlopen, which may have seen the old table */
     warn_unless(rebind_uses(driver->name, instead_of_driver));

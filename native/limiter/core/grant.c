@@ -1,6 +1,6 @@
 /* Reads grant/grant.json from beside this library, so that the limits don't depend on the environment. */
-#include "limiter.h"
 #include "json.h"
+#include "vendor.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -16,6 +16,8 @@
 enum { MAX_GRANT_BYTES = 16384 };
 /* Version 2 adds a mode to each device. */
 enum { OLDEST_VERSION = 1, NEWEST_VERSION = 2 };
+
+_Static_assert((int)ID_TEXT == (int)JSON_TEXT, "a slice has room for any id");
 
 static struct grant the_grant;
 static char folder[PATH_MAX];
@@ -38,13 +40,13 @@ bool path_beside_library(char *path, size_t size, const char *name)
 /* An entry of the grant's "devices". */
 struct device {
     char id[JSON_TEXT], kind[JSON_TEXT], mode[JSON_TEXT];
-    uint64_t memory_mib, ceiling_mib, cores;
+    uint64_t index, memory_mib, ceiling_mib, cores;
 };
 
 static struct device read_device(json_cursor *at)
 {
     /* A missing mode means a fraction. Any other missing key leaves a value that `add_slice` refuses. */
-    struct device device = {.mode = "fraction", .cores = UINT64_MAX};
+    struct device device = {.mode = "fraction", .index = UINT64_MAX, .cores = UINT64_MAX};
     char key[JSON_TEXT];
     for (unsigned done = 0; json_next_key(at, done, key); done++) {
         if (!strcmp(key, "id"))
@@ -53,6 +55,8 @@ static struct device read_device(json_cursor *at)
             json_read_text(at, device.kind);
         else if (!strcmp(key, "mode"))
             json_read_text(at, device.mode);
+        else if (!strcmp(key, "index"))
+            device.index = json_read_number(at, UINT32_MAX);
         else if (!strcmp(key, "memory_mib"))
             device.memory_mib = json_read_number(at, UINT32_MAX);
         else if (!strcmp(key, "ceiling_mib"))
@@ -65,15 +69,16 @@ static struct device read_device(json_cursor *at)
     return device;
 }
 
-/* Returns false if the device isn't a valid fraction of a GPU, or is one too many. */
+/* Returns false if the device isn't a valid slice, or is one too many. */
 static bool add_slice(struct grant *out, const struct device *device)
 {
-    if (strlen(device->id) != UUID_TEXT - 1 || device->memory_mib == 0 || device->cores > 100)
+    if (device->memory_mib == 0 || device->cores > 100)
         return false;
     if (out->count == MAX_SLICES)
         return false;
     struct slice *slice = &out->slices[out->count];
-    memcpy(slice->uuid, device->id, UUID_TEXT);
+    memcpy(slice->uuid, device->id, ID_TEXT);
+    slice->physical_id = (unsigned)device->index;
     slice->index = out->count;
     slice->cores = (unsigned)device->cores;
     slice->granted = (struct limits){
@@ -85,20 +90,44 @@ static bool add_slice(struct grant *out, const struct device *device)
     return true;
 }
 
-/* Adds a slice for each fraction of an NVIDIA GPU, and passes over other vendors' devices. */
-static void read_devices(json_cursor *at, struct grant *out, bool *has_unknown_mode)
+/* What the devices show besides their slices. */
+struct findings {
+    unsigned device_count;
+    bool has_gpu, has_unknown_mode;
+};
+
+/* These two return false if the device is malformed. */
+static bool add_gpu(struct grant *out, const struct device *device, struct findings *findings)
+{
+    findings->has_gpu = true;
+    if (!strcmp(device->mode, "fraction"))
+        return strlen(device->id) == UUID_TEXT - 1 && add_slice(out, device);
+    if (!strcmp(device->mode, "mig"))
+        out->is_mig = true;
+    else
+        findings->has_unknown_mode = true;
+    return true;
+}
+
+/* An Ascend chip's kind is its model's name. Templates, whole chips and other vendors' devices get no slice. */
+static bool add_other(struct grant *out, const struct device *device)
+{
+    if (!strcmp(device->mode, "soft")) {
+        out->is_soft = true;
+        return device->id[0] && device->index != UINT64_MAX && add_slice(out, device);
+    }
+    if (strcmp(device->mode, "fraction") && strcmp(device->mode, "template"))
+        out->has_unknown_npu_mode = true;
+    return true;
+}
+
+static void read_devices(json_cursor *at, struct grant *out, struct findings *findings)
 {
     for (unsigned done = 0; json_next_item(at, done); done++) {
         struct device device = read_device(at);
-        if (device.kind[0] == '\0')
-            *at = NULL;
-        else if (strcmp(device.kind, "nvidia"))
-            continue;
-        else if (!strcmp(device.mode, "mig"))
-            out->is_mig = true;
-        else if (strcmp(device.mode, "fraction"))
-            *has_unknown_mode = true;
-        else if (!add_slice(out, &device))
+        findings->device_count++;
+        bool is_valid = strcmp(device.kind, "nvidia") ? add_other(out, &device) : add_gpu(out, &device, findings);
+        if (!is_valid || device.kind[0] == '\0')
             *at = NULL;
     }
 }
@@ -118,14 +147,14 @@ static const char *parse(json_cursor text, struct grant *out)
     char key[JSON_TEXT];
     char policy[JSON_TEXT] = "";
     uint64_t version = 0;
-    bool has_unknown_mode = false;
+    struct findings findings = {0};
     for (unsigned done = 0; json_next_key(&text, done, key); done++) {
         if (!strcmp(key, "version"))
             version = json_read_number(&text, UINT32_MAX);
         else if (!strcmp(key, "core_policy"))
             json_read_text(&text, policy);
         else if (!strcmp(key, "devices"))
-            read_devices(&text, out, &has_unknown_mode);
+            read_devices(&text, out, &findings);
         else
             json_skip_value(&text);
     }
@@ -136,12 +165,14 @@ static const char *parse(json_cursor text, struct grant *out)
         return "it is malformed";
     if (version < OLDEST_VERSION || version > NEWEST_VERSION)
         return "its version is unknown";
-    if (has_unknown_mode)
+    if (findings.has_unknown_mode)
         return "a GPU's mode is unknown to this limiter";
     if (out->is_mig && out->count > 0)
         return "it has both a MIG instance and a fraction of a GPU";
-    if (!out->is_mig && out->count == 0)
-        return "it names no GPU";
+    if (out->is_soft && findings.has_gpu)
+        return "it has both a GPU and a soft slice of an NPU";
+    if (findings.device_count == 0)
+        return "it names no device";
     return NULL;
 }
 
@@ -181,7 +212,10 @@ static void load(void)
     if (the_grant.problem) {
         the_grant.count = 0;
         the_grant.is_mig = false;
+        the_grant.is_soft = false;
     }
+    if (the_grant.is_soft)
+        granted_vendor = &ascend_vendor;
     sum_up_caps();
 }
 

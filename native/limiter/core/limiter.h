@@ -14,7 +14,7 @@
 /* A sanitizer's runtime calls the loader before it can run instrumented code. */
 #define UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
 
-enum { MAX_SLICES = 32, UUID_TEXT = 41 };
+enum { MAX_SLICES = 32, UUID_TEXT = 41, ID_TEXT = 64 };
 
 /* loader.c: the real loader's functions, past our own exports. */
 typedef void *dlsym_function(void *, const char *);
@@ -57,8 +57,9 @@ struct limits {
     uint64_t resizes; /* how often guaranteed memory has changed */
 };
 struct slice {
-    char uuid[UUID_TEXT];
+    char uuid[ID_TEXT];
     unsigned index;
+    unsigned physical_id;            /* of a soft slice's chip */
     struct limits granted;           /* when this process read the grant. `limits_of` has those in force. */
     atomic_uint cores;               /* the cap that this process meters by */
     _Atomic uint64_t cap_changed_at; /* 0 while that is the granted one */
@@ -68,6 +69,8 @@ struct grant {
     enum policy policy;
     atomic_bool capped, takes_turns; /* on any of its GPUs */
     bool is_mig;                     /* Its GPUs are MIG instances, which the hardware limits, so it has no slices. */
+    bool is_soft;                    /* Its slices are of Ascend chips. */
+    bool has_unknown_npu_mode;
     unsigned count;
     struct slice slices[MAX_SLICES];
 };
@@ -140,6 +143,18 @@ void note_shortage(struct shortage *shortage, const struct slice *slice, uint64_
 void withdraw_wish(struct wish *wish);
 bool may_try_again(struct shortage *shortage, void (*note_refused)(const struct slice *slice, uint64_t bytes));
 
+/* excess.c: what the driver says that this process holds, beyond all that it has been charged for. */
+#define LARGE_BYTES (16 * MIB) /* the driver's answer costs about as much as such an allocation */
+typedef bool usage_reader(const struct slice *slice, uint64_t *bytes);
+/* `charged_bytes` is the excess that is charged already, and the result if the driver can't say. */
+uint64_t measure_excess(const struct slice *slice, uint64_t charged_bytes, usage_reader *read_usage);
+/* Around the time in which bytes are charged, and the driver may or may not hold them. */
+void begin_moving(const struct slice *slice, uint64_t bytes);
+void end_moving(const struct slice *slice, uint64_t bytes);
+
+/* stopping.c. False, with a message, if there is a problem with the grant or the counters can't be opened. */
+bool can_apply_limits(const char *runtime_name, const char *grant_problem);
+
 /* refusals.c: for when the limit has the last word, and not for a charge that will be tried again. */
 void note_refusal(const struct slice *slice, uint64_t bytes);
 void note_refused_context(const struct slice *slice, uint64_t bytes);
@@ -148,13 +163,13 @@ void note_refused_overhead(const struct slice *slice, uint64_t grown_bytes);
 void note_overrun(const struct slice *slice, uint64_t grown_bytes);
 
 /* tracked.c: what this process has been charged for. */
-enum kind { ADDRESS, ARRAY, HANDLE, MAPPING, CONTEXT, GREEN_CONTEXT, EXEC };
+enum kind { ADDRESS, ARRAY, HANDLE, MAPPING, CONTEXT, GREEN_CONTEXT, EXEC, IDLE_STREAM };
 struct tracked {
     enum kind kind;
     uint64_t key, bytes;
     const struct slice *slice;
     void *context;      /* whose end releases it */
-    uint64_t handle;    /* of a mapping */
+    uint64_t handle;    /* of a mapping, or of the pool that an address is in */
     int references;     /* to a handle, mappings included */
     bool leaves_memory; /* an exec that doesn't free all it allocates */
     struct tracked *next;
@@ -167,6 +182,8 @@ void release_context(void *context);
 
 /* compute.h has the rest of the meter. */
 void meter_forget_context(void *context);
+/* Before its first launch, so that monitoring sees the process as idle and not as unknown. */
+void join_board_early(const struct slice *slice);
 void meter_after_fork(void);
 
 #endif

@@ -209,7 +209,7 @@ static enum pace tick(struct meter *meter, uint64_t elapsed_ns)
     lock(METER_LOCK);
 
     follow(&meter->yielding_lately, report.is_yielding && !report.is_busy, elapsed_ns, YIELDING_MEMORY_NS);
-    bool must_yield = census.yield_until && believes_claims(meter, now);
+    bool must_yield = census.yield_until && takes_turns(meter->slice) && believes_claims(meter, now);
     meter->yield_until = must_yield ? census.yield_until : 0;
     meter->total_used_ns += share.used_ns;
     if (report.is_busy && census.busy)
@@ -346,6 +346,14 @@ bool wake_meter(void)
         syscall(SYS_futex, &wake_ups, FUTEX_WAKE_PRIVATE, 1, NULL);
     }
     return thread_state == RUNNING;
+}
+
+void join_board_early(const struct slice *slice)
+{
+    lock(METER_LOCK);
+    meter_of(slice);
+    wake_meter();
+    unlock(METER_LOCK);
 }
 
 /* The thread didn't come along, and the driver can't be used in this child. */

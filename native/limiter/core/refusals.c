@@ -61,7 +61,7 @@ static void tell_once(const struct slice *slice, uint64_t counted_bytes, const c
     if (!counters_first_to_tell(run + (limits.resizes << RUN_BITS)))
         return;
     uint64_t before_bytes = minus(held_bytes(slice), counted_bytes);
-    const char *remedy = is_in_pod ? "the container's GPU memory limit" : "it with `aliquot run --memory`";
+    const char *remedy = is_in_pod ? vendor()->pod_limit : "it with `aliquot run --memory`";
     const char *live_remedy = is_resizable() ? " `aliquot resize` raises it while the job runs." : "";
     char elastic_remark[96] = "";
     if (limits.ceiling_bytes && is_resizable())
@@ -81,12 +81,12 @@ void note_refusal(const struct slice *slice, uint64_t bytes)
 void note_refused_context(const struct slice *slice, uint64_t bytes)
 {
     shared(slice)->refusals++;
-    tell_once(slice, 0, "a CUDA context takes", bytes);
+    tell_once(slice, 0, vendor()->context_takes, bytes);
 }
 
 static void tell_of_overhead(const struct slice *slice, uint64_t grown_bytes)
 {
-    tell_once(slice, grown_bytes, "for stacks, code and graphs the driver has taken", grown_bytes);
+    tell_once(slice, grown_bytes, vendor()->overhead_took, grown_bytes);
 }
 
 void note_overrun(const struct slice *slice, uint64_t grown_bytes)

@@ -220,13 +220,12 @@ void uncount_capture(void)
         ;
 }
 
-/* A stream's work goes on after it is destroyed, so its tail gets a mark first. */
-void expect_destruction(void *handle)
+/* Its work goes on, also after it is destroyed, so its tail gets a mark first. */
+void retire_stream(void *handle)
 {
     lock(POLLING_LOCK);
     lock(METER_LOCK);
-    struct stream *stream = find_stream(handle, NULL);
-    if (stream) {
+    for (struct stream *stream; (stream = find_stream(handle, NULL));) {
         if (can_be_queried(stream) && most(stream->marked, stream->finished) < stream->launched)
             mark_stream(stream);
         stream->is_destroyed = true;

@@ -8,12 +8,17 @@
 struct census;
 
 struct hooked_library {
-    const char *name, *hooked_function; /* any one that every release of it has */
+    const char *name;
+    const char *prefix, *hooked_function; /* of some of its hooked functions, and any one that it always has */
     atomic_bool rebound;
 };
 
 struct vendor {
-    const char *device_noun; /* before a device's number, in messages */
+    /* Words for messages. */
+    const char *device_noun;                   /* before a device's number */
+    const char *pod_limit;                     /* the limit that a container would raise */
+    const char *context_takes, *overhead_took; /* before a size */
+
     int (*number_of)(const struct slice *slice);
     void (*after_fork)(void);
 
@@ -46,20 +51,22 @@ struct vendor {
     void (*restore_capture_mode)(int mode);
 
     /* What the driver sees of the whole device. These are for the meter's thread. */
-    unsigned (*host_pid)(void);                        /* 0 if it isn't known */
+    bool is_always_metered;     /* It has no figure for a process's use, so monitoring relies on the meter. */
+    unsigned (*host_pid)(void); /* 0 if it isn't known */
     bool (*device_is_idle)(const struct slice *slice); /* False also if the driver can't say. */
     /* How much of `busy_ns`, for which the process had work, was really its own. */
     struct share (*share_of)(const struct slice *slice, uint64_t busy_ns, bool may_miss_work,
                              const struct census *census, uint64_t now);
 };
 
-extern const struct vendor cuda_vendor;
+extern const struct vendor cuda_vendor, ascend_vendor;
+extern const struct vendor *granted_vendor;
 extern const struct vendor *const vendors[]; /* NULL ends the list. */
 
-/* The one whose devices the grant's slices are on. */
+/* The one whose devices the grant's slices are on, once the grant has been read. */
 static inline const struct vendor *vendor(void)
 {
-    return &cuda_vendor;
+    return granted_vendor;
 }
 
 #endif

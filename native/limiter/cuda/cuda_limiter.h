@@ -100,9 +100,6 @@ void expect_overhead(const struct slice *slice, uint64_t stack_bytes);
 void expect_overhead_anywhere(uint64_t stack_bytes);
 /* False if the current context's has just grown past the limit. */
 bool overhead_fits(void);
-/* Around the time in which bytes are charged, and the driver may or may not hold them. */
-void begin_moving(const struct slice *slice, uint64_t bytes);
-void end_moving(const struct slice *slice, uint64_t bytes);
 void overhead_add_context(const struct slice *slice, CUcontext handle);
 void overhead_forget_context(const struct slice *slice, CUcontext handle);
 void overhead_after_fork(void);

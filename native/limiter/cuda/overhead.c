@@ -6,7 +6,6 @@
 
 #include <stdlib.h>
 
-#define LARGE_BYTES (16 * MIB) /* NVML's answer costs about as much as such an allocation */
 #define INTERVAL_NS SECOND
 enum { LIMITS = CU_LIMIT_MALLOC_HEAP_SIZE + 1 };
 
@@ -20,7 +19,6 @@ struct context {
 static struct overhead {
     _Atomic uint64_t due_at;
     _Atomic uint64_t stack_bytes, deepest_stack_bytes; /* each thread's at the last look, and what a kernel will need */
-    _Atomic uint64_t moving_bytes;                     /* charged, while the driver is taking or releasing them */
     struct context *_Atomic contexts;
     uint64_t charged_bytes, resident_threads;
 } overheads[MAX_SLICES];
@@ -62,25 +60,10 @@ static uint64_t implied_by_limits(struct overhead *overhead)
     return total;
 }
 
-/* Other threads allocate and free meanwhile, so NVML's figure gives only bounds. The charge moves no further than they
- * demand. Then an allocation is never charged a second time as overhead, and never hides any. */
-static uint64_t measured(const struct slice *slice, const struct overhead *overhead)
+static bool read_usage(const struct slice *slice, uint64_t *bytes)
 {
     struct processes list;
-    uint64_t used_bytes;
-    struct own_charges before = own_charges(slice);
-    uint64_t moving_bytes = overhead->moving_bytes;
-    if (!list_processes(slice, &list) || !listed_bytes(&list, host_pid(), &used_bytes))
-        return overhead->charged_bytes;
-    moving_bytes += overhead->moving_bytes;
-    struct own_charges after = own_charges(slice);
-
-    uint64_t added = after.ever_bytes - before.ever_bytes;
-    uint64_t credited = before.held_bytes + added - after.held_bytes;
-    uint64_t allocated = minus(before.held_bytes, overhead->charged_bytes);
-    uint64_t at_least = minus(used_bytes, allocated + added);
-    uint64_t at_most = minus(used_bytes, minus(allocated, credited + moving_bytes));
-    return least(most(overhead->charged_bytes, at_least), at_most);
+    return list_processes(slice, &list) && listed_bytes(&list, host_pid(), bytes);
 }
 
 uint64_t measure_overhead(const struct slice *slice)
@@ -90,7 +73,7 @@ uint64_t measure_overhead(const struct slice *slice)
     uint64_t bytes = implied_by_limits(overhead);
     uint64_t old_bytes = overhead->charged_bytes;
     if (overhead->contexts && host_pid())
-        bytes = most(bytes, measured(slice, overhead));
+        bytes = most(bytes, measure_excess(slice, old_bytes, read_usage));
     if (bytes <= old_bytes)
         credit(slice, old_bytes - bytes);
     else if (!counters_charge(slice, bytes - old_bytes, true))
@@ -124,19 +107,6 @@ void expect_overhead(const struct slice *slice, uint64_t stack_bytes)
            !atomic_compare_exchange_weak(&overhead->deepest_stack_bytes, &deepest, stack_bytes))
         ;
     overhead->due_at = 0;
-}
-
-/* Small ones go uncounted, to stay cheap. They can hide their own size until the next look. */
-void begin_moving(const struct slice *slice, uint64_t bytes)
-{
-    if (slice && bytes >= LARGE_BYTES)
-        overheads[slice->index].moving_bytes += bytes;
-}
-
-void end_moving(const struct slice *slice, uint64_t bytes)
-{
-    if (slice && bytes >= LARGE_BYTES)
-        overheads[slice->index].moving_bytes -= bytes;
 }
 
 void overhead_add_context(const struct slice *slice, CUcontext handle)

@@ -1,8 +1,6 @@
 /* Matches the grant to CUDA's devices once the driver is up. Until a program uses CUDA, nothing here runs. */
 #include "cuda_limiter.h"
 
-#include <errno.h>
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -104,33 +102,23 @@ static bool may_have_whole_gpus(void)
     return true;
 }
 
+static const char *grant_problem(void)
+{
+    bool names_gpu = grant()->is_mig || (grant()->count > 0 && !grant()->is_soft);
+    return grant()->problem || names_gpu ? grant()->problem : "it names no GPU";
+}
+
 CUresult cuInit(unsigned flags)
 {
-    static atomic_flag said = ATOMIC_FLAG_INIT;
-    const char *problem = grant()->problem;
-    const char *file = "grant/grant.json";
+    const char *problem = grant_problem();
     if (!problem && may_have_whole_gpus()) {
         load_driver(true);
         CUresult result = DRIVER(cuInit, flags);
         if (!limiting())
             return result;
     }
-    const char *remedy = "";
-    if (!problem && !counters_open()) {
-        if (errno == ENOSPC || errno == EDQUOT)
-            remedy = " Free some space on its disk.";
-        else if (errno == ENOENT)
-            remedy = " In a pod, the node's agent was older than the webhook: upgrade it, and create the pod again.";
-        problem = strerror(errno);
-        file = "counters";
-    }
-    if (problem) {
-        char path[PATH_MAX];
-        path_beside_library(path, sizeof path, file);
-        if (!atomic_flag_test_and_set(&said))
-            say("CUDA is stopped, because this job's limits can't be applied. %s: %s.%s", path, problem, remedy);
+    if (!can_apply_limits("CUDA", problem))
         return CUDA_ERROR_NOT_PERMITTED;
-    }
     load_driver(true);
     CUresult result = DRIVER(cuInit, flags);
     limiting();

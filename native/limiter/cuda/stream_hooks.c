@@ -69,7 +69,7 @@ CUresult cuStreamEndCapture_ptsz(CUstream stream, CUgraph *out)
 static void before_destruction(CUstream handle)
 {
     if (limiting() && !unmetered && handle && !is_default_stream(handle))
-        expect_destruction(handle);
+        retire_stream(handle);
 }
 
 CUresult cuStreamDestroy(CUstream stream)

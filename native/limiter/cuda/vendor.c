@@ -79,13 +79,16 @@ static void restore_capture_mode(int mode)
 }
 
 static struct hooked_library libraries[] = {
-    {.name = "libcuda.so.1", .hooked_function = "cuInit"},
-    {.name = "libnvidia-ml.so.1", .hooked_function = "nvmlDeviceGetMemoryInfo"},
+    {.name = "libcuda.so.1", .prefix = "cu", .hooked_function = "cuInit"},
+    {.name = "libnvidia-ml.so.1", .prefix = "nvml", .hooked_function = "nvmlDeviceGetMemoryInfo"},
     {0},
 };
 
 const struct vendor cuda_vendor = {
     .device_noun = "CUDA device",
+    .pod_limit = "the container's GPU memory limit",
+    .context_takes = "a CUDA context takes",
+    .overhead_took = "for stacks, code and graphs the driver has taken",
     .number_of = ordinal_of,
     .after_fork = overhead_after_fork,
     .prefixes = (const char *const[]){"cu", "nv", NULL},
