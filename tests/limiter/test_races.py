@@ -1,11 +1,18 @@
+import itertools
 import json
 import platform
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
+from msgspec.structs import replace
 
+from aliquot.drivers.limiter import deny_wishes, make_resizable, read_wishes, set_limits
 from aliquot.model.grant import Slice, encode_slices
-from aliquot.support.native import LIMITER
+from aliquot.model.resize import ResizeRefusedError
+from aliquot.support.native import COUNTERS_FILE, LIMITER
 from examples.burn import PTX
 from tests.helpers import ROOT
 from tests.lab import ON_HARDWARE
@@ -20,6 +27,16 @@ def audited(output, limit_mib):
     peak_mib, refusals, kills, leaked_mib = map(int, output.split())
     assert limit_mib / 2 < peak_mib <= limit_mib
     assert (refusals > 0, kills >= 10, leaked_mib) == (True, True, 0)
+
+
+def change_caps_and_deny_wishes(counters, granted, process):
+    for cores in itertools.cycle((30, 0, 60, 100)):
+        if process.returncode is not None:
+            return
+        deny_wishes(counters, read_wishes(counters, [granted]))
+        with suppress(ResizeRefusedError):  # The job's processes are stopped at times.
+            set_limits(counters, None, [granted], [replace(granted, cores=cores)])
+        time.sleep(0.05)
 
 
 def test_64_processes_never_pass_one_limit_though_some_are_killed(lab, tmp_path):
@@ -44,7 +61,10 @@ def test_the_c_code_is_clean_under_sanitizers(lab, tmp_path, sanitizers):
     for folder in ("grant", "counters"):
         (tmp_path / folder).mkdir()
     new_board(tmp_path / "board")
-    (tmp_path / "grant/grant.json").write_text(encode_slices((Slice(uuid, "nvidia", 0, 3000, 60),), "hard"))
+    granted = Slice(uuid, "nvidia", 0, 3000, 60, ceiling_mib=4000)
+    (tmp_path / "grant/grant.json").write_text(encode_slices((granted,), "hard"))
+    (tmp_path / COUNTERS_FILE).touch()
+    make_resizable(tmp_path / COUNTERS_FILE)
     runtime = subprocess.check_output(["cc", f"-print-file-name=lib{sanitizers[0]}san.so"], text=True).strip()
 
     def run(name, *arguments):
@@ -57,7 +77,15 @@ def test_the_c_code_is_clean_under_sanitizers(lab, tmp_path, sanitizers):
             f"LD_PRELOAD={runtime}:{tmp_path / LIMITER}",
             programs[name],
         ]
-        output, errors = lab.spawn([*command, *arguments], env=PROGRAM | {"LD_LIBRARY_PATH": str(tmp_path)}).finish()
+        process = lab.spawn([*command, *arguments], env=PROGRAM | {"LD_LIBRARY_PATH": str(tmp_path)})
+        with ThreadPoolExecutor() as pool:
+            meddling = pool.submit(change_caps_and_deny_wishes, tmp_path / COUNTERS_FILE, granted, process)
+            try:
+                output, errors = process.finish()
+            finally:
+                process.kill()
+                process.wait()
+        meddling.result()
         assert complaints(errors) == []
         return output
 

@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import runpy
 import signal
 import subprocess
 import time
@@ -20,6 +21,7 @@ from tests.limiter.resizable import ResizableJob, refusal
 pytestmark = [pytest.mark.simulator_only, pytest.mark.slow]
 
 RELEASE = "2b1c49c"
+RELEASED_READER = "src/aliquot/host/counters.py"
 FILL = """
 import time
 addresses = []
@@ -113,7 +115,7 @@ def test_a_resizer_that_is_killed_at_any_step_leaves_the_old_size_or_the_new(new
 @pytest.fixture(scope="module")
 def released_limiter(tmp_path_factory):
     folder = tmp_path_factory.mktemp(RELEASE)
-    sources = subprocess.run(["git", "archive", RELEASE, "native"], cwd=ROOT, capture_output=True)
+    sources = subprocess.run(["git", "archive", RELEASE, "native", RELEASED_READER], cwd=ROOT, capture_output=True)
     if sources.returncode:
         pytest.skip(f"this checkout lacks the commit {RELEASE}")
     subprocess.run(["tar", "-x"], cwd=folder, input=sources.stdout, check=True)
@@ -126,6 +128,8 @@ def test_the_last_releases_limiter_shares_the_counters_and_is_refused(lab, tmp_p
     new = job.process()
     job.resize(memory_mib=3000)
     job.write_grant()
+    read_as_released = runpy.run_path(released_limiter.parent / RELEASED_READER)["read_counters"]
+    assert read_as_released(job.counters).used_bytes[0] // MIB == 3000 - new("free_mib()")
     job.use_limiter(released_limiter)
     old = job.process()
     old("allocate(1500)")

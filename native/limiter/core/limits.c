@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 static bool was_made_resizable;
+static bool was_resized_at_start; /* It is known also to a process that may not write the file. */
 
 static bool read_header(int fd, struct live_header *header)
 {
@@ -24,6 +25,7 @@ static void read_version(void)
         return;
     struct live_header header;
     was_made_resizable = read_header(fd, &header) && !memcmp(header.version, LIVE_VERSION, sizeof header.version);
+    was_resized_at_start = was_made_resizable && header.generation;
     close(fd);
 }
 
@@ -46,7 +48,7 @@ static bool has_limits(int fd)
     return read_header(fd, &header) && header.generation;
 }
 
-static bool has_limits_or_never_will(int fd)
+static bool must_be_counted(int fd)
 {
     if (has_limits(fd))
         return true;
@@ -56,12 +58,14 @@ static bool has_limits_or_never_will(int fd)
 
 bool has_been_resized(void)
 {
-    return is_resizable() && with_charging_lock(has_limits);
+    return is_resizable() && (was_resized_at_start || with_charging_lock(has_limits));
 }
 
 bool try_to_step_aside(void)
 {
-    return !is_resizable() || !with_charging_lock(has_limits_or_never_will);
+    if (!is_resizable())
+        return true;
+    return !was_resized_at_start && !with_charging_lock(must_be_counted);
 }
 
 struct limits limits_of(const struct slice *slice)
