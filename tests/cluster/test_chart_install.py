@@ -208,7 +208,8 @@ def test_the_selftest_runs_in_the_agents_pod_on_the_devices_that_no_pod_has(rele
     command = re.search(r"AGENT_POD (-- aliquot selftest .*)", helm("get", "notes", "aliquot"))[1].split()
     command += ["--json", "--duration=30s", "--out=/tmp/driver.jsonl"]
     # Not the parts that take long. This one has four CUDA processes at once, which is the most that any has.
-    command += [f"--only={name}" for name in (*CHECKS, "samples")]
+    names = [name for name in CHECKS if name != "resize-cap" and not name.startswith("soft-")]
+    command += [f"--only={name}" for name in (*names, "samples")]
     admin = f"--kubeconfig={WORK}/admin.kubeconfig"
     result = subprocess.run(
         ["kubectl", admin, "exec", "-n", NAMESPACE, agent, *command], capture_output=True, text=True
@@ -218,7 +219,8 @@ def test_the_selftest_runs_in_the_agents_pod_on_the_devices_that_no_pod_has(rele
 
     (granted,) = release.grant("gpu-job")
     assert f"testing GPU {1 - granted['index']}: " in result.stderr
-    assert [checks[name]["status"] for name in ("memory-limit", "memory-figures", "ascend-discovery")] == ["pass"] * 3
+    certain = ("memory-limit", "memory-figures", "resize-memory", "ascend-discovery")
+    assert [checks[name]["status"] for name in certain] == ["pass"] * 4
     # Side by side they are too noisy to pass in so short a run, but they must not fail.
     assert checks["compute-figures"]["status"] == "skip", checks["compute-figures"]
     assert re.search(r"% idle; .* side by side, .* as the exporter reads them", checks["compute-figures"]["detail"])

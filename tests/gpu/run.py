@@ -43,7 +43,7 @@ def steps(folder, pytest_options):
     recording = str(folder / "recording.jsonl")
     return [
         Step("build", 15, ["make", "-s", f"-j{os.cpu_count()}", "-C", "native"]),
-        Step("selftest", 250, python("aliquot", "selftest", "--duration=90s", "--out", recording)),
+        Step("selftest", 250, python("aliquot", "selftest", "--duration=80s", "--out", recording)),
         tests(
             "frameworks",
             70,

@@ -1,8 +1,8 @@
 """What a vendor's checks work with: the devices that are held, and where verdicts and rows go."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from aliquot.drivers.errors import DriverError
 from aliquot.model.device import Device
@@ -10,6 +10,8 @@ from aliquot.selftest.processes import ChildError
 from aliquot.selftest.recording import rows
 from aliquot.selftest.recording.recorder import Recorder
 from aliquot.selftest.results import CannotLookError, Check, DisturbedError, Verdict
+
+_Made = TypeVar("_Made")
 
 
 class Hold(NamedTuple):
@@ -43,7 +45,20 @@ class Run:
 
     def check(self, name: str, make: Callable[[], Verdict]) -> None:
         if name in self.asked:
-            self.add_verdict(name, self._verdict(make))
+            self.add_verdict(name, self._attempt(make))
+
+    def skip(self, names: Iterable[str], reason: str) -> None:
+        for name in names:
+            self.check(name, lambda: Verdict("skip", reason))
+
+    def prepare(self, names: Iterable[str], make: Callable[[], _Made]) -> _Made | None:
+        """Make what these checks need. If that can't be done, return None, and give each the verdict that follows."""
+        made = self._attempt(make)
+        if not isinstance(made, Verdict):
+            return made
+        for name in names:
+            self.check(name, lambda: made)
+        return None
 
     def add_verdict(self, name: str, verdict: Verdict) -> None:
         check = Check(name, verdict.status, verdict.detail)
@@ -51,7 +66,7 @@ class Run:
         self.recorder.save(rows.Checked(check))
         self._report(check)
 
-    def _verdict(self, make: Callable[[], Verdict]) -> Verdict:
+    def _attempt(self, make: Callable[[], _Made]) -> _Made | Verdict:
         try:
             if self.disturbance is None:
                 return make()

@@ -9,7 +9,9 @@ from aliquot.selftest.ascend.rows import MadeVnpu, Vnpus
 from aliquot.selftest.ascend.templates import judge_templates
 from aliquot.sim.chips import NPU_MODELS
 from aliquot.vendors.ascend.catalog import Chip, Template
-from tests.selftest.running import checks, fault, refusal
+from tests.selftest.running import checks, fault, only, refusal
+
+OF_THE_CATALOG = only("ascend-discovery", "ascend-templates")
 
 # The catalog's 910B3 is changed.
 WRONG_CATALOG = """
@@ -24,7 +26,7 @@ def test_every_chip_that_has_templates_takes_as_many_as_the_scheduler_would_plac
     models = [name for name in NPU_MODELS if not name.startswith(("Ascend950", "Ascend910C-", "Ascend910A-"))]
     lab = new_lab(",".join(models))
     lab.machine.set_ascend_driver("26.0.0")
-    found = checks(lab)
+    found = checks(lab, *OF_THE_CATALOG)
     assert [(name, status) for name, (status, _) in found.items()] == [
         ("ascend-discovery", "pass"),
         ("ascend-templates", "pass"),
@@ -36,7 +38,7 @@ def test_every_chip_that_has_templates_takes_as_many_as_the_scheduler_would_plac
 
 
 def test_a_910_of_half_the_size_is_no_fault(new_lab):
-    found = checks(new_lab("Ascend910A-16GB"))
+    found = checks(new_lab("Ascend910A-16GB"), *OF_THE_CATALOG)
     assert (found["ascend-discovery"][0], found["ascend-templates"][0]) == ("pass", "skip")
 
 
@@ -51,7 +53,8 @@ def test_a_910_of_half_the_size_is_no_fault(new_lab):
 )
 def test_a_wrong_catalog_fails_and_leaves_no_vnpu(new_lab, tmp_path, change, check, says):
     lab = new_lab("Ascend910B3")
-    status, detail = checks(lab, env=fault(tmp_path, "selftest", WRONG_CATALOG.format(change)), status=1)[check]
+    wrong = fault(tmp_path, "selftest", WRONG_CATALOG.format(change))
+    status, detail = checks(lab, *OF_THE_CATALOG, env=wrong, status=1)[check]
     assert status == "fail"
     assert says in detail
     (device,) = json.loads(lab.aliquot("devices", "--json")[0])["devices"]
@@ -79,7 +82,7 @@ def test_a_vnpu_must_read_back_as_the_catalog_has_it(made, status):
 def test_where_no_vnpu_can_be_made_the_templates_are_skipped(new_lab, host, says):
     lab = new_lab("Ascend910B3")
     lab.machine.set_ascend_host(**host)
-    found = checks(lab)
+    found = checks(lab, *OF_THE_CATALOG)
     assert (found["ascend-discovery"][0], found["ascend-templates"][0]) == ("pass", "skip")
     assert says in found["ascend-templates"][1]
 

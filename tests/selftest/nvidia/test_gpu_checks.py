@@ -52,7 +52,7 @@ def test_an_exporter_that_serves_limits_for_use_fails_both_figures(lab, tmp_path
 
 def test_no_job_starts_where_it_could_take_the_last_of_a_pods_memory(lab, tmp_path):
     tight = fault(
-        tmp_path, "selftest", "from aliquot.selftest.nvidia import host_memory; host_memory.free_host_mib = lambda: 99"
+        tmp_path, "selftest", "from aliquot.selftest.slices import host_memory; host_memory.free_host_mib = lambda: 99"
     )
     status, detail = checks(lab, *only("memory-limit"), env=tight)["memory-limit"]
     assert status == "skip"

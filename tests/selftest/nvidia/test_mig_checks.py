@@ -9,9 +9,9 @@ from aliquot.drivers.nvidia.mig_gpu import Profile
 from aliquot.selftest.comparison.file import parse_recording
 from aliquot.selftest.comparison.findings import compare
 from aliquot.selftest.comparison.simulated import nearest_model
-from aliquot.selftest.nvidia.messages import Filled
 from aliquot.selftest.nvidia.mig_checks import judge_memory, judge_neighbour
 from aliquot.selftest.nvidia.names import LIMITER_CHECKS, MIG_CHECKS
+from aliquot.selftest.slices.messages import Filled
 from tests.helpers import eventually
 from tests.selftest.running import checks, fault, only, start
 

@@ -1,8 +1,9 @@
 """AscendCL, the public interface of Huawei's runtime: devices, memory, streams and launches, with no compiler."""
 
 import ctypes
+import struct
 from contextlib import suppress
-from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -27,6 +28,9 @@ _ERRORS = {
 
 _HUGE_PAGES_FIRST = 0  # a policy for allocations
 _HBM = 1  # A chip that has only DDR answers for that.
+_HUGE_PAGES_OF_HBM = 4
+_ON_DEVICE = 1
+_PHYSICAL_PROPERTIES = struct.Struct("=8xIII12x")  # aclrtPhysicalMemProp: the kind of memory, a device, and a place
 
 _INT = POINTER(c_int)
 _HANDLE = POINTER(c_void_p)
@@ -38,6 +42,10 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "aclrtResetDevice": (c_int,),
     "aclrtGetMemInfo": (c_int, _SIZE, _SIZE),
     "aclrtMalloc": (_HANDLE, c_size_t, c_int),
+    "aclrtMallocAlign32": (_HANDLE, c_size_t, c_int),
+    "aclrtMallocPhysical": (_HANDLE, c_size_t, c_char_p, c_uint64),
+    "aclrtFreePhysical": (c_void_p,),
+    "aclrtGetDevice": (_INT,),
     "aclrtFree": (c_void_p,),
     "aclrtMemset": (c_void_p, c_size_t, c_int, c_size_t),
     "aclrtCreateStream": (_HANDLE,),
@@ -46,6 +54,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "aclrtCreateEvent": (_HANDLE,),
     "aclrtDestroyEvent": (c_void_p,),
     "aclrtRecordEvent": (c_void_p, c_void_p),
+    "aclrtSynchronizeEvent": (c_void_p,),
     "aclrtEventElapsedTime": (POINTER(c_float), c_void_p, c_void_p),
     "aclrtBinaryLoadFromData": (c_char_p, c_size_t, c_void_p, _HANDLE),
     "aclrtBinaryUnLoad": (c_void_p,),
@@ -74,10 +83,14 @@ def load(library: str, package: str) -> ctypes.CDLL:
     raise DriverAbsentError(f"CANN: {library} was not found. Install {package}, and source its set_env.sh")
 
 
+def load_library() -> ctypes.CDLL:
+    return load("libascendcl.so", "CANN")
+
+
 @cache
 def _function(name: str) -> Any:
     try:
-        function = load("libascendcl.so", "CANN")[name]
+        function = load_library()[name]
     except AttributeError:
         raise DriverError(f"CANN: this release has no {name}", unsupported=True) from None
     function.argtypes = SIGNATURES[name]
@@ -154,16 +167,27 @@ class _Resource:
 
 
 class Memory(_Resource):
-    """A chip's memory. Its handle is its address. AscendCL adds 32 bytes to the size, which may take a page more."""
+    """A chip's memory. Its handle is its address."""
 
     _RELEASE = "aclrtFree"
 
-    def __init__(self, size_bytes: int) -> None:
-        super().__init__("aclrtMalloc", size_bytes, _HUGE_PAGES_FIRST)
+    def __init__(self, size_bytes: int, *, padded: bool = True) -> None:
+        """AscendCL's padding is 32 bytes, which may take a page of 2 MiB more."""
+        super().__init__("aclrtMalloc" if padded else "aclrtMallocAlign32", size_bytes, _HUGE_PAGES_FIRST)
         self.size_bytes = size_bytes
 
     def clear(self) -> None:
         _call("aclrtMemset", self.handle, self.size_bytes, 0, self.size_bytes)
+
+
+class PhysicalMemory(_Resource):
+    """A chip's memory with no address."""
+
+    _RELEASE = "aclrtFreePhysical"
+
+    def __init__(self, size_bytes: int) -> None:
+        properties = _PHYSICAL_PROPERTIES.pack(_HUGE_PAGES_OF_HBM, _get("aclrtGetDevice"), _ON_DEVICE)
+        super().__init__("aclrtMallocPhysical", size_bytes, properties, 0)
 
 
 class Stream(_Resource):
@@ -184,6 +208,9 @@ class Event(_Resource):
 
     def record(self, stream: Stream) -> None:
         _call("aclrtRecordEvent", self.handle, stream.handle)
+
+    def synchronize(self) -> None:
+        _call("aclrtSynchronizeEvent", self.handle)
 
     def seconds_since(self, start: "Event") -> float:
         """Return the time between two events, both of which the chip must have reached."""

@@ -1,4 +1,4 @@
-"""Checks discovery and the catalog's templates against Huawei's driver."""
+"""Checks discovery, the catalog's templates and soft slices against Huawei's driver."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -13,7 +13,8 @@ from aliquot.model.device import Device
 from aliquot.selftest.ascend import rows
 from aliquot.selftest.ascend.findings import of_chips
 from aliquot.selftest.ascend.idle import npu_use
-from aliquot.selftest.ascend.names import VNPUS_PART
+from aliquot.selftest.ascend.names import SOFT_CHECKS, VNPUS_PART
+from aliquot.selftest.ascend.soft import check_share_flags, check_soft_slices
 from aliquot.selftest.ascend.templates import LEAST_PART_OF_MEMORY, fill_chip, judge_templates, placed_on_one_chip
 from aliquot.selftest.base import VendorSelftest
 from aliquot.selftest.recording.contents import Recording
@@ -67,6 +68,8 @@ class AscendSelftest(VendorSelftest[AscendDriver]):
         if self._is_present:
             run.check("ascend-discovery", self._check_discovery)
             run.check("ascend-templates", partial(self._check_templates, run.hold))
+            run.check("ascend-share-flag", self._check_share_flags)
+            self._check_soft_slices(run)
 
     def record(self, run: Run) -> None:
         if self._is_present:
@@ -112,6 +115,20 @@ class AscendSelftest(VendorSelftest[AscendDriver]):
                 device = hold.devices[kind]
                 verdicts.append(judge_templates(self._chip(device), self._try_templates(device, hold)))
         return combined(verdicts) if verdicts else Verdict("skip", "no chip was found")
+
+    def _check_share_flags(self) -> Verdict:
+        if self._dcmi is None or not self._npus:
+            return Verdict("skip", "no chip was found")
+        return check_share_flags(self._dcmi, self._npus.values())
+
+    def _check_soft_slices(self, run: Run) -> None:
+        held = [device for device in run.hold.devices.values() if self.driver.owns(device)]
+        if self._dcmi is not None and held:
+            check_soft_slices(held, self._npus, self._dcmi, run)
+            return
+        kinds = dict.fromkeys(device.kind for device in self.scan.devices)
+        reasons = "; ".join(run.hold.refusals[kind] for kind in kinds)
+        run.skip(SOFT_CHECKS, f"no chip is idle: {reasons}" if reasons else "no chip was found")
 
     def _record_vnpus(self, hold: Hold, recorder: Recorder) -> None:
         for npu in self._npus.values():

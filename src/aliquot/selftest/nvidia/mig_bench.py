@@ -9,10 +9,11 @@ from contextlib import contextmanager
 from aliquot.drivers.errors import DriverError
 from aliquot.drivers.nvidia.mig_gpu import Instance, MigGpu, Profile
 from aliquot.model.device import Device
-from aliquot.selftest.nvidia.harness import WORKER_VARIABLES, require_host_memory
-from aliquot.selftest.nvidia.worker_process import Worker
+from aliquot.selftest.nvidia.harness import WORKER_VARIABLES
 from aliquot.selftest.results import DisturbedError
 from aliquot.selftest.signals import uninterrupted
+from aliquot.selftest.slices.harness import require_host_memory
+from aliquot.selftest.slices.worker_process import Worker
 from aliquot.vendors.nvidia.runtime import GPU_VARIABLE
 
 RELEASE_S = 10  # for which the driver may hold an instance after its last process has ended

@@ -8,11 +8,11 @@ from itertools import pairwise
 from aliquot.drivers.errors import DriverError
 from aliquot.drivers.nvidia.mig_gpu import Profile
 from aliquot.model.device import Device
-from aliquot.selftest.nvidia.messages import Filled, Progress
 from aliquot.selftest.nvidia.mig_bench import MigBench
 from aliquot.selftest.processes import PATIENCE_S
 from aliquot.selftest.results import CannotLookError, Verdict, judged
 from aliquot.selftest.run import Run
+from aliquot.selftest.slices.messages import Filled, Progress
 from aliquot.support.errors import AliquotError
 from aliquot.support.text import plural
 

@@ -1,6 +1,8 @@
 """The names of the GPU's checks, and of its parts of a recording, in the order in which they run."""
 
-LIMITER_CHECKS = ("memory-limit", "cap-30", "cap-70", "caps-side-by-side", "compute-figures", "memory-figures")
+from aliquot.selftest.slices.names import SLICE_CHECKS
+
+LIMITER_CHECKS = SLICE_CHECKS
 MIG_CHECKS = ("mig-placements", "mig-overlap", "mig-memory", "mig-neighbour")
 CHECKS = (*LIMITER_CHECKS, *MIG_CHECKS)
 

@@ -1,9 +1,7 @@
 """Which checks a GPU gets, and which parts are recorded of it."""
 
 import os
-import tempfile
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -11,32 +9,29 @@ from aliquot.drivers.errors import DriverError
 from aliquot.drivers.nvidia.driver import NvidiaDriver
 from aliquot.drivers.nvidia.nvml import Gpu
 from aliquot.drivers.nvidia.scanner import EXCLUSIVE
-from aliquot.host.state import why_unfit_for_a_ledger
 from aliquot.model.device import Device
 from aliquot.selftest.base import VendorSelftest
-from aliquot.selftest.nvidia.caps import check_caps
-from aliquot.selftest.nvidia.figures import check_compute_figures, check_memory_figures
-from aliquot.selftest.nvidia.harness import Harness
+from aliquot.selftest.nvidia.harness import GpuHarness
 from aliquot.selftest.nvidia.idle import gpu_use
-from aliquot.selftest.nvidia.memory_limit import check_memory_limit
 from aliquot.selftest.nvidia.mig_checks import check_mig
 from aliquot.selftest.nvidia.names import LIMITER_CHECKS, LIMITER_PARTS, MIG_CHECKS, MIG_PART
-from aliquot.selftest.nvidia.pair import Pair, Phase
 from aliquot.selftest.nvidia.recording import compute, fields, findings, memory, mig, rows, samples
 from aliquot.selftest.nvidia.recording.sample_model import MODEL_WORDS, of_samples, sample_model
 from aliquot.selftest.recording.contents import Recording
 from aliquot.selftest.recording.finding import Finding, Headline
 from aliquot.selftest.recording.recorder import Recorder
 from aliquot.selftest.recording.rows import RecordedDevice
-from aliquot.selftest.results import Verdict
 from aliquot.selftest.run import Run
+from aliquot.selftest.slices.checks import check_slices
+from aliquot.selftest.slices.harness import new_state_dir
+from aliquot.selftest.slices.pair import Pair, Phase
 from aliquot.sim.models import MODELS, GpuModel
 from aliquot.support.text import plural
 from aliquot.vendors.nvidia.kinds import NVIDIA
 from aliquot.vendors.nvidia.runtime import GPU_VARIABLE
 
 _MIG = "mig"  # the sort of a GPU in MIG mode, and its mode in a recording
-_RECORDERS: dict[str, Callable[[Harness, Recorder, float], None]] = {
+_RECORDERS: dict[str, Callable[[GpuHarness, Recorder, float], None]] = {
     "fields": fields.record_fields,
     "samples": samples.record_samples,
     "memory": memory.record_memory,
@@ -52,7 +47,7 @@ class NvidiaSelftest(VendorSelftest[NvidiaDriver]):
     row_types = rows.ROW_TYPES
     unsimulated_parts = ("frameworks",)  # They need kernels that are executed.
 
-    _harness: Harness | None = None  # once `check` has found a GPU held
+    _harness: GpuHarness | None = None  # once `check` has found a GPU held
 
     def sort_of(self, device: Device) -> str:
         gpu = self.scan.details[device.id]
@@ -104,20 +99,20 @@ class NvidiaSelftest(VendorSelftest[NvidiaDriver]):
 
     def check(self, run: Run) -> None:
         if NVIDIA in run.hold.devices:
-            folder = run.cleanup.enter_context(_new_state_dir())
-            self._harness = Harness(run.hold.devices[NVIDIA], Path(folder), run.hold.keep)
+            folder = run.cleanup.enter_context(new_state_dir())
+            self._harness = GpuHarness(run.hold.devices[NVIDIA], Path(folder), run.hold.keep)
             run.cleanup.callback(self._harness.close)
-            _check_gpu(self._harness, run)
+            check_slices(self._harness, run, save=partial(_save_phase, run.recorder))
         elif NVIDIA in run.hold.refusals:
-            _skip(run, LIMITER_CHECKS, f"no GPU is idle: {run.hold.refusals[NVIDIA]}")
+            run.skip(LIMITER_CHECKS, f"no GPU is idle: {run.hold.refusals[NVIDIA]}")
         elif self.scan.devices:
-            _skip(run, LIMITER_CHECKS, "every GPU is in MIG mode, where the limiter has no part")
+            run.skip(LIMITER_CHECKS, "every GPU is in MIG mode, where the limiter has no part")
         if _MIG in run.hold.devices:
             check_mig(run.hold.devices[_MIG], run)
         elif _MIG in run.hold.refusals:
-            _skip(run, MIG_CHECKS, f"no GPU in MIG mode is idle: {run.hold.refusals[_MIG]}")
+            run.skip(MIG_CHECKS, f"no GPU in MIG mode is idle: {run.hold.refusals[_MIG]}")
         elif self.scan.devices:
-            _skip(run, MIG_CHECKS, "no GPU is in MIG mode, and Aliquot never switches it")
+            run.skip(MIG_CHECKS, "no GPU is in MIG mode, and Aliquot never switches it")
 
     def record(self, run: Run) -> None:
         if gpu := run.hold.devices.get(_MIG) or run.hold.devices.get(NVIDIA):
@@ -169,31 +164,7 @@ class NvidiaSelftest(VendorSelftest[NvidiaDriver]):
         return [f"--samples={model}"]
 
 
-def _skip(run: Run, names: tuple[str, ...], reason: str) -> None:
-    for name in names:
-        run.check(name, lambda: Verdict("skip", reason))
-
-
-def _check_gpu(harness: Harness, run: Run) -> None:
-    def save(phase: Phase) -> None:
-        job_ids = [pair.jobs[cap].job_id for cap in phase.caps]
-        load = phase.load
-        run.recorder.save(
-            rows.CheckedPhase(list(phase.caps), job_ids, load.start, load.end, load.progress, phase.scrapes)
-        )
-
-    with ExitStack() as stack:
-        pair = Pair(harness, stack, run.duration_s, scraping="compute-figures" in run.asked, save=save)
-        run.check("memory-limit", partial(check_memory_limit, harness))
-        run.check("cap-30", partial(check_caps, pair, (30,)))
-        run.check("cap-70", partial(check_caps, pair, (70,)))
-        run.check("caps-side-by-side", partial(check_caps, pair, (30, 70)))
-        run.check("compute-figures", partial(check_compute_figures, pair))
-        run.check("memory-figures", partial(check_memory_figures, pair))
-
-
-def _new_state_dir() -> tempfile.TemporaryDirectory[str]:
-    """Make a folder for the ledger of the selftest's own jobs. Under Slurm, TMPDIR is often on a shared disk."""
-    usual = Path(tempfile.gettempdir())
-    parent = "/var/tmp" if why_unfit_for_a_ledger(usual) else usual
-    return tempfile.TemporaryDirectory(prefix="aliquot-selftest-", dir=parent)
+def _save_phase(recorder: Recorder, pair: Pair, phase: Phase) -> None:
+    job_ids = [pair.jobs[cap].job_id for cap in phase.caps]
+    load = phase.load
+    recorder.save(rows.CheckedPhase(list(phase.caps), job_ids, load.start, load.end, load.progress, phase.scrapes))

@@ -3,13 +3,14 @@
 import time
 from contextlib import ExitStack
 
-from aliquot.selftest.nvidia.harness import Harness, Kernel, Load
-from aliquot.selftest.nvidia.messages import Gaps, KernelName
+from aliquot.selftest.nvidia.harness import GpuHarness
 from aliquot.selftest.nvidia.recording.memory import require_framework
 from aliquot.selftest.nvidia.recording.rows import CallTimes, CappedLoad, Gate, KernelNames, TimeSlices
-from aliquot.selftest.nvidia.worker_process import Worker
 from aliquot.selftest.recording.recorder import Recorder
 from aliquot.selftest.results import CannotLookError
+from aliquot.selftest.slices.harness import Kernel, Load
+from aliquot.selftest.slices.messages import Gaps, KernelName
+from aliquot.selftest.slices.worker_process import Worker
 
 _KERNELS_US = (20, 1000, 50_000)
 _USUAL_KERNEL_US = 1000
@@ -21,7 +22,7 @@ _NEIGHBOURS_S = 2
 _CHAIN_LENGTH = 200
 
 
-def record_caps(harness: Harness, recorder: Recorder, duration_s: float) -> None:
+def record_caps(harness: GpuHarness, recorder: Recorder, duration_s: float) -> None:
     kernels = dict(zip(_KERNELS_US, harness.kernels(*_KERNELS_US), strict=True))
 
     def save(caps: list[int], kernel_us: int, load: Load) -> None:
@@ -40,7 +41,7 @@ def record_caps(harness: Harness, recorder: Recorder, duration_s: float) -> None
                 save([cap], kernel_us, load)
 
 
-def record_time_slices(harness: Harness, recorder: Recorder, duration_s: float) -> None:
+def record_time_slices(harness: GpuHarness, recorder: Recorder, duration_s: float) -> None:
     (kernel,) = harness.kernels(_USUAL_KERNEL_US)
     spinning = Kernel(amount=500 * kernel.amount, launch_s=500 * kernel.launch_s)
     with ExitStack() as stack:
@@ -84,7 +85,7 @@ class _TimeSliceProbe:
         self.finished_at = time.monotonic()
 
 
-def record_calls(harness: Harness, recorder: Recorder, duration_s: float) -> None:
+def record_calls(harness: GpuHarness, recorder: Recorder, duration_s: float) -> None:
     (kernel,) = harness.kernels(_USUAL_KERNEL_US)
 
     def record(worker: Worker, situation: str, function: str, kernel_us: int) -> None:
@@ -105,7 +106,7 @@ def record_calls(harness: Harness, recorder: Recorder, duration_s: float) -> Non
         record(job, "on an idle GPU under a cap", "time_calls_when_idle", kernel_us=1)
 
 
-def record_kernel_names(harness: Harness, recorder: Recorder, duration_s: float) -> None:
+def record_kernel_names(harness: GpuHarness, recorder: Recorder, duration_s: float) -> None:
     for library in ("the selftest", "cuBLAS", "PyTorch"):
         with recorder.attempting(f"the names of the kernels of {library}"):
             if library == "PyTorch":

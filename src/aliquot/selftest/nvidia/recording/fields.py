@@ -9,7 +9,7 @@ import pynvml
 
 from aliquot.drivers.nvidia import nvml_fields, nvml_gpm
 from aliquot.drivers.nvidia.nvml_queries import QUERIES
-from aliquot.selftest.nvidia.harness import Harness
+from aliquot.selftest.nvidia.harness import GpuHarness
 from aliquot.selftest.nvidia.recording.rows import Field
 from aliquot.selftest.recording.recorder import Recorder
 
@@ -18,8 +18,8 @@ _IDENTIFYING = {53, 54}  # The serial number and the UUID are nothing that a bug
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by nvmlValueType_t
 
 
-def record_fields(harness: Harness, recorder: Recorder, duration_s: float) -> None:
-    handle = pynvml.nvmlDeviceGetHandleByUUID(harness.gpu.id)
+def record_fields(harness: GpuHarness, recorder: Recorder, duration_s: float) -> None:
+    handle = pynvml.nvmlDeviceGetHandleByUUID(harness.device.id)
     for read in (_by_own_calls, _by_field_values, _by_gpm):
         for row in read(handle):
             recorder.save(row)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import pairwise
 from statistics import fmean, median
 
-from aliquot.selftest.nvidia.progress import percent_of_gpu
 from aliquot.selftest.nvidia.recording import rows
 from aliquot.selftest.recording.contents import Recording
 from aliquot.selftest.recording.finding import Finding
+from aliquot.selftest.slices.progress import percent_of_device
 from aliquot.support.quantity import MIB
 
 _STEP_WORDS = {
@@ -54,7 +54,7 @@ def of_caps(recording: Recording) -> Iterator[Finding]:
                 subject += f", beside cap {' and '.join(map(str, others))}"
             elif others:
                 subject += f", beside {len(others)} uncapped jobs"
-            yield Finding("caps", subject, percent_of_gpu(progress, row.settled, row.end), "%", margin=5)
+            yield Finding("caps", subject, percent_of_device(progress, row.settled, row.end), "%", margin=5)
 
 
 def of_time_slices(recording: Recording) -> Iterator[Finding]:

@@ -2,17 +2,17 @@
 
 from importlib.util import find_spec
 
-from aliquot.selftest.nvidia.harness import Harness
-from aliquot.selftest.nvidia.messages import Filled
+from aliquot.selftest.nvidia.harness import GpuHarness
 from aliquot.selftest.nvidia.recording.rows import Framework, MemoryStep
 from aliquot.selftest.recording.recorder import Recorder
 from aliquot.selftest.results import CannotLookError
+from aliquot.selftest.slices.messages import Filled
 
 _STEPS = ("context", "first kernel", "module", "graph", "pool", "stack limit", "large stack", "cuBLAS")
 _PACKAGES = {"PyTorch": "torch", "CuPy": "cupy", "JAX": "jax"}
 
 
-def record_memory(harness: Harness, recorder: Recorder, duration_s: float) -> None:
+def record_memory(harness: GpuHarness, recorder: Recorder, duration_s: float) -> None:
     with harness.worker() as worker:
         recorder.save(MemoryStep("nothing", harness.used_mib(), process_bytes=None, free_bytes=None, total_bytes=None))
         for step in _STEPS:
@@ -28,7 +28,7 @@ def require_framework(name: str) -> None:
         raise CannotLookError(f"{name} is not installed")
 
 
-def record_frameworks(harness: Harness, recorder: Recorder, duration_s: float) -> None:
+def record_frameworks(harness: GpuHarness, recorder: Recorder, duration_s: float) -> None:
     for name in _PACKAGES:
         with recorder.attempting(f"{name} in a slice"):
             require_framework(name)

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from aliquot.selftest.nvidia.exporter import Scrape
-from aliquot.selftest.nvidia.messages import Filled, Gaps, KernelName, Progress, Real
 from aliquot.selftest.recording.rows import Integer, Row
+from aliquot.selftest.slices.exporter import Scrape
+from aliquot.selftest.slices.messages import Filled, Gaps, KernelName, Progress, Real
 
 Count = Annotated[int, Meta(ge=1, le=1000)]
 

@@ -6,10 +6,10 @@ from itertools import pairwise
 from statistics import fmean, median
 from typing import Literal
 
-from aliquot.selftest.nvidia.progress import percent_of_gpu
 from aliquot.selftest.nvidia.recording.rows import BusyProcesses, Poll, Sample
 from aliquot.selftest.recording.contents import Recording
 from aliquot.selftest.recording.finding import Finding
+from aliquot.selftest.slices.progress import percent_of_device
 
 Model = Literal["exact", "lottery", "neither", "absent", "unknown"]
 
@@ -90,7 +90,7 @@ def of_samples(recording: Recording) -> Iterator[Finding]:
     for busy in runs:
         polls = _polls(recording, busy, "second")
         if polls and busy.progress and busy.end > busy.start:
-            true = sum(percent_of_gpu(progress, busy.start, busy.end) for progress in busy.progress)
+            true = sum(percent_of_device(progress, busy.start, busy.end) for progress in busy.progress)
             served = fmean(_total_percent(poll, busy) for poll in polls)
             who = f"{len(busy.own_pids)} busy at once"
             yield Finding("samples", f"the work done by {who}", true, "%", margin=5)

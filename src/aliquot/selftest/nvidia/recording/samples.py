@@ -8,10 +8,10 @@ from contextlib import ExitStack
 import pynvml
 
 from aliquot.drivers.nvidia.nvml_raw import function
-from aliquot.selftest.nvidia.harness import Harness
+from aliquot.selftest.nvidia.harness import GpuHarness
 from aliquot.selftest.nvidia.recording.rows import BusyProcesses, Poll, Sample
-from aliquot.selftest.nvidia.worker_process import Worker
 from aliquot.selftest.recording.recorder import Recorder
+from aliquot.selftest.slices.worker_process import Worker
 
 SAMPLE = struct.Struct("I4xQ4I")  # nvmlProcessUtilizationSample_t
 _ROOM = 1024  # for samples, in one call
@@ -62,14 +62,14 @@ class _Poller:
         time.sleep(_POLL_S)
 
 
-def record_samples(harness: Harness, recorder: Recorder, duration_s: float) -> None:
+def record_samples(harness: GpuHarness, recorder: Recorder, duration_s: float) -> None:
     (kernel,) = harness.kernels(1000)
     workers: list[Worker] = []
     with ExitStack() as stack:
         for processes in (1, 2, 4):
             while len(workers) < processes:
                 workers.append(stack.enter_context(harness.warm_worker()))
-            poller = _Poller(harness.gpu.id, processes, recorder)
+            poller = _Poller(harness.device.id, processes, recorder)
             load = harness.burn(workers, kernel, duration_s * _PART_OF_DURATION, poller.poll)
             recorder.save(poller.read("all", since_us=0))
             listed_pids = [worker.listed_pid for worker in workers]

@@ -7,8 +7,8 @@ from ctypes import byref, c_size_t, c_uint64, c_void_p
 from functools import partial
 
 from aliquot.drivers.nvidia import cuda
-from aliquot.selftest.nvidia.messages import CHUNK_MIB, Filled
 from aliquot.selftest.nvidia.worker.gpu import TINY_AMOUNT, Gpu, call, get
+from aliquot.selftest.slices.messages import CHUNK_MIB, Filled
 from aliquot.support.quantity import MIB
 
 STACK_LIMIT = 0  # CU_LIMIT_STACK_SIZE

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import NamedTuple
 
-from aliquot.selftest.nvidia.messages import Filled
 from aliquot.selftest.nvidia.worker.gpu import Gpu
+from aliquot.selftest.slices.messages import Filled
 from aliquot.support.quantity import MIB
 
 _CHUNK_MIB = 128

@@ -5,9 +5,9 @@ import itertools
 import time
 
 from aliquot.drivers.nvidia import cuda
-from aliquot.selftest.nvidia.messages import Gaps
 from aliquot.selftest.nvidia.worker import ptx
 from aliquot.selftest.nvidia.worker.gpu import SLEEPING, TIMED, Gpu, call, seconds_between
+from aliquot.selftest.slices.messages import Gaps
 
 _TRIES = 5
 _BATCH_S = 0.02

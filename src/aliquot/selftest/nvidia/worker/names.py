@@ -10,9 +10,9 @@ from ctypes import byref, c_int, c_size_t, c_void_p
 from importlib import import_module
 
 from aliquot.drivers.errors import DriverError
-from aliquot.selftest.nvidia.messages import KernelName
 from aliquot.selftest.nvidia.worker.cublas import matrix_product
 from aliquot.selftest.nvidia.worker.gpu import TINY_AMOUNT, Gpu, call, capture, get
+from aliquot.selftest.slices.messages import KernelName
 
 _KERNEL_NODE = 0
 _MOST_NODES = 256

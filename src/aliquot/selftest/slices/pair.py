@@ -1,19 +1,18 @@
-"""Two slices of one GPU, capped at 30 and 70, which the checks of caps and of figures share."""
+"""Two slices of one device, capped at 30 and 70, which the checks of caps and of figures share."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 from typing import NamedTuple
 
-from aliquot.selftest.nvidia.exporter import Exporter, Scrape, running_exporter
-from aliquot.selftest.nvidia.harness import Harness, Load
-from aliquot.selftest.nvidia.process_shares import ProcessShares
-from aliquot.selftest.nvidia.worker_process import Worker
 from aliquot.selftest.processes import ChildError
+from aliquot.selftest.slices.exporter import Exporter, Scrape, running_exporter
+from aliquot.selftest.slices.harness import Harness, Load
+from aliquot.selftest.slices.process_shares import ProcessShares
+from aliquot.selftest.slices.worker_process import Worker
 
 CAPS = (30, 70)
 
-_KERNEL_US = 1000
 # Of the selftest's duration. Side by side takes longest, since that is where the driver's samples are noisy.
 _ALONE_PART = 1 / 6
 _SIDE_BY_SIDE_PART = 1 / 2
@@ -32,7 +31,12 @@ class Pair:
     """Each job starts, and each phase runs, when a check first needs it. `save` gets each phase as it ends."""
 
     def __init__(
-        self, harness: Harness, stack: ExitStack, duration_s: float, scraping: bool, save: Callable[[Phase], None]
+        self,
+        harness: Harness,
+        stack: ExitStack,
+        duration_s: float,
+        scraping: bool,
+        save: "Callable[[Pair, Phase], None]",
     ) -> None:
         self.harness = harness
         self.jobs: dict[int, Worker] = {}  # by the cap
@@ -47,11 +51,11 @@ class Pair:
     @cached_property
     def exporter(self) -> Exporter:
         harness = self.harness
-        return self._stack.enter_context(running_exporter(harness.environment, harness.gpu.id, self._interval_s))
+        return self._stack.enter_context(running_exporter(harness.environment, harness.device.id, self._interval_s))
 
     @property
     def has_hosts_pids(self) -> bool:
-        """Whether NVML lists the jobs, and under other ids than their own."""
+        """Whether the driver lists the jobs, and under other ids than their own."""
         return all(job.listed_pid not in (None, job.pid) for job in self.jobs.values())
 
     def job(self, cap: int) -> Worker:
@@ -62,11 +66,11 @@ class Pair:
     def phase(self, *caps: int) -> Phase:
         if caps not in self.phases:
             self.phases[caps] = self._run(caps)
-            self._save(self.phases[caps])
+            self._save(self, self.phases[caps])
         return self.phases[caps]
 
     def _run(self, caps: tuple[int, ...]) -> Phase:
-        (kernel,) = self.harness.kernels(_KERNEL_US)
+        kernel = self.harness.usual_kernel()
         jobs = [self.job(cap) for cap in caps]
         part = _ALONE_PART if len(caps) == 1 else _SIDE_BY_SIDE_PART
         seconds = self._duration_s * part
@@ -88,7 +92,7 @@ class Pair:
         if not self._scraping:
             return None
         if self.has_hosts_pids:
-            return ProcessShares(self.harness.meter, self.jobs.values(), self._interval_s)
+            return ProcessShares(self.harness, self.jobs.values(), self._interval_s)
         try:
             self.exporter.scrape()
         except ChildError:  # The checks of figures say so, and the caps are still checked.

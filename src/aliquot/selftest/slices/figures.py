@@ -5,15 +5,15 @@ from statistics import fmean
 from typing import NamedTuple
 
 from aliquot.model.readings import Missing
-from aliquot.selftest.nvidia.exporter import COMPUTE_LIMIT, COMPUTE_USED, MEMORY_LIMIT, MEMORY_USED, Scrape
-from aliquot.selftest.nvidia.messages import Filled, Progress
-from aliquot.selftest.nvidia.pair import CAPS, Pair, Phase
-from aliquot.selftest.nvidia.progress import percent_of_gpu
 from aliquot.selftest.results import Verdict, combined
+from aliquot.selftest.slices.exporter import COMPUTE_LIMIT, COMPUTE_USED, MEMORY_LIMIT, MEMORY_USED, Scrape
+from aliquot.selftest.slices.messages import Progress
+from aliquot.selftest.slices.pair import CAPS, Pair, Phase
+from aliquot.selftest.slices.progress import percent_of_device
 from aliquot.support.quantity import MIB
 
 _GROWTH_MIB = 16  # how far a figure's growth may be from the allocation that caused it
-_TOTAL_MIB = 64  # The GPU's own figure has page tables in it, which no process is charged for.
+_TOTAL_MIB = 64  # The device's own figure has page tables in it, which no process is charged for.
 
 # A figure is a mean over the last few seconds, of which the driver keeps about ten, and is a little late.
 _LONGEST_MEAN_S = 12
@@ -48,16 +48,16 @@ def check_memory_figures(pair: Pair) -> Verdict:
     allocations = []
     for cap, job in jobs.items():  # The sizes differ, so that figures that are swapped or shared out show.
         share_mib = harness.slice_mib * cap // 100
-        filled = job.ask("fill", "cuMemAlloc", share_mib // 2, shape=Filled)
+        filled = harness.fill(job, harness.ways[0], share_mib // 2)
         allocations.append(Allocation(cap, job.job_id, filled.held_mib))
     after = pair.exporter.fresh()
     true_mib = harness.used_mib() - harness.idle_mib
     harness.watch()
-    return judge_memory_figures(allocations, before, after, harness.slice_mib, true_mib)
+    return judge_memory_figures(allocations, before, after, harness.slice_mib, true_mib, harness.noun)
 
 
 def judge_memory_figures(
-    allocations: list[Allocation], before: Scrape, after: Scrape, limit_mib: int, true_mib: int
+    allocations: list[Allocation], before: Scrape, after: Scrape, limit_mib: int, true_mib: int, noun: str
 ) -> Verdict:
     faults = []
     growths = []
@@ -77,7 +77,7 @@ def judge_memory_figures(
         growths.append(f"{growth_mib:.0f} for {allocated_mib}")
         if abs(growth_mib - allocated_mib) > _GROWTH_MIB:
             faults.append(f"a slice's figure grew by {growth_mib:.0f} MiB when its job allocated {allocated_mib}")
-    total = f"add up to {served_mib:.0f} MiB where the GPU has {true_mib} in use"
+    total = f"add up to {served_mib:.0f} MiB where the {noun} has {true_mib} in use"
     if abs(served_mib - true_mib) > _TOTAL_MIB:
         faults.append(f"the slices' figures {total}")
     if faults:
@@ -157,7 +157,7 @@ def _compute_figure(phase: Phase, scrapes: list[Scrape], job_id: str | None, pro
     for length_s in (1, 2, 4, 8, _LONGEST_MEAN_S):
         for late_s in (0, _LATEST_S):
             ends = [scrape.at - late_s for scrape in scrapes]
-            truths.append(fmean(percent_of_gpu(progress, end - length_s, end) for end in ends))
+            truths.append(fmean(percent_of_device(progress, end - length_s, end) for end in ends))
     allowed: float = _POINTS
     if len(phase.caps) > 1:
         # A driver may give each of its samples to one process, drawn by share. A mean of those has this much noise.

@@ -4,15 +4,15 @@ import random
 
 import pytest
 
-from aliquot.selftest.nvidia.caps import judge_caps
-from aliquot.selftest.nvidia.exporter import COMPUTE_LIMIT, COMPUTE_USED, MEMORY_LIMIT, MEMORY_USED, Scrape
-from aliquot.selftest.nvidia.figures import Allocation, judge_compute_figures, judge_memory_figures
-from aliquot.selftest.nvidia.harness import Load
-from aliquot.selftest.nvidia.host_memory import free_host_mib
-from aliquot.selftest.nvidia.memory_limit import Fill, judge_fills
-from aliquot.selftest.nvidia.messages import Filled
-from aliquot.selftest.nvidia.pair import Phase
-from aliquot.selftest.nvidia.progress import percent_of_gpu
+from aliquot.selftest.slices.caps import judge_caps
+from aliquot.selftest.slices.exporter import COMPUTE_LIMIT, COMPUTE_USED, MEMORY_LIMIT, MEMORY_USED, Scrape
+from aliquot.selftest.slices.figures import Allocation, judge_compute_figures, judge_memory_figures
+from aliquot.selftest.slices.harness import Load
+from aliquot.selftest.slices.host_memory import free_host_mib
+from aliquot.selftest.slices.memory_limit import Fill, judge_fills
+from aliquot.selftest.slices.messages import Filled
+from aliquot.selftest.slices.pair import Phase
+from aliquot.selftest.slices.progress import percent_of_device
 from aliquot.support.quantity import MIB
 
 JOB_IDS = {30: "1", 70: "2"}
@@ -32,13 +32,13 @@ JOB_IDS = {30: "1", 70: "2"}
     ],
 )
 def test_caps(caps, percents, status):
-    assert judge_caps(caps, percents).status == status
+    assert judge_caps(caps, percents, "GPU").status == status
 
 
 def test_a_share_leaves_out_the_credit_that_a_job_starts_with():
     progress = [(100, 0), (101, 1), (121, 7)]
     assert Load(100, 120, [progress]).percents() == [pytest.approx(30)]
-    assert percent_of_gpu(progress, 90, 100) == percent_of_gpu(progress, 121, 130) == 0
+    assert percent_of_device(progress, 90, 100) == percent_of_device(progress, 121, 130) == 0
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_share_leaves_out_the_credit_that_a_job_starts_with():
     ],
 )
 def test_the_memory_limit(seen, true_mib, says):
-    status, detail = judge_fills(4096, [Fill("cuMemAlloc", seen, true_mib)], untried=[])
+    status, detail = judge_fills(4096, [Fill("cuMemAlloc", seen, true_mib)], untried=[], noun="GPU")
     assert says in detail
     assert status == ("pass" if "was full" in says else "fail")
 
@@ -77,7 +77,7 @@ def memory_scrape(*used_mib, limit_mib=4096):
 )
 def test_memory_figures(before, after, status):
     allocations = [Allocation(30, "1", 640), Allocation(70, "2", 1440)]
-    assert judge_memory_figures(allocations, before, after, 4096, true_mib=3135).status == status
+    assert judge_memory_figures(allocations, before, after, 4096, true_mib=3135, noun="GPU").status == status
 
 
 def phases(served, missing=None, end_s=100):

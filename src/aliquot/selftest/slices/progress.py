@@ -1,8 +1,8 @@
-"""A worker's true share of the GPU, from the work that it finished. No I/O."""
+"""A worker's true share of the device, from the work that it finished. No I/O."""
 
 from bisect import bisect_right
 
-from aliquot.selftest.nvidia.messages import Progress
+from aliquot.selftest.slices.messages import Progress
 
 
 def work_done_s(progress: Progress, moment: float) -> float:
@@ -18,5 +18,5 @@ def work_done_s(progress: Progress, moment: float) -> float:
     return done_earlier + (done_later - done_earlier) * (moment - earlier) / (later - earlier)
 
 
-def percent_of_gpu(progress: Progress, start: float, end: float) -> float:
+def percent_of_device(progress: Progress, start: float, end: float) -> float:
     return 100 * (work_done_s(progress, end) - work_done_s(progress, start)) / (end - start)

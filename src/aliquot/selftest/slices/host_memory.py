@@ -1,6 +1,6 @@
 """How much more of the host's memory this container may take.
 
-A CUDA process takes one or two hundred MiB. In an agent's pod, passing the limit could kill the agent.
+A program that uses a device takes one or two hundred MiB. In an agent's pod, passing the limit could kill the agent.
 """
 
 import math

@@ -20,7 +20,7 @@ _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Scrape(Struct, frozen=True):
-    """One of the exporter's samples, for one GPU."""
+    """One of the exporter's samples, for one device."""
 
     at: float  # by the monotonic clock
     number: int

@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 
 from aliquot.drivers.errors import DriverError
-from aliquot.selftest.nvidia.messages import Reply, Request
 from aliquot.selftest.processes import PATIENCE_S, Child, ChildError
+from aliquot.selftest.slices.messages import Reply, Request
 
 
 class Worker(Child):
-    """A process of `selftest.nvidia.worker`. `while_waiting` is called about once a second, and may raise."""
+    """A process of a vendor's worker module. `while_waiting` is called about once a second, and may raise."""
 
     def __init__(
         self, name: str, command: Sequence[str], environment: Mapping[str, str], while_waiting: Callable[[], None]
@@ -25,8 +25,8 @@ class Worker(Child):
         self._replies = self.process.stdout
         self._while_waiting = while_waiting
         self._unanswered: str | None = None
-        self.pid = 0  # of the CUDA process, which need not be the child itself
-        self.listed_pid: int | None = None  # NVML's id for it, once it has a context. A container may be shown none.
+        self.pid = 0  # of the program, which need not be the child itself
+        self.listed_pid: int | None = None  # the driver's id for it. A container may be shown none.
         self.job_id: str | None = None
 
     def identify(self) -> None:
