@@ -3,10 +3,12 @@
 import os
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from aliquot.drivers import procfs
 from aliquot.host.folders.job_folder import folder_of
 from aliquot.host.ledger.reader import LedgerReader
-from aliquot.model.holding import Holding, Owner, OwnerReport
+from aliquot.model.holding import Holding, Owner, OwnerReport, holding_of_slice
 
 
 class RunJobs:
@@ -32,15 +34,8 @@ class RunJobs:
                 names[owner] = job.name
             is_limited = bool(counters.pids) or os.path.lexists(folder.counters_file)
             for piece, used_bytes in zip(job.slices_in_force, counters.used_bytes, strict=False):
-                holding = Holding(
-                    owner=owner,
-                    device=piece.id,
-                    whole=not is_limited,
-                    memory_mib=piece.memory_mib,
-                    cores=piece.cores,
-                    used_bytes=used_bytes if is_limited else None,
-                )
-                holdings.append(holding)
+                holding = holding_of_slice(owner, piece, whole=not is_limited)
+                holdings.append(replace(holding, used_bytes=used_bytes if is_limited else None))
             for pid in counters.pids:
                 owner_by_root[pid] = owner
             keeper = self._keepers.get(owner) or folder.keeper_pid()
