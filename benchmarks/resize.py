@@ -66,7 +66,8 @@ class Site:
         for _ in range(ROUNDS):
             if held_mib:
                 elastic = self.holder(4096, annotations=ELASTIC)
-                assert elastic.hold(70000) and elastic.hold(held_mib)
+                assert elastic.hold(70000)
+                assert elastic.hold(held_mib)
             starts_s.append(timed(self.holder, 40000))
             self.clear()
         return starts_s
