@@ -4,7 +4,7 @@
 #define SMALL_PAGE_BYTES UINT64_C(4096)
 #define GIANT_PAGE_BYTES (1024 * MIB)
 
-enum { KIND_BITS = 0x3FF, POLICY_BYTE = 0xFF };
+enum { POLICY_BYTE = 0xFF };
 
 /* By default, a block of more than 1 MiB gets huge pages. */
 static uint64_t page_bytes(uint64_t bytes, rtMemType_t type)
@@ -26,8 +26,7 @@ static rtError_t allocate(enum source source, void **out, uint64_t bytes, rtMemT
     bytes = round_up(bytes, 32);
     struct object *block;
     TRY(new_block(source, context->device, bytes, &block));
-    int is_on_host = source == ON_HOST || (type & KIND_BITS) == RT_MEMORY_HOST;
-    rtError_t result = is_on_host ? RT_ERROR_NONE : take_memory(block, round_up(bytes, page_bytes(bytes, type)));
+    rtError_t result = source == ON_HOST ? RT_ERROR_NONE : take_memory(block, round_up(bytes, page_bytes(bytes, type)));
     if (result == RT_ERROR_NONE)
         *out = block->block.start;
     else

@@ -155,7 +155,7 @@ def _has_kubelet(socket: Path) -> bool:
 
 def _show(check: "Check", on_stderr: bool) -> None:
     status = click.style(check.status.ljust(6), _COLOURS[check.status])
-    click.echo(f"{status}{check.name:19}{printable(check.detail)}", err=on_stderr)
+    click.echo(f"{status}{check.name:23} {printable(check.detail)}", err=on_stderr)
 
 
 def _say(text: str) -> None:

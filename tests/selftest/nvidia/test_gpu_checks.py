@@ -5,6 +5,8 @@ That caps and compute figures pass depends on the clock, so tests/cluster/test_s
 
 import re
 
+import pytest
+
 from tests.selftest.running import checks, fault, only
 
 # The limiter is told other limits than the job was granted.
@@ -63,3 +65,14 @@ def test_a_job_that_cant_start_fails_its_check_with_the_reason(lab, tmp_path):
     broken = fault(tmp_path, "run", "import os; os.write(2, b'no limiter here'); os._exit(3)")
     found = checks(lab, *only("memory-limit"), env=broken, status=1)
     assert found == {"memory-limit": ("fail", "the job ended with status 3: no limiter here")}
+
+
+@pytest.mark.slow
+def test_a_live_resize_passes_and_one_that_only_says_that_it_has_worked_fails(lab, tmp_path):
+    assert checks(lab, *only("resize-memory"))["resize-memory"][0] == "pass"
+    broken = fault(tmp_path, "resize", "import os; os._exit(0)")
+    found = checks(lab, *only("resize-memory", "resize-cap"), "--duration=4s", env=broken, status=1)
+    assert found["resize-memory"][0] == found["resize-cap"][0] == "fail"
+    assert "once it had grown it saw a GPU of 4096 MiB" in found["resize-memory"][1]
+    assert "a shrink below what it held ended with status 0" in found["resize-memory"][1]
+    assert found["resize-cap"][1].startswith("after a resize from 20, cap 60 got")

@@ -35,7 +35,8 @@ _ERRORS = {
 }
 _MAX_CARDS = 64
 _MAX_PROCESSES = 1024  # DCMI takes no size. It lists at most 64 today.
-_AI_CORE_USE = 2  # a kind of utilisation
+_AI_CORE_USE = 2  # kinds of utilisation
+_OVERALL_USE = 13
 _NO_GROUP = 0xFFFFFFFF
 _AUTOMATIC = 0xFFFFFFFF  # for a new vNPU's id or group
 
@@ -296,8 +297,11 @@ class Dcmi:
         return dict(_PROCESS.iter_unpack(listed))
 
     def busy_ratio(self, address: ChipAddress) -> float | None:
-        """Return how busy the chip's AI cores are, or None while its sensor gives no figure."""
-        percent = self.number("dcmi_get_device_utilization_rate", *address, _AI_CORE_USE)
+        """Return how busy the chip is, or None while its sensor gives no figure."""
+        try:
+            percent = self.number("dcmi_get_device_utilization_rate", *address, _OVERALL_USE)
+        except DcmiError:  # Older chips and drivers tell only of the AI cores.
+            percent = self.number("dcmi_get_device_utilization_rate", *address, _AI_CORE_USE)
         return percent / 100 if percent <= 100 else None
 
     def is_shared(self, address: ChipAddress) -> bool:
