@@ -11,6 +11,7 @@ from tests.claims import claim_spec, claiming, resource_claim, user
 from tests.cluster.cluster import PODS, STAY
 from tests.cluster.control_plane import Client, RefusedError, kubectl
 from tests.cluster.dra import CLAIMS, DRA_LABELS, DRA_NODE, MIG_GPU
+from tests.cluster.holder import Holder, resize
 from tests.cluster.worker import NODE
 from tests.helpers import eventually, gpu, npu
 
@@ -226,3 +227,22 @@ def test_dra_is_turned_off_and_on_under_running_pods(dra):
     dra.kubelet.start()
     running(dra, "fraction")
     assert (allocatable(), hand_offs(dra)["other"]["status"]) == (None, "ok")
+
+
+def test_a_resized_claim_keeps_its_size_through_a_reboot(dra):
+    def has_restarted():
+        return dra.pod("train")["status"]["containerStatuses"][0]["restartCount"]
+
+    dra.admin.post(CLAIMS, resource_claim("mine", claim_spec(memory="4Gi")))
+    main = dra.python("main", None, "-m", "tests.cluster.holder", "train")
+    main["resources"]["claims"] = [{"name": "gpu"}]
+    manifest = claiming("train", containers=[main], volumes=dra.python_volumes(), restartPolicy="Always")
+    dra.admin.post(PODS, dra.runnable(manifest))
+    resize(dra, "train", "--memory", "2Gi")
+    reboot(dra)
+    dra.agent.start()
+    eventually(has_restarted, timeout_s=120)
+    assert Holder("train").size_mib() == 2048
+    assert '"memory_mib":2048' in dra.run_in("train", "cat", "/run/aliquot/grant/grant.json")
+    resize(dra, "train", "--memory", "6Gi")
+    assert Holder("train").hold(5000)

@@ -13,6 +13,8 @@ from tests.helpers import simulated
 from tests.lab import ON_HARDWARE
 from tests.limiter.resizable import OBEY, Puppet
 
+pytestmark = pytest.mark.slow
+
 OPERATOR = """
 from pathlib import Path
 from aliquot.drivers.errors import DriverError

@@ -9,7 +9,7 @@ from tests.kube.agent.resizing.node import Node
 
 @pytest.fixture
 def node(tmp_path, monkeypatch):
-    monkeypatch.setattr(resizing, "PATIENCE_S", 0.2)
+    monkeypatch.setattr(resizing, "PATIENCE_S", 60)  # A test that awaits a refusal shortens it.
     monkeypatch.setattr(driver_limits, "_POLL_S", 0.002)
     for module in (keeper, outbox):
         monkeypatch.setattr(module, "RESEND_AFTER_S", 0.01)

@@ -42,6 +42,7 @@ async def test_a_step_that_an_earlier_run_applied_is_never_refused(node):
         node.add(name, memory_mib)
     for name, slices in (("locked", sized(500)), ("crowded", sized(9000)), ("yielded", sized(3000, 1000))):
         set_limits(node.counters[name][0], None, slices, slices)
+    resizing.PATIENCE_S = 0.05
     node.begin("locked", sized(500))
     node.begin("crowded", sized(9000))
     node.begin("yielded", sized(2000), yielding=True)
@@ -54,7 +55,6 @@ async def test_a_step_that_an_earlier_run_applied_is_never_refused(node):
 
 
 async def test_a_stuck_lock_holds_up_no_other_pod(node):
-    resizing.PATIENCE_S = 60
     stuck = [f"stuck-{number}" for number in range(40)]  # more than asyncio's own pool has threads
     with ExitStack() as locks:
         for name in stuck:
@@ -70,6 +70,7 @@ async def test_a_stuck_lock_holds_up_no_other_pod(node):
 
 
 async def test_a_refusal_that_may_have_been_stored_is_not_taken_back(node):
+    resizing.PATIENCE_S = 0.05
     node.add("train", 1000)
     node.failures = [500] * 1000
     async with node.agent():
