@@ -4,9 +4,10 @@ import math
 
 from msgspec.structs import replace
 
+from aliquot.host.fitting import machine_state
 from aliquot.host.job import Job
 from aliquot.host.loans import Borrower
-from aliquot.host.queue import Obstacle, Plan, machine_state, next_turn
+from aliquot.host.queue import Obstacle, Plan, next_turn
 from aliquot.host.waiting import explain_all
 from aliquot.model.kind import Offer
 from aliquot.model.request import Request

@@ -16,7 +16,7 @@ from aliquot.support.errors import AliquotError, InputError
 @click.command(context_settings=WRAPPER)
 @program_argument
 @click.option("--gpus", type=units.whole(1), metavar="N", help="How many GPUs. Sizes are per GPU.")
-@click.option("--npus", type=units.whole(1), metavar="N", help="How many whole Ascend chips, instead.")
+@click.option("--npus", type=units.whole(1), metavar="N", help="How many Ascend chips, instead.")
 @click.option("--memory", "memory_mib", type=units.size, metavar="SIZE", help="Such as 8Gi. A bare number is MiB.")
 @click.option(
     "--memory-ceiling",

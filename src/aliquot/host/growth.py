@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from aliquot.host.fitting import as_allocation, devices_held
 from aliquot.host.job import Job
-from aliquot.host.queue import Plan, as_allocation, devices_held
+from aliquot.host.queue import Plan
 from aliquot.model.grant import Slice
 from aliquot.model.resize import Refusal
 from aliquot.placement.growth import why_cannot_grow

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from aliquot.config.config import Config
 from aliquot.drivers.base import Driver, MemoryUse
 from aliquot.drivers.discovery import Discovery
+from aliquot.host.fitting import machine_state
 from aliquot.host.folders.job_folder import folder_of
 from aliquot.host.job import Job
 from aliquot.host.processes import ProcessTree
-from aliquot.host.queue import machine_state
 from aliquot.host.state import ledger_path
 from aliquot.model.device import Device
 from aliquot.model.grant import Slice

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aliquot.drivers.base import Say, VisibleAs
+from aliquot.host.fitting import machine_state, slices_for
 from aliquot.host.machine import Machine
-from aliquot.host.queue import machine_state, slices_for
 from aliquot.model.device import Device
 from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.grant import CorePolicy

@@ -6,8 +6,9 @@ from msgspec import Struct
 
 from aliquot.config.config import Config
 from aliquot.drivers.procfs import user_name
+from aliquot.host.fitting import slices_for
 from aliquot.host.job import Job
-from aliquot.host.queue import LEAST_EXPECTED_S, Obstacle, Plan, Reservation, size_of, slices_for
+from aliquot.host.queue import LEAST_EXPECTED_S, Obstacle, Plan, Reservation, size_of
 from aliquot.model.fit_failure import DeviceFitFailure, Reason
 from aliquot.model.grant import Slice
 from aliquot.model.request import Request

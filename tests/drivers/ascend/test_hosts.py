@@ -159,7 +159,7 @@ def test_a_950_goes_by_its_logic_id_and_is_given_whole(new_lab):
 
 def test_the_driver_takes_every_slice_that_placement_gives_until_the_chip_is_full():
     script = """
-from aliquot.host.queue import machine_state, slices_for
+from aliquot.host.fitting import machine_state, slices_for
 from aliquot.vendors.ascend.kinds import chips_in
 from aliquot.model.request import Request
 from aliquot.model.fit_failure import DeviceFitFailure

@@ -11,8 +11,21 @@ from aliquot.cli import completers
 from aliquot.cli.main import main
 from aliquot.host.owners import RunJobs
 from tests.helpers import eventually
-from tests.host.resizing.sizes import GIB, HOLDER, agreed_size, frees, gets, holder, resize, start_service
+from tests.host.resizing.sizes import GIB, HOLDER, agreed_size, frees, gets, holder, resize, start_service, steward_of
 from tests.lab import ALIQUOT
+
+NPU_HOLDER = """
+import sys
+from aliquot.drivers.ascend import acl
+chip, held = acl.Device(0), []
+print(1, flush=True)
+for line in sys.stdin:
+    try:
+        held.append(acl.Memory(int(line) * 2**20))
+        print("true", flush=True)
+    except acl.OutOfMemoryError:
+        print("false", flush=True)
+"""
 
 
 def test_a_job_that_was_refused_memory_is_resized_and_gets_it(machine, monkeypatch):
@@ -80,6 +93,17 @@ def test_of_two_resizes_at_once_only_those_that_fit_hold(machine):
 
 
 @pytest.mark.slow
+def test_an_ascend_soft_slice_is_resized_and_borrows(new_lab):
+    lab = new_lab("1xAscend910B3")
+    job = lab.start("--memory 8Gi --memory-ceiling 10Gi", sys.executable, "-c", NPU_HOLDER)
+    steward_of(lab, job.hear())
+    assert (gets(job, 9), gets(job, 8)) == (True, False)
+    assert "18432 MiB and 30%" in resize(lab, 1, "--memory 18Gi --cores 30")
+    assert (gets(job, 8), gets(job, 2)) == (True, False)
+    assert "it holds 17" in resize(lab, 1, "--memory 16Gi", status=2)
+
+
+@pytest.mark.slow
 def test_what_cant_be_resized_is_refused_with_the_way_out(new_lab):
     lab = new_lab("2xA100-80GB")
     lab.hold("")
@@ -88,7 +112,7 @@ def test_what_cant_be_resized_is_refused_with_the_way_out(new_lab):
 
     lab.hold("--memory 1Gi")
     (counters,) = Path(lab.env["ALIQUOT_STATE_DIR"]).glob("*/active/2/counters/v1")
-    counters.write_bytes(bytes(counters.stat().st_size))  # as release 2b1c49c makes it
+    counters.write_bytes(bytes(counters.stat().st_size))  # as an older release leaves it
     assert "older release's limiter" in resize(lab, 2, "--memory 2Gi", status=2)
 
 

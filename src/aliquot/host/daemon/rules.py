@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from aliquot.host.fitting import least_devices_for, machine_state, slices_for
 from aliquot.host.job import MOST_WAITING_JOBS, Job
 from aliquot.host.ledger.survey import as_waiting
 from aliquot.host.limits import UserLimits
 from aliquot.host.machine import Machine
-from aliquot.host.queue import least_devices_for, machine_state, slices_for
 from aliquot.host.state import boot_id
 from aliquot.model.fit_failure import DeviceFitFailure
 from aliquot.support.text import duration_text, plural

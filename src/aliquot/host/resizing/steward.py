@@ -100,6 +100,10 @@ class Steward:
         try:
             if self._borrow():
                 return
+        except ResizeRefusedError as error:
+            if error.refusal.cause == "busy":
+                raise
+            self._log(f"it can't borrow: {error}")
         except AliquotError as error:
             self._log(str(error))
         deny_wishes(counters, wishes)
