@@ -14,6 +14,9 @@ from msgspec.structs import replace
 from aliquot.host.job import Job
 from aliquot.placement.fleet import NodeState
 
+# A driver keeps several hundred MiB of each device for itself. If those were lent, a neighbour would run out of memory
+# within its guarantee.
+_NEVER_LENT_MIB = 1024
 _LOAN_STEP_MIB = 512  # A loan is rounded up to this, so that small allocations don't each have to ask.
 
 
@@ -92,19 +95,23 @@ class Loans:
         loans = [loan for device_id in device_ids for loan in self._by_device[device_id]]
         return list({loan.job.id: loan.job for loan in loans if loan.lent_mib}.values())
 
-    def spare_mib(self, device_id: str) -> int:
-        """Return the memory that is neither guaranteed nor lent. It is below 0 by what is owed."""
+    def unpromised_mib(self, device_id: str) -> int:
+        """Return the memory that nobody is guaranteed. Other programs can take it below 0."""
         position = self._positions.get(device_id)
         if position is None:
             return 0
-        unpromised_mib = self._state.node.devices[position].memory_mib - self._state.used[position].memory_mib
-        return unpromised_mib - self.lent_mib(device_id)
+        return self._state.node.devices[position].memory_mib - self._state.used[position].memory_mib
+
+    def spare_mib(self, device_id: str, promised_mib: int = 0) -> int:
+        """Return how much more can be lent, once that much more is guaranteed. It is below 0 by what is owed."""
+        lendable_mib = max(0, self.unpromised_mib(device_id) - promised_mib - _NEVER_LENT_MIB)
+        return lendable_mib - self.lent_mib(device_id)
 
     def harm(self, device_id: str, needed_mib: int) -> int:
         """Rank a device for a new slice: 0 if its room is free, 1 if yielding frees it, and more for each MiB left."""
         if not self.lent_mib(device_id):
             return 0
-        owed_mib = needed_mib - self.spare_mib(device_id)
+        owed_mib = -self.spare_mib(device_id, needed_mib)
         if owed_mib <= 0:
             return 0
         return 1 + max(0, owed_mib - self._returnable_mib(device_id))
@@ -125,7 +132,7 @@ class Loans:
         claimants = {
             device_id: claim.job.id
             for claim in reversed(claims)
-            if all(self.spare_mib(each) + self.lent_mib(each) >= 0 for each in claim.device_ids)
+            if all(self.unpromised_mib(each) >= 0 for each in claim.device_ids)
             for device_id in sorted(claim.device_ids)
             if self.spare_mib(device_id) < 0
         }

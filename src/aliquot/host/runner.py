@@ -143,6 +143,7 @@ class _Waiter:
         """Return the job with its slices, or else the status with which it ends."""
         began = time.monotonic()
         told: Waiting | None = None
+        has_reclaimed = False
         while True:
             asked_at = time.time()
             try:
@@ -162,7 +163,9 @@ class _Waiter:
 
             waited_s = time.monotonic() - began
             is_courtesy = decision.has_room and waited_s < _COURTESY_S
-            is_owed = decision.is_reclaiming and waited_s < _RECALL_S
+            # This lasts, since an evicted job's memory can pass for another program's as it ends.
+            has_reclaimed = has_reclaimed or decision.is_reclaiming
+            is_owed = has_reclaimed and waited_s < _RECALL_S
             if not (is_courtesy or is_owed or self._options.wait):
                 raise busy(self._job, decision, self._machine)
             # A wait with no place is for a fault, which someone may have to mend.

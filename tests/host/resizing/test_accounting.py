@@ -23,6 +23,7 @@ from tests.host.planner import Queue
 @pytest.fixture(autouse=True)
 def small_loans(monkeypatch, tmp_path):
     monkeypatch.setattr(loans, "_LOAN_STEP_MIB", 4)
+    monkeypatch.setattr(loans, "_NEVER_LENT_MIB", 0)
     monkeypatch.setenv("ALIQUOT_STATE_DIR", str(tmp_path))
 
 
@@ -118,6 +119,18 @@ def test_a_wish_takes_idle_loans_and_evicts_nobody():
     assert ask(queue, Borrow(2, (70,), (70,))).waits_for == (1,)
     queue.borrowers[2] = Borrower((10,), (70,))
     assert recalls(queue) == {1: Recall(2, is_claim=False)}
+
+
+def test_what_the_driver_keeps_is_not_lent_and_can_still_be_guaranteed(monkeypatch):
+    monkeypatch.setattr(loans, "_NEVER_LENT_MIB", 5)
+    queue = with_borrowers((0, 10, 50, 10))
+    assert ask(queue, Borrow(1, (96,), (96,))).refusal
+    assert queue.submit(2, 45) in queue.started
+    last = queue.submit(3, 45)
+    assert recalls(queue) == {1: Recall(last, is_claim=True)}
+    queue.borrow(1, 10, 10)
+    queue.poll()
+    assert last in queue.started
 
 
 def test_only_a_job_with_a_ceiling_borrows():
@@ -247,6 +260,7 @@ class Machine:
 
 def test_limits_never_add_up_to_more_than_a_device_and_no_guaranteed_job_is_kept_waiting(monkeypatch):
     monkeypatch.setattr(Queue, "_check_room", lambda *_: None)  # What is set aside may exceed it while a loan is owed.
+    monkeypatch.setattr(loans, "_NEVER_LENT_MIB", 3)
     seen = Counter()
     for seed in range(15):
         machine = Machine(seed)

@@ -52,6 +52,16 @@ def test_idle_loans_go_to_whoever_needs_them(machine, has_service):
 
 
 @pytest.mark.slow
+def test_a_borrower_that_takes_all_it_can_leaves_a_neighbour_its_whole_guarantee(machine):
+    neighbour = holder(machine, "--memory 40Gi")
+    borrower = holder(machine, ELASTIC)
+    assert gets(borrower, 38)
+    while gets(borrower, 1 / 8):
+        pass
+    assert gets(neighbour, 39.75)  # Its context has the rest.
+
+
+@pytest.mark.slow
 def test_a_detached_borrower_outlives_its_helpers_and_returns_an_unused_loan(machine):
     script = "start(); tell(0); wait = lambda: open(sys.argv[1]).read(); wait(); held = allocate(30000); tell(1)"
     gate = machine.folder / "gate-1"

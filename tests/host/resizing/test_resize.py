@@ -1,15 +1,19 @@
 """`aliquot resize`, as a job's owner uses it."""
 
 import json
+import math
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from aliquot.cli import completers
 from aliquot.cli.main import main
 from aliquot.host.owners import RunJobs
+from aliquot.host.resizing.command import _reserve
+from aliquot.model.resize import Refusal, Size
 from tests.helpers import eventually
 from tests.host.resizing.sizes import GIB, HOLDER, agreed_size, frees, gets, holder, resize, start_service, steward_of
 from tests.lab import ALIQUOT
@@ -114,6 +118,13 @@ def test_what_cant_be_resized_is_refused_with_the_way_out(new_lab):
     (counters,) = Path(lab.env["ALIQUOT_STATE_DIR"]).glob("*/active/2/counters/v1")
     counters.write_bytes(bytes(counters.stat().st_size))  # as an older release leaves it
     assert "older release's limiter" in resize(lab, 2, "--memory 2Gi", status=2)
+
+
+def test_room_that_is_set_aside_outlasts_a_moment_in_which_it_seems_taken():
+    job = SimpleNamespace(id=1, change="the change")
+    answers = iter([(job, None, (2,)), (job, Refusal("no-room", "it is taken."), ()), (job, None, ())])
+    ledger = SimpleNamespace(amend=lambda *_: next(answers))
+    assert _reserve(job, Size(1), ledger, SimpleNamespace(ring=list), math.inf, print) == "the change"
 
 
 @pytest.mark.parametrize(

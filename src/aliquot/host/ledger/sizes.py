@@ -79,9 +79,9 @@ def _resize(schedule: Schedule, job: Job, size: Size) -> Amendment:
     if claim is None:
         return Amendment(job)
     loans = schedule.plan(amended=job).loans
-    owed_ids = [device_id for device_id in claim.device_ids if loans.spare_mib(device_id) < 0]
-    if any(loans.spare_mib(device_id) + loans.lent_mib(device_id) < 0 for device_id in owed_ids):
+    if any(loans.unpromised_mib(device_id) < 0 for device_id in claim.device_ids):
         return Amendment(job, _TAKEN_MEANWHILE)
+    owed_ids = [device_id for device_id in claim.device_ids if loans.spare_mib(device_id) < 0]
     return Amendment(job, waits_for=tuple(other.id for other in loans.borrowers_on(owed_ids)))
 
 

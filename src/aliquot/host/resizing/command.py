@@ -18,11 +18,12 @@ from aliquot.host.results import Results, live_old_job
 from aliquot.host.upkeep import tend_own_jobs
 from aliquot.model.grant import Slice
 from aliquot.model.resize import ResizeRefusedError, Size
-from aliquot.support.errors import AliquotError, one_of
+from aliquot.support.errors import AliquotError
 from aliquot.support.native import COUNTERS_LOCKS_FILE
 from aliquot.support.text import printable
 
 _POLL_S = 0.1
+_MOST_NAMED = 3
 _QUIET_S = 1  # Idle loans are back sooner than this, and nothing need be said of them.
 
 
@@ -96,18 +97,19 @@ def _reserve(job: Job, size: Size, ledger: Ledger, resizer: Resizer, give_up_at:
     has_rung = False
     while True:
         amended, refusal, waits_for = ledger.amend(job, Resize(job.id, size))
-        if refusal:
+        # Once room is set aside it is waited for: a borrower's memory can pass for another program's as it ends.
+        if refusal and (amended.change is None or time.monotonic() > give_up_at):
             raise ResizeRefusedError(refusal.cause, refusal.message)
-        if amended.change and not waits_for:
+        if amended.change and not (refusal or waits_for):
             return amended.change
         if not has_rung:
             resizer.ring()
             has_rung = True
-        borrowers = f"job {one_of(map(str, waits_for[:3]))}" if waits_for else "another job"
+        borrowers = ", ".join(f"job {job_id}" for job_id in waits_for[:_MOST_NAMED])
         if time.monotonic() > give_up_at:
             way_out = "Try again, with a longer --timeout"
-            raise ResizeRefusedError("busy", f"{borrowers} has not given back the memory that it borrowed. {way_out}.")
-        if tell_at and time.monotonic() > tell_at:
-            say(f"waiting for {borrowers} to give back the memory that it borrowed.")
+            raise ResizeRefusedError("busy", f"the memory that is lent to {borrowers} is not back yet. {way_out}.")
+        if waits_for and tell_at and time.monotonic() > tell_at:
+            say(f"waiting for the memory that is lent to {borrowers}.")
             tell_at = None
         time.sleep(_POLL_S)
