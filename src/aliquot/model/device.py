@@ -10,8 +10,8 @@ from aliquot.support.errors import InputError
 INVENTORY_ANNOTATION = "aliquot.io/devices"
 CORDON_ANNOTATION = "hami.io/device-cordon"
 INVENTORY_VERSION = 1
-# Only a node that uses DRA writes this one. A scheduler that knew neither DRA nor MIG would misread its devices.
-DRA_INVENTORY_VERSION = 2
+# Only a node that uses DRA or has soft chips writes this one. A scheduler that knew neither would misread its devices.
+LATER_INVENTORY_VERSION = 2
 MAX_DEVICES = 128  # on one node
 MAX_MIG_POSITIONS = 16  # on one GPU. No card has more than 8 yet.
 
@@ -59,8 +59,7 @@ class Device(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     notes: tuple[str, ...] = ()
     variant: Label | None = None  # of an Ascend chip that has them
     whole_only: bool = False  # its kind has templates, but this chip or its host can't make a vNPU
-    # An Ascend chip in soft mode gives soft slices, or all of itself. It is `whole_only` too, which keeps templates off
-    # it under a scheduler that doesn't know this field.
+    # An Ascend chip in soft mode gives soft slices, or all of itself. As it makes no vNPU, it is `whole_only` too.
     soft: bool = False
     duo_card: Natural | None = None  # Chips with the same one are either all sliced or all whole.
     # A GPU in MIG mode gives only instances, of these profiles. Any other device has none.
@@ -116,7 +115,8 @@ def encode_inventory(
 
     `hand_offs` is the agent's report on the node's container runtime. `resizes` says that the agent carries them out.
     """
-    version = DRA_INVENTORY_VERSION if dra else INVENTORY_VERSION
+    has_soft_chips = any(device.soft for device in devices)
+    version = LATER_INVENTORY_VERSION if dra or has_soft_chips else INVENTORY_VERSION
     inventory: dict[str, object] = {"version": version, "devices": devices}
     if hand_offs is not None:
         inventory["hand_offs"] = hand_offs
@@ -149,7 +149,7 @@ def decode_inventory(text: str) -> tuple[Device, ...]:
         inventory = msgspec.json.decode(text, type=_Inventory)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{INVENTORY_ANNOTATION} is malformed: {error}") from None
-    if inventory.version not in (INVENTORY_VERSION, DRA_INVENTORY_VERSION):
+    if inventory.version not in (INVENTORY_VERSION, LATER_INVENTORY_VERSION):
         raise InputError(f"{INVENTORY_ANNOTATION} has version {inventory.version}. Upgrade Aliquot to read it.")
     if len({device.id for device in inventory.devices}) < len(inventory.devices):
         raise InputError(f"{INVENTORY_ANNOTATION} lists a device twice.")

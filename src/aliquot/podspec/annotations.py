@@ -69,7 +69,8 @@ class PreferenceReader:
         warnings = []
         for key in annotations:
             meant = self._known_keys.get(_bare_name(key))
-            if meant and not key.lower().startswith(_HAMIS_PREFIXES):  # `read` warns of those that start so.
+            is_misspelt = meant is not None and key != meant
+            if is_misspelt and not key.lower().startswith(_HAMIS_PREFIXES):  # `read` warns of those that start so.
                 warnings.append(f"annotation {key} has no effect. Did you mean {meant}?")
         for key in labels:
             if meant := self._known_keys.get(_bare_name(key)):

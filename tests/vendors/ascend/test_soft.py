@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from aliquot.kube.plan.node_file import parse_nodes
+from aliquot.kube.defrag.planner import plan_to_free
 from aliquot.kube.webhook.mutation import mutate_pod
+from aliquot.model.device import INVENTORY_ANNOTATION
 from aliquot.podspec.claim_requests import read_claims
 from aliquot.podspec.pod import Pod
 from aliquot.podspec.pod_requests import PodReader
@@ -14,6 +15,8 @@ from aliquot.support.errors import InputError
 from aliquot.vendors.ascend.catalog import CHIPS
 from tests.claims import WITH_DRA, claim_spec, claiming, user
 from tests.helpers import gpu, npu, pod
+from tests.kube.defrag.moves import MOVABLE, MovingWorld, replica
+from tests.kube.scheduler.autoscaling.cloud import TYPE, Cloud, machine
 from tests.kube.scheduler.preemption.test_preemption import preempt_for
 from tests.kube.world import READER, World, node_object
 from tests.planning import chips, config_from, node, plan, where
@@ -51,7 +54,8 @@ def test_a_pod_gets_what_it_asks_for_with_hamis_defaults(chip, count, written, e
     nodes = node(chips(chip, 2, mode="soft"))
     assert sizes(plan([manifest], nodes)[0]) == expected
     mutate_pod(manifest, READER)
-    assert sizes(plan([manifest], nodes)[0]) == expected
+    (admitted,) = plan([manifest], nodes)
+    assert (sizes(admitted), admitted["warnings"]) == (expected, [])
     assert "ASCEND_VNPU_SPECS" not in json.dumps(manifest)
 
 
@@ -178,9 +182,36 @@ def test_preemption_frees_what_a_soft_slice_needs_and_no_more(asks, victims):
     assert preempt_for(world, soft("urgent", "910B2", spec={"priority": 10}, **asks)) == victims
 
 
-def test_a_scheduler_that_doesnt_know_soft_chips_puts_no_template_on_one():
-    """It passes over the field. It closes a node that has a soft slice, since it can't count that grant's mode."""
-    (described,) = parse_nodes([{"nodes": [node(chips("910B2", mode="soft"))]}], READER.config)
-    (device,) = described.node.devices
-    world = World(node_object("n", "Ascend910B2", 1, whole_only=device.whole_only))
-    assert "can only be given whole" in world.schedule(pod(npu("910B2", memory=100)))
+def test_a_team_is_charged_each_slices_largest_share():
+    config = config_from({"aliquot": {"teams": [{"name": "t", "ceiling": {"huawei.com/Ascend910B3": 0.5}}]}})
+    pods = [soft("a", memory=16384), soft("b", memory=1, core=26), soft("c", memory=1, core=25)]
+    for each in pods:
+        each["metadata"]["namespace"] = "t"
+    assert where(plan(pods, SOFT_NODE, config=config)) == ["n-0/0", "pending", "n-0/0"]
+
+
+def test_defrag_moves_a_soft_slice_only_to_a_soft_chip():
+    soft_nodes = [machine(name, 1, "Ascend910B2", soft=True, whole_only=True) for name in "ab"]
+    world = MovingWorld(*soft_nodes, machine("templates", 1, "Ascend910B2"))
+    for name, memory in (("a", 5001), ("b", 40000)):
+        manifest = replica(name, 1, annotations=SOFT | MOVABLE)
+        manifest["spec"] = soft(chip="910B2", memory=memory)["spec"]
+        world.run(manifest, name)
+    (move,) = plan_to_free(world.cluster(), "a").report.moves
+    assert (move.pod, move.new_place.devices) == ("a", ["b/0"])
+
+
+def test_an_autoscaler_is_asked_for_nodes_of_the_pods_own_mode():
+    def chip_node(name, **fields):
+        return machine(name, 1, "Ascend910B2", labels={TYPE: "the same"}, **fields)
+
+    cloud = Cloud(seen=[chip_node("soft", soft=True, whole_only=True), chip_node("templates")])
+    cloud.wait(npu("910B2", memory=17408), count=6, annotations=SOFT)
+    cloud.wait(npu("910B2", memory=17408), count=2)
+    missing = [(each.group.devices[0].soft, len(each.demands)) for each in cloud.packing().missing]
+    assert sorted(missing) == [(False, 2), (True, 3), (True, 3)]
+
+
+def test_a_scheduler_that_knows_only_the_first_inventory_cant_read_a_soft_nodes():
+    nodes = (soft_node(), node_object("n", "Ascend910B2"))
+    assert [json.loads(each.metadata.annotations[INVENTORY_ANNOTATION])["version"] for each in nodes] == [2, 1]
