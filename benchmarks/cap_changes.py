@@ -1,7 +1,7 @@
 """How close a job's throughput is to a new cap, from 2 s after it was resized.
 
-python -m benchmarks.cap_changes [--seconds 4] [--only TEXT] [--samples MODEL]. On the simulator it runs under both
-models of NVML's samples. Exits 1 if any case is more than 3 points off.
+python -m benchmarks.cap_changes [--seconds 4] [--only TEXT] [--samples MODEL] [--cann RELEASE]. On simulated GPUs it
+runs under both models of NVML's samples. Exits 1 if any case is more than 3 points off.
 """
 
 import argparse
@@ -110,13 +110,14 @@ def main():
     parser.add_argument("--seconds", type=float, default=4)
     parser.add_argument("--only", default="", help="only the cases whose name has this in it")
     parser.add_argument("--samples", choices=("exact", "lottery"), help="only this model of the simulator's samples")
+    parser.add_argument("--cann", choices=("9.1", "9.2"), help="run on Ascend, under this release of its runtime")
     options = parser.parse_args()
-    bench = Bench()
+    bench = Bench(cann=options.cann)
     bench.check_in_force("aliquot")
     measurer = Measurer(bench, options.seconds)
 
     outcomes = []
-    if bench.is_simulated:
+    if bench.is_simulated and not bench.is_ascend:
         for model in [options.samples] if options.samples else ["exact", "lottery"]:
             Machine.current().set_samples(model)
             print(f"With {model} samples")

@@ -1,7 +1,8 @@
 """How close a job's throughput is to its share of compute, as a percentage of the same job's when uncapped and alone.
 
-python -m benchmarks.caps [--limiter PATH] [--seconds 6] [--only TEXT] [--samples MODEL]. On the simulator it runs
-under both models of NVML's samples. Exits 1 if any case is further off than it may be.
+python -m benchmarks.caps [--limiter PATH] [--seconds 6] [--only TEXT] [--samples MODEL] [--cann RELEASE].
+On simulated GPUs it runs under both models of NVML's samples. With --cann it runs the same cases on soft slices of
+simulated Ascend chips. Exits 1 if any case is further off than it may be.
 """
 
 import argparse
@@ -65,6 +66,7 @@ def beside_three(job, is_limited=True):
 
 
 JOB_CASES = [
+    *([Job(0, kernel_us, expected=100)] for kernel_us in (20, 1000)),
     *([Job(cores, kernel_us)] for kernel_us in (20, 1000, 50_000) for cores in CAPS),
     *([Job(cores, 40_000, "uneven")] for cores in CAPS),
     *([Job(cores, 200, "graph")] for cores in CAPS),
@@ -207,13 +209,14 @@ def main():
     parser.add_argument("--seconds", type=float, default=6)
     parser.add_argument("--only", default="", help="only the cases whose name has this in it")
     parser.add_argument("--samples", choices=("exact", "lottery"), help="only this model of the simulator's samples")
+    parser.add_argument("--cann", choices=("9.1", "9.2"), help="run on Ascend, under this release of its runtime")
     options = parser.parse_args()
-    bench = Bench(simulated_count=4)
+    bench = Bench(simulated_count=4, cann=options.cann)
     bench.check_in_force(options.limiter)
     measurer = Measurer(bench, options.limiter, options.seconds)
 
     outcomes = []
-    if bench.is_simulated:
+    if bench.is_simulated and not bench.is_ascend:
         for model in [options.samples] if options.samples else ["exact", "lottery"]:
             Machine.current().set_samples(model)
             print(f"With {model} samples")

@@ -1,4 +1,4 @@
-"""Builds the benchmarks' CUDA program, and runs it under a limiter."""
+"""Builds the benchmarks' program, and runs it under a limiter."""
 
 import ctypes
 import json
@@ -9,9 +9,11 @@ import tempfile
 from pathlib import Path
 
 from aliquot.model.grant import Slice
+from aliquot.sim import Machine
 from aliquot.support.native import LIMITER
 from examples.burn import PTX
 from tests.by_hand import limiter_for
+from tests.limiter.building import ascend_flags
 from tests.ranks import MEET_PTX
 
 ROOT = Path(__file__).parents[1]
@@ -33,30 +35,46 @@ def on_some_gpus(simulated_count=1):
     return gpus
 
 
+def on_simulated_npus(count, cann):
+    """Starts the benchmark again on simulated chips, since only the simulator has its kernels. Returns the chips."""
+    if "ALIQUOT_SIM_DIR" not in os.environ:
+        simulator = [sys.executable, "-m", "aliquot", "sim", "--devices", f"{count}xAscend910B3", "--cann", cann, "--"]
+        os.execv(sys.executable, [*simulator, *sys.orig_argv])
+    print(f"SIMULATED: Ascend910B3, CANN {cann}\n", flush=True)
+    return json.loads(subprocess.check_output([sys.executable, "-m", "aliquot", "devices", "--json"]))["devices"]
+
+
+def _cuda_driver():
+    ctypes.CDLL("libcuda.so.1")
+    return next(line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "libcuda.so" in line)
+
+
 class Bench:
-    def __init__(self, simulated_count=1):
-        self.gpus = on_some_gpus(simulated_count)
-        self.is_simulated = "simulated" in self.gpus[0]["model"]
+    def __init__(self, simulated_count=1, cann=None):
+        """With `cann`, a release of Ascend's runtime, its devices are NPUs."""
+        self.is_ascend = cann is not None
+        self.gpus = on_simulated_npus(simulated_count, cann) if cann else on_some_gpus(simulated_count)
+        self.is_simulated = self.is_ascend or "simulated" in self.gpus[0]["model"]
         self._scratch = tempfile.TemporaryDirectory()
         self.folder = Path(self._scratch.name)
         self._jobs = 0
-        ctypes.CDLL("libcuda.so.1")
-        self.driver = next(
-            line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "libcuda.so" in line
-        )
+        self.driver = None if cann else _cuda_driver()
+        driver = ascend_flags(Machine.current().libraries) if cann else [self.driver]
         empty, self.program = self.folder / "libempty.so", self.folder / "load"
         subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-xc", "-", "-o", empty], input=EMPTY, text=True, check=True)
-        flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-I", ROOT / "native/include"]
-        subprocess.run(["cc", *flags, ROOT / "benchmarks/load.c", self.driver, empty, "-o", self.program], check=True)
+        flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-I", ROOT / "native/include", "-I", ROOT / "tests/limiter"]
+        subprocess.run(["cc", *flags, ROOT / "benchmarks/load.c", *driver, empty, "-o", self.program], check=True)
 
     def job(self, limiter=None, cores=0, policy="hard", gpus=(0,)):
         """The environment of a new job: under no limiter, "aliquot", or a library that takes HAMi-core's variables."""
         ids = [self.gpus[index]["id"] for index in gpus]
         kernels = {"BURN_PTX": PTX.decode(), "MEET_PTX": MEET_PTX.decode()}
         environment = os.environ | kernels | {"CUDA_VISIBLE_DEVICES": ",".join(ids)}
+        if self.is_ascend:
+            environment["ASCEND_RT_VISIBLE_DEVICES"] = ",".join(map(str, gpus))
         self._jobs += 1
         if limiter == "aliquot" or (limiter and limiter.endswith(LIMITER)):
-            slices = tuple(Slice(id, "nvidia", index, MEMORY_MIB, cores) for index, id in zip(gpus, ids, strict=True))
+            slices = tuple(self._slice_of(self.gpus[index], cores) for index in gpus)
             preload = limiter_for(self.folder, self._jobs, slices, policy)
             if limiter != "aliquot":
                 preload.unlink()
@@ -73,6 +91,10 @@ class Bench:
                 "LIBCUDA_LOG_LEVEL": "0",
             }
         return environment
+
+    def _slice_of(self, device, cores):
+        mode = "soft" if self.is_ascend else "fraction"
+        return Slice(device["id"], device["kind"], device["index"], MEMORY_MIB, cores, mode=mode)
 
     def check_in_force(self, limiter):
         """A library that fails to load costs nothing, and would win every comparison."""

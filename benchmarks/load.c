@@ -1,6 +1,6 @@
-/* The CUDA program that the limiter's benchmarks time. It is linked to the driver directly, and prints one number.
+/* The program that the limiter's benchmarks time. It is linked to the driver directly, and prints one number.
  *
- *   load total                         the device's MiB, as CUDA reports it
+ *   load total                         the device's MiB, as the driver reports it
  *   load rate LOOPS SECONDS START MODE launches finished per second, from START (seconds since 1970) on. MODE is
  *                                      stream, graph (of ten kernels), sync (wait after every launch), or uneven
  *                                      (kernels of up to twice LOOPS, counted by their length)
@@ -16,8 +16,7 @@
  *   load idle                          nothing: it holds memory, and runs a 30 ms kernel every 0.5 s until killed
  *   load start                         nothing: it only makes a context
  */
-#include "common.h"
-#include "cuda_abi.h"
+#include "device.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -25,44 +24,28 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#define CALL(base, suffix, since, parameters) CUresult base##suffix parameters;
-#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments) CUresult base##suffix parameters;
-#include "cuda_calls.h"
+int empty_call(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **);
 
-int empty_call(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void **,
-               void **);
+enum { PAGE_BYTES = 4096 };
 
-#define CHECK(call)                                                                                                    \
-    do {                                                                                                               \
-        int status = (call);                                                                                           \
-        if (status) {                                                                                                  \
-            fprintf(stderr, "%s: error %d\n", #call, status);                                                          \
-            exit(1);                                                                                                   \
-        }                                                                                                              \
-    } while (0)
-
-enum { PAGE_BYTES = 4096, DEVICE_MAPPED = 2 };
-
-static CUfunction burn;
-static CUstream stream;
+static void *burn, *stream;
 static uint64_t loops = 1;
-static void *values[] = {&loops};
 
 static void launch(void)
 {
-    CHECK(cuLaunchKernel(burn, 1, 1, 1, 1, 1, 1, 0, stream, values, NULL));
+    launch_burn(burn, stream, loops);
 }
 
 static void empty(void)
 {
-    CHECK(empty_call(burn, 1, 1, 1, 1, 1, 1, 0, stream, values, NULL));
+    CHECK(empty_call(burn, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&loops}, NULL));
 }
 
 static void allocate(void)
 {
-    CUdeviceptr address;
-    CHECK(cuMemAlloc_v2(&address, 2 * MIB));
-    CHECK(cuMemFree_v2(address));
+    device_address address;
+    CHECK(allocate_plain(&address, 2 * MIB));
+    free_plain(address);
 }
 
 /* The fastest batch, since anything else on the machine only ever adds time. */
@@ -74,7 +57,7 @@ static double each_ns(void (*step)(void), unsigned batches)
         for (int count = 0; count < 500; count++)
             step();
         best = least(best, now_ns() - began);
-        CHECK(cuStreamSynchronize(stream));
+        synchronize(stream);
     }
     return (double)best / 500;
 }
@@ -85,22 +68,18 @@ static void wait_until(double start)
     sleep_ns(most(now, (uint64_t)(start * 1e9)) - now);
 }
 
-static CUgraphExec captured(void (*work)(void), int times_over)
+static void *captured(void (*work)(void), int times_over)
 {
-    CUgraph graph;
-    CUgraphExec exec;
-    CHECK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    begin_capture(stream);
     while (times_over--)
         work();
-    CHECK(cuStreamEndCapture(stream, &graph));
-    CHECK(cuGraphInstantiateWithFlags(&exec, graph, 0));
-    return exec;
+    return end_capture(stream);
 }
 
 /* Launches until the time is up, waits for them all, and divides by the time that really took. */
 static double rate(double seconds, double start, const char *mode)
 {
-    CUgraphExec exec = strcmp(mode, "graph") ? NULL : captured(launch, 10);
+    void *exec = strcmp(mode, "graph") ? NULL : captured(launch, 10);
     uint64_t launches = 0;
     wait_until(start);
     uint64_t began = now_ns();
@@ -111,54 +90,51 @@ static double rate(double seconds, double start, const char *mode)
     while (now_ns() - began < (uint64_t)(seconds * 1e9)) {
         for (uint64_t count = 0; count < batch; count++, launches++)
             if (exec)
-                CHECK(cuGraphLaunch(exec, stream));
+                launch_graph(exec, stream);
             else
                 launch();
-        CHECK(cuStreamSynchronize(stream));
+        synchronize(stream);
     }
     return (double)launches * 1e9 / (double)(now_ns() - began);
 }
 
-/* A page of host memory that the GPU can reach: the file's, or without one, the process's own. */
-static volatile uint32_t *host_page(const char *path, CUdeviceptr *on_device)
+/* A page of host memory that the device can reach: the file's, or without one, the process's own. */
+static volatile uint32_t *host_page(const char *path, device_address *on_device)
 {
     int fd = path ? open(path, O_RDWR) : -1;
     void *page = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, path ? MAP_SHARED : MAP_SHARED | MAP_ANONYMOUS, fd, 0);
     CHECK(page == MAP_FAILED);
-    CHECK(cuMemHostRegister_v2(page, PAGE_BYTES, DEVICE_MAPPED));
-    CHECK(cuMemHostGetDevicePointer_v2(on_device, page, 0));
+    *on_device = share_with_device(page, PAGE_BYTES);
     return page;
 }
 
-static CUfunction meet;
-static CUdeviceptr arrivals;
+static void *meet;
+static device_address arrivals;
 static unsigned rank, ranks;
 
 static void step(void)
 {
     launch();
-    CHECK(cuLaunchKernel(meet, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&arrivals, &rank, &ranks}, NULL));
+    launch_meet(meet, stream, arrivals, rank, ranks);
 }
 
 /* All ranks take the same number of steps, or the last would wait for ever. */
 static double step_rate(unsigned steps, double start, const char *mode, const char *path)
 {
-    CUmodule module;
-    CHECK(cuModuleLoadData(&module, getenv("MEET_PTX")));
-    CHECK(cuModuleGetFunction(&meet, module, "meet"));
+    meet = load_kernel("meet");
     host_page(path, &arrivals);
-    CUgraphExec exec = strcmp(mode, "graph") ? NULL : captured(step, 1);
+    void *exec = strcmp(mode, "graph") ? NULL : captured(step, 1);
     wait_until(start);
     uint64_t began = now_ns();
     for (unsigned done = 0; done < steps; done++) {
         if (exec)
-            CHECK(cuGraphLaunch(exec, stream));
+            launch_graph(exec, stream);
         else
             step();
         if (!strcmp(mode, "sync"))
-            CHECK(cuStreamSynchronize(stream));
+            synchronize(stream);
     }
-    CHECK(cuStreamSynchronize(stream));
+    synchronize(stream);
     return steps * 1e9 / (double)(now_ns() - began);
 }
 
@@ -171,7 +147,7 @@ static double uneven_rate(double seconds, double start)
     for (uint64_t count = 0; now_ns() - began < (uint64_t)(seconds * 1e9); count++) {
         loops = 1 + scramble(count) % (2 * mean);
         launch();
-        CHECK(cuStreamSynchronize(stream));
+        synchronize(stream);
         done += loops;
     }
     return (double)done / (double)mean * 1e9 / (double)(now_ns() - began);
@@ -179,36 +155,31 @@ static double uneven_rate(double seconds, double start)
 
 static double seconds_behind_gate(void)
 {
-    CUdeviceptr address;
+    device_address address;
     volatile uint32_t *gate = host_page(NULL, &address);
     uint64_t began = now_ns();
-    CHECK(cuStreamWaitValue32_v2(stream, address, 1, 0));
+    block_stream(stream, address);
     for (int count = 0; count < 50; count++)
         launch();
     *gate = 1;
-    CHECK(cuStreamSynchronize(stream));
+    synchronize(stream);
     launch(); /* It would wait, if the job had been charged for the gate. */
-    CHECK(cuStreamSynchronize(stream));
+    synchronize(stream);
     return (double)(now_ns() - began) / 1e9;
 }
 
 int main(int count, char **arguments)
 {
-    CUcontext context;
-    CUmodule module;
     size_t free_bytes;
     size_t total_bytes;
-    CHECK(count < 2 || !getenv("BURN_PTX"));
+    CHECK(count < 2);
     const char *what = arguments[1];
     int is_rank = !strcmp(what, "rank") && count == 10;
-    CHECK(cuInit(0));
-    CHECK(cuDevicePrimaryCtxRetain(&context, is_rank ? atoi(arguments[9]) : 0));
-    CHECK(cuCtxSetCurrent(context));
-    CHECK(cuModuleLoadData(&module, getenv("BURN_PTX")));
-    CHECK(cuModuleGetFunction(&burn, module, "burn"));
-    CHECK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    CHECK(open_device(is_rank ? atoi(arguments[9]) : 0));
+    burn = load_kernel("burn");
+    stream = new_stream();
     if (!strcmp(what, "total")) {
-        CHECK(cuMemGetInfo_v2(&free_bytes, &total_bytes));
+        read_memory(&free_bytes, &total_bytes);
         printf("%zu\n", total_bytes >> 20);
     } else if (!strcmp(what, "rate") && count == 6) {
         loops = strtoull(arguments[2], NULL, 10);
@@ -230,13 +201,13 @@ int main(int count, char **arguments)
         uint64_t began = now_ns();
         for (int left = atoi(arguments[3]); left > 0; left--)
             launch();
-        CHECK(cuStreamSynchronize(stream));
+        synchronize(stream);
         printf("%f\n", (double)(now_ns() - began) / 1e9);
     } else if (!strcmp(what, "gate")) {
         printf("%f\n", seconds_behind_gate());
     } else if (!strcmp(what, "idle")) {
-        CUdeviceptr address;
-        CHECK(cuMemAlloc_v2(&address, 512 * MIB));
+        device_address address;
+        CHECK(allocate_plain(&address, 512 * MIB));
         loops = 30 * MS;
         for (;;) {
             launch();

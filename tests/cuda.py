@@ -10,6 +10,7 @@ from cuda.bindings import driver as cu
 from examples.burn import PTX
 from tests.ranks import MEET_PTX
 
+CLIENT = __name__
 MIB = 2**20
 GLOBAL = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
 
@@ -38,6 +39,10 @@ def free_mib():
     return ok(cu.cuMemGetInfo())[0] // MIB
 
 
+def total_mib():
+    return ok(cu.cuMemGetInfo())[1] // MIB
+
+
 def fits(action, *arguments):
     try:
         action(*arguments)
@@ -46,12 +51,24 @@ def fits(action, *arguments):
     return True
 
 
+def allocate_bytes(count):
+    return ok(cu.cuMemAlloc(count))
+
+
 def allocate(mib):
-    return ok(cu.cuMemAlloc(mib * MIB))
+    return allocate_bytes(mib * MIB)
 
 
 def new_stream():
     return ok(cu.cuStreamCreate(1))
+
+
+def destroy_stream(stream):
+    ok(cu.cuStreamDestroy(stream))
+
+
+def synchronize():
+    ok(cu.cuCtxSynchronize())
 
 
 def burner():

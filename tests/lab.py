@@ -51,6 +51,8 @@ class Job(subprocess.Popen):
 
 
 class Lab:
+    python = staticmethod(python)
+
     def __init__(self, folder, devices):
         base = {name: value for name, value in os.environ.items() if ON_HARDWARE or name != "CUDA_VISIBLE_DEVICES"}
         if ON_HARDWARE:
@@ -74,7 +76,7 @@ class Lab:
 
     def run(self, sizes, script, **options):
         """What the script tells."""
-        return json.loads(self.start(sizes, *python(script), **options).finish()[0])
+        return json.loads(self.start(sizes, *self.python(script), **options).finish()[0])
 
     def hold(self, sizes, **options):
         """A job that has started, and lasts until it is finished."""

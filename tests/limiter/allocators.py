@@ -27,14 +27,23 @@ def pooled(mib):
     return lambda: (ok(cu.cuMemFreeAsync(address, stream)), ok(cu.cuStreamSynchronize(stream)))
 
 
+def keep_pooled_memory():
+    keep_all = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, cu.cuuint64_t(2**60)
+    ok(cu.cuMemPoolSetAttribute(ok(cu.cuDeviceGetDefaultMemPool(0)), *keep_all))
+
+
+def trim_pool():
+    ok(cu.cuMemPoolTrimTo(ok(cu.cuDeviceGetDefaultMemPool(0)), 0))
+
+
 def new_pool(device=0):
     where = cu.CUmemPoolProps()
     where.allocType, where.location.type, where.location.id = PINNED, DEVICE, device
     return ok(cu.cuMemPoolCreate(where))
 
 
-def own_pool(mib):
-    pool, stream = new_pool(), new_stream()
+def own_pool(mib, device=0):
+    pool, stream = new_pool(device), new_stream()
     address = ok(cu.cuMemAllocFromPoolAsync(mib * MIB, pool, stream))
     return lambda: (
         ok(cu.cuMemFreeAsync(address, stream)),

@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 from tests.helpers import ROOT
+from tests.lab import ON_HARDWARE
 
 FIND_DRIVER = """
 import ctypes
@@ -10,10 +11,18 @@ print(next(line.split()[-1] for line in open("/proc/self/maps") if "libcuda.so" 
 """
 
 
+def ascend_flags(libraries):
+    """For a program that uses device.h."""
+    return ["-DASCEND", f"-L{libraries}", "-lascendcl", "-lruntime"]
+
+
 def build(lab, name, folder, *flags):
-    """Compiles one of this folder's CUDA programs against the machine's driver."""
-    driver = lab.spawn([sys.executable, "-c", FIND_DRIVER]).finish()[0].strip()
+    """Compiles one of this folder's programs against the machine's driver."""
+    if not ON_HARDWARE and (lab.machine.libraries / "libruntime.so").exists():
+        driver = ascend_flags(lab.machine.libraries)
+    else:
+        driver = [lab.spawn([sys.executable, "-c", FIND_DRIVER]).finish()[0].strip()]
     source, warnings = ROOT / f"tests/limiter/{name}.c", ["-Wall", "-Wextra", "-Werror"]
-    command = ["cc", "-O1", "-g", "-D_GNU_SOURCE", *warnings, "-I", ROOT / "native/include", *flags, source, driver]
+    command = ["cc", "-O1", "-g", "-D_GNU_SOURCE", *warnings, "-I", ROOT / "native/include", *flags, source, *driver]
     subprocess.run([*command, "-pthread", "-ldl", "-o", folder / name], check=True)
     return folder / name

@@ -3,8 +3,7 @@
  * The audit shares nothing with the limiter: each thread posts what it holds after getting it and before freeing it,
  * so the posts never add up to more than is really held. It prints the highest sum seen, the refusals, the
  * kills, and the MiB that are still charged at the end. */
-#include "common.h"
-#include "cuda_abi.h"
+#include "device.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -15,18 +14,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define CALL(base, suffix, since, parameters) CUresult base##suffix parameters;
-#define STREAM_CALL(base, suffix, since, ptsz_since, parameters, arguments) CUresult base##suffix parameters;
-#include "cuda_calls.h"
-
-#define CHECK(call)                                                                                                    \
-    do {                                                                                                               \
-        if (call) {                                                                                                    \
-            fprintf(stderr, "failed: %s\n", #call);                                                                    \
-            exit(1);                                                                                                   \
-        }                                                                                                              \
-    } while (0)
-
 enum { MOST = 64, HELD = 4 };
 static struct {
     _Atomic long free_mib, refusals;
@@ -34,8 +21,7 @@ static struct {
     _Atomic int stop;
 } *board;
 static int self;
-static CUcontext context;
-static CUfunction burn;
+static void *burn;
 
 static void post(long mib)
 {
@@ -60,30 +46,34 @@ static long snapshot(const pid_t *pids, int count)
 static void *work(void *number)
 {
     unsigned seed = (unsigned)getpid() * 64 + (unsigned)(uintptr_t)number;
-    CUdeviceptr addresses[HELD] = {0};
+    device_address addresses[HELD] = {0};
     long sizes[HELD] = {0};
-    CUstream stream;
-    CHECK(cuCtxSetCurrent(context) || cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    join_device();
+    void *stream = new_stream();
     while (!board->stop) {
         int slot = rand_r(&seed) % HELD;
         int pooled = slot == 0;
         if (sizes[slot]) {
             post(-sizes[slot]);
-            CHECK(pooled ? cuMemFreeAsync(addresses[slot], stream) || cuStreamSynchronize(stream)
-                         : cuMemFree_v2(addresses[slot]));
+            if (pooled) {
+                free_pooled(addresses[slot], stream);
+                synchronize(stream);
+            } else {
+                free_plain(addresses[slot]);
+            }
             sizes[slot] = 0;
             continue;
         }
         long mib = 32 * (1 + rand_r(&seed) % 8);
-        CUresult result =
-            pooled ? cuMemAllocAsync(&addresses[slot], mib * MIB, stream) : cuMemAlloc_v2(&addresses[slot], mib * MIB);
-        CHECK(result && result != CUDA_ERROR_OUT_OF_MEMORY);
-        if (result == CUDA_SUCCESS)
+        int result =
+            pooled ? allocate_pooled(&addresses[slot], mib * MIB, stream) : allocate_plain(&addresses[slot], mib * MIB);
+        CHECK(result && result != OUT_OF_MEMORY);
+        if (!result)
             sizes[slot] = mib;
         else
             board->refusals++;
         post(sizes[slot]);
-        CHECK(cuLaunchKernel(burn, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&(uint64_t){1000}}, NULL));
+        launch_burn(burn, stream, 1000);
     }
     return NULL;
 }
@@ -92,16 +82,16 @@ static long enter(long limit_mib)
 {
     size_t free_bytes;
     size_t total_bytes;
-    CHECK(cuInit(0));
-    CUresult result = cuDevicePrimaryCtxRetain(&context, 0);
-    while (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    int result = open_device(0);
+    while (result == OUT_OF_MEMORY) {
         if (board->stop)
             exit(0);
         sleep_ns(20 * MS);
-        result = cuDevicePrimaryCtxRetain(&context, 0);
+        result = open_device(0);
     }
-    CHECK(result || cuCtxSetCurrent(context) || cuMemGetInfo_v2(&free_bytes, &total_bytes) ||
-          total_bytes != limit_mib * MIB);
+    CHECK(result);
+    read_memory(&free_bytes, &total_bytes);
+    CHECK(total_bytes != limit_mib * MIB);
     return (long)(free_bytes / MIB);
 }
 
@@ -111,12 +101,11 @@ static pid_t start(int seat, int threads, long limit_mib, long context_mib)
     pid_t pid = fork();
     if (pid)
         return pid;
-    CUmodule module;
     pthread_t all[MOST];
     self = seat;
     enter(limit_mib);
     post(context_mib);
-    CHECK(cuModuleLoadData(&module, getenv("BURN_PTX")) || cuModuleGetFunction(&burn, module, "burn"));
+    burn = load_kernel("burn");
     for (intptr_t at = 0; at < threads; at++)
         pthread_create(&all[at], NULL, work, (void *)at);
     for (int at = 0; at < threads; at++)
@@ -124,7 +113,7 @@ static pid_t start(int seat, int threads, long limit_mib, long context_mib)
     exit(0);
 }
 
-/* In a child, since a process that has used CUDA can't fork others that do. */
+/* In a child, since a process that has used a device can't fork others that do. */
 static long free_to_a_newcomer(long limit_mib)
 {
     if (!fork()) {

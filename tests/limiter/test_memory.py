@@ -1,26 +1,34 @@
+import textwrap
+
 import pytest
 
-from tests.lab import python
-from tests.limiter import allocators
+from tests.limiter.vendors import CANN_9_1, CANN_9_2, NVIDIA, on
 
-KINDS = [allocator.__name__ for allocator in allocators.ALL]
+EVERY_KIND = """
+    start()
+    report, at_first = {}, free_mib()
+    for take in allocators.ALL:
+        give_back = take(2560)
+        taken, second = at_first - free_mib(), fits(take, 2560)
+        give_back()
+        report[take.__name__] = [taken, second, at_first - free_mib()]
+    tell(report)
+"""
 
 
-@pytest.mark.parametrize("per_thread", ["0", "1"], ids=["legacy stream", "per-thread stream"])
-def test_every_kind_of_allocation_is_charged_refused_and_given_back(lab, per_thread):
-    script = """
-        from tests.limiter.allocators import ALL
-        start()
-        report, at_first = {}, free_mib()
-        for take in ALL:
-            give_back = take(2560)
-            taken, second = at_first - free_mib(), fits(take, 2560)
-            give_back()
-            report[take.__name__] = [taken, second, at_first - free_mib()]
-        tell(report)
-    """
-    report = lab.run("--memory 4Gi", script, env={"CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM": per_thread})
-    assert report == {kind: [pytest.approx(2560, abs=32), False, 0] for kind in KINDS}
+def assert_exact_for_every_kind(report):
+    assert len(report) >= 10
+    assert report == {kind: [pytest.approx(2560, abs=32), False, 0] for kind in report}
+
+
+@on(NVIDIA, CANN_9_1, CANN_9_2)
+def test_every_kind_of_allocation_is_charged_refused_and_given_back(any_lab):
+    assert_exact_for_every_kind(any_lab.run("--memory 4Gi", EVERY_KIND))
+
+
+def test_so_are_those_on_a_per_thread_stream(lab):
+    per_thread = {"CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM": "1"}
+    assert_exact_for_every_kind(lab.run("--memory 4Gi", NVIDIA.preamble + textwrap.dedent(EVERY_KIND), env=per_thread))
 
 
 def test_cuda_and_nvml_report_the_slice_and_the_context_counts(lab):
@@ -41,13 +49,18 @@ def test_cuda_and_nvml_report_the_slice_and_the_context_counts(lab):
     assert really_used > 1050
 
 
-def test_the_last_byte_fits_and_absurd_sizes_do_not(lab):
+@on(NVIDIA, CANN_9_2)
+def test_the_last_byte_fits_and_absurd_sizes_do_not(any_lab):
     script = """
         start()
-        absurd = [cu.cuMemAlloc(2**64 - 1), cu.cuMemAlloc(2**63), cu.cuMemAllocPitch(2**33, 2**33, 4)]
-        tell([[int(result[0]) for result in absurd], fits(allocate, free_mib() // 2 * 2), fits(allocate, 2)])
+        absurd = [fits(allocate_bytes, 2**64 - 1), fits(allocate_bytes, 2**63)]
+        if CLIENT == "tests.cuda":
+            absurd.append(fits(lambda: ok(cu.cuMemAllocPitch(2**33, 2**33, 4))))
+        else:
+            absurd.append(fits(made, cann.aclrtMalloc, c_size_t(2**64 - 1), 0))  # Its padding overflows.
+        tell([absurd, fits(allocate, free_mib() // 2 * 2), fits(allocate, 2)])
     """
-    assert lab.run("--memory 2Gi", script) == [[2, 2, 2], True, False]
+    assert any_lab.run("--memory 2Gi", script) == [[False] * 3, True, False]
 
 
 def test_contexts_are_charged_and_take_their_allocations_with_them(lab):
@@ -69,23 +82,24 @@ def test_contexts_are_charged_and_take_their_allocations_with_them(lab):
     assert lab.run("--memory 4Gi", script) == [True, 0, True, 0]
 
 
-def test_a_slice_too_small_for_a_context_says_so(lab):
-    output, errors = lab.start("--memory 16", *python("tell(fits(start))")).finish()
-    assert (output, "a CUDA context takes" in errors) == ("false\n", True)
+@on(NVIDIA, slow=[CANN_9_1])
+def test_a_slice_too_small_for_a_context_says_so(any_lab, vendor):
+    output, errors = any_lab.start("--memory 16", *vendor.python("tell(fits(start))")).finish()
+    assert output == "false\n"
+    assert ("opening the NPU takes" if vendor.cann else "a CUDA context takes") in errors
 
 
-def test_memory_that_a_pool_keeps_counts_until_it_is_needed(lab):
+@on(NVIDIA, slow=[CANN_9_1, CANN_9_2])
+def test_memory_that_a_pool_keeps_counts_until_it_is_needed(any_lab):
     script = """
-        from tests.limiter.allocators import pooled
         start()
-        keep_all = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, cu.cuuint64_t(2**60)
-        ok(cu.cuMemPoolSetAttribute(ok(cu.cuDeviceGetDefaultMemPool(0)), *keep_all))
+        allocators.keep_pooled_memory()
         at_first = free_mib()
-        pooled(2560)()
-        pooled(2560)()
+        allocators.pooled(2560)()
+        allocators.pooled(2560)()
         tell([at_first - free_mib(), fits(allocate, 2560)])
     """
-    assert lab.run("--memory 4Gi", script) == [2560, True]
+    assert any_lab.run("--memory 4Gi", script) == [2560, True]
 
 
 def test_a_graph_that_reuses_its_memory_is_charged_once(lab):
@@ -118,17 +132,17 @@ def test_a_graph_that_frees_its_leftovers_on_launch_can_run_again(lab):
 
 
 @pytest.mark.simulator_only
-def test_limits_are_per_device_and_follow_the_device_named(new_lab):
+@on(NVIDIA, slow=[CANN_9_2])
+def test_limits_are_per_device_and_follow_the_device_named(new_lab, vendor):
     script = """
-        from tests.limiter.allocators import physical, new_pool
         start(1), start(0)
-        physical(1500, device=1)
-        refused = not fits(lambda: ok(cu.cuMemAllocFromPoolAsync(1000 * MIB, new_pool(device=1), 0)))
+        allocators.physical(1500, device=1)
+        refused = not fits(allocators.own_pool, 1000, 1)
         first = free_mib()
         start(1)
         tell([first - free_mib(), refused])
     """
-    assert new_lab("2xA100-80GB").run("--gpus 2 --memory 2Gi", script) == [1500, True]
+    assert vendor.lab(new_lab, 2).run("--gpus 2 --memory 2Gi", script) == [1500, True]
 
 
 @pytest.mark.simulator_only
@@ -142,10 +156,11 @@ def test_a_gpu_outside_the_grant_is_refused(new_lab):
     assert new_lab("2xA100-80GB").run("--memory 2Gi", script) == [800, 0]
 
 
-def test_processes_share_the_limit_and_a_killed_ones_share_comes_back(lab):
+@on(NVIDIA, CANN_9_1)
+def test_processes_share_the_limit_and_a_killed_ones_share_comes_back(any_lab):
     script = """
         import subprocess, sys
-        holder = "from tests.cuda import *; start(); allocate(2000); tell(0); pause()"
+        holder = f"from {CLIENT} import *; start(); allocate(2000); tell(0); pause()"
         child = subprocess.Popen([sys.executable, "-c", holder], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         child.stdout.readline()
         start()
@@ -153,14 +168,15 @@ def test_processes_share_the_limit_and_a_killed_ones_share_comes_back(lab):
         child.kill(), child.wait()
         tell([before, fits(allocate, 2000)])
     """
-    assert lab.run("--memory 4Gi", script) == [False, True]
+    assert any_lab.run("--memory 4Gi", script) == [False, True]
 
 
-def test_a_forked_child_neither_keeps_nor_frees_its_parents_share(lab):
+@on(NVIDIA, slow=[CANN_9_2])
+def test_a_forked_child_neither_keeps_nor_frees_its_parents_share(any_lab):
     script = """
         import os, subprocess, sys
-        holder = '''
-        from tests.cuda import *
+        holder = f'''
+        from {CLIENT} import *
         import os
         start(); allocate(2000)
         if os.fork() == 0:
@@ -175,6 +191,6 @@ def test_a_forked_child_neither_keeps_nor_frees_its_parents_share(lab):
         start()
         before = fits(allocate, 2000)
         os.write(child.stdin.fileno(), b"\\n"), child.wait()
-        tell([before, ok(cu.cuMemGetInfo())[0] > 2000 * MIB])
+        tell([before, free_mib() > 2000])
     """
-    assert lab.run("--memory 4Gi", script) == [False, True]
+    assert any_lab.run("--memory 4Gi", script) == [False, True]

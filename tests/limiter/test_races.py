@@ -19,6 +19,7 @@ from tests.lab import ON_HARDWARE
 from tests.limiter.building import build
 from tests.limiter.deep_libraries import complaints
 from tests.limiter.folders import new_board
+from tests.limiter.vendors import CANN_9_1, NVIDIA, on, slices_of
 
 PROGRAM = {"BURN_PTX": PTX.decode()}
 
@@ -39,7 +40,9 @@ def change_caps_and_deny_wishes(counters, granted, process):
         time.sleep(0.05)
 
 
-def test_64_processes_never_pass_one_limit_though_some_are_killed(lab, tmp_path):
+@on(NVIDIA, slow=[CANN_9_1])
+def test_64_processes_never_pass_one_limit_though_some_are_killed(any_lab, tmp_path):
+    lab = any_lab
     limit_mib = 45000 if ON_HARDWARE else 24000  # room for every context, and not for all they allocate
     if json.loads(lab.aliquot("devices", "--json")[0])["devices"][0]["memory_mib"] < limit_mib:
         pytest.skip("64 contexts need a larger GPU")
@@ -50,7 +53,7 @@ def test_64_processes_never_pass_one_limit_though_some_are_killed(lab, tmp_path)
 @pytest.mark.simulator_only
 @pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
 @pytest.mark.slow
-def test_the_c_code_is_clean_under_sanitizers(lab, tmp_path, sanitizers):
+def test_the_c_code_is_clean_under_sanitizers(lab, new_lab, tmp_path, sanitizers):
     flags = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"]
     loaded = [tmp_path / name for name in (LIMITER, "libcuda.so.1", "libnvidia-ml.so.1")]
     settings = [f"OUT={tmp_path}", f"CFLAGS=-O1 -g {' '.join(flags)}"]
