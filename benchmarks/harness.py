@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from aliquot.drivers.ascend.dcmi import Dcmi
 from aliquot.model.grant import Slice
 from aliquot.sim import Machine
 from aliquot.support.native import LIMITER
@@ -36,12 +37,18 @@ def on_some_gpus(simulated_count=1):
 
 
 def on_simulated_npus(count, cann):
-    """Starts the benchmark again on simulated chips, since only the simulator has its kernels. Returns the chips."""
+    """Starts the benchmark again on simulated chips, since only the simulator has its kernels.
+
+    Returns the chips in the order in which ASCEND_RT_VISIBLE_DEVICES numbers them.
+    """
     if "ALIQUOT_SIM_DIR" not in os.environ:
         simulator = [sys.executable, "-m", "aliquot", "sim", "--devices", f"{count}xAscend910B3", "--cann", cann, "--"]
         os.execv(sys.executable, [*simulator, *sys.orig_argv])
     print(f"SIMULATED: Ascend910B3, CANN {cann}\n", flush=True)
-    return json.loads(subprocess.check_output([sys.executable, "-m", "aliquot", "devices", "--json"]))["devices"]
+    chips = json.loads(subprocess.check_output([sys.executable, "-m", "aliquot", "devices", "--json"]))["devices"]
+    dcmi = Dcmi()
+    logic_ids = {npu.uuid: npu.logic_id for npu in map(dcmi.npu, dcmi.addresses())}
+    return sorted(chips, key=lambda chip: logic_ids[chip["id"]])
 
 
 def _cuda_driver():

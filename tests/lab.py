@@ -52,6 +52,7 @@ class Job(subprocess.Popen):
 
 class Lab:
     python = staticmethod(python)
+    is_ascend = False  # tests.limiter.vendors sets these
 
     def __init__(self, folder, devices):
         base = {name: value for name, value in os.environ.items() if ON_HARDWARE or name != "CUDA_VISIBLE_DEVICES"}

@@ -2,7 +2,6 @@ import subprocess
 import sys
 
 from tests.helpers import ROOT
-from tests.lab import ON_HARDWARE
 
 FIND_DRIVER = """
 import ctypes
@@ -18,7 +17,7 @@ def ascend_flags(libraries):
 
 def build(lab, name, folder, *flags):
     """Compiles one of this folder's programs against the machine's driver."""
-    if not ON_HARDWARE and (lab.machine.libraries / "libruntime.so").exists():
+    if lab.is_ascend:
         driver = ascend_flags(lab.machine.libraries)
     else:
         driver = [lab.spawn([sys.executable, "-c", FIND_DRIVER]).finish()[0].strip()]

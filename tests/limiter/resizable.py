@@ -7,17 +7,14 @@ import pytest
 from msgspec.structs import replace
 
 from aliquot.drivers.limiter import make_resizable, read_counters, read_wishes, set_limits
-from aliquot.model.grant import Slice, encode_slices
+from aliquot.model.grant import encode_slices
 from aliquot.model.resize import ResizeRefusedError, with_limits
 from aliquot.support.native import COUNTERS_FILE, COUNTERS_LOCKS_FILE, GRANT_FILE, LIMITER, NATIVE_DIR
 from tests.helpers import eventually
+from tests.limiter.vendors import NVIDIA, slices_of
 
-OBEY = """
+_OBEYING = """
 import sys
-from tests.cuda import *
-from tests.limiter import allocators, driver_memory
-def total_mib():
-    return ok(cu.cuMemGetInfo())[1] // MIB
 for line in sys.stdin:
     try:
         code = compile(line, "order", "eval")
@@ -25,6 +22,7 @@ for line in sys.stdin:
         code = compile(json.loads(line[4:]) if line.startswith("run ") else line, "order", "exec")
     print(json.dumps(eval(code), default=str), flush=True)
 """
+OBEY = NVIDIA.preamble + "from tests.limiter import driver_memory" + _OBEYING
 
 
 def refusal(action, *arguments, **options):
@@ -60,12 +58,10 @@ class Puppet:
 
 class ResizableJob:
     def __init__(self, lab, folder, memory_mib=2048, cores=0, *, ceiling_mib=0, has_locks=False, limiter=None):
-        """It has a slice of each of the lab's GPUs. With `has_locks` it is laid out as by `aliquot run`."""
+        """It has a slice of each of the lab's devices. With `has_locks` it is laid out as by `aliquot run`."""
         self.lab, self.folder = lab, folder
-        uuids = [device["id"] for device in json.loads(lab.aliquot("devices", "--json")[0])["devices"]]
-        self.slices = tuple(
-            Slice(uuid, "nvidia", index, memory_mib, cores, ceiling_mib=ceiling_mib) for index, uuid in enumerate(uuids)
-        )
+        self.slices = slices_of(lab, memory_mib, cores, ceiling_mib=ceiling_mib)
+        uuids = [piece.id for piece in self.slices]
         for name in ("grant", "counters"):
             (folder / name).mkdir(parents=True)
         self.write_grant()
@@ -86,7 +82,8 @@ class ResizableJob:
         (self.folder / GRANT_FILE).write_text(encode_slices(self.slices, "hard"))
 
     def process(self, first_line="start()"):
-        puppet = Puppet(self.lab.spawn([sys.executable, "-c", OBEY], env=self.env))
+        script = self.lab.vendor.preamble + _OBEYING if self.lab.is_ascend else OBEY
+        puppet = Puppet(self.lab.spawn([sys.executable, "-c", script], env=self.env))
         puppet(first_line)
         return puppet
 

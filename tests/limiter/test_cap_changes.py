@@ -10,6 +10,7 @@ import pytest
 from aliquot.drivers.limiter import read_counters
 from tests.helpers import eventually
 from tests.limiter.resizable import ResizableJob
+from tests.limiter.vendors import CANN_9_2, NVIDIA, on
 
 pytestmark = pytest.mark.simulator_only
 
@@ -21,7 +22,7 @@ def share(launches):
     began = time.monotonic()
     for _ in range(launches):
         burn(2_000_000)
-    ok(cu.cuCtxSynchronize())
+    synchronize()
     return launches * 0.002 / (time.monotonic() - began)
 """
 
@@ -38,9 +39,9 @@ def test_a_process_is_given_a_cap_and_freed_of_it(lab, tmp_path, uncapped):
     eventually(lambda: process("share(40)") > 0.3)
 
 
-@pytest.mark.slow
-def test_a_cap_is_lowered_and_raised(lab, tmp_path):
-    job = ResizableJob(lab, tmp_path, cores=80)
+@on(slow=[NVIDIA, CANN_9_2])
+def test_a_cap_is_lowered_and_raised(any_lab, tmp_path):
+    job = ResizableJob(any_lab, tmp_path, cores=80)
     process = job.process()
     process.run(SHARE)
     process("share(20)")

@@ -70,7 +70,7 @@ def test_the_c_code_is_clean_under_sanitizers(lab, new_lab, tmp_path, sanitizers
     make_resizable(tmp_path / COUNTERS_FILE)
     runtime = subprocess.check_output(["cc", f"-print-file-name=lib{sanitizers[0]}san.so"], text=True).strip()
 
-    def run(name, *arguments):
+    def run(name, *arguments, lab=lab, libraries=tmp_path):
         # Older sanitizer runtimes fail under the wider address randomisation of newer kernels.
         command = [
             "setarch",
@@ -80,7 +80,7 @@ def test_the_c_code_is_clean_under_sanitizers(lab, new_lab, tmp_path, sanitizers
             f"LD_PRELOAD={runtime}:{tmp_path / LIMITER}",
             programs[name],
         ]
-        process = lab.spawn([*command, *arguments], env=PROGRAM | {"LD_LIBRARY_PATH": str(tmp_path)})
+        process = lab.spawn([*command, *arguments], env=PROGRAM | {"LD_LIBRARY_PATH": str(libraries)})
         with ThreadPoolExecutor() as pool:
             meddling = pool.submit(change_caps_and_deny_wishes, tmp_path / COUNTERS_FILE, granted, process)
             try:
@@ -95,3 +95,11 @@ def test_the_c_code_is_clean_under_sanitizers(lab, new_lab, tmp_path, sanitizers
     audited(run("race", 4, 4, 3000, 2), 3000)
     assert run("probe").count(": 2") == 9
     assert run("tour") == "0 MiB still charged\n"
+
+    npu_lab = CANN_9_1.lab(new_lab)
+    (granted,) = slices_of(npu_lab, 2000, 60, ceiling_mib=4000)
+    (tmp_path / "grant/grant.json").write_text(encode_slices((granted,), "hard"))
+    (tmp_path / COUNTERS_FILE).write_bytes(b"")
+    make_resizable(tmp_path / COUNTERS_FILE)
+    programs["race"] = build(npu_lab, "race", tmp_path, *flags)
+    audited(run("race", 4, 4, 2000, 1, lab=npu_lab, libraries=npu_lab.machine.libraries), 2000)

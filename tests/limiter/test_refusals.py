@@ -9,28 +9,34 @@ import pytest
 from tests.helpers import needs_user_namespaces
 from tests.lab import ESCAPED, python
 from tests.limiter.folders import job_folder
+from tests.limiter.vendors import CANN_9_1, NVIDIA, on, slices_of
 
 MESSAGE = re.compile(
-    r"aliquot: this job has reached its memory limit on CUDA device (\d) \((\S+)\)\. "
+    r"aliquot: this job has reached its memory limit on (?:CUDA device|NPU) (\d) \((\S+)\)\. "
     r"It held (\d+) of its (\d+) MiB, and (.+) (\d+) MiB more\. Raise ([^.]+)\."
     r"(?: `aliquot resize` raises it while the job runs\.)?\n"
 )
 
 
 @pytest.mark.simulator_only
-def test_many_processes_and_refusals_give_one_message_with_the_figures(new_lab):
+@on(NVIDIA, slow=[CANN_9_1])
+def test_many_processes_and_refusals_give_one_message_with_the_figures(new_lab, vendor):
     script = """
         import os, subprocess, sys
+        tell(os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[-1])
         start(1)
         allocate(1000)
-        tell([os.environ["CUDA_VISIBLE_DEVICES"].split(",")[1], 4096 - free_mib()])
+        tell(4096 - free_mib())
         assert not fits(allocate, 3000)
-        child = "from tests.cuda import *; start(0); assert not fits(allocate, 5000) and not fits(allocate, 6000)"
+        child = f"from {CLIENT} import *; start(0); assert not fits(allocate, 5000) and not fits(allocate, 6000)"
         children = [subprocess.Popen([sys.executable, "-c", child]) for _ in range(2)]
         assert [child.wait() for child in children] == [0, 0]
     """
-    output, errors = new_lab("2xA100-80GB").start("--gpus 2 --memory 4Gi", *python(script)).finish()
-    uuid, held_mib = json.loads(output)
+    lab = vendor.lab(new_lab, 2)
+    output, errors = lab.start("--gpus 2 --memory 4Gi", *vendor.python(script)).finish()
+    uuid, held_mib = map(json.loads, output.splitlines())
+    if lab.is_ascend:
+        uuid = slices_of(lab, 0)[1].id
     expected = ("1", uuid, str(held_mib), "4096", "asked for", "3000", "it with `aliquot run --memory`")
     assert MESSAGE.fullmatch(errors).groups() == expected
 

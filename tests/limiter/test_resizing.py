@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from aliquot.drivers.limiter import COUNTERS_BYTES, check_resizable, read_limits, reset_counters, set_limits
 from aliquot.drivers.limiter.layout import LIVE_AT
 from tests.limiter.resizable import ResizableJob, refusal
+from tests.limiter.vendors import CANN_9_1, CANN_9_2, NVIDIA, on
 
 pytestmark = pytest.mark.simulator_only
 
@@ -25,11 +26,20 @@ def sizes():
 """
 
 
+NPU_SIZES = """
+def sizes():
+    reports = [memory_mib(), memory_mib(cann.rtMemGetInfoEx), memory_mib(cann.rtsMemGetInfo)]
+    reports.append(memory_mib(cann.rtMemGetInfo, ()))
+    return [sorted({total for _, total in reports}), sorted({free for free, _ in reports})]
+"""
+
+
+@on(NVIDIA, CANN_9_2)
 @pytest.mark.parametrize("has_locks", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["pod", "host"])
-def test_a_refused_process_grows_shrinks_and_sees_each_size(lab, tmp_path, has_locks):
-    job = ResizableJob(lab, tmp_path, has_locks=has_locks)
+def test_a_refused_process_grows_shrinks_and_sees_each_size(any_lab, tmp_path, has_locks):
+    job = ResizableJob(any_lab, tmp_path, has_locks=has_locks)
     process = job.process()
-    process.run(SIZES)
+    process.run(NPU_SIZES if any_lab.is_ascend else SIZES)
     context_mib = job.held_mib()
     assert not process("fits(allocate, 3000)")
 
@@ -72,15 +82,13 @@ def test_slices_change_together_and_a_killed_process_holds_nothing(new_lab, tmp_
     assert first("[ok(cu.cuDeviceTotalMem(device)) // MIB for device in (0, 1)]") == [3000, 1024]
 
 
-@pytest.mark.slow
-def test_what_a_pool_keeps_counts_until_it_is_trimmed(lab, tmp_path):
-    job = ResizableJob(lab, tmp_path)
+@on(slow=[NVIDIA, CANN_9_1])
+def test_what_a_pool_keeps_counts_until_it_is_trimmed(any_lab, tmp_path):
+    job = ResizableJob(any_lab, tmp_path)
     process = job.process()
-    process("pool = ok(cu.cuDeviceGetDefaultMemPool(0))")
-    keep_all = "cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, cu.cuuint64_t(2**60)"
-    process(f"ok(cu.cuMemPoolSetAttribute(pool, {keep_all})), allocators.pooled(1024)()")
+    process("allocators.keep_pooled_memory(), allocators.pooled(1024)()")
     assert "cached" in refusal(job.resize, memory_mib=1024).message
-    process("ok(cu.cuMemPoolTrimTo(pool, 0))")
+    process("allocators.trim_pool()")
     job.resize(memory_mib=1024)
     assert process("total_mib()") == 1024
 

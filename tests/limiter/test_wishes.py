@@ -6,8 +6,8 @@ import pytest
 
 from aliquot.drivers.limiter import deny_wishes, is_wishing
 from tests.helpers import eventually
-from tests.limiter import allocators
 from tests.limiter.resizable import ResizableJob
+from tests.limiter.vendors import CANN_9_1, CANN_9_2, NVIDIA, on
 
 pytestmark = pytest.mark.simulator_only
 
@@ -24,11 +24,14 @@ def job(lab, tmp_path):
     return ResizableJob(lab, tmp_path, ceiling_mib=8192)
 
 
-def test_a_granted_wish_is_no_refusal_whatever_the_way_to_be_charged(job):
+@on(NVIDIA, slow=[CANN_9_1])
+def test_a_granted_wish_is_no_refusal_whatever_the_way_to_be_charged(any_lab, tmp_path):
+    job = ResizableJob(any_lab, tmp_path, ceiling_mib=8192)
     process = job.process()
-    ways = [f"allocators.{way.__name__}(320)" for way in allocators.ALL]
-    ways += ["driver_memory.stack_limit(320)", "driver_memory.module(320)"]
-    ways += ["(lambda made: lambda: ok(cu.cuCtxDestroy(made)))(ok(cu.cuCtxCreate(None, 0, 0)))"]
+    ways = [f"allocators.ALL[{number}](320)" for number in range(process("len(allocators.ALL)"))]
+    if not any_lab.is_ascend:
+        ways += ["driver_memory.stack_limit(320)", "driver_memory.module(320)"]
+        ways += ["(lambda made: lambda: ok(cu.cuCtxDestroy(made)))(ok(cu.cuCtxCreate(None, 0, 0)))"]
     process("allocate(free_mib() - 10)")
     for way in ways:
         process.begin(f"free = {way}")
@@ -43,9 +46,9 @@ def test_a_granted_wish_is_no_refusal_whatever_the_way_to_be_charged(job):
     assert (job.refusals(), process.errors()) == (0, "")
 
 
-@pytest.mark.slow
-def test_a_first_context_that_is_too_large_is_wished_for(lab, tmp_path):
-    job = ResizableJob(lab, tmp_path, 64, ceiling_mib=8192)
+@on(slow=[NVIDIA, CANN_9_2])
+def test_a_first_context_that_is_too_large_is_wished_for(any_lab, tmp_path):
+    job = ResizableJob(any_lab, tmp_path, 64, ceiling_mib=8192)
     process = job.process("0")
     process.begin("start() and total_mib()")
     job.lend(job.await_wishes().wanted_mib)

@@ -27,6 +27,7 @@ class Vendor(NamedTuple):
         lab = new_lab(f"{count}x{self.model}")
         lab.vendor, lab.python = self, self.python
         if self.cann:
+            lab.is_ascend = True
             lab.machine.install_cann(self.cann)
         return lab
 

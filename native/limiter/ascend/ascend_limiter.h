@@ -61,8 +61,6 @@ rtError_t begin_allocation(struct tracked *item, enum kind kind, int32_t device,
 rtError_t finish_allocation(struct tracked item, rtError_t result, void *const *key);
 
 /* pools.c */
-bool has_npu_pools(void);
-/* These two need the thread to have a device. */
 void settle_npu_pools(const struct slice *slice);
 bool charge_trimming_pools(const struct slice *slice, uint64_t bytes);
 /* Passes a freed block's charge on to its pool. False if there is no such pool. */

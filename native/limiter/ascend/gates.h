@@ -33,6 +33,12 @@ void *choose_target(struct gate *gate, const void *caller);
 
 extern __thread __attribute__((tls_model("initial-exec"))) unsigned duties_under_way;
 
+/* Settling takes a lock that a charging hook may hold around its call. */
+static inline bool is_nested(enum duty duty)
+{
+    return duties_under_way & (duty == SETTLING ? SETTLING | CHARGING : duty);
+}
+
 #if defined __x86_64__
 #define JUMP_THROUGH(gate) "endbr64\nlea " gate "(%rip), %r11\njmp *(%r11)\n"
 #elif defined __aarch64__
@@ -61,7 +67,7 @@ extern __thread __attribute__((tls_model("initial-exec"))) unsigned duties_under
     ASSEMBLY_FUNCTION(#function, JUMP_THROUGH("gate_" #function));                                                     \
     static rtError_t hook_##function parameters                                                                        \
     {                                                                                                                  \
-        if (duties_under_way & its_duty)                                                                               \
+        if (is_nested(its_duty))                                                                                       \
             return ORIGINAL(function) arguments;                                                                       \
         duties_under_way |= its_duty;                                                                                  \
         rtError_t result = body_##function arguments;                                                                  \

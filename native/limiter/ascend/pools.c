@@ -15,7 +15,7 @@ static struct pool {
 } *pools;
 static atomic_uint pool_count;
 
-bool has_npu_pools(void)
+static bool has_npu_pools(void)
 {
     return pool_count > 0;
 }
@@ -73,7 +73,8 @@ static void settle(struct pool *pool)
 
 static void for_each_pool(const struct slice *slice, void (*act)(struct pool *pool))
 {
-    if (!has_npu_pools())
+    /* The runtime answers about pools only to a thread that has a device. */
+    if (!has_npu_pools() || !current_device(&(int32_t){0}))
         return;
     lock(POOLS_LOCK);
     for (struct pool *pool = pools; pool; pool = pool->next)
