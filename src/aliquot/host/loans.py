@@ -12,11 +12,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from aliquot.host.job import Job
+from aliquot.model.resize import NEVER_LENT_MIB
 from aliquot.placement.fleet import NodeState
 
-# A driver keeps several hundred MiB of each device for itself. If those were lent, a neighbour would run out of memory
-# within its guarantee.
-_NEVER_LENT_MIB = 1024
 _LOAN_STEP_MIB = 512  # A loan is rounded up to this, so that small allocations don't each have to ask.
 
 
@@ -104,7 +102,7 @@ class Loans:
 
     def spare_mib(self, device_id: str, promised_mib: int = 0) -> int:
         """Return how much more can be lent, once that much more is guaranteed. It is below 0 by what is owed."""
-        lendable_mib = max(0, self.unpromised_mib(device_id) - promised_mib - _NEVER_LENT_MIB)
+        lendable_mib = max(0, self.unpromised_mib(device_id) - promised_mib - NEVER_LENT_MIB)
         return lendable_mib - self.lent_mib(device_id)
 
     def harm(self, device_id: str, needed_mib: int) -> int:

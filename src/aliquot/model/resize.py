@@ -12,6 +12,10 @@ from aliquot.support.errors import AliquotError, BusyError, InputError
 
 Percent = Annotated[int, Meta(ge=0, le=100)]
 
+# A driver keeps several hundred MiB of each device for itself. If those were lent, a neighbour would run out of memory
+# within its guarantee.
+NEVER_LENT_MIB = 1024
+
 Cause = Literal[
     "no-room",  # The device or a quota has too little left.
     "busy",  # The job didn't let its limiter be changed in time, or has not started yet.

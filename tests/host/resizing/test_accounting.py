@@ -23,7 +23,7 @@ from tests.host.planner import Queue
 @pytest.fixture(autouse=True)
 def small_loans(monkeypatch, tmp_path):
     monkeypatch.setattr(loans, "_LOAN_STEP_MIB", 4)
-    monkeypatch.setattr(loans, "_NEVER_LENT_MIB", 0)
+    monkeypatch.setattr(loans, "NEVER_LENT_MIB", 0)
     monkeypatch.setenv("ALIQUOT_STATE_DIR", str(tmp_path))
 
 
@@ -122,7 +122,7 @@ def test_a_wish_takes_idle_loans_and_evicts_nobody():
 
 
 def test_what_the_driver_keeps_is_not_lent_and_can_still_be_guaranteed(monkeypatch):
-    monkeypatch.setattr(loans, "_NEVER_LENT_MIB", 5)
+    monkeypatch.setattr(loans, "NEVER_LENT_MIB", 5)
     queue = with_borrowers((0, 10, 50, 10))
     assert ask(queue, Borrow(1, (96,), (96,))).refusal
     assert queue.submit(2, 45) in queue.started
@@ -260,7 +260,7 @@ class Machine:
 
 def test_limits_never_add_up_to_more_than_a_device_and_no_guaranteed_job_is_kept_waiting(monkeypatch):
     monkeypatch.setattr(Queue, "_check_room", lambda *_: None)  # What is set aside may exceed it while a loan is owed.
-    monkeypatch.setattr(loans, "_NEVER_LENT_MIB", 3)
+    monkeypatch.setattr(loans, "NEVER_LENT_MIB", 3)
     seen = Counter()
     for seed in range(15):
         machine = Machine(seed)

@@ -3,6 +3,7 @@
 import pytest
 
 from aliquot.kube.objects.resizes import Record
+from aliquot.kube.scheduler.resizes import loans
 from aliquot.kube.scheduler.resizes.recall import YIELD_S
 from aliquot.kube.webhook.admission import admit
 from aliquot.model.resize import Size
@@ -13,6 +14,12 @@ from aliquot.support.errors import InputError
 from tests.helpers import gpu, npu, pod
 from tests.kube.scheduler.resizes.resizing import ResizingWorld, able_node, sliced
 from tests.kube.world import READER
+
+
+@pytest.fixture(autouse=True)
+def lending_all(monkeypatch):
+    """It keeps the sums round. test_harm.py has the memory that is never lent."""
+    monkeypatch.setattr(loans, "NEVER_LENT_MIB", 0)
 
 
 @pytest.fixture

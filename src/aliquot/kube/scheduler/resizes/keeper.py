@@ -97,6 +97,8 @@ class ResizeKeeper:
         while pod.uid in self._resizer.pods.by_uid:
             try:
                 await self._confirm_leading()
+                if not self._resizer.recall.confirm(victim):
+                    return
                 # As under a kubelet's memory pressure, a disruption budget doesn't keep what was only lent.
                 await evict_despite_budget(self._api, pod, _grace_s(victim.pod))
             except (ApiError, InputError) as error:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from aliquot.kube.scheduler.bound_pods import BoundPods
 from aliquot.kube.scheduler.resizes.pods import ResizingPod, ResizingPods
 from aliquot.model.grant import Grant
+from aliquot.model.resize import NEVER_LENT_MIB
 from aliquot.placement.defrag.pinned import devices_of
 from aliquot.placement.fleet import Allocation, Fleet, charge
 from aliquot.placement.growth import why_closed
@@ -43,7 +44,7 @@ class Loans:
         spare: Counter[str] = Counter()
         for device, used in zip(state.node.devices, state.used, strict=True):
             if not why_closed(state, device):
-                spare[device.id] = device.memory_mib - used.memory_mib
+                spare[device.id] = device.memory_mib - NEVER_LENT_MIB - used.memory_mib
         return spare - self.lent_mib(node)
 
     def owed_mib(self, node: str) -> Counter[str]:
@@ -59,7 +60,7 @@ class Loans:
                 guaranteed[device_id] += usage.memory_mib
         owed: Counter[str] = Counter()
         for device in self._fleet.state(node).node.devices:
-            excess_mib = guaranteed[device.id] + lent[device.id] - device.memory_mib
+            excess_mib = guaranteed[device.id] + lent[device.id] + NEVER_LENT_MIB - device.memory_mib
             owed[device.id] = min(excess_mib, lent[device.id])
         return +owed
 

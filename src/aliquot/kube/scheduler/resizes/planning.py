@@ -50,6 +50,8 @@ class Planner:
             )
         if resizing.pod.metadata.deletion_timestamp:
             raise ResizeRefusedError("impossible", "it is being deleted.")
+        if resizing.is_evicted:
+            raise ResizeRefusedError("impossible", "it is being evicted.")
         if resizing.pod.status.phase != "Running":
             raise ResizeRefusedError("busy", "it has not started yet.")
         return replace(self._guaranteed_step(resizing, grant, request.size), request=request.id, reason=request.reason)

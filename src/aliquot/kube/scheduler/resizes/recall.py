@@ -55,6 +55,14 @@ class Recall:
             victims += self._victims_on(node, owed, now)
         return victims
 
+    def confirm(self, victim: ResizingPod) -> bool:
+        """Return whether a victim still has a loan that is owed, and otherwise spare it. An eviction can be delayed."""
+        if self._pods.by_uid.get(victim.uid) is not victim:
+            return False
+        owed = self._loans.owed_mib(victim.node)
+        victim.is_evicted = bool(owed & victim.lent_mib(self._fleet.rules))
+        return victim.is_evicted
+
     def _victims_on(self, node: str, owed: Counter[str], now: float) -> list[ResizingPod]:
         staying = [resizing for resizing in self._pods.on(node) if not resizing.is_evicted]
         if not self._loans.arriving_on(node):
