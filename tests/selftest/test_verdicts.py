@@ -115,6 +115,11 @@ def test_compute_figures(served, status):
     assert judge_compute_figures(phases(served), JOB_IDS, are_listed=True).status == status
 
 
+def test_true_figures_pass_whichever_phase_an_earlier_check_has_run_first():
+    first, second, third = phases(true)
+    assert judge_compute_figures([third, first, second], JOB_IDS, are_listed=True).status == "pass"
+
+
 def test_true_figures_pass_under_a_lottery_of_samples():
     def status(seed):
         generator = random.Random(seed)

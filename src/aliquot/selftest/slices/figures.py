@@ -105,6 +105,7 @@ def check_compute_figures(pair: Pair) -> Verdict:
 
 
 def judge_compute_figures(phases: list[Phase], job_ids: dict[int, str | None], are_listed: bool) -> Verdict:
+    phases = sorted(phases, key=lambda phase: phase.load.start)  # An earlier check may have run any of them first.
     verdicts = []
     started: set[int] = set()  # the caps of the jobs that exist by then
     for phase in phases:
