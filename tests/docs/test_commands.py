@@ -23,7 +23,7 @@ NOT_RUN = {
     r"^make (run|test)$": "CI runs them itself, and this test is inside one",
     r"^make image": "needs Docker or buildah, and a registry",
     r"\b(kubectl|helm|kube-scheduler) ": "needs a cluster, as in tests/cluster",
-    r"^aliquot (doctor$|status|defrag|scheduler|agent|exporter -k)": "needs a cluster, as in tests/cluster",
+    r"^aliquot (doctor$|status|resize pod/|defrag|scheduler|agent|exporter -k)": "needs a cluster, as in tests/cluster",
     r"aliquot selftest": "takes minutes, and tests/selftest and tests/cluster run it",
     r"^sudo ": "needs root and systemd, as in tests/cluster",
     r"devices\.yaml": "reads what kubectl has fetched",
