@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from aliquot.model.device import Positive
 from aliquot.model.grant import Slice
 from aliquot.support.errors import AliquotError, BusyError, InputError
 
 Percent = Annotated[int, Meta(ge=0, le=100)]
+_LONGEST_MESSAGE = 1000
 
 # A driver keeps several hundred MiB of each device for itself. If those were lent, a neighbour would run out of memory
 # within its guarantee.
@@ -33,7 +34,13 @@ class Size(Struct, frozen=True, omit_defaults=True):
 
 class Refusal(Struct, frozen=True):
     cause: Cause
-    message: Annotated[str, Meta(max_length=1000)]  # It can follow "can't be resized: ", and ends with a full stop.
+    # It can follow "can't be resized: ", and ends with a full stop.
+    message: Annotated[str, Meta(max_length=_LONGEST_MESSAGE)]
+
+    def __post_init__(self) -> None:
+        # It may quote a user's text. A longer one could be stored, and would make its whole record unreadable.
+        if len(self.message) > _LONGEST_MESSAGE:
+            force_setattr(self, "message", f"{self.message[: _LONGEST_MESSAGE - 3]}...")
 
     def error(self, subject: str) -> AliquotError:
         """Return the error with which `aliquot resize` exits. `subject` is such as "job 7"."""

@@ -61,6 +61,8 @@ class Step(Struct, frozen=True, omit_defaults=True):
     request: Label | None = None  # the id of the Request that it serves
     wish: Natural | None = None  # or the number of the Wish
     reason: str = ""
+    # It changes nothing, and only finds out whether the limiter can be resized. Its Request is answered if it can't.
+    is_trial: bool = False
 
 
 class Answer(Struct, frozen=True, omit_defaults=True):

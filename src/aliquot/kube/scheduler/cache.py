@@ -256,7 +256,7 @@ class SchedulerCache:
         self.queue.pod_removed(uid, has_succeeded, self.clock())
         self._stop_scheduling(uid)
         self._release(uid)
-        self.resizer.pods.remove(uid)
+        self.resizer.pod_removed(uid)
         if bound := self.bound_pods.remove(uid):
             self.preemption.candidates_changed(bound.node)
         self._remove_unknown_holder(uid)

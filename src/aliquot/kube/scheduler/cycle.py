@@ -169,7 +169,7 @@ class SchedulingCycle:
             # Only kube-scheduler can weigh the pod's preferences, so nothing is reserved until the bind.
             allocation = None
             limited = self.cache.quotas.limited(request, account_of(pod))
-            chosen = self.cache.placer.fitting(limited, nodes)
+            chosen = self.cache.resizer.loans.unlent_first(self.cache.placer.fitting(limited, nodes))
             self.ranker.leave_choice(pod.metadata.uid, now, filtered=chosen)
         else:
             allocation = self._reserve(pod, request, nodes)
@@ -236,8 +236,7 @@ class SchedulingCycle:
     def _place(self, pod: Pod, request: JobRequest, nodes: Sequence[str]) -> Allocation | None:
         """Return the policy's choice. A node with a soft taint that the pod doesn't tolerate is a last resort."""
         for group in self.cache.node_traits.least_tainted_first(nodes, pod.spec):
-            place = partial(self.cache.placer.place, request, group)
-            if allocation := self.cache.resizer.loans.place_around(place):
+            if allocation := self.cache.resizer.loans.place_around(partial(self.cache.placer.place, request), group):
                 return allocation
         return None
 

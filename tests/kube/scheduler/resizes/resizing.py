@@ -37,6 +37,7 @@ class ResizingWorld(World):
         self.evicted = []
         self.told = []
         self.silent = set()  # the pods about which the agent does nothing
+        self.older = set()  # the pods whose limiter can't change its limits
         super().__init__(*nodes or [able_node()], **options)
 
     def _store(self, stored):
@@ -142,7 +143,9 @@ class ResizingWorld(World):
         if step.yielding:
             wanted_mib = min(limit_mib, max(wanted_mib, self.holds[name]))
         report = Report(1, step.number, refusal=Refusal("holds-more", f"it holds {self.holds[name]} MiB."))
-        if self.holds[name] <= wanted_mib:
+        if name in self.older:
+            report = Report(1, step.number, refusal=Refusal("impossible", "its limiter is too old."))
+        elif self.holds[name] <= wanted_mib:
             self.limits[name] = (device, wanted_mib, step.slices[0].cores)
             report = Report(1, step.number, (wanted_mib,))
         if reports:

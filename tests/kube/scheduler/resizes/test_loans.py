@@ -86,7 +86,8 @@ def test_a_resize_takes_lent_memory_back_before_it_grows(world):
     world.allocate("elastic", 12000)
     world.ask("fixed", 5000)
     world.settle()
-    assert (world.evicted, world.read(Record, "fixed")) == (["elastic"], None)
+    assert (world.evicted, world.limits["fixed"][1]) == (["elastic"], 4000)
+    assert world.read(Record, "fixed").answer is None
     world.delete("elastic")
     world.settle()
     assert world.limits["fixed"][1] == 5000
@@ -122,6 +123,7 @@ def test_borrowers_yield_to_each_other_and_evict_nobody(world):
     world.allocate("elastic", 10000)
     assert not world.allocate("other", 3000)
     world.allocate("elastic", 1000)
+    world.tick(3)
     assert world.allocate("other", 10000)
     assert (world.limits["elastic"][1], world.evicted) == (2000, [])
 

@@ -161,3 +161,14 @@ def test_a_request_is_served_once_however_often_the_leader_changes(world):
     world.fail_over()
     world.settle()
     assert world.read(Record, "a").steps == 1
+
+
+def test_a_refusal_of_any_length_leaves_the_pod_counted_and_its_node_open():
+    world = ResizingWorld(able_node(count=2))
+    world.schedule(pod(containers=[container(f"{index:x<63}", gpu(mem=100)) for index in range(16)]))
+    world.ask("pod", 2000)
+    world.deliver()
+    world.decide()
+    world.land(world.in_flight.pop())
+    assert world.start_bind(sliced("other", 1000))
+    assert "Name the container" in world.read(Record, "pod").answer.refusal.message

@@ -5,7 +5,7 @@ Whoever is given it therefore has to wait until `Loans.is_clear`.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from msgspec.structs import replace
@@ -70,32 +70,41 @@ class Loans:
     def is_clear(self, allocation: Allocation) -> bool:
         """Return whether a job can use all of this room, which the fleet holds for it, whatever borrowers do."""
         node = allocation.node
-        if not self._pods.on(node):
-            return True
         lent = self.lent_mib(node)
+        lent_ids = [device_id for device_id in devices_of(allocation) if lent[device_id]]
+        if not lent_ids:
+            return True
         owed = self.owed_mib(node)
         # While a node doesn't offer a device, as when its agent restarts, the device's size is unknown.
         offered = {device.id for device in self._fleet.state(node).node.devices}
-        lent_ids = [device_id for device_id in devices_of(allocation) if lent[device_id]]
         return all(device_id in offered and not owed[device_id] for device_id in lent_ids)
 
-    def place_around(self, place: Callable[[], Allocation | None]) -> Allocation | None:
-        """Return what `place` finds where no loan has to be taken back, or failing that its first choice."""
-        first = place()
-        if first is None or not self._needs_lent_memory(first):
+    def place_around(
+        self, place: Callable[[Sequence[str]], Allocation | None], nodes: Sequence[str]
+    ) -> Allocation | None:
+        """Return what `place` finds on these nodes where no loan has to be taken back, or else its first choice."""
+        first = place(nodes)
+        if first is None or not self.needs_lent_memory(first):
             return first
-        nodes = [first.node]
-        while len(nodes) <= _MOST_NODES_TRIED:
-            with self._counted_in_fleet(nodes):
-                other = place()
+        tried = [first.node]
+        while len(tried) <= _MOST_NODES_TRIED:
+            with self._counted_in_fleet(tried):
+                other = place(nodes)
             if other is None:
-                break
-            if not self._needs_lent_memory(other):
+                return first
+            if not self.needs_lent_memory(other):
                 return other
-            nodes.append(other.node)
-        return first
+            tried.append(other.node)
+        return place([node for node in nodes if not self._has_borrowers(node)]) or first
 
-    def _needs_lent_memory(self, allocation: Allocation) -> bool:
+    def unlent_first(self, nodes: list[str]) -> list[str]:
+        """Return the nodes in their order, but with those that have borrowers last."""
+        return sorted(nodes, key=self._has_borrowers) if self._pods.by_uid else nodes
+
+    def _has_borrowers(self, node: str) -> bool:
+        return any(resizing.borrows() for resizing in self._pods.on(node))
+
+    def needs_lent_memory(self, allocation: Allocation) -> bool:
         """For room that the fleet doesn't hold yet."""
         if not self._pods.on(allocation.node):
             return False

@@ -9,15 +9,16 @@ from msgspec.structs import replace
 from aliquot.config.config import Config
 from aliquot.kube.objects import resizes
 from aliquot.kube.objects.resizes import Request, Step, Wish
+from aliquot.kube.scheduler.resizes.accounts import LoanAccounts
 from aliquot.kube.scheduler.resizes.loans import Loans
-from aliquot.kube.scheduler.resizes.pods import ResizingPod, ResizingPods
+from aliquot.kube.scheduler.resizes.pods import ResizingPod
 from aliquot.model.grant import Grant, Slice
 from aliquot.model.request import QuotaRemaining
 from aliquot.model.resize import ResizeRefusedError, Size, resized, with_limits
 from aliquot.model.team import WHOLE_DEVICE
 from aliquot.placement.fleet import Allocation, Fleet
 from aliquot.placement.growth import why_cannot_grow
-from aliquot.placement.quota import Allowance, Spending
+from aliquot.placement.quota import Spending
 from aliquot.podspec import elastic
 
 UNDO_REASON = "it reached the limit that right-sizing had cut it to"
@@ -30,11 +31,11 @@ _LOAN_UNIT_MIB = 256
 class Planner:
     """Its methods raise ResizeRefusedError."""
 
-    def __init__(self, config: Config, fleet: Fleet, pods: ResizingPods, loans: Loans) -> None:
+    def __init__(self, config: Config, fleet: Fleet, loans: Loans, accounts: LoanAccounts) -> None:
         self._config = config
         self._fleet = fleet
-        self._pods = pods
         self._loans = loans
+        self._accounts = accounts
         self.able_nodes: set[str] = set()  # whose agents carry resizes out
 
     def for_request(self, resizing: ResizingPod, request: Request) -> Step:
@@ -87,12 +88,19 @@ class Planner:
         former_mib = elastic.cut_from_mib(annotations, grant.container)
         if need_mib > former_mib:
             return None
-        for memory_mib in (former_mib, min(former_mib, _generous(need_mib))):
-            with suppress(ResizeRefusedError):
-                return replace(self._guaranteed_step(resizing, grant, Size(memory_mib)), reason=UNDO_REASON)
+        # An allocation waits, and can't outwait an eviction. So a smaller size that is free comes first.
+        for memory_mib in (former_mib, min(former_mib, _generous(need_mib)), need_mib):
+            if not self._loans.needs_lent_memory(_growth_to(memory_mib, resizing.node, grant)):
+                with suppress(ResizeRefusedError):
+                    return self._undoing_step(resizing, grant, memory_mib)
+        with suppress(ResizeRefusedError):
+            return self._undoing_step(resizing, grant, min(former_mib, _generous(need_mib)))
         if need_mib <= elastic.loan_ceiling_mib(annotations, grant.container):
             return None
-        return replace(self._guaranteed_step(resizing, grant, Size(need_mib)), reason=UNDO_REASON)
+        return self._undoing_step(resizing, grant, need_mib)
+
+    def _undoing_step(self, resizing: ResizingPod, grant: Grant, memory_mib: int) -> Step:
+        return replace(self._guaranteed_step(resizing, grant, Size(memory_mib)), reason=UNDO_REASON)
 
     def _lending(self, resizing: ResizingPod, grant: Grant, needs_mib: Sequence[int]) -> Step:
         ceiling_mib = elastic.loan_ceiling_mib(resizing.pod.metadata.annotations, grant.container)
@@ -132,24 +140,23 @@ class Planner:
                 continue
             left = allowance.quota.left
             if counts_loans:
-                left -= self._lent_under(allowance)
+                left -= self._accounts.lent_under(allowance)
             if need > left:
                 raise ResizeRefusedError("no-room", _over_quota(allowance.quota, max(0, left), need))
-
-    def _lent_under(self, allowance: Allowance) -> int:
-        """Return how much has been lent to the pods that draw on a quota, in the quota's measure."""
-        total = 0
-        for borrower in self._pods:
-            held = self._fleet.allocations[borrower.uid]
-            if allowance.covers(held.account):
-                with_loans = replace(held, grants=borrower.set_aside())
-                lent = self._fleet.spent_by(with_loans) - self._fleet.spent_by(held)
-                total += allowance.charged(held.account, lent)
-        return total
 
 
 def yielding_step(resizing: ResizingPod, grant: Grant, limits_mib: Sequence[int]) -> Step:
     return replace(_next_step(resizing, grant, with_limits(grant.slices, limits_mib)), yielding=True)
+
+
+def trial_step(resizing: ResizingPod, grant: Grant, request: str) -> Step:
+    return replace(_next_step(resizing, grant, grant.slices), request=request, is_trial=True)
+
+
+def _growth_to(memory_mib: int, node: str, grant: Grant) -> Allocation:
+    """Return the room that a container needs, beside what it has, for this limit."""
+    more = (replace(piece.guaranteed(), memory_mib=max(0, memory_mib - piece.memory_mib)) for piece in grant.slices)
+    return Allocation(node, (replace(grant, slices=tuple(more)),))
 
 
 def _next_step(resizing: ResizingPod, grant: Grant, slices: tuple[Slice, ...]) -> Step:

@@ -9,7 +9,7 @@ from aliquot.kube.objects import resizes
 from aliquot.kube.objects.injection import read_grants
 from aliquot.kube.objects.resizes import Record, Report, Request, Step, Wish
 from aliquot.kube.scheduler.notices import Event
-from aliquot.model.grant import Grant
+from aliquot.model.grant import Grant, Slice
 from aliquot.placement.fleet import Rules, charge
 from aliquot.podspec.pod import Metadata, Pod
 from aliquot.support.errors import InputError
@@ -41,6 +41,7 @@ class ResizingPod:
     paused_until: float = 0  # after the API server has refused a write
     asked_to_yield: dict[str, float] = field(default_factory=dict)  # when each container last was
     must_yield: set[str] = field(default_factory=set)  # the containers whose yielding step has yet to be proposed
+    passed_trial: set[str] = field(default_factory=set)  # the containers whose limiter is known to be resizable
     is_evicted: bool = False
     told_problem: str = ""
     told_of_denial: float | None = None
@@ -56,16 +57,24 @@ class ResizingPod:
     @property
     def is_settled(self) -> bool:
         """Whether its grants say exactly what its limits are, and nothing is about to change them."""
-        return not (self.record.step or self.proposal or self.write or self.must_yield)
-
-    @property
-    def waits_to_grow(self) -> bool:
-        """Whether its guarantee has been promised memory that is still lent."""
-        return self.proposal is not None and self.write is None and self.waiting_since is not None
+        if self.record.step or self.write or self.must_yield:
+            return False
+        return self.proposal is None or bool(self.awaited_growth())
 
     @property
     def has_work(self) -> bool:
-        return not self.is_settled or bool(self.request or self.wish or self.problem != self.told_problem)
+        if self.request or self.wish or self.proposal:
+            return True
+        return not self.is_settled or self.problem != self.told_problem
+
+    def awaited_growth(self) -> tuple[Slice, ...]:
+        """Return the slices whose limits are to rise as guarantees, in a step that has yet to be written."""
+        step = self.proposal
+        grant = self.grant_of(step.container) if step else None
+        if step is None or grant is None or self.write:
+            return ()
+        pairs = zip(grant.slices, step.slices, strict=True)
+        return tuple(new for old, new in pairs if new.memory_mib > old.memory_mib and not new.borrowed_mib)
 
     def grant_of(self, container: str) -> Grant | None:
         return next((grant for grant in self.grants if grant.container == container), None)

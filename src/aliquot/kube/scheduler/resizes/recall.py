@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 
 from aliquot.kube.scheduler.resizes.loans import Loans
 from aliquot.kube.scheduler.resizes.pods import ResizingPod, ResizingPods
+from aliquot.placement.defrag.pinned import devices_of
 from aliquot.placement.fleet import Fleet, charge
 
 # A borrower that hasn't yielded by then is taken to hold it all. Its node's agent may be away, or it may have made its
@@ -64,10 +65,7 @@ class Recall:
         return victim.is_evicted
 
     def _victims_on(self, node: str, owed: Counter[str], now: float) -> list[ResizingPod]:
-        staying = [resizing for resizing in self._pods.on(node) if not resizing.is_evicted]
-        if not self._loans.arriving_on(node):
-            # The memory is for a resize, which must not be the end of the very pod that asked for it.
-            staying = [resizing for resizing in staying if not resizing.waits_to_grow]
+        staying = [each for each in self._pods.on(node) if not (each.is_evicted or self._owes_only_itself(each))]
         for resizing in self._pods.on(node):
             if resizing.is_evicted:
                 owed = owed - self._freed_by(resizing)
@@ -83,6 +81,16 @@ class Recall:
         for victim in victims:
             victim.is_evicted = True
         return victims
+
+    def _owes_only_itself(self, borrower: ResizingPod) -> bool:
+        """Whether its own resize is all that waits for its loans. That must not be the end of the pod."""
+        if not borrower.awaited_growth():
+            return False
+        awaited = {id for allocation in self._loans.arriving_on(borrower.node) for id in devices_of(allocation)}
+        for other in self._pods.on(borrower.node):
+            if other is not borrower:
+                awaited.update(piece.id for piece in other.awaited_growth())
+        return awaited.isdisjoint(borrower.lent_mib(self._fleet.rules))
 
     def _fewest(self, pods: Sequence[ResizingPod], owed: Counter[str]) -> list[ResizingPod]:
         """Return borrowers whose leaving frees what is owed, of which none could be spared."""

@@ -17,8 +17,9 @@ from aliquot.kube.objects.resizes import Request, Step, Wish
 from aliquot.kube.scheduler.bound_pods import BoundPods
 from aliquot.kube.scheduler.notices import Event
 from aliquot.kube.scheduler.resizes import writes
+from aliquot.kube.scheduler.resizes.accounts import LoanAccounts
 from aliquot.kube.scheduler.resizes.loans import Loans
-from aliquot.kube.scheduler.resizes.planning import Planner, yielding_step
+from aliquot.kube.scheduler.resizes.planning import Planner, trial_step, yielding_step
 from aliquot.kube.scheduler.resizes.pods import ResizingPod, ResizingPods, Write
 from aliquot.kube.scheduler.resizes.recall import Recall, ask_to_yield
 from aliquot.model.device import INVENTORY_ANNOTATION, agent_resizes
@@ -29,6 +30,7 @@ from aliquot.podspec.pod import Metadata, Pod
 
 RECALL_S = 45  # how long growth waits for lent memory: enough for a borrower that doesn't yield to be evicted
 _NEIGHBOURS_S = 2  # how long a wish waits for other borrowers to yield. Its allocation waits for 5.
+_YIELDED_LATELY_S = 2  # Nobody is asked to yield for a wish more often, since that costs three writes.
 _PAUSE_S = 10
 
 
@@ -46,7 +48,8 @@ class Resizer:
         self.loans = Loans(fleet, bound_pods, self.pods, arriving)
         self.recall = Recall(fleet, self.pods, self.loans)
         self.on_change: Callable[[], None] = lambda: None
-        self._planner = Planner(config, fleet, self.pods, self.loans)
+        self._accounts = LoanAccounts(fleet)
+        self._planner = Planner(config, fleet, self.loans, self._accounts)
         self._recount = recount
         self._events: list[Event] = []
 
@@ -55,19 +58,27 @@ class Resizer:
     def pod_bound(self, pod: Pod, held: tuple[Grant, ...] | None) -> tuple[Grant, ...] | None:
         """Return what the fleet is to hold for a pod that holds this by its own record. None is for unknown devices."""
         if held is None:
-            self.pods.remove(pod.metadata.uid)
+            self.pod_removed(pod.metadata.uid)
             return None
         resizing = self.pods.pod_bound(pod)
         self.recall.look_at(pod.spec.node_name)
         if resizing is None:
+            self._accounts.refund(pod.metadata.uid)
             return held
+        self._accounts.charge(resizing)
         if resizing.has_work:
             self.on_change()
         if resizing.proposal is None:
             return held
         return tuple(grant.guaranteed() for grant in resizing.set_aside())
 
+    def pod_removed(self, uid: str) -> None:
+        self.pods.remove(uid)
+        self._accounts.refund(uid)
+
     def node_changed(self, node: Metadata) -> None:
+        for resizing in self.pods.on(node.name):
+            self._accounts.charge(resizing)  # A team's share depends on the size of the device.
         if agent_resizes(node.annotations.get(INVENTORY_ANNOTATION, "")):
             self._planner.able_nodes.add(node.name)
         else:
@@ -133,6 +144,8 @@ class Resizer:
     def _propose_yielding(self, resizing: ResizingPod) -> None:
         if resizing.proposal and resizing.proposal.yielding:
             return
+        if resizing.proposal and not resizing.awaited_growth():
+            self._propose(resizing, None)  # It may be a loan of the very memory that is wanted, so it is decided anew.
         grant = resizing.grant_of(resizing.must_yield.pop())
         if grant and any(piece.borrowed_mib for piece in grant.slices):
             guarantees_mib = [piece.guaranteed_mib for piece in grant.slices]
@@ -168,27 +181,28 @@ class Resizer:
         device_ids = [piece.id for piece in grant.slices] if grant else []
         since = _waiting_since(resizing, now)
         neighbours = [other for other in self.pods.on(resizing.node) if other is not resizing and not other.is_evicted]
-        have_yielded = ask_to_yield(neighbours, device_ids, since, now)
+        have_yielded = ask_to_yield(neighbours, device_ids, since - _YIELDED_LATELY_S, now)
         return not have_yielded and now - since < _NEIGHBOURS_S
 
     def _begin(self, resizing: ResizingPod, step: Step, now: float) -> Write | None:
         """Write the step, once any lent memory that its guarantee grows into has come back."""
-        if not self._grows_into_loans(resizing, step):
+        grant = resizing.grant_of(step.container)
+        growth = resizing.awaited_growth()
+        if grant is None or self.loans.is_clear(Allocation(resizing.node, (replace(grant, slices=growth),))):
             return writes.beginning(resizing, step)
+        if step.request is not None and step.container not in resizing.passed_trial:
+            # Nobody is evicted for a limiter that would refuse any size. One that has wished is known to take it.
+            trial = trial_step(resizing, grant, step.request)
+            self._propose(resizing, trial)
+            return writes.beginning(resizing, trial)
+        since = _waiting_since(resizing, now)
+        ask_to_yield([resizing], [piece.id for piece in growth], since, now)  # Its other containers may borrow.
         self.recall.look_at(resizing.node)
-        if now - _waiting_since(resizing, now) < RECALL_S:
+        if now - since < RECALL_S:
             return None
         self._propose(resizing, None)
         refusal = Refusal("no-room", "the memory is lent to an elastic container, which has not given it back.")
         return writes.refusing(resizing, step.request, step.wish, refusal, now)
-
-    def _grows_into_loans(self, resizing: ResizingPod, step: Step) -> bool:
-        grant = resizing.grant_of(step.container)
-        if grant is None:
-            return False
-        pairs = zip(grant.slices, step.slices, strict=True)
-        growing = tuple(new for old, new in pairs if new.memory_mib > old.memory_mib and not new.borrowed_mib)
-        return not self.loans.is_clear(Allocation(resizing.node, (replace(grant, slices=growing),)))
 
     def _tell_of_problem(self, resizing: ResizingPod) -> None:
         """A request that can't be read has no id to be answered by."""

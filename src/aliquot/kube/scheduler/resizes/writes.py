@@ -40,6 +40,9 @@ def finishing(resizing: ResizingPod, step: Step, report: Report, now: float) -> 
     if report.refusal or grant is None:
         refusal = report.refusal or Refusal("impossible", "it has no such grant.")
         return refusing(resizing, step.request, step.wish, refusal, now)
+    if step.is_trial:
+        resizing.passed_trial.add(step.container)
+        return Write(resizing.pod.metadata, resizes.written(replace(resizing.record, step=None)))
     slices = _yielded(grant.slices, step, report) if step.yielding else step.slices
     pod = resizing.pod.metadata
     key = GRANT_PREFIX + step.container
