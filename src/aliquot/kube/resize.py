@@ -75,8 +75,8 @@ class PodResize:
             raise AliquotError(f"the resize of {self._subject} has begun, and will go on. {_check_agent(pod)}")
         if await self._patch(pod, {resizes.REQUEST_ANNOTATION: None}):
             raise AliquotError(
-                f"{self._subject} keeps its size: the scheduler didn't take the resize up in time. "
-                "Check with aliquot doctor that it is running, and of this release."
+                f"{self._subject} keeps its size: the resize didn't begin in time. If it needs lent memory, give it a "
+                "longer --timeout. Otherwise check with aliquot doctor that this release's scheduler is running."
             )
 
     async def _running_pod(self) -> Pod:

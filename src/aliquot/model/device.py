@@ -48,6 +48,7 @@ class Device(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     memory_mib: Positive  # on offer, so after scaling
     slots: Positive  # how many containers may share it
     cores: Positive = 100  # percent on offer, so after scaling
+    unbacked_mib: Natural = 0  # the part of `memory_mib` that scaling has added, and that doesn't exist
     ai_cores: Positive | None = None
     ai_cpus: Positive | None = None
     numa: Annotated[int, Meta(ge=-1, le=2**31)] | None = None

@@ -61,8 +61,8 @@ class Step(Struct, frozen=True, omit_defaults=True):
     request: Label | None = None  # the id of the Request that it serves
     wish: Natural | None = None  # or the number of the Wish
     reason: str = ""
-    # It changes nothing, and only finds out whether the limiter can be resized. Its Request is answered if it can't.
-    is_trial: bool = False
+    # The id of a Request, if this step changes nothing and only finds out whether the limiter can be resized at all.
+    trial_for: Label | None = None
 
 
 class Answer(Struct, frozen=True, omit_defaults=True):
@@ -154,7 +154,7 @@ def set_aside(grants: tuple[Grant, ...], step: Step | None) -> tuple[Grant, ...]
 def grant_named(grants: Sequence[Grant], container: str) -> Grant:
     """Return the container's grant, or with no name the pod's only one. Raise ResizeRefusedError if there is none."""
     if not grants:
-        raise ResizeRefusedError("impossible", "it has no slice that Aliquot placed.")
+        raise ResizeRefusedError("impossible", "it has no slice that Aliquot placed. If HAMi did, create it again.")
     lasting = {grant.container: grant for grant in grants if grant.role != "init"}
     if not lasting:
         raise ResizeRefusedError("impossible", "only its init containers have slices, and those can't be resized.")

@@ -26,14 +26,16 @@ class GpuKind(Kind, frozen=True, kw_only=True):
 
 def offer_gpu(offer: Offer, id: str, model: str, index: int, memory_mib: int) -> Device:
     """Return a GPU of that real size, as a node offers it."""
+    offered_mib = max(1, int(memory_mib * offer.memory_scaling))
     return Device(
         id=id,
         kind=NVIDIA,
         model=model,
         index=index,
-        memory_mib=max(1, int(memory_mib * offer.memory_scaling)),
+        memory_mib=offered_mib,
         slots=offer.gpu_slots,
         cores=max(1, round(100 * offer.core_scaling)),
+        unbacked_mib=max(0, offered_mib - memory_mib),
     )
 
 

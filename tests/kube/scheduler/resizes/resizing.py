@@ -15,8 +15,8 @@ from tests.helpers import gpu, pod
 from tests.kube.world import CAPACITY, World, node_object
 
 
-def able_node(name="n", kind="nvidia", count=1):
-    node = node_object(name, kind, count)
+def able_node(name="n", kind="nvidia", count=1, **fields):
+    node = node_object(name, kind, count, **fields)
     inventory = json.loads(node.metadata.annotations[INVENTORY_ANNOTATION]) | {"resizes": True}
     return replace(node, metadata=replace(node.metadata, annotations={INVENTORY_ANNOTATION: json.dumps(inventory)}))
 

@@ -169,3 +169,18 @@ def test_a_ceiling_that_could_have_no_effect_is_refused(limits, ceiling, message
     with pytest.raises(InputError, match=CEILING_ANNOTATION) as refusal:
         admit(convert(pod(limits, annotations={CEILING_ANNOTATION: ceiling}), Pod), READER)
     assert message in str(refusal.value)
+
+
+def test_a_quota_has_room_for_a_loan_again_once_another_has_ended_or_gone_back(world):
+    world.run(sliced("other", 2000, ceiling=14000))
+    world.set_quota("team", {"nvidia.com/gpumem": 11000})
+    assert world.allocate("elastic", 5000)
+    world.fail_over()
+    assert not world.allocate("other", 2001)
+    world.holds["elastic"] = 0
+    world.wish("elastic", 2000)
+    world.settle()
+    assert world.allocate("other", 5000)
+    world.delete("other")
+    assert world.allocate("elastic", 7000)
+    assert not world.allocate("elastic", 7001)

@@ -5,8 +5,10 @@ import pytest
 from aliquot.kube.objects import resizes
 from aliquot.kube.objects.resizes import Record, Report, Request, Wish
 from aliquot.kube.scheduler.resizes.recall import YIELD_S
+from aliquot.model.kind import Offer
 from aliquot.model.resize import Size
 from aliquot.podspec.elastic import CEILING_ANNOTATION, CUT_ANNOTATION, written_cuts
+from aliquot.vendors.nvidia.kinds import offer_gpu
 from tests.helpers import container, gpu, pod
 from tests.kube.scheduler.resizes.resizing import ResizingWorld, able_node, sliced
 
@@ -57,6 +59,26 @@ def test_a_new_pod_passes_over_any_number_of_lent_nodes_for_an_empty_one():
     assert world.finish_bind("new")
 
 
+def test_a_new_pod_passes_over_a_gpu_whose_last_gib_it_would_need():
+    world = ResizingWorld(able_node(count=2), policy="binpack")
+    lent = world.run(sliced("elastic", 2000, ceiling=10000))
+    assert world.allocate("elastic", 10000)
+    assert world.start_bind(sliced("new", 5500))
+    assert world.finish_bind("new")
+    assert world.limits["new"][0] != lent
+
+
+def test_a_gpu_lends_none_of_the_memory_that_scaling_has_made_up():
+    scaled = offer_gpu(Offer(memory_scaling=2), "n/0", "GPU", 0, 16000)
+    world = ResizingWorld(able_node(memory_mib=scaled.memory_mib, unbacked_mib=scaled.unbacked_mib))
+    world.run(sliced("fixed", 4000))
+    world.run(sliced("elastic", 2000, ceiling=30000))
+    assert not world.allocate("elastic", 12000)
+    assert world.allocate("elastic", 10000)
+    assert world.start_bind(sliced("new", 4000))
+    assert not world.finish_bind("new")
+
+
 def test_a_pod_with_a_preference_is_offered_the_nodes_without_loans_first():
     world = ResizingWorld(able_node("m"), able_node("n"), policy="binpack")
     world.run(sliced("elastic", 2000, ceiling=14000))
@@ -68,7 +90,7 @@ def test_a_pod_with_a_preference_is_offered_the_nodes_without_loans_first():
 
 def test_a_pod_that_keeps_wishing_has_its_neighbours_yield_only_now_and_then(world):
     world.run(sliced("other", 2000, ceiling=14000))
-    assert world.allocate("elastic", 9000)
+    assert world.allocate("elastic", 8000)
     steps = world.read(Record, "elastic").steps
     for _ in range(5):
         assert not world.allocate("other", 9000)

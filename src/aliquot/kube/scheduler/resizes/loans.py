@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from aliquot.kube.scheduler.bound_pods import BoundPods
-from aliquot.kube.scheduler.resizes.pods import ResizingPod, ResizingPods
+from aliquot.kube.scheduler.resizes.pods import ResizingPods
+from aliquot.model.device import Device
 from aliquot.model.grant import Grant
 from aliquot.model.resize import NEVER_LENT_MIB
 from aliquot.placement.defrag.pinned import devices_of
@@ -44,7 +45,7 @@ class Loans:
         spare: Counter[str] = Counter()
         for device, used in zip(state.node.devices, state.used, strict=True):
             if not why_closed(state, device):
-                spare[device.id] = device.memory_mib - NEVER_LENT_MIB - used.memory_mib
+                spare[device.id] = _lendable_mib(device) - used.memory_mib
         return spare - self.lent_mib(node)
 
     def owed_mib(self, node: str) -> Counter[str]:
@@ -60,7 +61,7 @@ class Loans:
                 guaranteed[device_id] += usage.memory_mib
         owed: Counter[str] = Counter()
         for device in self._fleet.state(node).node.devices:
-            excess_mib = guaranteed[device.id] + lent[device.id] + NEVER_LENT_MIB - device.memory_mib
+            excess_mib = guaranteed[device.id] + lent[device.id] - _lendable_mib(device)
             owed[device.id] = min(excess_mib, lent[device.id])
         return +owed
 
@@ -116,17 +117,29 @@ class Loans:
     @contextmanager
     def _counted_in_fleet(self, nodes: Iterable[str]) -> Iterator[None]:
         """Have the fleet hold these nodes' loans for a moment. Nothing in the block may await."""
-        borrowers = [resizing for node in set(nodes) for resizing in self._pods.on(node) if resizing.borrows()]
-        for borrower in borrowers:
-            self._fleet.hold(f"lent/{borrower.uid}", self._as_allocation(borrower))
+        stand_ins = {f"lent/{node}": self._as_allocation(node) for node in nodes}
+        for owner, allocation in stand_ins.items():
+            self._fleet.hold(owner, allocation)
         try:
             yield
         finally:
-            for borrower in borrowers:
-                self._fleet.release(f"lent/{borrower.uid}")
+            for owner in stand_ins:
+                self._fleet.release(owner)
 
-    def _as_allocation(self, borrower: ResizingPod) -> Allocation:
-        slices = {piece.id: piece.guaranteed() for grant in borrower.grants for piece in grant.slices}
-        lent = borrower.lent_mib(self._fleet.rules)
-        loans = tuple(replace(slices[device_id], memory_mib=mib, cores=0) for device_id, mib in lent.items())
-        return Allocation(borrower.node, (Grant("loans", "app", loans),))
+    def _as_allocation(self, node: str) -> Allocation:
+        """Return slices that take all of each lent device but what is spare."""
+        state = self._fleet.state(node)
+        lent = self.lent_mib(node)
+        spare = self.spare_mib(node)
+        models = {piece.id: piece for each in self._pods.on(node) for grant in each.grants for piece in grant.slices}
+        slices = []
+        for device, used in zip(state.node.devices, state.used, strict=True):
+            if lent[device.id]:
+                taken_mib = max(0, device.memory_mib - used.memory_mib - spare[device.id])
+                slices.append(replace(models[device.id].guaranteed(), memory_mib=taken_mib, cores=0))
+        return Allocation(node, (Grant("loans", "app", tuple(slices)),))
+
+
+def _lendable_mib(device: Device) -> int:
+    """Return how far loans and guarantees together may fill a device. Scaling overcommits only guarantees."""
+    return device.memory_mib - device.unbacked_mib - NEVER_LENT_MIB

@@ -150,7 +150,8 @@ def yielding_step(resizing: ResizingPod, grant: Grant, limits_mib: Sequence[int]
 
 
 def trial_step(resizing: ResizingPod, grant: Grant, request: str) -> Step:
-    return replace(_next_step(resizing, grant, grant.slices), request=request, is_trial=True)
+    """Return a step that yields nothing, which only a limiter that can't be changed refuses."""
+    return replace(_next_step(resizing, grant, grant.slices), yielding=True, trial_for=request)
 
 
 def _growth_to(memory_mib: int, node: str, grant: Grant) -> Allocation:

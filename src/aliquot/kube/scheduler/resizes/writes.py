@@ -39,8 +39,9 @@ def finishing(resizing: ResizingPod, step: Step, report: Report, now: float) -> 
     grant = resizing.grant_of(step.container)
     if report.refusal or grant is None:
         refusal = report.refusal or Refusal("impossible", "it has no such grant.")
-        return refusing(resizing, step.request, step.wish, refusal, now)
-    if step.is_trial:
+        request = step.request if step.trial_for is None else step.trial_for
+        return refusing(resizing, request, step.wish, refusal, now)
+    if step.trial_for is not None:
         resizing.passed_trial.add(step.container)
         return Write(resizing.pod.metadata, resizes.written(replace(resizing.record, step=None)))
     slices = _yielded(grant.slices, step, report) if step.yielding else step.slices
