@@ -8,9 +8,11 @@ import subprocess
 import pytest
 import yaml
 
+from aliquot.cli import rightsize
 from aliquot.config.hami_config import parse_config
 from aliquot.kube import manifests
 from aliquot.kube.access import access, dra_access
+from aliquot.kube.rightsize_access import rightsize_access
 from aliquot.kube.webhook.policies import policies
 from tests.helpers import ROOT
 
@@ -88,6 +90,20 @@ def test_admission_and_rights_equal_those_of_aliquot_manifest(namespace, config,
     assert comparable(chart["MutatingWebhookConfiguration", "aliquot"]) == comparable(expected)
     for webhooks in (chart["MutatingWebhookConfiguration", "aliquot"], expected):
         assert webhooks["metadata"]["annotations"] == AKS_KEEPS_OFF
+
+
+def test_right_sizing_is_off_by_default_and_has_the_rights_of_aliquot_manifest():
+    assert not [key for key in render({}) if key[1] == "aliquot-rightsize"]
+    assert "Set rightsize.prometheusUrl" in template({"rightsize": {"enabled": True}}).stderr
+    values = {"enabled": True, "prometheusUrl": "http://p:9090/a #b", "extraArgs": ["--match=cluster=prod"]}
+    chart = render({"rightsize": values}, namespace="2024")
+    for key, expected in by_name(rightsize_access("2024")).items():
+        assert chart[key] | {"metadata": None} == expected | {"metadata": None}
+        assert chart[key]["metadata"].get("namespace") == expected["metadata"].get("namespace")
+    (container,) = pod_specs(chart)["aliquot-rightsize"]["containers"]
+    options = rightsize.command.make_context("rightsize", container["args"]).params
+    assert (options["prometheus"], options["window"]) == (values["prometheusUrl"], 8 * 86400)
+    assert options["match"] == ("cluster=prod",)
 
 
 def test_sharing_and_monitoring_each_install_alone():

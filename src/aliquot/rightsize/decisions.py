@@ -173,6 +173,7 @@ def _with_events(recommendation: Recommendation, members: Sequence[Member]) -> t
     if signal := recommendation.signal:
         told = [member for member in members if member.pod.metadata.name == signal.pod_name] or live[:1]
         message = f"{signal.why}, so the pods of {workload.name} go back to {workload.asked}."
+        message += " One that can't be resized, or whose device has no room, has to be created again."
         return recommendation, [Event(member.pod.metadata, "CutWithdrawn", message, is_warning=True) for member in told]
 
     size = workload.cut.size if workload.cut else None

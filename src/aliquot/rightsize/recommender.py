@@ -17,6 +17,7 @@ from aliquot.monitor.advice.sizing import Advice, needed_memory_mib, rounded_mem
 from aliquot.podspec.right_sizing import Bounds
 from aliquot.rightsize import signals
 from aliquot.rightsize.evidence import Evidence
+from aliquot.rightsize.growth import weeks_growth_mib
 from aliquot.rightsize.members import Member
 from aliquot.rightsize.registry import pod_digest
 from aliquot.rightsize.signals import Signal
@@ -53,7 +54,7 @@ def recommend(
         return Recommendation(workload, "off", "its newest pod doesn't opt in, or is elastic.")
     if asked is None:
         return Recommendation(workload, "too-little-data", "none of its pods has been placed.")
-    rules = _within(workload.bounds, rules)
+    rules = rules_within(workload.bounds, rules)
     earlier = _runs_of(workload, asked, relatives, evidence.earlier.get(workload.name, ()) if evidence else ())
     recent = _runs_of(workload, asked, relatives, evidence.recent.get(workload.name, ()) if evidence else ())
     runs = earlier + recent
@@ -61,7 +62,7 @@ def recommend(
     if workload.cut and workload.mode != "report":
         if signal := _first_signal(workload, asked, workload.cut, relatives.members, runs, recent, rules):
             return _undone(workload, workload.cut, signal, now)
-        if cut := _raised(workload.cut, asked, _peak_mib(runs), rules):
+        if cut := _raised(workload.cut, asked, runs, rules, now):
             return Recommendation(replace(workload, cut=cut), "cut", _peak_text(runs))
         workload = replace(workload, cut=None)
     if evidence is None:
@@ -71,7 +72,7 @@ def recommend(
     return _first_cut(workload, asked, relatives, runs, rules, now)
 
 
-def _within(bounds: Bounds, rules: Rules) -> Rules:
+def rules_within(bounds: Bounds, rules: Rules) -> Rules:
     # The scheduler places jobs with no cap by their memory alone. So unless its owner says otherwise, a job gives its
     # cap up only if a device that is full of such jobs could still serve them all.
     uncapped_cores = 100 // rules.config.offer.gpu_slots
@@ -153,16 +154,23 @@ def _undone(workload: Workload, cut: Cut, signal: Signal, now: int) -> Recommend
     return Recommendation(replace(workload, cut=None, undoing=undoing), "undone", f"{signal.why}.", signal)
 
 
-def _raised(cut: Cut, asked: Amount, peak_mib: int, rules: Rules) -> Cut | None:
+def _raised(cut: Cut, asked: Amount, runs: Sequence[Run], rules: Rules, now: int) -> Cut | None:
     """Return the cut with its headroom restored if use has grown into that, or None if it would then save little."""
+    peak_mib = _peak_mib(runs)
     needed_mib = needed_memory_mib(peak_mib, rules)
     if needed_mib is None or needed_mib <= (1 + _LEAST_RAISE) * cut.size.memory_mib:
         return cut
     if cut.size.memory_mib >= asked.memory_mib:
         return cut
+    needed_mib = _with_growth(needed_mib, runs, rules, now)
     if cut.written or needed_mib > (1 - LEAST_SAVING) * asked.memory_mib:
         return None
     return replace(cut, size=replace(cut.size, memory_mib=rounded_memory_mib(needed_mib, rules)))
+
+
+def _with_growth(needed_mib: int, runs: Sequence[Run], rules: Rules, now: int) -> int:
+    grown_mib = needed_mib + weeks_growth_mib(runs, now)
+    return min(grown_mib, rules.most_memory_mib or grown_mib)
 
 
 def _first_cut(
@@ -177,7 +185,8 @@ def _first_cut(
     least_mib = needed_memory_mib(max(_peak_mib(runs), undoing.too_small_mib + 1), rules)
     if least_mib is None:
         return Recommendation(uncut, "keep", "it needs more than its max-memory.")
-    rules = rules._replace(least_memory_mib=least_mib)
+    grown_mib = _with_growth(least_mib, runs, rules, now)
+    rules = rules._replace(least_memory_mib=grown_mib)
     if undoing.keeps_cap:
         rules = rules._replace(least_cores=asked.cores, most_cores=None)
 
@@ -194,7 +203,10 @@ def _first_cut(
         advice = size_up(own_size, rules)
 
     cut = _cut_of(advice, asked, since=workload.cut.since if workload.cut else now)
-    why = " ".join([_peak_text(runs), *(note[:1].upper() + note[1:] for note in advice.notes)])
+    notes = advice.notes
+    if grown_mib > least_mib:
+        notes = [f"it is growing, by about {grown_mib - least_mib} MiB a week.", *notes]
+    why = " ".join([_peak_text(runs), *(note[:1].upper() + note[1:] for note in notes)])
     if cut is None:
         return Recommendation(uncut, "keep" if advice.verdict == "resize" else advice.verdict, why)
     return Recommendation(replace(workload, cut=cut), "suggested" if workload.mode == "report" else "cut", why)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ _MOST_PEERS = 8
 _SEEN_STEP_S = 3600  # so that the store is not written for every pass
 
 
+@lru_cache(2**16)
 def pod_digest(name: str) -> str:
     return digest(name)[:_POD_DIGEST_LENGTH]
 

@@ -14,7 +14,7 @@ from aliquot.podspec.pod import Metadata
 from aliquot.rightsize.members import REQUEST_PREFIX, Member, PodView, is_being_resized, record_of
 
 _FIRST_WAIT_S = 60
-_LONGEST_WAIT_S = 1800
+_LONGEST_WAIT_S = 3600
 _LONGEST_REASON = 300
 
 

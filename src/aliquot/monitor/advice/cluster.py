@@ -1,9 +1,11 @@
 """Runs from Prometheus: Aliquot's slices, and dcgm-exporter's whole GPUs wherever there are no slices."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -48,6 +50,7 @@ class _Stay:
     last: int = 0
     steps: int = 0
     tally: Tally = field(default_factory=Tally)
+    hourly_peaks_mib: Counter[int] = field(default_factory=Counter)
 
 
 _Points = dict[_Key, dict[int, float]]  # and then by time
@@ -101,6 +104,7 @@ class Reader:
                 cluster=cluster,
                 namespace=holder.namespace,
                 instance=holder.instance,
+                hourly_peaks_mib=reduce(or_, (stay.hourly_peaks_mib for stay in stays.values())),
             )
 
     @property
@@ -187,6 +191,8 @@ class Reader:
         memory_mib = _at(figures.memory_mib, key, time)
         if memory_mib is not None:
             stay.tally.add_memory(memory_mib, self.step_s)
+            hour = time // 3600
+            stay.hourly_peaks_mib[hour] = max(stay.hourly_peaks_mib[hour], math.ceil(memory_mib))
         mean = _at(figures.mean_cores, key, time)
         most = _at(figures.most_cores, key, time)
         if mean is not None and most is not None:

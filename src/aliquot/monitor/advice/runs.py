@@ -1,6 +1,7 @@
 """What every source of use comes down to: runs of workloads."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from aliquot.model.use import TASK_PREFIX, JobUse, Use
@@ -22,6 +23,7 @@ class Run(NamedTuple):
     namespace: str = ""
     are_devices_named: bool = True
     instance: str = ""  # the name of its pod, if it had one
+    hourly_peaks_mib: Mapping[int, int] = MappingProxyType({})  # by the hour since 1970. Only Prometheus gives them.
 
     def first_use(self) -> Use:
         """Return the use of its first device. It was granted the same of each."""
