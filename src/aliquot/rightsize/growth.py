@@ -3,6 +3,7 @@
 Once a pod is cut, others take the room that it gave up. So a cut has to allow for the growth that can be seen coming.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
 from aliquot.monitor.advice.runs import Run
@@ -12,6 +13,7 @@ _COMPARED_HOURS = 6
 _COMPARED_DAYS = 2
 _LEAST_GROWTH = 0.04  # in a day. Less can't be told from the differences between one pod and the next.
 _DAYS_AHEAD = 7
+_LASTING_S = 6 * 3600
 
 
 def weeks_growth_mib(runs: Sequence[Run], now: int) -> int:
@@ -19,6 +21,9 @@ def weeks_growth_mib(runs: Sequence[Run], now: int) -> int:
 
     The same hours are compared so that a daily cycle is no growth, and the least rise counts so that a spike is none.
     """
+    # Pods that come and go need no allowance, since each new one is admitted with the latest size.
+    if not _has_lasting_pod(runs):
+        return 0
     latest = now // 3600
     peaks: dict[int, int] = {}
     rises = []
@@ -31,3 +36,10 @@ def weeks_growth_mib(runs: Sequence[Run], now: int) -> int:
     if not rises or min(rises) < _LEAST_GROWTH * min(peaks.values()):
         return 0
     return _DAYS_AHEAD * min(rises)
+
+
+def _has_lasting_pod(runs: Sequence[Run]) -> bool:
+    seconds: Counter[str] = Counter()
+    for run in runs:
+        seconds[run.instance] += round(run.ended - run.began)
+    return max(seconds.values(), default=0) >= _LASTING_S
