@@ -75,7 +75,7 @@ gpu-deps:
 	    awk '{ print "The working tree and .gpu-deps take " $$1 " MiB, of at most 64."; exit ($$1 > 64) }'
 
 bench: setup .venv/.kernels
-	missed=0; for name in kernels flow overhead detached caps cap_changes figures exporter packing soft_slices mig scale gangs plan; do \
+	missed=0; for name in kernels flow overhead detached caps cap_changes advised_caps rightsizing figures exporter packing soft_slices mig scale gangs plan; do \
 	    $(BIN)/python -m benchmarks.$$name || missed=1; \
 	done; exit $$missed
 

@@ -94,6 +94,7 @@ def test_admission_and_rights_equal_those_of_aliquot_manifest(namespace, config,
 
 def test_right_sizing_is_off_by_default_and_has_the_rights_of_aliquot_manifest():
     assert not [key for key in render({}) if key[1] == "aliquot-rightsize"]
+    assert render({"rightsize": None}) == render({})  # as after an upgrade with --reuse-values
     assert "Set rightsize.prometheusUrl" in template({"rightsize": {"enabled": True}}).stderr
     values = {"enabled": True, "prometheusUrl": "http://p:9090/a #b", "extraArgs": ["--match=cluster=prod"]}
     chart = render({"rightsize": values}, namespace="2024")

@@ -62,6 +62,7 @@ class Site(ResizingWorld):
         self.cuts = PublishedCuts(lambda: self.time)
         self.is_prometheus_up = True
         self.busy = {}  # percent, by pod
+        self.further_labels = {}  # of its series, by pod
         self.statuses = {}  # of containers, by pod
         self.scraped = []  # (from, until, labels, values)
         self.said = []  # the controller's events
@@ -98,6 +99,7 @@ class Site(ResizingWorld):
         for name, (device, limit_mib, cores) in self.limits.items():
             namespace = self.pods[name].metadata.namespace
             labels = {"UUID": device, "modelName": self.model, "namespace": namespace, "pod": name, "container": "main"}
+            labels |= self.further_labels.get(name, {})
             values = {"memory_limit_bytes": limit_mib * MIB, "memory_used_bytes": self.holds[name] * MIB}
             values["compute_used_ratio"] = self.busy[name] / 100
             if cores:

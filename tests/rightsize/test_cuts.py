@@ -3,11 +3,18 @@
 import pytest
 
 from aliquot.kube.objects.right_sizing import NOTES_ANNOTATION, Store
+from aliquot.monitor.advice.rules import Rules
+from aliquot.podspec.claims import RECORD_ANNOTATION, ClaimedSlice, encode_record
 from aliquot.podspec.elastic import CEILING_ANNOTATION, CUT_ANNOTATION
 from aliquot.podspec.right_sizing import MODE_ANNOTATION
 from aliquot.rightsize import registry
+from aliquot.rightsize.decisions import decide
+from aliquot.rightsize.evidence import History
+from aliquot.rightsize.members import WatchedPod, view
+from aliquot.support.documents import convert
+from aliquot.vendors.nvidia.mig_cards import KNOWN_CARDS
 from tests.helpers import gpu, npu
-from tests.rightsize.site import Site, asker, node
+from tests.rightsize.site import WINDOW_S, Site, asker, node
 
 OWN = (8000, 0)
 CUT = (2560, 0)  # 2000 MiB and a fifth, rounded up
@@ -60,6 +67,7 @@ def test_report_changes_nothing_and_speaks_only_when_it_has_news():
     assert site.pods["web-0"].metadata.resource_version == version
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bounds", "busy", "size"),
     [
@@ -92,6 +100,7 @@ def test_a_program_that_takes_half_of_whatever_it_gets_is_cut_only_once():
         assert limit_mib == 4864
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changed",
     [{"image": "v2"}, {"limits": gpu(mem=9000, cores=0)}, {"namespace": "other"}],
@@ -144,6 +153,46 @@ def test_a_template_is_cut_only_at_admission_and_only_new_pods_get_it_back():
     site.wait(5)
     assert site.start(asker("web-2", limits)) == (32768, 50)
     assert site.requests == []
+
+
+def test_a_mig_request_is_cut_to_what_rounds_up_to_a_smaller_profile():
+    model = "NVIDIA A100-SXM4-80GB"
+    site = Site(node(mig=KNOWN_CARDS[model], memory_mib=81920), model=model)
+    mig = {"limits": gpu(mem=30000), "annotations": {"nvidia.com/vgpu-mode": "mig"}}
+    site.start(asker(**mig), holds=12000, busy=1)
+    site.further_labels["web-0"] = {"GPU_I_PROFILE": site.grant("web-0")["template"]}
+    site.wait(70)
+    site.start(asker("web-1", **mig))
+    site.act()
+    assert [site.grant(name)["template"] for name in site.pods] == ["3g.40gb", "1g.20gb"]
+    assert (site.requests, site.events_of_controller()) == ([], [("web-1", "RightSized")])
+
+
+def test_a_written_claim_is_cut_while_it_runs():
+    site = Site()
+    site.start(asker(mode=None))
+    site.further_labels["web-0"] = {"claim": "gpu.any"}
+    site.wait(70)
+    manifest = asker(bounds="gpu.any.min-memory=3Gi")
+    manifest["spec"]["containers"][0]["resources"] = {"claims": [{"name": "gpu"}]}
+    manifest["metadata"]["annotations"] |= {
+        RECORD_ANNOTATION: encode_record([ClaimedSlice("gpu", "any", gpu("1", mem="8000", cores="0"))]),
+        "grant.aliquot.io/gpu.any": site.pods["web-0"].metadata.annotations["grant.aliquot.io/main"],
+    }
+    seen = view(convert(manifest | {"status": {"phase": "Running"}}, WatchedPod), site.reader)
+    evidence = History(site, WINDOW_S).read(Store(), site.time)
+    (patch,) = decide(Store(), [seen], evidence, Rules(least_hours=1), WINDOW_S, site.time).patches
+    assert (patch.request.container, patch.request.memory_mib) == ("gpu.any", 3072)
+
+
+def test_a_cron_job_is_cut_after_three_whole_runs_though_none_is_running():
+    site = Site()
+    for letter in "bcd":
+        assert site.start(asker(f"nightly-29451840-q4z8{letter}")) == OWN
+        site.wait(25)
+        site.stop(f"nightly-29451840-q4z8{letter}")
+        site.wait(20)
+    assert site.start(asker("nightly-29451999-x7k2p")) == CUT
 
 
 def test_a_soft_slice_takes_any_size():

@@ -36,6 +36,7 @@ def test_only_lasting_growth_counts(runs, growth_mib):
     assert weeks_growth_mib(runs, 3600 * (HOURS - 1)) == pytest.approx(growth_mib, abs=10)
 
 
+@pytest.mark.slow
 def test_a_cut_allows_for_a_weeks_growth(monkeypatch):
     monkeypatch.setattr(sites, "WINDOW_S", 30 * 3600)
     site = Site()

@@ -10,6 +10,8 @@ from tests.kube.scheduler.resizes.resizing import sliced
 from tests.rightsize.site import Site, asker, node
 from tests.rightsize.test_cuts import CUT, OWN, watched
 
+pytestmark = pytest.mark.slow
+
 
 def by_an_allocation(site):
     assert site.allocate("web-0", 2600)
@@ -141,7 +143,6 @@ def test_a_pod_that_cannot_be_resized_is_asked_once():
     assert (site.size(), len(site.requests), site.start(asker("web-1"))) == (OWN, 1, CUT)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_whatever_happens_no_pod_gets_more_than_it_asked_or_a_size_that_has_failed(seed):
     rng = random.Random(seed)

@@ -1,9 +1,10 @@
-{{- if .Values.rightsize.enabled }}
+{{- /* After an upgrade with --reuse-values, any of these values may be missing. */}}
+{{- $rightsize := .Values.rightsize | default dict }}
+{{- if $rightsize.enabled }}
 {{- if not .Values.sharing.enabled }}
 {{- fail "rightsize.enabled needs the scheduler and the agents. Set sharing.enabled=true." }}
 {{- end }}
 {{- $us := list . "rightsize" }}
-{{- $rightsize := .Values.rightsize }}
 {{- $namespace := .Release.Namespace }}
 {{- $labels := include "aliquot.labels" $us | fromYaml }}
 {{- $access := .Files.Get "generated/rightsize-access.yaml" | replace ": NAMESPACE" (printf ": %q" $namespace) }}
@@ -26,7 +27,7 @@ spec:
       annotations: {{- include "aliquot.configured" (list . "scheduler") | nindent 8 }}
     spec:
       {{- include "aliquot.account" $us | nindent 6 }}
-      nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") $rightsize.nodeSelector | toYaml | nindent 8 }}
+      nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") ($rightsize.nodeSelector | default dict) | toYaml | nindent 8 }}
       {{- with $rightsize.tolerations }}
       tolerations: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -38,9 +39,11 @@ spec:
             {{- $url := required "rightsize.enabled needs an address. Set rightsize.prometheusUrl." $rightsize.prometheusUrl }}
             - {{ printf "--prometheus=%s" $url | quote }}
             - --config=/etc/aliquot/device-config.yaml
-            - --window={{ $rightsize.window }}
-            - --min-hours={{ $rightsize.minHours }}
-            - --interval={{ $rightsize.interval }}
+            {{- range $flag, $value := dict "window" $rightsize.window "min-hours" $rightsize.minHours "interval" $rightsize.interval }}
+            {{- if $value }}
+            - --{{ $flag }}={{ $value }}
+            {{- end }}
+            {{- end }}
             - --log-format={{ .Values.logFormat }}
             {{- with $rightsize.extraArgs }}
             {{- include "aliquot.extra" (list $ .) | nindent 12 }}
@@ -50,7 +53,7 @@ spec:
           {{- end }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext: {{- include "aliquot.unprivileged" . | nindent 12 }}
-          resources: {{- toYaml $rightsize.resources | nindent 12 }}
+          resources: {{- $rightsize.resources | default dict | toYaml | nindent 12 }}
           volumeMounts:
             {{- include "aliquot.configMount" . | nindent 12 }}
             {{- include "aliquot.tokenMount" . | nindent 12 }}

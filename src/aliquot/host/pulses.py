@@ -65,6 +65,11 @@ class Pulses:
     def is_hopeless(self) -> bool:
         return sum(ms for cores, ms in self._work_ms.items() if cores > _HOPELESS_CORES) > _HOPELESS_MS
 
+    @property
+    def is_worth_asking(self) -> bool:
+        gives_no_samples = self._missed_s > _KEPT_S and not self._work_ms
+        return not (self.is_hopeless or gives_no_samples)
+
     def harmless_cores(self, now_s: float) -> int | None:
         """Return the least cap that the samples show to be harmless, or None if they show nothing."""
         if self.is_hopeless:
@@ -79,7 +84,7 @@ def watch_pulses(pulses: Pulses, source: SampleSource, finished: threading.Event
     """Keep asking the driver, on a thread, until the job has finished."""
 
     def run() -> None:
-        while not (finished.wait(_ASK_EVERY_S) or pulses.is_hopeless):
+        while pulses.is_worth_asking and not finished.wait(_ASK_EVERY_S):
             pulses.ask(source, time.time())
 
     # The thread inherits the mask, and so takes no signal that the main thread is to wait for.
