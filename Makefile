@@ -77,7 +77,9 @@ gpu-deps:
 bench: setup .venv/.kernels
 	missed=0; for name in kernels flow overhead detached caps cap_changes advised_caps rightsizing figures exporter packing soft_slices mig scale gangs plan; do \
 	    $(BIN)/python -m benchmarks.$$name || missed=1; \
-	done; exit $$missed
+	done; \
+	for name in caps cap_changes; do $(BIN)/python -m benchmarks.$$name --cann 9.2 || missed=1; done; \
+	exit $$missed
 
 # Needs what test-cluster needs.
 bench-cluster: testbed

@@ -179,13 +179,25 @@ def report(name, expected, shares, tolerance):
     return is_met
 
 
+def report_ceiling(name, cap, share):
+    """DCMI doesn't show an outsider's work, so a soft slice pays for waiting behind it, and has no promise."""
+    is_met = share <= cap + TOLERANCE
+    print(f"{name:58}{f'at most {cap}':20}{share:.1f}{'' if is_met else '   MISSED'}", flush=True)
+    return is_met
+
+
 def run_cases(bench, measurer, options):
     """Yields whether each is met."""
     print(f"{'CASE':58}{'EXPECTED':20}MEASURED")
     for jobs in JOB_CASES:
-        if options.only in name_of(jobs):
-            expected = [job.expected or job.cores for job in jobs]
-            yield report(name_of(jobs), expected, measurer.shares_of_jobs(jobs), TOLERANCE)
+        if options.only not in name_of(jobs):
+            continue
+        expected = [job.expected or job.cores for job in jobs]
+        shares = measurer.shares_of_jobs(jobs)
+        if bench.is_ascend and not all(job.is_limited for job in jobs):
+            yield report_ceiling(name_of(jobs), expected[0], shares[0])
+        else:
+            yield report(name_of(jobs), expected, shares, TOLERANCE)
     for ranks in RANK_CASES:
         if options.only not in str(ranks):
             continue

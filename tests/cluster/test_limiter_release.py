@@ -55,8 +55,8 @@ class OldSystem:
         subprocess.run([*self.compiler, *flags, *arguments, "-o", self.folder / name], check=True)
         return self.folder / name
 
-    def run(self, *command):
-        variables = f"LD_PRELOAD={self.preload},LD_LIBRARY_PATH={self.folder}:{self.libraries}"
+    def run(self, *command, preload=None):
+        variables = f"LD_PRELOAD={preload or self.preload},LD_LIBRARY_PATH={self.folder}:{self.libraries}"
         loader = [f"qemu-{self.arch}-static", "-E", variables, self.libraries / "ld-2.17.so", "--inhibit-cache"]
         done = subprocess.run([*loader, *command], capture_output=True, text=True)
         assert (done.returncode, complaints(done.stderr)) == (0, [])
@@ -76,6 +76,38 @@ def test_it_needs_only_the_libc_of_glibc_2_17(old):
 
 def test_it_limits_on_glibc_2_17(old):
     assert old.run(old.build("probe", SOURCES / "probe.c", old.drivers[0], "-ldl")).count(": 2") == 9
+
+
+LEAST_RUNTIME = """
+int rtGetDeviceCount(int *count) { *count = 1; return 0; }
+int rtGetDevice(int *device) { *device = 0; return 0; }
+int rtGetDevicePhyIdByIndex(int device, int *physical) { *physical = 5; return 0; }
+int rtMalloc(void **out, long bytes, int type, short module) { *out = (void *)bytes; return module; }
+double aclrtFree(long a, long b, long c, long d, long e, long f, long g, long h, long i, double x, double y)
+{ return a + 2*b + 3*c + 4*d + 5*e + 6*f + 7*g + 8*h + 9*i + x / y; }
+"""
+ITS_CALLER = """
+#include <stdio.h>
+int rtMalloc(void **, long, int, short);
+double aclrtFree(long, long, long, long, long, long, long, long, long, double, double);
+int main(void) {
+    void *address;
+    printf("%d ", rtMalloc(&address, 1L << 30, 0, 0));
+    printf("%d ", rtMalloc(&address, 3L << 29, 0, 0));
+    printf("%g", aclrtFree(1, 1, 1, 1, 1, 1, 1, 1, 1, 9, 3));
+}
+"""
+
+
+def test_its_gates_limit_a_soft_slice_and_keep_a_namesakes_arguments(old):
+    """Each architecture has its own gates. This library has too little of AscendCL to be taken for it."""
+    (old.folder / "runtime.c").write_text(LEAST_RUNTIME)
+    (old.folder / "caller.c").write_text(ITS_CALLER)
+    runtime = old.build("libruntime.so", "-shared", "-fPIC", "-Wl,-soname,libruntime.so", old.folder / "runtime.c")
+    preload = limiter_for(old.folder, 2, (Slice("chip", "Ascend910B3", 5, 2048, 0, mode="soft"),))
+    preload.unlink()
+    shutil.copy(old.preload, preload)
+    assert old.run(old.build("caller", old.folder / "caller.c", runtime), preload=preload) == "0 207001 48"
 
 
 @pytest.mark.parametrize("build", ["linked", "lookups"])
