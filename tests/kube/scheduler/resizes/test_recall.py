@@ -4,7 +4,7 @@ import pytest
 
 from aliquot.kube.objects import resizes
 from aliquot.kube.objects.resizes import Record, Report, Request, Wish
-from aliquot.kube.scheduler.resizes.recall import YIELD_S
+from aliquot.kube.scheduler.resizes.recall import LEAVE_S, YIELD_S
 from aliquot.model.kind import Offer
 from aliquot.model.resize import Size
 from aliquot.podspec.elastic import CEILING_ANNOTATION, CUT_ANNOTATION, written_cuts
@@ -40,6 +40,21 @@ def test_a_loan_that_has_yet_to_be_written_is_dropped_for_a_new_pod(world):
     world.settle()
     assert (world.evicted, world.limits["elastic"][1]) == ([], 2000)
     assert world.finish_bind("new")
+
+
+def test_a_victim_that_does_not_leave_is_not_waited_for_while_another_borrower_could(world):
+    world.run(sliced("other", 1000, ceiling=4000))
+    assert world.allocate("elastic", 6000)
+    assert world.allocate("other", 4000)
+    world.start_bind(sliced("new", 3000))
+    world.finish_bind("new")
+    world.settle()
+    world.tick(LEAVE_S / 2)
+    world.settle()
+    assert world.evicted == ["elastic"]
+    world.tick(LEAVE_S)
+    world.settle()
+    assert world.evicted == ["elastic", "other"]
 
 
 def test_a_cut_is_undone_only_in_part_where_all_of_it_would_evict(world):

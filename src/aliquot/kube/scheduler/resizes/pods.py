@@ -43,6 +43,7 @@ class ResizingPod:
     must_yield: set[str] = field(default_factory=set)  # the containers whose yielding step has yet to be proposed
     passed_trial: set[str] = field(default_factory=set)  # the containers whose limiter is known to be resizable
     is_evicted: bool = False
+    evicted_at: float = 0
     told_problem: str = ""
     told_of_denial: float | None = None
 

@@ -14,6 +14,9 @@ from aliquot.placement.fleet import Fleet, charge
 # A borrower that hasn't yielded by then is taken to hold it all. Its node's agent may be away, or it may have made its
 # own pod impossible to change.
 YIELD_S = 15
+# A victim that is still there by then is not counted on, so other borrowers may have to go. A policy may bar its
+# eviction, or it was already ending: a kubelet doesn't shorten a grace period that has begun.
+LEAVE_S = 60
 
 
 def ask_to_yield(pods: Sequence[ResizingPod], device_ids: Collection[str], since: float, now: float) -> bool:
@@ -67,7 +70,7 @@ class Recall:
     def _victims_on(self, node: str, owed: Counter[str], now: float) -> list[ResizingPod]:
         staying = [each for each in self._pods.on(node) if not (each.is_evicted or self._owes_only_itself(each))]
         for resizing in self._pods.on(node):
-            if resizing.is_evicted:
+            if resizing.is_evicted and now - resizing.evicted_at < LEAVE_S:
                 owed = owed - self._freed_by(resizing)
 
         overdue: Counter[str] = Counter()
@@ -80,6 +83,7 @@ class Recall:
         victims = self._fewest(staying, overdue)
         for victim in victims:
             victim.is_evicted = True
+            victim.evicted_at = now
         return victims
 
     def _owes_only_itself(self, borrower: ResizingPod) -> bool:
