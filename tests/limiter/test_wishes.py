@@ -96,7 +96,7 @@ def test_wishes_of_threads_and_processes_add_up_and_a_killed_one_counts_for_noth
     job.await_wishes()
     doomed.process.kill()
     doomed.process.wait()
-    assert job.wishes().waiting == ()
+    assert (job.wishes().waiting, is_wishing(job.counters)) == ((), False)
 
     first("allocate(free_mib())")
     first("tasks = [in_thread(allocators.plain, 100), in_thread(allocators.pooled, 320)]")

@@ -37,10 +37,12 @@ class Wishes(NamedTuple):
 
 
 def is_wishing(counters: Path) -> bool:
-    """Return, with a single read, whether `read_wishes` may find an allocation waiting."""
+    """Return whether `read_wishes` may find an allocation waiting. With no wish, that takes a single read."""
     try:
         with opened(counters) as descriptor:
-            return bool(_read_seats(descriptor))
+            # A process that is killed as it waits leaves its wish behind, and nobody would ever answer that.
+            rows = {wish.row for wish in _read_seats(descriptor)}
+            return bool(rows) and not rows.isdisjoint(living_rows(descriptor, descriptor))
     except OSError:
         return False
 
