@@ -182,6 +182,7 @@ def test_aliquot_never_switches_the_mode_or_resets_a_gpu():
         "nvmlGpuInstanceCreateComputeInstance",
         "nvmlComputeInstanceDestroy",
         "nvmlGpuInstanceDestroy",
+        "nvmlDeviceSetMemoryLimits_v1",  # of one cgroup
     }
     assert changing.fullmatch("nvmlDeviceSetMigMode")
     assert not switching.search(text)
