@@ -15,8 +15,8 @@ from aliquot.selftest.slices.worker_process import Worker
 from aliquot.support.quantity import MIB
 from aliquot.vendors.ascend.runtime import NPU_VARIABLE
 
-# Of the square matrices that are multiplied. That should take half a millisecond on a 910B, and two on a 310P.
-_SIDE = 4096
+# Of the square matrices that are multiplied. That should take a millisecond on a 910B, and four on a 310P.
+_SIDE = 5120
 
 
 class ChipHarness(Harness):
