@@ -10,6 +10,9 @@ from tests.cluster import images
 from tests.cluster.ascend_node import DRIVER_LIBRARY
 from tests.cluster.cluster import PHYSICAL_IDS, PODS
 from tests.cluster.control_plane import kubectl
+from functools import partial
+from tests.cluster.host_python import host_python, host_volumes
+from tests.cluster.soft_slices import check_each_is_held_to_its_own_limit
 from tests.helpers import ROOT, container, eventually, npu
 
 QUARTER = "vir05_1c_16g"
@@ -137,3 +140,12 @@ def test_a_surplus_vnpu_counts_as_used_until_it_can_be_removed(cluster):
     cluster.delete("live")
     assert cluster.seen_by("half")["env"]["ASCEND_VNPU_SPECS"] == "vir10_3c_32g"
     eventually(lambda: list(chip.vnpus().values()) == ["vir10_3c_32g"])
+
+
+def test_two_soft_slices_share_a_chip(cluster):
+    check_each_is_held_to_its_own_limit(cluster, partial(host_python, cluster), host_volumes(cluster))
+    # The agent that followed a soft inventory still mounts the limiter, and the next doesn't.
+    cluster.agent.stop()
+    cluster.wait_for_plugins(advertised=False)
+    cluster.agent.start()
+    cluster.wait_for_plugins()

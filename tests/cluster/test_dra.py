@@ -10,6 +10,7 @@ from tests.cluster import images
 from tests.cluster.cluster import PODS
 from tests.cluster.dra import DRA_NODE, MIG_GPU
 from tests.cluster.worker import NODE
+from tests.cluster.soft_slices import check_each_is_held_to_its_own_limit
 from tests.helpers import ROOT, container, eventually, gpu, npu, sidecar
 
 PLAIN_GPUS = {"nvidia.com/use-gputype": "40GB"}
@@ -188,3 +189,15 @@ def test_a_runtime_with_no_cdi_closes_the_node_until_it_is_put_right(dra):
     finally:
         dra.worker.restart_containerd()
     assert dra.device_files("waits")
+
+
+def test_two_soft_slices_share_a_chip(dra):
+    cann = str(dra.machine.libraries)  # An image brings CANN, and CDI only the driver.
+
+    def python(*arguments):
+        main = dra.python(*arguments, env=[{"name": "LD_LIBRARY_PATH", "value": cann}])
+        main["volumeMounts"].append({"name": "cann", "mountPath": cann})
+        return main
+
+    volumes = [*dra.python_volumes(), {"name": "cann", "hostPath": {"path": cann}}]
+    check_each_is_held_to_its_own_limit(dra, python, volumes)

@@ -52,3 +52,13 @@ def test_a_local_task_gets_chips_where_there_are_some_and_others_see_none(projec
     assert "there is no Ascend chip here" in project.run().stderr
     project.env = new_lab("2xAscend910B3").env
     assert project.result() == ["0,1\n", "\n"]  # The CPU's result is not reused.
+
+
+def test_a_local_task_gets_a_soft_slice_of_a_chip():
+    resources = combine([parse_settings({"npu_memory": "17Gi", "npu_cores": 30})])
+    assert resources.slice_flags() == ["--npus=1", "--memory=17408", "--cores=30"]
+
+
+def test_a_pods_annotation_allows_soft_slices_of_several_chips():
+    soft = {"metadata": {"annotations": {"huawei.com/vnpu-mode": "hami-core"}}}
+    assert limits(npus=2, npu_memory=5000, npu_type="910B3", pod=soft) == {CHIP: 2, f"{CHIP}-memory": 5000}
