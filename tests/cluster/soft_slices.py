@@ -49,10 +49,10 @@ def in_soft_mode(cluster):
                 cluster.machine.share_npu(device["index"], shared=False)
 
 
-def check_each_is_held_to_its_own_limit(cluster, python, volumes):
-    def start(name, limits, *sizes, annotations=SOFT):
+def check_each_is_held_to_its_own_limit(cluster, python, volumes, gpu_runtime_class=None):
+    def start(name, limits, *sizes, annotations=SOFT, **spec):
         main = python("main", limits, "-c", FILLER, *map(str, sizes))
-        cluster.create(name, containers=[main], volumes=volumes, annotations=annotations)
+        cluster.create(name, containers=[main], volumes=volumes, annotations=annotations, **spec)
 
     def told(name):
         return json.loads(eventually(lambda: cluster.log(name), timeout_s=120, ignoring=RefusedError))
@@ -61,7 +61,7 @@ def check_each_is_held_to_its_own_limit(cluster, python, volumes):
         start("large", npu("910B3", memory=17001, core=30), 17002, 16000, 1500)
         start("small", npu("910B3", memory=5003), 5004, 4000, 1500)
         # Under the device plugin, both of its resources bring the limiter's mounts.
-        start("whole", npu("310P") | gpu(mem=1000), 18000, annotations={})
+        start("whole", npu("310P") | gpu(mem=1000), 18000, annotations={}, runtimeClassName=gpu_runtime_class)
         assert told("large") == {"size_mib": 17001, "fits": [False, True, False], "template": None}
         assert told("small") == {"size_mib": 5003, "fits": [False, True, False], "template": None}
         assert cluster.grant("large")[0]["id"] == cluster.grant("small")[0]["id"]

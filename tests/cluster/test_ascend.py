@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from functools import partial
 
 import pytest
 import yaml
@@ -10,7 +11,6 @@ from tests.cluster import images
 from tests.cluster.ascend_node import DRIVER_LIBRARY
 from tests.cluster.cluster import PHYSICAL_IDS, PODS
 from tests.cluster.control_plane import kubectl
-from functools import partial
 from tests.cluster.host_python import host_python, host_volumes
 from tests.cluster.soft_slices import check_each_is_held_to_its_own_limit
 from tests.helpers import ROOT, container, eventually, npu
@@ -143,7 +143,7 @@ def test_a_surplus_vnpu_counts_as_used_until_it_can_be_removed(cluster):
 
 
 def test_two_soft_slices_share_a_chip(cluster):
-    check_each_is_held_to_its_own_limit(cluster, partial(host_python, cluster), host_volumes(cluster))
+    check_each_is_held_to_its_own_limit(cluster, partial(host_python, cluster), host_volumes(cluster), "nvidia")
     # The agent that followed a soft inventory still mounts the limiter, and the next doesn't.
     cluster.agent.stop()
     cluster.wait_for_plugins(advertised=False)

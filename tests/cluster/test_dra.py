@@ -9,8 +9,8 @@ import yaml
 from tests.cluster import images
 from tests.cluster.cluster import PODS
 from tests.cluster.dra import DRA_NODE, MIG_GPU
-from tests.cluster.worker import NODE
 from tests.cluster.soft_slices import check_each_is_held_to_its_own_limit
+from tests.cluster.worker import NODE
 from tests.helpers import ROOT, container, eventually, gpu, npu, sidecar
 
 PLAIN_GPUS = {"nvidia.com/use-gputype": "40GB"}
