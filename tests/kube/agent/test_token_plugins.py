@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 from aliquot.config.config import Config
-from aliquot.kube.agent.settings import AgentSettings
 from aliquot.kube.agent.token_plugins import TokenPlugins
 from aliquot.kube.client.kubelet import MESSAGES
 from aliquot.model.device import Device, encode_inventory
@@ -31,7 +30,8 @@ def test_a_chips_container_gets_a_gpus_mounts_only_where_it_may_have_a_soft_slic
     config, earlier_inventory, has_limiter, tmp_path
 ):
     (tmp_path / "limiter").touch()
-    plugins = TokenPlugins(config, AgentSettings("node", tmp_path, tmp_path, 1, tmp_path / "limiter", *[tmp_path] * 4))
+    settings = SimpleNamespace(node="node", plugin_dir=tmp_path, host_dir=tmp_path, limiter=tmp_path / "limiter")
+    plugins = TokenPlugins(config, settings)
     plugins.note_earlier_inventory(earlier_inventory)
     plugins.serve([GPU, CHIP], SimpleNamespace(create_task=lambda running: running.close()))
 
