@@ -146,10 +146,10 @@ class MadeUp:
         return manifest | {"metadata": metadata, "spec": spec | _DEFAULTS, "status": status}
 
 
-def dra_inventory(devices):
+def dra_inventory(devices, resizes=False):
     """The annotation of a node whose agent uses DRA."""
     hand_offs = HandOffs(HAND_OFFS_VERSION, by_class={}, other=HandOff("ok", "made up"), dra=True)
-    return encode_inventory(devices, hand_offs, dra=True)
+    return encode_inventory(devices, hand_offs, dra=True, resizes=resizes)
 
 
 def bound(manifest, node, grants):

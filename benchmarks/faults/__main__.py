@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.faults.run import FULL, SHORT, Run
+from benchmarks.faults.workload import has_kubelet
 from tests.cluster.cluster import Cluster
 from tests.cluster.dra import DraCluster
 from tests.cluster.sandbox import WORK
@@ -35,6 +36,19 @@ def print_dra(run):
         slowest = max(waits, key=waits.get)
         median_s = statistics.median(waits.values())
         print(f"From the bind to Running there: median {median_s:.1f} s, longest {waits[slowest]:.1f} s ({slowest})")
+
+
+def print_resizes(run):
+    audit, in_force = run.audit, run.audit.in_force
+    programs = [name for name in audit.bound if audit.jobs[name].program]
+    resized = [name for name in programs if len(audit.sizes[name].states) > 1]
+    real = sum(has_kubelet(audit.jobs[name]) for name in resized)
+    print(f"{len(programs)} pods had a program. {len(resized)} had a step, {real} of them on a real kubelet")
+    print(f"Sizes: {', '.join(f'{count} {sort}' for sort, count in sorted(audit.resizes.items()))}")
+    print(f"Limiters' limits changed {in_force.changes} times, and {in_force.changes_seen} of those were seen")
+    refused = sum(not allocation.has_fitted for allocation in in_force.allocations)
+    print(f"Programs tried {len(in_force.allocations)} sizes, and were refused {refused}")
+    print(f"The stand-in agent was killed: {', '.join(f'{n} times {at}' for at, n in run.stand_in.kills().items())}")
 
 
 def main():
@@ -75,6 +89,7 @@ def main():
     print(f"{len(audit.limits_met)} of {len(audit.tenancy.limits)} quotas and ceilings kept a pod from free devices")
     print(f"At rest, {quiet.claims} jobs evicted {quiet.victims} pods, of which {quiet.reclaimed} were reclaimed")
     print(f"{audit.versions} versions audited on {len(audit.devices)} devices")
+    print_resizes(run)
     if run.dra:
         print_dra(run)
     print(f"Pods with no room at each quiet point: {quiet.left_pending}")

@@ -31,11 +31,12 @@ class _Gang:
 
 
 class Churn:
-    def __init__(self, cluster, audit, history, size, seed):
+    def __init__(self, cluster, audit, history, programs, size, seed):
         self.created = 0
         self.paused = False
         self.kept = frozenset()  # pods that don't end for now
         self._cluster, self._audit, self._history, self._size, self._seed = cluster, audit, history, size, seed
+        self._programs = programs
         devices = Counter((device.pool, device.kind) for device in audit.devices.values())
         self._wanted = {(p, kind): n * size.pods_per_device[p] for (p, kind), n in devices.items()}
         self._drawn = Counter()
@@ -69,11 +70,22 @@ class Churn:
             self.kept = frozenset(sorted(holders)[::2])
         return self.kept
 
+    def add(self, name, job):
+        """Churn one more single pod, unless the churn has paused."""
+        with self._turn:
+            if not self.paused:
+                self._add_single(name, self.delivered_by(job, LIMITS))
+
     # Calls
 
     def create(self, name, job):
         self._audit.jobs[name] = job
-        posts = [(self._pods_path(name), self._cluster.runnable(workload.manifest(name, job)))]
+        manifest = self._cluster.runnable(workload.manifest(name, job))
+        if job.program and has_kubelet(job):
+            self._programs.add_to(manifest, job)
+        if job.program or not has_kubelet(job):
+            manifest["spec"]["terminationGracePeriodSeconds"] = workload.LONG_GRACE_S
+        posts = [(self._pods_path(name), manifest)]
         if job.delivery in WRITTEN:
             posts.append((workload.written_folder(job), workload.written_manifest(name, job)))
             self._random(name, "order").shuffle(posts)  # A claim may come after its pod.
@@ -94,11 +106,18 @@ class Churn:
         with self._history.lock:
             self._audit.removed.update(names)
         for name in names:
+            if how != "delete":
+                self._programs.stop(name)
             if how == "succeed":
                 self._set_status(name, {"phase": "Succeeded"})
             else:
                 path = f"{self._pods_path(name)}/{name}" + ("?gracePeriodSeconds=0" if how == "force" else "")
                 insist(lambda path=path: self._cluster.admin.call("DELETE", path))
+
+    def _start(self, name, pod):
+        if self._audit.jobs[name].program:
+            self._programs.start(name, pod)
+        self._set_status(name, _READY)
 
     def _set_status(self, name, status):
         """A strategic patch leaves the other conditions as they are."""
@@ -161,7 +180,7 @@ class Churn:
                 size = random.randint(2, self._size.largest_gang)
                 self._gangs[name] = _Gang(workload.as_gang(job, name, size), to_create=size)
             else:
-                self._add_single(name, job)
+                self._add_single(name, workload.with_program(random, job, self._drawn[group]))
 
     def delivered_by(self, job, delivery):
         """The job with that delivery, if DRA is enabled and some node can give it that way."""
@@ -190,10 +209,10 @@ class Churn:
         if ended(pod) or not (has_kubelet(job) or is_live(pod)):
             if self._is_due(name, "leaving", LINGER_S):
                 self._call(name, self.delete, name)
-        elif job.guarded and is_bound and not is_running:
-            # A budget guards only the pods that are ready.
+        elif (job.guarded or job.program) and is_bound and not (is_running or has_kubelet(job)):
+            # A budget guards only the pods that are ready, and only those that run are resized.
             if self._is_due(name, "starting", 0):
-                self._call(name, self._set_status, name, _READY)
+                self._call(name, self._start, name, pod)
         elif self.paused or name in self.kept or name not in self._alive:
             return
         elif not is_bound:
@@ -206,8 +225,8 @@ class Churn:
         random = self._random(name, "ends")
         if not has_kubelet(job):
             how = random.choice(("delete", "force", "succeed"))
-        elif name in self._audit.on_dra_nodes and random.random() < self._size.forced_share:
-            how = "force"  # Its room is given away while its containers still run.
+        elif name in self._audit.on_dra_nodes and not job.program and random.random() < self._size.forced_share:
+            how = "force"  # Its room is given away while its containers still run, so it must hold no memory.
         else:
             how = "delete"
         if self._is_due(name, "bound", random.uniform(*self._size.life_s[job.pool])):

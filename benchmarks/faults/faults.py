@@ -63,20 +63,21 @@ def expire_watches(run):
     return f"{len(proxy.refused_watches)} watches answered with 410"
 
 
-def lose_replies_to_binds(run):
+def lose_replies(run):
     proxy = run.cluster.proxy
     proxy.watch_delay_s = 1  # Or the watch would tell the scheduler before it missed the reply.
+    proxy.on_step = "lose reply"
 
     def enough():
-        if done := proxy.lost_replies.count(201) >= run.size.lost_replies:
-            proxy.next_bind, proxy.watch_delay_s = None, 0
-        else:
-            proxy.next_bind = "lose reply"
-        return done
+        has_binds = proxy.lost_replies.count(201) >= run.size.lost_replies
+        proxy.next_bind = None if has_binds else "lose reply"
+        return has_binds and proxy.lost_step_replies.count(200) >= run.size.lost_replies
 
     run.until(enough)
+    proxy.on_step, proxy.watch_delay_s = None, 0
     run.first_bind(time.monotonic())
-    return f"replies dropped after the bind had succeeded: {proxy.lost_replies.count(201)}"
+    binds, steps = proxy.lost_replies.count(201), proxy.lost_step_replies.count(200)
+    return f"replies dropped after the write had succeeded: {binds} to binds, and {steps} to resizes"
 
 
 def _failover(run, old):
@@ -90,17 +91,23 @@ def _failover(run, old):
 
 
 def _depose(run, how):
+    proxy = run.cluster.proxy
+    run.until(run.replicas.leader)
+    proxy.stalled_steps, proxy.on_step = [], "stall"
+    run.until(lambda: proxy.stalled_steps)
     old = _stall_binds(run)
     with run.replicas.down(old, **how(old)):
-        run.cluster.proxy.stalling = False
-        # A bind of a pod that has gone would be refused whatever the new leader did.
-        names = (path.split("/")[-2] for path, *_ in run.cluster.proxy.stalled_binds)
+        proxy.stalling, proxy.on_step = False, None
+        # A write to a pod that has gone would be refused whatever the new leader did.
+        names = [path.split("/")[-2] for path, *_ in proxy.stalled_binds]
+        names += [path.split("/")[-1] for path, *_ in proxy.stalled_steps]
         run.churn.kept |= {name for name in names if not has_kubelet(run.audit.jobs[name])}
         proof = _failover(run, old)
-        outcomes = _deliver(run)
-    if "accepted" in outcomes:
-        run.problems.append("a deposed leader's bind was accepted after its successor had begun to decide")
-    return f"{proof}; its binds, delivered then: {_counted(outcomes)}"
+        binds, steps = _deliver(run), [_deliver_step(*step) for step in proxy.stalled_steps]
+    for sort, outcomes in (("bind", binds), ("resize", steps)):
+        if "accepted" in outcomes:
+            run.problems.append(f"a deposed leader's {sort} was accepted after its successor had begun to decide")
+    return f"{proof}; its binds, delivered then: {_counted(binds)}; its resizes: {_counted(steps)}"
 
 
 def _stall_binds(run):
@@ -124,6 +131,14 @@ def _deliver(run):
         return "accepted"
 
     return [outcome(*bind) for bind in run.cluster.proxy.stalled_binds]
+
+
+def _deliver_step(path, token, body):
+    try:
+        Client(token).patch(path, json.loads(body))
+    except RefusedError as error:
+        return f"refused with {error.status}"
+    return "accepted"
 
 
 def _counted(outcomes):
@@ -154,7 +169,7 @@ PAIRED = (
     (freeze_the_leader, restart_the_kubelet),
     (restart_the_api_server,),
     (freeze_its_extender,),
-    (expire_watches, lose_replies_to_binds),
+    (expire_watches, lose_replies),
 )
 _DEPOSING = (kill_the_leader, freeze_the_leader, freeze_its_extender_and_kill_its_kube_scheduler)
 ONE_BY_ONE = tuple((fault,) for fault in dict.fromkeys(chain(_DEPOSING, *PAIRED)))

@@ -39,7 +39,8 @@ def _listing():
 
 
 def revision():
-    return int(_listing()["header"]["revision"])
+    with _etcd("kv/range", {"key": KEYS["key"]}) as reply:
+        return int(json.load(reply)["header"]["revision"])
 
 
 class History:

@@ -11,6 +11,7 @@ from benchmarks.faults.audit.gangs import broken_gangs
 from benchmarks.faults.audit.replay import is_live
 from benchmarks.faults.audit.victims import is_owed_room, judge_claim
 from benchmarks.faults.audit.waiting import stranded
+from benchmarks.faults.resizing.scene import Scene
 from benchmarks.faults.tenants import BATCH, OWNERS, VISION
 from benchmarks.faults.workload import FAKE, FAKE_MIG, as_gang, draw_asks
 from tests.helpers import eventually
@@ -31,6 +32,7 @@ class QuietPoints:
         self.fillers = self.claims = self.victims = self.reclaimed = 0
         self._run, self._audit, self._churn, self._lock = run, run.audit, run.churn, run.history.lock
         self._random = Random(f"{seed} claims")
+        self._scene = Scene(run, Random(f"{seed} scenes"), self._create, self._delete, self._settles)
         self._guests = []  # the fillers and claimants
         self._dra_inventory = run.dra.inventory() if run.dra else ()
 
@@ -59,6 +61,8 @@ class QuietPoints:
             "pods or vNPUs left",
             lambda: [*self._audit.pods, *(v for chip in chips for v in chip.vnpus())],
         )
+        for number in range(self._run.size.scenes):
+            self._scene.play(number)
         if self._run.size.thorough:
             self._has_no_leak("at the end", pools={device.pool for device in self._audit.room.devices})
             self._check_dra_node("with every device taken")
@@ -77,7 +81,10 @@ class QuietPoints:
             self._delete(stuck)  # Or each later quiet point would wait for them too.
 
     def _settles(self, when, complaint, trouble, timeout_s=SETTLE_S):
-        """Whether `trouble` comes to return nothing, with every gang whole and no pod leaving. If not, reports that."""
+        """Whether `trouble` comes to return nothing, with every gang whole, no pod leaving and no resize open.
+
+        If not, reports that.
+        """
 
         def problem():
             with self._lock:
@@ -85,15 +92,18 @@ class QuietPoints:
                     return f"never gone {when}: {leaving}"
                 if broken := broken_gangs(self._audit):
                     return f"broken gangs {when}: {broken}"
+                if unfinished := self._audit.unfinished():
+                    return f"never answered {when}: {unfinished}"
                 found = trouble()
                 return f"{complaint} {when}: {found}" if found else None
 
         def is_settled():
-            return self._churn.is_idle() and self._run.history.is_current() and not problem()
+            is_idle = self._churn.is_idle() and self._run.owners.is_idle()
+            return is_idle and self._run.history.is_current() and not problem()
 
         with suppress(AssertionError):
             return eventually(is_settled, timeout_s)
-        self._churn.check()
+        self._run.check()
         self._run.problems.append(problem() or f"the pods never came to rest {when}")
         return False
 
@@ -142,7 +152,7 @@ class QuietPoints:
             self._withdraw_waiting()
             return
         with self._lock:
-            victims = audit.evicted.keys() - evicted_before
+            victims = audit.evicted.keys() - evicted_before - audit.recalled
             self._run.problems += judge_claim(audit, before, members, victims)
         self.victims += len(victims)
         self.reclaimed += sum(audit.jobs[victim].priority >= priority for victim in victims)

@@ -73,6 +73,12 @@ class Replicas:
         self._cluster.kube_scheduler.start()
         self._cluster.wait_for_scheduler()
 
+    def check(self):
+        with self._lock:
+            for replica in self.all:
+                status = replica.extender.process.poll() if replica.serving else None
+                assert status is None, f"{replica.name} exited with {status}: {replica.extender.log[-2000:]}"
+
     def lease(self):
         return self._cluster.admin.get(LEASE_PATH)["spec"]
 

@@ -7,7 +7,8 @@ from math import inf
 from typing import NamedTuple
 
 from benchmarks.faults import faults, tenants
-from benchmarks.faults.audit.coverage import by_the_churn, under_dra, untested
+from benchmarks.faults.audit.coverage import by_the_churn, of_resizes, under_dra, untested
+from benchmarks.faults.audit.recalls import unjust_recalls
 from benchmarks.faults.audit.replay import Audit
 from benchmarks.faults.audit.victims import unjust_evictions
 from benchmarks.faults.calls import UNANSWERED
@@ -16,6 +17,9 @@ from benchmarks.faults.dra_node import Killer
 from benchmarks.faults.history import History
 from benchmarks.faults.quiet import QuietPoints
 from benchmarks.faults.replicas import Replicas
+from benchmarks.faults.resizing.agent import StandInAgent
+from benchmarks.faults.resizing.owners import Owners
+from benchmarks.faults.resizing.programs import Programs
 from benchmarks.faults.workload import DRA_MIG, FAKE, FAKE_MIG, add_nodes, real_devices
 from tests.cluster.daemon import RUNNING
 from tests.cluster.dra import DRA_NODE
@@ -41,6 +45,9 @@ class Size(NamedTuple):
     lost_replies: int
     peace_s: tuple  # from when the DRA driver is registered again until the next kill, at least and at most
     forced_share: float  # of the DRA node's pods, which are deleted by force
+    whim_s: tuple  # between two things that a pod's program or its owner does, at least and at most
+    stand_in_peace_s: tuple  # from the stand-in agent's start until it is due to be killed
+    scenes: int  # in which borrowers are evicted from a device at rest
     thorough: bool  # a quiet point after every step, and every device filled whole at the end
 
 
@@ -59,6 +66,9 @@ FULL = Size(
     lost_replies=10,
     peace_s=(0.5, 5),
     forced_share=0.2,
+    whim_s=(0.5, 5),
+    stand_in_peace_s=(1, 15),
+    scenes=8,
     thorough=True,
 )
 SHORT = Size(
@@ -76,6 +86,9 @@ SHORT = Size(
     lost_replies=1,
     peace_s=(1, 4),
     forced_share=0,
+    whim_s=(0.5, 3),
+    stand_in_peace_s=(1, 5),
+    scenes=1,
     thorough=False,
 )
 
@@ -97,7 +110,11 @@ class Run:
             settings_file = tenants.settings_file(tenancy, size.queue)
             self.replicas = stack.enter_context(closing(Replicas(cluster, size.election, settings_file)))
             self.history = stack.enter_context(closing(History(self.audit)))
-            self.churn = stack.enter_context(closing(Churn(cluster, self.audit, self.history, size, self._seed)))
+            self.programs = stack.enter_context(closing(Programs(self, devices)))
+            self.stand_in = stack.enter_context(closing(StandInAgent(self.programs.folder, size, self._seed)))
+            churn = Churn(cluster, self.audit, self.history, self.programs, size, self._seed)
+            self.churn = stack.enter_context(closing(churn))
+            self.owners = stack.enter_context(closing(Owners(self, self._seed)))
             self.quiet = QuietPoints(self, self._seed)
             self.first_bind(began)
             self.killer = stack.enter_context(closing(Killer(self, self._seed))) if self.dra else None
@@ -112,7 +129,7 @@ class Run:
                 self.audit.faults[-1][1] = time.monotonic()
                 self.churn.kept = frozenset()
                 if last:
-                    self._churn_until_covered()
+                    self._churn_until_covered(lambda text: say(f"{time.monotonic() - began:4.0f} s  {text}"))
                 if size.thorough or last:
                     known = len(self.problems)
                     self._take_violations()
@@ -126,24 +143,34 @@ class Run:
         say(f"{time.monotonic() - began:4.0f} s  done")
         return self
 
+    def check(self):
+        """Raise if one of the run's threads has ended, or a process that it can't go on without."""
+        for part in (self.churn, self.programs, self.owners, self.stand_in, self.replicas):
+            part.check()
+
     def until(self, probe, timeout_s=180):
-        return eventually(lambda: self.churn.check() or probe(), timeout_s, UNANSWERED)
+        return eventually(lambda: self.check() or probe(), timeout_s, UNANSWERED)
 
     def first_bind(self, since):
         return self.until(lambda: next((at for at in self.history.binds_at if at > since), None))
 
-    def _churn_until_covered(self):
+    def _churn_until_covered(self, say):
         """A short run may not have met every case yet. If it never does, the verdict says so."""
+        said = []
 
         def is_covered():
             with self.history.lock:
-                return all(self._coverage().values())
+                lacks = [lack for lack, has in self._coverage().items() if not has]
+            if lacks and lacks not in said:
+                said.append(lacks)
+                say(f"so far, {'; '.join(lacks)}")
+            return not lacks
 
         with suppress(AssertionError):
             self.until(is_covered)
 
     def _coverage(self):
-        happened = by_the_churn(self.audit)
+        happened = by_the_churn(self.audit) | of_resizes(self.audit, self.stand_in.kills())
         if self.dra:
             happened |= under_dra(self.audit, self.killer.kills, self.killer.bound_while_down)
         return happened
@@ -156,11 +183,15 @@ class Run:
     def _verdict(self):
         self._take_violations()
         with self.history.lock:
+            self.problems += self.audit.in_force.judge_sightings(self.audit, inf)
+            self.problems += self.audit.in_force.judge_allocations(self.audit)
             self.problems += unjust_evictions(self.audit)
+            self.problems += unjust_recalls(self.audit)
             self.problems += untested(self._coverage(), self.quiet.left_pending, self.quiet.reclaimed)
             self.refused_in_outage, others = self.audit.refusals(self.outages)
         self.problems += [f"the kubelet failed {name}: {why}" for name, why in others.items()]
         daemons = [self.cluster.agent, self._controller, *(replica.extender for replica in self.replicas.all)]
+        daemons.append(self.stand_in.daemon)
         if self.dra:
             daemons += [self.dra.agent, RUNNING["claim-controllers"]]
         for daemon in daemons:

@@ -1,5 +1,7 @@
 """The nodes, and the pods that contend for them."""
 
+import json
+
 from aliquot.config.config import Config
 from aliquot.model.device import INVENTORY_ANNOTATION, encode_inventory
 from aliquot.vendors.ascend.kinds import offer_npu
@@ -19,6 +21,7 @@ from benchmarks.faults.audit.devices import (
     Device,
     Job,
 )
+from benchmarks.faults.audit.recalls import GRACE_S
 from benchmarks.faults.tenants import BATCH, GUARDED, PRIORITY_CLASSES, SERVING, SPEECH, VISION
 from benchmarks.made_up import dra_inventory
 from tests.cluster.dra import DRA_NODE
@@ -29,6 +32,8 @@ from tests.helpers import container, gpu, npu, pod
 FAKE, FAKE_MIG = "fake", "fake-mig"
 DRA_MIG = "dra-mig"  # but for the DRA node's GPU in MIG mode
 AGAIN = "-again"  # ends the name of the second pod that uses a written claim
+STOOD_IN = {"churn-agent": "stand-in"}  # labels the pods that have a program, and no real agent
+LONG_GRACE_S = GRACE_S + 5  # by which the audit tells an eviction for a loan from any other
 
 _HOSTS = {NODE: NODE, DRA_NODE: DRA_NODE, DRA_MIG: DRA_NODE}
 _GPU_MODES = {DRA_NODE: "hami-core", DRA_MIG: "mig"}  # A pod in FAKE_MIG gets an instance without asking.
@@ -69,9 +74,9 @@ def _add_node(cluster, name, pool, model, count, uses_dra):
     offered = tuple(_offer(config, device, index) for index, device in enumerate(devices))
     capacity = {"cpu": "64", "memory": "256Gi", "pods": "110"}
     if uses_dra:
-        inventory = dra_inventory(offered)
+        inventory = dra_inventory(offered, resizes=True)
     else:
-        inventory = encode_inventory(offered)
+        inventory = encode_inventory(offered, resizes=True)
         capacity[config.kinds[devices[0].kind].resources.count] = str(sum(device.slots for device in offered))
     labels = {"pool": "fake", _POOL_LABEL: pool, "kubernetes.io/hostname": name}  # The test bed cleans up by the first.
     metadata = {"name": name, "labels": labels, "annotations": {INVENTORY_ANNOTATION: inventory}}
@@ -98,6 +103,20 @@ def draw(random, pool, kind, urgent_share):
         namespace=namespace,
         guarded=namespace == BATCH and random.random() < 0.6,
     )
+
+
+def with_program(random, job, number):
+    """Give some jobs a program that allocates, and by turns a ceiling, a cut or neither."""
+    ask = job.asks[0]
+    if job.kind != "nvidia" or job.pool in (FAKE_MIG, DRA_MIG) or not (ask.memory_mib or ask.percentage):
+        return job
+    job = job._replace(program=True)
+    if not ask.memory_mib or number % 4 == 0:
+        return job
+    if number % 4 == 2:
+        return job._replace(cut_from_mib=ask.memory_mib + random.choice((1000, 4000)))
+    # SERVING may never lose a pod, and a borrower can be lost.
+    return job if job.namespace == SERVING else job._replace(ceiling_mib=random.choice((45000, 81920)))
 
 
 def delivered_by(job, delivery):
@@ -156,6 +175,15 @@ def manifest(name, job):
         annotations["aliquot.io/hand-off"] = "device-plugin"
     if job.pool in _GPU_MODES and job.kind == "nvidia":
         annotations["nvidia.com/vgpu-mode"] = _GPU_MODES[job.pool]
+    holder = job.asks[0].container
+    if job.ceiling_mib:
+        annotations["aliquot.io/memory-ceiling"] = f"{holder}={job.ceiling_mib}Mi"
+    if job.cut_from_mib:
+        cuts = {"version": 1, "containers": {holder: {"memory_mib": job.cut_from_mib}}}
+        annotations["aliquot.io/cut-from"] = json.dumps(cuts)
+    labels = dict(GUARDED) if job.guarded else {}
+    if job.program and not has_kubelet(job):
+        labels |= STOOD_IN
     spec = {
         "containers": [container(ask.container, limits(ask)) for ask in job.asks if not ask.init],
         "initContainers": [container(ask.container, limits(ask)) for ask in job.asks if ask.init],
@@ -168,7 +196,7 @@ def manifest(name, job):
     return pod(
         name=name,
         annotations=annotations,
-        labels=GUARDED if job.guarded else {},
+        labels=labels,
         nodeSelector={"kubernetes.io/hostname": _HOSTS[job.pool]} if has_kubelet(job) else {_POOL_LABEL: job.pool},
         priorityClassName=PRIORITY_CLASSES[job.priority],
         **spec,

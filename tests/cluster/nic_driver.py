@@ -15,6 +15,7 @@ from tests.helpers import ROOT, eventually
 NAME = "nic.example.com"  # of the driver, and of its DeviceClass
 CARD = "card-0"
 _KIND = f"{NAME}/card"
+_CDI_FILE = Path(f"/run/cdi/{NAME}.json")
 _REGISTRATION = Path(f"/var/lib/kubelet/plugins_registry/{NAME}-reg.sock")
 _ENDPOINT = Path(f"/var/lib/kubelet/plugins/{NAME}.sock")
 
@@ -39,6 +40,8 @@ def running(dra):
         for kind in specs:
             dra.admin.call("DELETE", f"{RESOURCE_API}/{kind}/{NAME}")
         daemon.stop()
+        for path in (_CDI_FILE, _REGISTRATION, _ENDPOINT):
+            dra.worker.path(path).unlink(missing_ok=True)
 
 
 def _info(_):
@@ -78,7 +81,7 @@ def _serve(socket, service, methods):
 
 def main():
     card = {"name": CARD, "containerEdits": {"env": [f"NIC={CARD}"]}}
-    Path(f"/run/cdi/{NAME}.json").write_text(json.dumps({"cdiVersion": "0.5.0", "kind": _KIND, "devices": [card]}))
+    _CDI_FILE.write_text(json.dumps({"cdiVersion": "0.5.0", "kind": _KIND, "devices": [card]}))
     claims = {"NodePrepareResources": _prepare, "NodeUnprepareResources": _unprepare}
     registration = {"GetInfo": _info, "NotifyRegistrationStatus": _notified}
     servers = [

@@ -1,7 +1,8 @@
-"""Sits between our scheduler and the API server, to make watches late and binds unreliable."""
+"""Sits between our scheduler and the API server, to make watches late, and binds and resizes unreliable."""
 
 import asyncio
 import contextlib
+import json
 import ssl
 import threading
 import time
@@ -12,6 +13,14 @@ from aiohttp import web
 from tests.cluster.control_plane import CERT, PORT
 
 URL = "http://127.0.0.1:6444"
+_RECORD = "scheduler.aliquot.io/resize"
+
+
+def _begins_asked_step(request, body):
+    if request.method != "PATCH" or _RECORD.encode() not in body:
+        return False
+    step = json.loads(json.loads(body)["metadata"]["annotations"][_RECORD]).get("step", {})
+    return "request" in step or "wish" in step
 
 
 class Proxy:
@@ -30,6 +39,9 @@ class Proxy:
         self.stalling = False  # keep every bind back, and never answer
         self.stalled_binds = []
         self.lost_replies = []  # their statuses
+        self.on_step = None  # "stall" or "lose reply", for each write that begins a resize which a pod has asked for
+        self.stalled_steps = []
+        self.lost_step_replies = []
         self.refused_watches = []  # their paths
 
     def expire_watches(self):
@@ -64,6 +76,10 @@ class Proxy:
                 self.stalled_binds.append(bind)
                 await asyncio.Future()
             fault, self.next_bind = self.next_bind, None
+        step_fault = self.on_step if self.on_step and _begins_asked_step(request, body) else None
+        if step_fault == "stall":
+            self.stalled_steps.append((request.path, request.headers["Authorization"].split()[1], body))
+            await asyncio.Future()
         if fault == "hold":
             self.held_bind = bind
             return web.Response(status=504)
@@ -78,6 +94,9 @@ class Proxy:
             reply = web.Response(status=upstream.status, body=await upstream.read(), content_type="application/json")
         if fault == "lose reply":
             self.lost_replies.append(reply.status)
+            request.transport.abort()
+        if step_fault == "lose reply":
+            self.lost_step_replies.append(reply.status)
             request.transport.abort()
         return reply
 

@@ -28,6 +28,8 @@ CAPACITY = {
     "Ascend910B3": Use(4, 65536, 20, 7),
     "Ascend310P": Use(7, 21527, 8, 7),
 }
+DRIVERS_MIB = 767  # the most that the driver of any of these GPUs keeps for itself
+NEVER_LENT_MIB = 1024  # of each device, as docs/resize.md says
 TEMPLATES = {
     "Ascend910B2": {"vir06_1c_16g": Use(1, 16384, 6, 1), "vir12_3c_32g": Use(1, 32768, 12, 3)},
     "Ascend910B3": {"vir05_1c_16g": Use(1, 16384, 5, 1), "vir10_3c_32g": Use(1, 32768, 10, 3)},
@@ -81,6 +83,10 @@ class Job(NamedTuple):
     size: int = 1  # of its gang
     guarded: bool = False  # by the disruption budget
     delivery: str = LIMITS
+    # These three are about its first container, which is resized only if it runs a program that allocates.
+    program: bool = False
+    ceiling_mib: int = 0
+    cut_from_mib: int = 0
 
     @property
     def kind(self):

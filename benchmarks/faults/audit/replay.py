@@ -1,16 +1,19 @@
 """Replays every version of every pod, and finds what must hold at each."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from math import inf
 from typing import NamedTuple
 
 from benchmarks.faults.audit import mig
 from benchmarks.faults.audit.claims import Claims
-from benchmarks.faults.audit.devices import cut, total, within
+from benchmarks.faults.audit.devices import CAPACITY, charge, cut, total, within
 from benchmarks.faults.audit.dra_node import DraNode
 from benchmarks.faults.audit.gangs import Gang
+from benchmarks.faults.audit.in_force import InForce
+from benchmarks.faults.audit.recalls import is_recall
 from benchmarks.faults.audit.room import Room, accepts
+from benchmarks.faults.audit.sizes import PodSizes
 from benchmarks.faults.audit.tenancy import ROUNDING
 from benchmarks.faults.audit.waiting import WAITS_FOR
 
@@ -61,6 +64,11 @@ class Audit:
         self.violations = []
         self.versions = 0
         self.bound = {}  # pod, to the revision that bound it
+        self.released = {}  # pod, to the revision that ended its hold
+        self.sizes = {}  # by bound pod
+        self.resizes = Counter()  # by what became of them
+        self.in_force = InForce()
+        self.recalled = set()  # those of the evicted pods that went for a loan
         self.on_dra_nodes = set()  # those of the bound pods whose nodes use DRA
         self.cuts = {}  # bound pod, to the vNPU templates or MIG profiles that it got
         self.shares = {}  # bound pod, to what it counts as in its team's use
@@ -74,14 +82,18 @@ class Audit:
         self._budget_allows = 0
         self._ran = set()
         self._failed = {}
-        self._grants = {}
+        self._nodes = {}  # by bound pod
+        self._limits = defaultdict(dict)  # device, to pod, to the MiB that its limits may allow, loans included
         self._version = {}
-        self._revision = 0
+        self.revision = 0
 
     def horizon(self, at):
         """The time of the oldest state that the scheduler may be acting on. A fault can stop its clock."""
         began = [first for first, last in self.faults if first <= at <= last + LAG_S]
         return min([at, *began]) - LAG_S
+
+    def was_failing(self, since, until):
+        return any(first <= until and since <= last for first, last in self.faults)
 
     def replay_budget(self, budget):
         status = budget.get("status", {})
@@ -93,10 +105,11 @@ class Audit:
 
     def replay(self, change):
         name, pod = change.name, change.pod
-        if change.revision <= self._revision or (pod and change.version != self._version.get(name, 0) + 1):
+        if change.revision <= self.revision or (pod and change.version != self._version.get(name, 0) + 1):
             self.violations.append(f"gap: the history skips or repeats before revision {change.revision} of {name}")
+        self.violations += self.in_force.judge_sightings(self, change.revision)
         self.versions += 1
-        self._revision, self._version[name] = change.revision, change.version
+        self.revision, self._version[name] = change.revision, change.version
         job, is_new = self.jobs[name], name not in self.waits
         self._note_wait(change)
         self._note_eviction(change)
@@ -127,13 +140,27 @@ class Audit:
     def _note_eviction(self, change):
         """Whoever deletes a pod behind the run's back has evicted it, with or without saying so."""
         name, pod = change.name, change.pod
-        if name in self.evicted or not is_live(self.pods.get(name)):
+        if not is_live(self.pods.get(name)):
             return
         is_deleted = pod is None or "deletionTimestamp" in pod["metadata"]
+        if is_deleted and name in self.sizes and self._is_recall(name, pod):
+            self.recalled.add(name)
+            self.evicted.setdefault(name, change.at)
+            self.resizes["recalled"] += 1
+            if self._is_guarded(name) and name not in self.drawn_on_budget:
+                self.resizes["recalled despite its budget"] += 1
+        if name in self.evicted:
+            return
         if (is_deleted and name not in self.removed) or (pod and _has_condition(pod, "DisruptionTarget")):
             self.evicted[name] = change.at
             if self._is_guarded(name) and name not in self.drawn_on_budget:
                 self.violations.append(f"budget broken: {name} was evicted without its budget's leave")
+
+    def _is_recall(self, name, pod):
+        if pod and is_recall(pod):
+            return True
+        # An eviction first marks the pod, and then deletes it. If the run ends it in between, nothing says why it went.
+        return name in self.evicted and name in self.removed and self.sizes[name].now.borrows
 
     def _is_guarded(self, name):
         return self.jobs[name].guarded and _has_condition(self.pods[name], "Ready")
@@ -148,7 +175,7 @@ class Audit:
             self._ran.add(name)
         if status.get("phase") == "Failed" and status.get("reason"):
             when = "while running" if name in self._ran else "before it ran"
-            self._failed.setdefault(name, (self._revision, f"{when}, {status['reason']}: {status.get('message')}"))
+            self._failed.setdefault(name, (self.revision, f"{when}, {status['reason']}: {status.get('message')}"))
 
     def _note_run_under_dra(self, change):
         name, pod = change.name, change.pod
@@ -162,12 +189,18 @@ class Audit:
         annotations = change.pod["metadata"].get("annotations", {})
         grants = {key: text for key, text in annotations.items() if key.startswith("grant.aliquot.io/")}
         if node and name not in self.bound:
-            self.bound[name], self._grants[name] = self._revision, (node, grants)
+            self.bound[name], self._nodes[name] = self.revision, node
+            self.sizes[name] = PodSizes(name, self.jobs[name], change, self.resizes)
             self._hold(name, *self._placed(name, node, grants), change.at)
             if self.dra_node:
                 self._note_hand_off(name, node)
-        elif node and self._grants[name] != (node, grants):
-            self.violations.append(f"wrong grant: that of {name} changed at revision {self._revision}")
+        elif node and node != self._nodes[name]:
+            self.violations.append(f"wrong grant: {name} changed its node at revision {self.revision}")
+        elif node:
+            before = self.sizes[name].now.set_aside
+            self.violations += self.sizes[name].follow(change)
+            if name in self.room.holdings and self.jobs[name].program and self.sizes[name].now.set_aside != before:
+                self._resize(name, before, change.at)
 
     def _note_hand_off(self, name, node):
         uses_dra = any(device.dra for device in self.devices.values() if device.node == node)
@@ -200,15 +233,54 @@ class Audit:
         template, use = cut(ask, device)
         if device.kind == "nvidia" and piece.get("cores", 0) != use.cores:
             return False
-        return (piece.get("template"), piece["memory_mib"]) == (template, use.memory_mib)
+        is_as_asked = (piece.get("template"), piece["memory_mib"]) == (template, use.memory_mib)
+        return is_as_asked and not piece.get("borrowed_mib")
 
     def _hold(self, name, placed, instances, at):
-        job, where = self.jobs[name], f"at revision {self._revision}"
+        job, where = self.jobs[name], f"at revision {self.revision}"
         self.room.hold(name, job, placed, instances)
         self.cuts[name] = {cut(ask, device)[0] for ask, device in placed} - {None}
         self.shares[name] = self.room.holdings[name].cost["share"]
         self._note_team_use(job, at)
-        for device in {device for _, device in placed}:
+        self._check_guarantees(name)
+        self._set_limits(name, placed)
+        if job.gang and self.gangs[job.gang].complete_until < self.horizon(at):
+            self.violations.append(f"bound early: {name} {where}, while its gang lacked members")
+
+    def _resize(self, name, before, at):
+        """Count a pod by the sizes that are now set aside for it."""
+        job, pod, old = self.jobs[name], self.sizes[name], self.room.holdings[name]
+        sizes = dict(zip(pod.device_ids, pod.now.set_aside, strict=True))
+
+        def placed(memory):
+            for ask, device in old.placed:
+                if ask.container == pod.container:
+                    size = sizes[device.id]
+                    ask = ask._replace(memory_mib=getattr(size, memory), cores=size.cores, percentage=0)
+                yield ask, device
+
+        self.room.hold(name, job, list(placed("guaranteed_mib")))
+        self._note_team_use(job, at)
+        after = pod.now.set_aside
+        if after[0].guaranteed_mib > before[0].guaranteed_mib or after[0].cores > before[0].cores:
+            self._check_guarantees(name)
+        self._set_limits(name, list(placed("limit_mib")))
+
+    def _set_limits(self, name, placed):
+        """Where nothing is lent, the guarantees have been checked already."""
+        for device, use in charge(placed).items():
+            limits = self._limits[device]
+            has_grown = use.memory_mib > limits.get(name, 0)
+            limits[name] = use.memory_mib
+            is_lent = sum(limits.values()) > total(self.room.held[device].values()).memory_mib
+            if has_grown and is_lent and sum(limits.values()) > CAPACITY[device.model].memory_mib:
+                self.violations.append(
+                    f"lent twice: {name} got memory of {device.id} at revision {self.revision}, beside {limits}"
+                )
+
+    def _check_guarantees(self, name):
+        job, where = self.jobs[name], f"at revision {self.revision}"
+        for device in {device for _, device in self.room.holdings[name].placed}:
             holders = self.room.held[device]
             if device.is_mig:
                 if not mig.is_legal(self.room.layout(device)):
@@ -219,11 +291,13 @@ class Audit:
             spent = self.room.spent(limit.namespaces, limit.kind, limit.measure)
             if spent > limit.most + ROUNDING:
                 self.violations.append(f"past a {limit.sort}: {name} brings {limit}, to {spent:g} {where}")
-        if job.gang and self.gangs[job.gang].complete_until < self.horizon(at):
-            self.violations.append(f"bound early: {name} {where}, while its gang lacked members")
 
     def _release(self, name, at):
         job = self.jobs[name]
+        for _, device in self.room.holdings[name].placed:
+            self._limits[device].pop(name, None)
+        self.released[name] = self.revision
+        self.sizes[name].stop_asking(at)
         self.room.release(name)
         self.claims.release(name)
         self._note_team_use(job, at)
@@ -243,6 +317,17 @@ class Audit:
 
     def holders(self):
         return set(self.room.holdings)
+
+    def devices_of(self, name):
+        """Those of a bound pod's first container, in the order of its grant."""
+        return [self.devices.get((self._nodes[name], id)) for id in self.sizes[name].device_ids]
+
+    def could_use(self, name, devices):
+        return any(accepts(self.jobs[name], device) for device in devices)
+
+    def unfinished(self):
+        """The steps, requests and wishes that are still open, by pod."""
+        return {name: found for name in self.room.holdings if (found := self.sizes[name].unfinished())}
 
     def pending(self):
         return [name for name, pod in self.pods.items() if not pod["spec"].get("nodeName")]

@@ -9,7 +9,8 @@
 from collections import defaultdict
 from math import inf
 
-from benchmarks.faults.audit.tenancy import ROUNDING, least_share
+from benchmarks.faults.audit.devices import Use
+from benchmarks.faults.audit.tenancy import ROUNDING, least_share, share
 
 
 def _objection(tenancy, job, victim, is_guaranteed, is_borrowing):
@@ -35,7 +36,8 @@ def _units(audit, names):
 
 def unjust_evictions(audit):
     """The evictions that no job was entitled to, in any state that the scheduler could have been looking at."""
-    for key, (first, *_) in _units(audit, audit.evicted).items():
+    preempted = [name for name in audit.evicted if name not in audit.recalled]
+    for key, (first, *_) in _units(audit, preempted).items():
         victim, at = audit.jobs[first], audit.evicted[first]
         since = audit.horizon(at)
         is_borrowing = _may_have_borrowed(audit, victim, since, at)
@@ -72,12 +74,28 @@ def _may_have_borrowed(audit, victim, since, at):
     """Room counts as a team's from when it is given, so the pods that were bound soon afterwards count too."""
     team = audit.tenancy.team_of(victim)
     promised = 0
-    for name, share in audit.shares.items():
+    for name, first_share in audit.shares.items():
         job, (created, bound_at) = audit.jobs[name], audit.waits[name]
-        if job.namespace in team.namespaces and job.kind == victim.kind and audit.horizon(bound_at) <= at:
-            promised += share if created <= at < bound_at else 0
+        if job.namespace not in team.namespaces or job.kind != victim.kind:
+            continue
+        if audit.horizon(bound_at) <= at and created <= at < bound_at:
+            promised += first_share
+        if job.program:
+            promised += _growth_asked(audit, name, at)
     most = min(max(_uses(audit, victim, since, at)) + promised, team.ceiling.get(victim.kind, inf))
     return most > audit.tenancy.guarantee_of(victim)
+
+
+def _growth_asked(audit, name, at):
+    """The share that a pod may have been promised, for a resize whose step was yet to be written."""
+    pod, growth = audit.sizes[name], 0
+    for first, last, memory_mib, cores in pod.asked:
+        if first <= at <= last:
+            size = pod.during(at, at)[0].set_aside[0]
+            has = Use(1, size.guaranteed_mib, size.cores)
+            wants = Use(1, max(memory_mib, has.memory_mib), max(cores, has.cores))
+            growth = sum(share(wants, device) - share(has, device) for device in audit.devices_of(name))
+    return growth
 
 
 def _may_have_been_guaranteed(audit, job, since, at):
@@ -116,7 +134,8 @@ def judge_claim(audit, before, members, victims):
 
     # A team must still borrow when each of its victims goes. That is likeliest if the largest goes last.
     room = before
-    for key, names in sorted(units.items(), key=lambda unit: sum(audit.shares[name] for name in unit[1])):
+    shares = {name: holding.cost["share"] for name, holding in before.holdings.items()}
+    for key, names in sorted(units.items(), key=lambda unit: sum(shares[name] for name in unit[1])):
         victim = audit.jobs[names[0]]
         is_borrowing = room.team_use(victim) > tenancy.guarantee_of(victim)
         if objection := _objection(tenancy, job, victim, is_guaranteed, is_borrowing):

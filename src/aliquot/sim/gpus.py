@@ -125,13 +125,12 @@ class Gpus(State):
 
     def _add_gpus(self, gpus: list[GpuModel]) -> None:
         for index, gpu in enumerate(gpus):
-            gpu_uuid = uuid.UUID(bytes=identity(gpu.name, index)[:16])
             minor = (index + 1) % max(2, len(gpus))  # On real machines too, /dev/nvidiaN need not be GPU N.
             numa_node = 2 * index // len(gpus) if len(gpus) > 2 else 0
             self._call(
                 "sim_add_gpu",
                 _reported_name(gpu),
-                f"GPU-{gpu_uuid}".encode(),
+                gpu_uuid(gpu.name, index).encode(),
                 gpu.memory_mib,
                 gpu.reserved_mib,
                 minor,
@@ -167,3 +166,8 @@ class Gpus(State):
             )
         if gpu.mig_mode:
             self.set_mig_mode(index, True)
+
+
+def gpu_uuid(name: str, index: int) -> str:
+    """Return the UUID that a model of GPU has at this index, on any simulated machine."""
+    return f"GPU-{uuid.UUID(bytes=identity(name, index)[:16])}"
