@@ -19,6 +19,7 @@ from aliquot.placement.placer import Placer
 from aliquot.placement.policy import POLICIES
 from aliquot.podspec.elastic import cut_from_mib
 from aliquot.podspec.pod_requests import PodReader
+from aliquot.podspec.resizable import with_resizable
 from aliquot.podspec.right_sizing import MODE_ANNOTATION
 from aliquot.rightsize.members import WatchedPod, record_of, view
 from aliquot.vendors.nvidia.kinds import offer_gpu
@@ -130,7 +131,9 @@ class Cluster:
 
     def _annotate(self, name, annotations):
         metadata = self.pods[name]["metadata"]
-        granted = grant_annotations(self.devices.fleet.allocations[name].grants, CONFIG)
+        grants = self.devices.fleet.allocations[name].grants
+        grants = tuple(with_resizable(grant, metadata["annotations"], CONFIG) for grant in grants)
+        granted = grant_annotations(grants, CONFIG)
         merged = metadata["annotations"] | annotations | granted
         self._version += 1
         metadata["annotations"] = {key: text for key, text in merged.items() if text is not None}

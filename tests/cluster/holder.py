@@ -42,12 +42,13 @@ class Holder:
 
 
 def start_holder(cluster, name, device, memory_mib, cores=0, annotations=None, **fields):
-    """Run the program in a pod on that GPU, under either hand-off."""
+    """Run the program in a pod on that GPU, under either hand-off. With no `memory_mib`, it has the whole GPU."""
+    limits = gpu(mem=memory_mib, cores=cores) if memory_mib else gpu()
     is_dra = hasattr(cluster, "python")
     python = cluster.python if is_dra else partial(host_python, cluster)
     cluster.create(
         name,
-        containers=[python("main", gpu(mem=memory_mib, cores=cores), "-m", "tests.cluster.holder", name)],
+        containers=[python("main", limits, "-m", "tests.cluster.holder", name)],
         volumes=cluster.python_volumes() if is_dra else host_volumes(cluster),
         annotations={"nvidia.com/use-gpuuuid": device["id"], **(annotations or {})},
         **fields,

@@ -50,6 +50,20 @@ def test_a_pod_that_was_refused_an_allocation_is_resized_and_gets_it_in_the_same
     assert train.size_mib() == 2048
 
 
+def test_a_resizable_pod_with_a_whole_gpu_is_cut_and_a_waiting_pod_is_bound_beside_it(cluster):
+    device = cluster.device("nvidia")
+    train = start_holder(cluster, "train", device, None, annotations={"aliquot.io/resizable": "true"})
+    assert train.hold(10000)
+    cluster.create("waiting", gpu(mem=40000), annotations={"nvidia.com/use-gpuuuid": device["id"]})
+
+    assert "holds 10" in resize(cluster, "train", "--memory", "8Gi", status=2).stderr
+    assert "A --cores below 100 frees it" in resize(cluster, "train", "--memory", "20Gi").stdout
+    assert (train.size_mib(), train.hold(30000)) == (20480, False)
+    cluster.pending_reason("waiting")
+    assert resize(cluster, "train", "--cores", "50").stdout == "Pod train now has 20480 MiB and 50% of the compute.\n"
+    cluster.bound("waiting")
+
+
 def test_a_resize_waits_out_its_agent_and_its_scheduler(cluster):
     train = start_holder(cluster, "train", cluster.device("nvidia"), 4096)
     assert train.size_mib() == 4096

@@ -17,6 +17,7 @@ from aliquot.placement.policy import POLICIES
 from aliquot.podspec.elastic import with_ceiling
 from aliquot.podspec.pod import Condition, Pod, PodStatus
 from aliquot.podspec.pod_requests import PodReader
+from aliquot.podspec.resizable import with_resizable
 from aliquot.support.documents import convert
 from aliquot.support.errors import InputError
 from aliquot.vendors.ascend.kinds import chips_in, offer_npu
@@ -127,6 +128,7 @@ class World:
         if pod is None or pod.spec.node_name:
             return False
         grants = tuple(with_ceiling(grant, pod.metadata.annotations, self.reader.config) for grant in allocation.grants)
+        grants = tuple(with_resizable(grant, pod.metadata.annotations, self.reader.config) for grant in grants)
         annotations = grant_annotations(grants, Config())
         annotations |= self.cache.queue.binding_annotations(uid, self.now)
         metadata = replace(pod.metadata, annotations=pod.metadata.annotations | annotations)

@@ -116,6 +116,31 @@ def test_a_job_that_has_stepped_aside_is_refused(lab, tmp_path, cores):
     refused = refusal(job.resize, memory_mib=4096)
     assert refused.cause == "impossible"
     assert "started with whole devices" in refused.message
+    assert 'aliquot.io/resizable: "true"' in refused.message
+
+
+@pytest.mark.slow
+def test_a_resizable_whole_gpu_is_counted_but_only_the_driver_answers_it(lab, tmp_path):
+    def view(folder, resizable):
+        job = ResizableJob(lab, tmp_path / folder, WHOLE_MIB, 100)
+        job.slices = job.sized(resizable=resizable)
+        job.write_grant()
+        process = job.process()
+        process.run(SIZES)
+        oversubscribes = "fits(lambda: ok(cu.cuMemFree(ok(cu.cuMemAllocManaged(90000 * MIB, 1)))))"
+        return job, process, process(f"fits(allocate, 3000), fits(allocate, 90000), {oversubscribes}, sizes()")
+
+    _, plain, plain_view = view("plain", resizable=False)
+    plain.errors()
+    job, process, counted_view = view("counted", resizable=True)
+    assert (counted_view, job.refusals()) == (plain_view, 0)
+
+    assert refusal(job.resize, memory_mib=2048).cause == "holds-more"
+    job.resize(memory_mib=4096)
+    assert process("sizes()") == [[4096], [4096 - job.held_mib()]]
+    job.resize(memory_mib=WHOLE_MIB)
+    assert process("sizes()") == plain_view[-1]
+    assert process.errors() == ""
 
 
 @pytest.mark.slow

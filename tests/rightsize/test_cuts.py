@@ -6,6 +6,7 @@ from aliquot.kube.objects.right_sizing import NOTES_ANNOTATION, Store
 from aliquot.monitor.advice.rules import Rules
 from aliquot.podspec.claims import RECORD_ANNOTATION, ClaimedSlice, encode_record
 from aliquot.podspec.elastic import CEILING_ANNOTATION, CUT_ANNOTATION
+from aliquot.podspec.resizable import RESIZABLE_ANNOTATION
 from aliquot.podspec.right_sizing import MODE_ANNOTATION
 from aliquot.rightsize import registry
 from aliquot.rightsize.decisions import decide
@@ -135,8 +136,27 @@ def test_use_from_before_it_opted_in_counts_unless_it_was_another_variants(chang
     assert site.size("web-0") >= (7000, 0)
 
 
-def test_a_whole_gpu_is_cut_only_at_admission():
+def test_a_running_pod_with_a_whole_gpu_is_cut_in_place_and_the_undo_makes_it_whole_again():
     site = watched(asker(limits=gpu()), busy=5)
+    assert site.size() == CUT
+    assert site.allocate("web-0", 9000)
+    site.wait(1)
+    assert site.size() == (16000, 100)
+    assert site.grant("web-0")["resizable"]
+    assert "ceiling_mib" not in site.grant("web-0")
+
+
+def test_a_whole_gpu_that_was_bound_before_its_pod_opted_in_is_not_cut():
+    site = Site()
+    site.start(asker(limits=gpu(), mode="report"), busy=5)
+    site.annotate("web-0", {MODE_ANNOTATION: "auto"})
+    site.wait(70)
+    assert (site.size(), site.requests) == ((16000, 100), [])
+    assert site.start(asker("web-1", gpu()), busy=5) == CUT
+
+
+def test_a_whole_gpu_that_declines_to_be_resizable_is_cut_only_at_admission():
+    site = watched(asker(limits=gpu(), annotations={RESIZABLE_ANNOTATION: "false"}), busy=5)
     assert (site.size(), site.requests) == ((16000, 100), [])
     assert site.start(asker("web-1", gpu()), busy=5) == CUT
     assert site.allocate("web-1", 9000)

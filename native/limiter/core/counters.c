@@ -157,7 +157,7 @@ static bool charge_exactly(const struct slice *slice, uint64_t bytes, bool even_
             clear_row(row);
         *total += counters->rows[row][slice->index];
     }
-    bool charged = even_over_limit || *total <= memory_limit(slice);
+    bool charged = even_over_limit || *total <= memory_limit(slice) || is_only_counted(slice);
     answer(slice, charged ? bytes : 0);
     return charged;
 }
@@ -171,6 +171,9 @@ bool counters_charge(const struct slice *slice, uint64_t bytes, bool even_over_l
         charged = charge_exactly(slice, bytes, even_over_limit, &at_most);
         unlock_byte(locks_fd, CHARGING_BYTE);
     }
+    /* A charge comes before the driver's answer, and more than the device has is no peak. */
+    if (is_only_counted(slice))
+        at_most = least(at_most, memory_limit(slice));
     _Atomic uint64_t *peak = &shared(slice)->peak_bytes;
     if (charged && at_most > *peak) {
         /* Rows change as they are summed, so the sum is kept within what the charge itself saw. */

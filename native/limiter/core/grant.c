@@ -41,6 +41,7 @@ bool path_beside_library(char *path, size_t size, const char *name)
 struct device {
     char id[JSON_TEXT], kind[JSON_TEXT], mode[JSON_TEXT];
     uint64_t index, memory_mib, ceiling_mib, cores;
+    bool is_resizable;
 };
 
 static struct device read_device(json_cursor *at)
@@ -63,6 +64,8 @@ static struct device read_device(json_cursor *at)
             device.ceiling_mib = json_read_number(at, UINT32_MAX);
         else if (!strcmp(key, "cores"))
             device.cores = json_read_number(at, 100);
+        else if (!strcmp(key, "resizable"))
+            device.is_resizable = json_read_bool(at);
         else
             json_skip_value(at);
     }
@@ -81,6 +84,7 @@ static bool add_slice(struct grant *out, const struct device *device)
     slice->physical_id = (unsigned)device->index;
     slice->index = out->count;
     slice->cores = (unsigned)device->cores;
+    slice->is_always_counted = device->is_resizable;
     slice->granted = (struct limits){
         .memory_bytes = device->memory_mib * MIB,
         .ceiling_bytes = device->ceiling_mib * MIB,
@@ -261,6 +265,11 @@ void set_cores(const struct slice *slice, unsigned cores, uint64_t now)
     the_grant.slices[slice->index].cap_changed_at = now;
     the_grant.slices[slice->index].cores = cores;
     sum_up_caps();
+}
+
+void set_device_size(const struct slice *slice, uint64_t bytes)
+{
+    the_grant.slices[slice->index].device_bytes = bytes;
 }
 
 const struct slice *slice_with_uuid(const char *uuid)

@@ -68,6 +68,24 @@ uint64_t json_read_number(json_cursor *at, uint64_t highest)
     return number;
 }
 
+static bool take_word(json_cursor *at, const char *word)
+{
+    skip_space(at);
+    if (!*at || strncmp(*at, word, strlen(word)))
+        return false;
+    *at += strlen(word);
+    return true;
+}
+
+bool json_read_bool(json_cursor *at)
+{
+    if (take_word(at, "true"))
+        return true;
+    if (!take_word(at, "false"))
+        *at = NULL;
+    return false;
+}
+
 static bool next_member(json_cursor *at, char opening, char closing, unsigned done)
 {
     if (done == 0)

@@ -14,6 +14,7 @@ typedef const char *json_cursor;
 void json_read_text(json_cursor *at, char out[JSON_TEXT]);
 /* Anything but a whole number from 0 to `highest` is a mistake. */
 uint64_t json_read_number(json_cursor *at, uint64_t highest);
+bool json_read_bool(json_cursor *at);
 void json_skip_value(json_cursor *at);
 /* Moves to a list's next item, once `done` have been read. Returns false at the end of the list. */
 bool json_next_item(json_cursor *at, unsigned done);

@@ -63,6 +63,8 @@ struct slice {
     struct limits granted;           /* when this process read the grant. `limits_of` has those in force. */
     atomic_uint cores;               /* the cap that this process meters by */
     _Atomic uint64_t cap_changed_at; /* 0 while that is the granted one */
+    bool is_always_counted;          /* also when it is a whole device, so that it can be resized */
+    _Atomic uint64_t device_bytes;   /* 0 until the driver has told it */
 };
 struct grant {
     const char *problem; /* NULL if it was read */
@@ -80,6 +82,7 @@ bool is_capped(const struct slice *slice);
 /* It has a cap, or has none and must make way for neighbours that do. */
 bool takes_turns(const struct slice *slice);
 void set_cores(const struct slice *slice, unsigned cores, uint64_t now);
+void set_device_size(const struct slice *slice, uint64_t bytes);
 bool path_beside_library(char *path, size_t size, const char *name);
 __attribute__((format(printf, 1, 2))) void say(const char *format, ...);
 
@@ -117,6 +120,8 @@ bool try_to_step_aside(void);
 /* They are the grant's until `counters_open`. */
 struct limits limits_of(const struct slice *slice);
 uint64_t memory_limit(const struct slice *slice);
+/* It is always counted, and has all of its device's memory for now. So the driver alone answers it and refuses it. */
+bool is_only_counted(const struct slice *slice);
 /* It takes turns now, or may after a resize. */
 bool may_take_turns(void);
 /* A job's credit and debt are in units that depend on its cap. The second returns the cap that they had. */

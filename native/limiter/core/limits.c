@@ -94,6 +94,12 @@ uint64_t memory_limit(const struct slice *slice)
     return limits_of(slice).memory_bytes;
 }
 
+bool is_only_counted(const struct slice *slice)
+{
+    uint64_t device_bytes = slice->device_bytes;
+    return slice->is_always_counted && device_bytes && memory_limit(slice) / MIB >= device_bytes / MIB;
+}
+
 bool may_take_turns(void)
 {
     if (grant()->policy == OFF || grant()->count == 0)

@@ -93,7 +93,7 @@ void note_overrun(const struct slice *slice, uint64_t grown_bytes)
 {
     /* An elastic job's next allocation wishes for this too, and may well get it. */
     bool may_borrow_it = is_resizable() && held_bytes(slice) <= limits_of(slice).ceiling_bytes;
-    if (!may_borrow_it)
+    if (!may_borrow_it && !is_only_counted(slice))
         tell_of_overhead(slice, grown_bytes);
 }
 

@@ -251,7 +251,7 @@ CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device)
 {
     const struct slice *slice = limiting() ? slice_of(device) : NULL;
     CUresult result = DRIVER(cuDeviceTotalMem_v2, bytes, device);
-    if (result == CUDA_SUCCESS && slice)
+    if (result == CUDA_SUCCESS && slice && !is_only_counted(slice))
         *bytes = memory_limit(slice);
     return result;
 }
@@ -263,6 +263,8 @@ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
     if (result != CUDA_SUCCESS || !slice)
         return result;
     settle_overhead(slice);
+    if (is_only_counted(slice))
+        return result;
     struct memory_use use = memory_use(slice);
     if (free_bytes)
         *free_bytes = least(*free_bytes, use.free_bytes);

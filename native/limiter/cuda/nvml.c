@@ -98,6 +98,9 @@ static bool report(nvmlDevice_t device, unsigned long long *total, unsigned long
     if ((is_whole && !has_been_resized()) || !counters_open())
         return false;
     struct memory_use use = memory_use(slice);
+    /* NVML's total is not CUDA's, and a process may use NVML alone. */
+    if (slice->is_always_counted && use.total_bytes / MIB >= *total / MIB)
+        return false;
     *total = use.total_bytes;
     *used = use.total_bytes - use.free_bytes;
     *spare = use.free_bytes;

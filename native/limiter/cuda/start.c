@@ -47,7 +47,10 @@ static void start(void)
             continue;
         }
         any_granted = true;
+        set_device_size(found[device], total);
         if (found[device]->granted.memory_bytes / MIB < total / MIB || is_capped(found[device]))
+            all_whole = false;
+        if (found[device]->is_always_counted && is_resizable())
             all_whole = false;
     }
     /* A job that has been resized up to whole GPUs may be resized down again. */

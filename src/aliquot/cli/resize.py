@@ -1,6 +1,5 @@
 """`aliquot resize`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,7 @@ from aliquot.support.errors import InputError
 
 if TYPE_CHECKING:
     from aliquot.model.grant import Slice
-    from aliquot.model.resize import Size
+    from aliquot.model.resize import Outcome, Size
 
 _POD_PREFIXES = ("pod", "pods", "po")  # as kubectl takes them
 
@@ -74,8 +73,8 @@ def command(
         raise InputError("give the new size with --memory, --cores or both.")
     size = Size(memory_mib, cores)
     if isinstance(target, str):
-        slices = _resize_pod(target, size, namespace, container, kubeconfig, timeout_s)
-        _report("pod", target, slices, json)
+        outcome = _resize_pod(target, size, namespace, container, kubeconfig, timeout_s)
+        _report("pod", target, outcome, json)
         return
     for option, value in (("--namespace", namespace), ("--container", container), ("--kubeconfig", kubeconfig)):
         if value is not None:
@@ -85,28 +84,31 @@ def command(
 
 def _resize_pod(
     name: str, size: "Size", namespace: str | None, container: str | None, kubeconfig: Path | None, timeout_s: float
-) -> Sequence["Slice"]:
+) -> "Outcome":
     from aliquot.cli.resize_pod import resize_pod
 
-    slices: Sequence[Slice] = resize_pod(
+    outcome: Outcome = resize_pod(
         name, size, namespace=namespace, container=container, kubeconfig=kubeconfig, timeout_s=timeout_s
     )
-    return slices
+    return outcome
 
 
-def _resize_job(job_id: int, size: "Size", timeout_s: float) -> Sequence["Slice"]:
+def _resize_job(job_id: int, size: "Size", timeout_s: float) -> "Outcome":
     from aliquot.host.resizing.command import resize_job
 
     return resize_job(job_id, size, timeout_s, say)
 
 
-def _report(noun: str, name: int | str, slices: Sequence["Slice"], json: bool) -> None:
+def _report(noun: str, name: int | str, outcome: "Outcome", json: bool) -> None:
+    slices = outcome.slices
     if json:
         print_json({noun: name, "devices": [_device(piece) for piece in slices]})
         return
     sizes = dict.fromkeys(_size_text(piece) for piece in slices)
     where = f" on each of its {len(slices)} devices" if len(slices) > 1 and len(sizes) == 1 else ""
     print(f"{noun.capitalize()} {printable(str(name))} now has {'; '.join(sizes)}{where}.")
+    if outcome.strands_memory:
+        print("With all of the compute, it still keeps others off the device. A --cores below 100 frees it.")
 
 
 def _device(piece: "Slice") -> dict[str, object]:

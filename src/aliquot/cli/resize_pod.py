@@ -1,19 +1,17 @@
 """The part of `aliquot resize` that talks to a cluster."""
 
 import asyncio
-from collections.abc import Sequence
 from pathlib import Path
 
 from aliquot.kube.client.api import connect
 from aliquot.kube.resize import PodResize
-from aliquot.model.grant import Slice
-from aliquot.model.resize import Size
+from aliquot.model.resize import Outcome, Size
 
 
 def resize_pod(
     name: str, size: Size, *, namespace: str | None, container: str | None, kubeconfig: Path | None, timeout_s: float
-) -> Sequence[Slice]:
-    async def run() -> Sequence[Slice]:
+) -> Outcome:
+    async def run() -> Outcome:
         async with connect(kubeconfig) as api:
             return await PodResize(api, namespace or api.namespace, name).run(container or "", size, timeout_s)
 

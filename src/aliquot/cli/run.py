@@ -31,6 +31,7 @@ from aliquot.support.errors import AliquotError, InputError
     metavar="PERCENT",
     help="A share of the GPU's time. Alone, of its memory too.",
 )
+@click.option("--resizable", is_flag=True, help="Let aliquot resize cut a whole GPU. A slice needs no such flag.")
 @click.option("--burst", is_flag=True, help="Cap compute only while a neighbour is busy.")
 @click.option("--no-wait", is_flag=True, help="Exit 75 instead of queueing.")
 @click.option("-d", "--detach", is_flag=True, help="Leave the job in the queue, and print its number.")
@@ -72,6 +73,7 @@ def command(
     memory_mib: int | None,
     ceiling_mib: int | None,
     cores: int | None,
+    resizable: bool,
     burst: bool,
     no_wait: bool,
     detach: bool,
@@ -108,6 +110,7 @@ def command(
         memory_mib=memory_mib,
         ceiling_mib=ceiling_mib,
         cores=cores,
+        resizable=resizable,
         core_policy="burst" if burst else "hard",
         wait=not no_wait,
         name=name,

@@ -50,6 +50,7 @@ class Job(Struct, frozen=True):
     started_clock_s: _Seconds | None = None  # by the monotonic clock, which all of a boot's processes share
     # A release that doesn't know the rest takes `slices` as held for good, which is safe.
     ceiling_mib: Annotated[int, Meta(ge=0, le=_MOST_MEMORY_MIB)] = 0  # up to which it may borrow. With 0 it doesn't.
+    resizable: bool = False  # even if it gets whole GPUs
     change: Change | None = None
     # For each slice, how often the job had been refused memory when it was last given more.
     outgrown_refusals: Annotated[tuple[Natural, ...], Meta(max_length=_MOST_DEVICES)] = ()
@@ -72,6 +73,11 @@ class Job(Struct, frozen=True):
     @property
     def slices_in_force(self) -> tuple[Slice, ...]:
         return self.change.old if self.change else self.slices
+
+    @property
+    def asked_for_whole(self) -> bool:
+        """Beside a desktop, it may have been given less than its devices' size."""
+        return self.request.memory_mib is None and self.request.cores == 100
 
     @property
     def is_elastic(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from aliquot.drivers import procfs
+from aliquot.drivers.limiter import read_limits
 from aliquot.host.folders.job_folder import folder_of
 from aliquot.host.ledger.reader import LedgerReader
 from aliquot.model.holding import Holding, Owner, OwnerReport, holding_of_slice
@@ -33,6 +34,8 @@ class RunJobs:
             if job.name:
                 names[owner] = job.name
             is_limited = bool(counters.pids) or os.path.lexists(folder.counters_file)
+            if job.resizable and job.asked_for_whole:
+                is_limited = read_limits(folder.counters_file, job.slices) is not None  # It has been resized.
             for piece, used_bytes in zip(job.slices_in_force, counters.used_bytes, strict=False):
                 holding = holding_of_slice(owner, piece, whole=not is_limited)
                 holdings.append(replace(holding, used_bytes=used_bytes if is_limited else None))

@@ -30,6 +30,7 @@ class RunOptions(NamedTuple):
     idle_timeout_s: float | None = None
     after: tuple[int, ...] = ()
     ceiling_mib: int | None = None
+    resizable: bool = False
 
 
 def candidate_devices(options: RunOptions, machine: Machine, environment: Mapping[str, str]) -> list[Device]:

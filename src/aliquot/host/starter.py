@@ -66,10 +66,8 @@ def _install_limiter(job: Job, core_policy: CorePolicy, machine: Machine) -> Non
     if any(piece.id not in sizes_mib for piece in job.slices):  # The service sees a device that we don't.
         machine.rescan()
         raise BusyError(f"job {job.id} was given a device that can't be seen from here. See aliquot devices.")
-    # A job that asked for whole devices may have been given less than their size, beside a desktop.
-    asked_for_whole = job.request.memory_mib is None and job.request.cores == 100
     fills_them = all(piece.memory_mib >= sizes_mib[piece.id] and piece.cores in (0, 100) for piece in job.slices)
-    if job.request.mode == "soft" or not (asked_for_whole or fills_them):
+    if job.request.mode == "soft" or job.resizable or not (job.asked_for_whole or fills_them):
         install_limiter(folder, job.slices, core_policy, ledger_path() / BOARD_DIR)
     elif len(job.slices) < driver.device_count(machine.scan):  # Otherwise there is no other device to keep it from.
         whole = tuple(replace(piece, memory_mib=sizes_mib[piece.id], cores=100) for piece in job.slices)

@@ -55,7 +55,16 @@ def propose(command: Sequence[str], options: RunOptions, machine: Machine, say: 
             results.require(job_id)
     name = printable(shown_argument(options.name)) if options.name else name_of(command)
     job = replace(new_job(request, devices, name), time_s=options.time_s, after=after, detached=options.detach)
-    return replace(job, ceiling_mib=_ceiling_mib(options, request, devices, machine, say))
+    if options.resizable:
+        _check_resizable(request, machine)
+    return replace(job, ceiling_mib=_ceiling_mib(options, request, devices, machine, say), resizable=options.resizable)
+
+
+def _check_resizable(request: Request, machine: Machine) -> None:
+    vendor = machine.config.vendor_of(request.kind)
+    if why_fixed := vendor.why_fixed(request.mode, request.template):
+        way_out = "Give a --memory below the device's, for a soft slice" if "soft" in vendor.modes else "Leave it out"
+        raise InputError(f"--resizable: the job can't be resized, since {why_fixed}. {way_out}.")
 
 
 def _ceiling_mib(options: RunOptions, request: Request, devices: list[Device], machine: Machine, say: Say) -> int:

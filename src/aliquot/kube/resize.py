@@ -3,15 +3,14 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from http import HTTPStatus
 
 from aliquot.kube.client.api import Api, ApiError, pod_path
 from aliquot.kube.objects import resizes
 from aliquot.kube.objects.injection import read_grants
 from aliquot.kube.objects.resizes import Record, Request
-from aliquot.model.grant import Slice
-from aliquot.model.resize import ResizeRefusedError, Size
+from aliquot.model.resize import Outcome, ResizeRefusedError, Size
 from aliquot.podspec import elastic
 from aliquot.podspec.pod import Pod
 from aliquot.support.errors import AliquotError, BusyError, InputError
@@ -26,15 +25,15 @@ class PodResize:
         self._subject = f"pod {namespace[:63]}/{name[:253]}"
         self._uid: str | None = None
 
-    async def run(self, container: str, size: Size, timeout_s: float) -> Sequence[Slice]:
+    async def run(self, container: str, size: Size, timeout_s: float) -> Outcome:
         """Return the container's slices once its new limits hold. With no name, it is the only one that has any."""
         give_up_at = time.monotonic() + timeout_s
         try:
             request = await self._send(container, size, give_up_at)
             while True:
                 pod = await self._running_pod()
-                if slices := self._outcome(pod, request):
-                    return slices
+                if outcome := self._outcome(pod, request):
+                    return outcome
                 if time.monotonic() > give_up_at:
                     await self._give_up(pod, request)
                 await asyncio.sleep(_POLL_S)
@@ -56,13 +55,14 @@ class PodResize:
                 raise ResizeRefusedError("busy", f"an earlier resize is still under way. {_check_agent(pod)}")
             await asyncio.sleep(_POLL_S)
 
-    def _outcome(self, pod: Pod, request: Request) -> Sequence[Slice] | None:
+    def _outcome(self, pod: Pod, request: Request) -> Outcome | None:
         """Return the new slices, or None while there is no answer. Raise if there will be no new size."""
         record = _record_of(pod)
         if record.answer and record.answer.request == request.id:
             if refusal := record.answer.refusal:
                 raise refusal.error(self._subject)
-            return resizes.grant_named(read_grants(pod), request.container).slices
+            grant = resizes.grant_named(read_grants(pod), request.container)
+            return Outcome(grant.slices, record.answer.strands_memory)
         is_under_way = record.step is not None and record.step.request == request.id
         if not is_under_way and resizes.readable(Request, pod.metadata.annotations) != request:
             raise BusyError(f"another resize of {self._subject} has taken this one's place. See aliquot status.")

@@ -32,6 +32,8 @@ class Slice(Struct, frozen=True, omit_defaults=True):
     # A reader that doesn't know these two takes all of `memory_mib` as held for good, which is safe.
     ceiling_mib: Natural = 0  # At its limit, the job asks for more, up to this. With 0 it doesn't ask.
     borrowed_mib: Natural = 0  # the part of `memory_mib` that is not guaranteed, and can be taken back
+    # Its limiter counts what it holds even if that is a whole GPU. An older limiter steps aside from one regardless.
+    resizable: bool = False
 
     def __post_init__(self) -> None:
         # A template implies its mode, which is how version 1 says it.
@@ -46,9 +48,9 @@ class Slice(Struct, frozen=True, omit_defaults=True):
 
     def guaranteed(self) -> "Slice":
         """Return the slice that placement and quotas count."""
-        if not (self.ceiling_mib or self.borrowed_mib):
+        if not (self.ceiling_mib or self.borrowed_mib or self.resizable):
             return self
-        return replace(self, memory_mib=self.guaranteed_mib, ceiling_mib=0, borrowed_mib=0)
+        return replace(self, memory_mib=self.guaranteed_mib, ceiling_mib=0, borrowed_mib=0, resizable=False)
 
 
 class Grant(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """A change to the size of a running job's slices, and the ways in which one is refused."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 from msgspec.structs import force_setattr, replace
@@ -30,6 +30,13 @@ class Size(Struct, frozen=True, omit_defaults=True):
 
     memory_mib: Positive | None = None
     cores: Percent | None = None  # 0 is no cap
+
+
+class Outcome(NamedTuple):
+    """Of a resize that holds."""
+
+    slices: tuple[Slice, ...]
+    strands_memory: bool  # The job has all of a device's compute, and only part of its memory.
 
 
 class Refusal(Struct, frozen=True):

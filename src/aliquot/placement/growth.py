@@ -1,6 +1,9 @@
 """Whether a running job's slices can grow where they are."""
 
+from collections.abc import Iterable
+
 from aliquot.model.device import Device
+from aliquot.model.grant import Slice
 from aliquot.model.resize import Refusal
 from aliquot.model.usage import Usage
 from aliquot.placement.fleet import Allocation, NodeState, charge
@@ -24,6 +27,16 @@ def why_cannot_grow(state: NodeState, old: Allocation, new: Allocation) -> Refus
         if refusal := why_closed(state, device) or _why_too_large(device, state.used[position], own, after):
             return refusal
     return None
+
+
+def strands_memory(devices: Iterable[Device], slices: Iterable[Slice]) -> bool:
+    """Return whether a slice has all of a device's compute, so that nobody can be given the memory that it leaves."""
+    by_id = {device.id: device for device in devices}
+    for piece in slices:
+        device = by_id.get(piece.id)
+        if device and piece.cores == device.cores == _ALL_CORES and piece.guaranteed_mib < device.memory_mib:
+            return True
+    return False
 
 
 def why_closed(state: NodeState, device: Device) -> Refusal | None:

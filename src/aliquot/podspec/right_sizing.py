@@ -39,9 +39,17 @@ class Policy(NamedTuple):
     bounds: Bounds
 
 
+def cuts_running_pods(annotations: Mapping[str, str]) -> bool:
+    return _written_mode(annotations) == "auto"
+
+
+def _written_mode(annotations: Mapping[str, str]) -> str:
+    return annotations.get(MODE_ANNOTATION, "off").strip().lower()
+
+
 def read_policy(annotations: Mapping[str, str], holder: str, holders: Collection[str]) -> Policy | None:
     """Return what the pod asks for one of its holders, or None if it doesn't opt in. Raise InputError if unclear."""
-    written = annotations.get(MODE_ANNOTATION, "off").strip().lower()
+    written = _written_mode(annotations)
     if written not in _MODES:
         raise InputError(f"annotation {MODE_ANNOTATION} is {written[:40]!r}. Write {one_of(_MODES)}.")
     mode = _MODES[written]

@@ -15,6 +15,7 @@ from aliquot.podspec import elastic
 from aliquot.podspec.claims import possible_holders, users_of
 from aliquot.podspec.pod import ApiObject, ContainerState, ContainerStatus, Pod, PodStatus, seconds_of
 from aliquot.podspec.pod_requests import PodReader
+from aliquot.podspec.resizable import wants_resizable
 from aliquot.podspec.right_sizing import Policy, read_policy
 from aliquot.podspec.workloads import workload_name
 from aliquot.support.errors import InputError
@@ -153,7 +154,7 @@ def _view(pod: WatchedPod, reader: PodReader) -> PodView:
                 note=note,
                 asked=asked,
                 slices=slices,
-                is_fixed=note.is_fixed if note else _is_fixed(asker.request, slices, reader),
+                is_fixed=note.is_fixed if note else _is_fixed(pod, asker.request, slices, reader),
                 is_manual=holder in notes.manual or is_resized_by_hand or _has_owners_resize(pod, holder),
                 is_elastic=elastic.loan_ceiling_mib(annotations, holder) > 0,
                 gang=gang.gang if gang else None,
@@ -176,11 +177,15 @@ def _asked(request: requests.Request, slices: tuple[Slice, ...]) -> Amount | Non
     return _size_of(slices) if is_whole else Amount(request.memory_mib, request.cores)
 
 
-def _is_fixed(request: requests.Request, slices: tuple[Slice, ...], reader: PodReader) -> bool:
+def _is_fixed(pod: Pod, request: requests.Request, slices: tuple[Slice, ...], reader: PodReader) -> bool:
     vendor = reader.config.vendor_of(request.kind)
     if any(vendor.why_fixed(piece.mode, piece.template) for piece in slices):
         return True
-    # No limiter counts what a job with whole GPUs holds.
+    # The grant decides, since the pod may have opted in only after it was bound.
+    is_counted = slices[0].resizable if slices else wants_resizable(pod.metadata.annotations)
+    if is_counted and vendor.is_limited(request.mode):
+        return False
+    # No limiter counts what any other job with whole GPUs holds.
     is_whole = request.memory_mib is None and request.memory_percent == request.cores == 100
     return is_whole and request.mode != "soft"
 

@@ -100,6 +100,7 @@ class Vendor(ABC, Generic[VendorsKind]):
     visible_variable: str | None = None  # by which a program is kept to some of its devices, or to none
     needs_limiter = False  # True if its fractions are enforced by our preloaded library
     resizable_modes: tuple[Mode, ...] = ()  # those in which a limiter holds a slice, whose size can therefore change
+    how_to_be_resizable = "Remove the annotation."  # advice for a pod that asks to be resizable in another mode
 
     @property
     def brand(self) -> str:

@@ -111,7 +111,9 @@ def test_an_ascend_soft_slice_is_resized_and_borrows(new_lab):
 def test_what_cant_be_resized_is_refused_with_the_way_out(new_lab):
     lab = new_lab("2xA100-80GB")
     lab.hold("")
-    assert "whole GPU, so no limiter counts its memory. Start it with" in resize(lab, 1, "--memory 1Gi", status=2)
+    assert "whole GPU, so no limiter counts its memory. Start it with --resizable" in resize(
+        lab, 1, "--cores 5", status=2
+    )
     assert "there is no job 9" in resize(lab, 9, "--memory 1Gi", status=2)
 
     lab.hold("--memory 1Gi")

@@ -22,7 +22,7 @@ _LARGEST_MIB = 2**32 - 1
 
 _WHOLE = (
     "it started with whole devices, so no limiter counts its memory. "
-    "Start it with less than a device's memory, or with a compute cap."
+    'Start it again as resizable: a pod with the annotation aliquot.io/resizable: "true", a job with --resizable.'
 )
 _OLDER = "it started under an older release's limiter, which can't change its limits. Start it again."
 _BUSY = "one of its processes is stopped in the middle of an allocation, or keeps its counters locked. Try again."

@@ -68,6 +68,8 @@ def _make_way_for_a_better_dispatcher(home: Home, job: Job, say: Say) -> None:
     missing = its_rights.lacks(rights_in_use())
     if job.ceiling_mib and not dispatcher_lends(home):
         missing = [*missing, "support for --memory-ceiling"]
+    if job.resizable and not dispatcher_lends(home):  # Lending came with resizing.
+        missing = [*missing, "support for --resizable"]
     if not missing:
         return
     if rights_of(os.getpid()).lacks(its_rights):  # The jobs that wait may need those.

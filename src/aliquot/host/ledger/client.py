@@ -50,6 +50,8 @@ class ServiceClient:
         job: Job = self._ask(protocol.Submit(proposal), Job)
         if job.ceiling_mib != proposal.ceiling_mib:
             raise InputError("--memory-ceiling: the service is too old to lend memory. Ask for it to be upgraded.")
+        if job.resizable != proposal.resizable:
+            raise InputError("--resizable: the service is too old to resize jobs. Ask for it to be upgraded.")
         with reporting_errors(Path(job.home)):
             draft.publish(job)
         return job

@@ -60,6 +60,7 @@ class Schedule:
         if isinstance(decision, Waiting):
             return decision
         slices = tuple(self._with_ceiling(piece, job.ceiling_mib) for piece in decision)
+        slices = tuple(replace(piece, resizable=job.resizable) for piece in slices)
         return replace(job, slices=slices, started_at=time.time(), started_clock_s=time.monotonic(), boot_id=boot_id())
 
     def _with_ceiling(self, piece: Slice, ceiling_mib: int) -> Slice:

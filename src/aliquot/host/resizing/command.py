@@ -17,7 +17,8 @@ from aliquot.host.resizing.resizer import Resizer
 from aliquot.host.results import Results, live_old_job
 from aliquot.host.upkeep import tend_own_jobs
 from aliquot.model.grant import Slice
-from aliquot.model.resize import ResizeRefusedError, Size
+from aliquot.model.resize import Outcome, ResizeRefusedError, Size
+from aliquot.placement.growth import strands_memory
 from aliquot.support.errors import AliquotError
 from aliquot.support.native import COUNTERS_LOCKS_FILE
 from aliquot.support.text import printable
@@ -27,7 +28,7 @@ _MOST_NAMED = 3
 _QUIET_S = 1  # Idle loans are back sooner than this, and nothing need be said of them.
 
 
-def resize_job(job_id: int, size: Size, timeout_s: float, say: Say) -> tuple[Slice, ...]:
+def resize_job(job_id: int, size: Size, timeout_s: float, say: Say) -> Outcome:
     """Return the job's slices, once their new limits hold."""
     if is_in_a_slice():  # A job may resize itself, but from here the devices look like its slice.
         execute_outside_job([sys.executable, *sys.orig_argv[1:]], os.environ)
@@ -39,7 +40,8 @@ def resize_job(job_id: int, size: Size, timeout_s: float, say: Say) -> tuple[Sli
         job = _once_started(job_id, ledger, give_up_at)
         try:
             _check_resizable(job, machine)
-            return _resize(job, size, ledger, give_up_at, say)
+            slices = _resize(job, size, ledger, give_up_at, say)
+            return Outcome(slices, strands_memory(machine.scan.devices, slices))
         except (AliquotError, ResizeRefusedError):
             _own_job(job_id)  # If it has ended meanwhile, that is the reason.
             raise
@@ -78,8 +80,11 @@ def _check_resizable(job: Job, machine: Machine) -> None:
     folder = folder_of(job)
     piece = job.slices[0]
     if not os.path.lexists(folder.counters_file):
-        noun = machine.config.vendor_of(piece.kind).noun
-        way_out = f"Start it with a --memory that is less than all of the {noun}'s"
+        vendor = machine.config.vendor_of(piece.kind)
+        noun = vendor.noun
+        way_out = "Start it with --resizable"
+        if vendor.why_fixed(piece.mode, piece.template):
+            way_out = f"Start it with a --memory that is less than all of the {noun}'s"
         raise ResizeRefusedError("impossible", f"it has a whole {noun}, so no limiter counts its memory. {way_out}.")
     check_resizable(folder.counters_file, folder.path / COUNTERS_LOCKS_FILE)
 

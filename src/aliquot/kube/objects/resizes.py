@@ -68,6 +68,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
 class Answer(Struct, frozen=True, omit_defaults=True):
     request: Label
     refusal: Refusal | None = None  # None: the new limits hold
+    strands_memory: bool = False  # as in an Outcome. Whoever may resize a pod may be unable to read its node.
 
 
 class Record(Struct, frozen=True, omit_defaults=True):

@@ -21,6 +21,7 @@ from aliquot.model.grant import Grant, Slice
 from aliquot.podspec.claims import RECORD_ANNOTATION, generated_claim
 from aliquot.podspec.elastic import with_ceiling
 from aliquot.podspec.pod import Metadata, Pod
+from aliquot.podspec.resizable import with_resizable
 from aliquot.support.errors import AliquotError, InputError
 
 # Fewer than there are connections, or a burst of binds would spend its timeout in our own queue.
@@ -86,6 +87,7 @@ class Binder:
         if allocation:
             names = self._cycle.gpu_names(pod, node)
             grants = tuple(with_ceiling(grant, pod.metadata.annotations, self._config) for grant in allocation.grants)
+            grants = tuple(with_resizable(grant, pod.metadata.annotations, self._config) for grant in grants)
             annotations = injection.grant_annotations(grants, self._config, names)
             annotations |= self._cycle.cache.queue.binding_annotations(uid, time.monotonic())
             annotations |= rank_annotations(self._cycle.cache, pod)

@@ -12,6 +12,7 @@ from aliquot.podspec.claims import is_claimed
 from aliquot.podspec.elastic import check_ceilings
 from aliquot.podspec.pod import Container, Pod
 from aliquot.podspec.pod_requests import PodReader, Reading
+from aliquot.podspec.resizable import check_resizable
 from aliquot.support.errors import InputError, located
 from aliquot.vendors.registry import all_vendors
 
@@ -26,6 +27,7 @@ def admit(pod: Pod, reader: PodReader) -> Reading:
     warnings += reading.warnings
     containers = [container for container, _ in pod.spec.in_start_order()]
     check_variables(containers)
+    warnings += check_resizable(pod.metadata.annotations, reading.job_request, reader.config)
     if reading.job_request is None:
         warnings += other_schedulers.check_other_pod(pod, reader)
         return replace(reading, warnings=tuple(warnings))

@@ -47,6 +47,7 @@ class Ascend(Vendor[ChipKind]):
     title = "Ascend chip"
     modes = ("template", "soft", "fraction")  # Its only fraction is a whole chip.
     resizable_modes = ("soft",)
+    how_to_be_resizable = f"Ask for a soft slice, with the annotation {NPU_MODE}: {SOFT}."
     resource_pattern = "huawei?[.]com/(ascend|npu|vnpu)"
     annotation_keys = (NPU_MODE,)
     variables = (

@@ -33,6 +33,7 @@ class Nvidia(Vendor[GpuKind]):
     modes = ("fraction", "mig")
     needs_limiter = True
     resizable_modes = ("fraction",)
+    how_to_be_resizable = "Ask for a GPU, or a slice of one, that is not in MIG mode."
     resource_pattern = "nvidia[.]com/(gpu|vgpu|mig|mps)"  # which leaves out its network cards
     annotation_keys = KEYS
     takes_any_model = True  # People write A100 or Tesla T4.

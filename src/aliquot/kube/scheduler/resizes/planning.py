@@ -12,6 +12,7 @@ from aliquot.kube.objects.resizes import Request, Step, Wish
 from aliquot.kube.scheduler.resizes.accounts import LoanAccounts
 from aliquot.kube.scheduler.resizes.loans import Loans
 from aliquot.kube.scheduler.resizes.pods import ResizingPod
+from aliquot.model.device import Device
 from aliquot.model.grant import Grant, Slice
 from aliquot.model.request import QuotaRemaining
 from aliquot.model.resize import ResizeRefusedError, Size, resized, with_limits
@@ -37,6 +38,9 @@ class Planner:
         self._loans = loans
         self._accounts = accounts
         self.able_nodes: set[str] = set()  # whose agents carry resizes out
+
+    def devices_of(self, node: str) -> tuple[Device, ...]:
+        return self._fleet.state(node).node.devices
 
     def for_request(self, resizing: ResizingPod, request: Request) -> Step:
         grant = resizes.grant_named(resizing.grants, request.container)

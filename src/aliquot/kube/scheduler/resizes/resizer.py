@@ -128,7 +128,7 @@ class Resizer:
             report = resizing.report
             if report is None or report.step != step.number:
                 return None
-            return writes.finishing(resizing, step, report, now)
+            return writes.finishing(resizing, step, report, self._planner.devices_of(resizing.node), now)
         if resizing.must_yield:
             # This comes first, even in the place of growth that waits: others wait for it.
             self._propose_yielding(resizing)

@@ -10,8 +10,10 @@ from aliquot.kube.objects.resizes import Answer, Record, Report, Step
 from aliquot.kube.scheduler.notices import Event
 from aliquot.kube.scheduler.resizes.planning import UNDO_REASON
 from aliquot.kube.scheduler.resizes.pods import ResizingPod, Write
+from aliquot.model.device import Device
 from aliquot.model.grant import Slice, with_slices
 from aliquot.model.resize import Refusal, describe_size, with_limits
+from aliquot.placement.growth import strands_memory
 
 _DENIAL_EVENT_S = 60  # A program may ask again and again.
 
@@ -34,7 +36,7 @@ def refusing(resizing: ResizingPod, request: str | None, wish: int | None, refus
     return Write(pod, resizes.written(record), event)
 
 
-def finishing(resizing: ResizingPod, step: Step, report: Report, now: float) -> Write:
+def finishing(resizing: ResizingPod, step: Step, report: Report, devices: Sequence[Device], now: float) -> Write:
     """End a step that the agent has reported on. The new grant and the step's end are one write."""
     grant = resizing.grant_of(step.container)
     if report.refusal or grant is None:
@@ -47,7 +49,10 @@ def finishing(resizing: ResizingPod, step: Step, report: Report, now: float) -> 
     slices = _yielded(grant.slices, step, report) if step.yielding else step.slices
     pod = resizing.pod.metadata
     key = GRANT_PREFIX + step.container
-    annotations = resizes.written(_served(resizing.record, step.request, step.wish, refusal=None))
+    record = _served(resizing.record, step.request, step.wish, refusal=None)
+    if step.request is not None:
+        record = replace(record, answer=Answer(step.request, strands_memory=strands_memory(devices, slices)))
+    annotations = resizes.written(record)
     annotations[key] = with_slices(pod.annotations[key], slices)
     return Write(pod, annotations, _event_of(resizing, step, grant.slices, slices))
 
