@@ -163,3 +163,19 @@ def test_launches_are_held_to_the_cap_and_no_lower(any_lab, tmp_path):
     process("share_of(lambda: burn(EACH_NS), 20)")
     assert process("share_of(lambda: burn(EACH_NS), 60)") < 0.55
     eventually(lambda: process("share_of(lambda: burn(EACH_NS), 40)") > 0.25)
+
+
+@on(CANN_9_2)
+def test_a_job_with_no_cap_is_never_held_back(any_lab, tmp_path):
+    """A launch that is held back sleeps, which the kernel counts. One that is only preempted doesn't."""
+    process = job_with_board(any_lab, tmp_path).process()
+    process.run("""
+import resource
+burn = burner()
+def sleeps_in(count):
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+    for _ in range(count):
+        burn(100_000_000)
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - before
+""")
+    assert process("sleeps_in(20)") < 100  # Waiting for each would take thousands.

@@ -15,6 +15,7 @@
 enum { GROUPS_IN_FLIGHT = 4 };
 
 _Atomic uint64_t undisturbed_until;
+static atomic_bool is_only_observed; /* It is metered for monitoring's sake, and nothing holds its launches back. */
 
 /* A job with no cap is metered only while it may have to make way. Its launches come by here every BOARD_CHECK_NS, and
  * so it learns that it has been given one. */
@@ -29,7 +30,9 @@ static bool must_be_metered(void)
     }
     if (now < needed_until)
         return true;
-    if (grant()->capped || vendor()->is_always_metered || (grant()->takes_turns && neighbour_is_short(now))) {
+    bool may_have_to_wait = grant()->capped || (grant()->takes_turns && neighbour_is_short(now));
+    if (may_have_to_wait || vendor()->is_always_metered) {
+        is_only_observed = !may_have_to_wait;
         undisturbed_until = 0;
         needed_until = now + BOARD_CHECK_NS;
         return true;
@@ -93,6 +96,10 @@ static uint64_t delay_for(struct stream *stream, uint64_t waiting_since, uint64_
 
 static void wait_for_admission(struct stream *stream)
 {
+    if (is_only_observed) {
+        stream->allowance = MAX_IN_FLIGHT / GROUPS_IN_FLIGHT - 1;
+        return;
+    }
     struct meter *meter = stream->meter;
     uint64_t since = now_ns();
     uint64_t now = since;
