@@ -1,4 +1,4 @@
-"""python -m benchmarks.rightsizing [--seeds N] [--no-moves] [--first-seed N]"""
+"""python -m benchmarks.rightsizing [--seeds N] [--no-moves] [--first-seed N] [--min-hours H]"""
 
 import argparse
 import sys
@@ -39,11 +39,12 @@ def foreseen(workload):
 
 
 class Week:
-    def __init__(self, seed, moves):
+    def __init__(self, seed, moves, least_hours):
         self.counts = []  # (step, devices as asked, foreseen and right-sized)
         self.totals = Counter()
         self.freed_mib = defaultdict(Counter)  # after the first day, by kind
         self._moves = moves
+        self._rules = RULES._replace(least_hours=least_hours)
         self._now = START
         self._cuts = PublishedCuts(lambda: self._now)
         self._cluster = Cluster(self._cuts)
@@ -92,12 +93,14 @@ class Week:
             self.freed_mib[workload.kind]["refused"] += 1
             self._short.add(name)
             cluster.crash(name, self._now)
+        self.totals["steps short"] += name in self._short
         size = cluster.size(name)
         cluster.holds[name] = min(size[0], life.scraped_mib[step - life.first])
         return f"ml/{workload.name}/main", name, size, cluster.holds[name], workload.busy_cores
 
     def _control(self, evidence):
-        decisions = decide(self._store, list(self._cluster.views.values()), evidence, RULES, WINDOW_S, self._now)
+        views = list(self._cluster.views.values())
+        decisions = decide(self._store, views, evidence, self._rules, WINDOW_S, self._now)
         self._store = decisions.store
         self._cuts.adopt(decisions.store)
         self.totals["undone"] += sum(1 for each in decisions.recommendations if each.signal)
@@ -112,14 +115,14 @@ class Week:
         for name, (workload, life) in self._running.items():
             asked[name] = workload.memory_mib, workload.cores
             known[name] = self._foreseen[workload.name][life.image]
-            actual[name] = self._cluster.size(name)
+            # What a pod needs and is refused has not been freed. It gets that only by being created again.
+            actual[name] = asked[name] if name in self._short else self._cluster.size(name)
             if step > DAY:
                 freed = {"foreseen": asked[name][0] - known[name][0], "freed": asked[name][0] - actual[name][0]}
                 self.freed_mib["whole GPUs" if workload.cores == 100 else workload.kind].update(freed)
         if self._moves:
             self._cluster.repack()
-        packed = self._cluster.devices if self._moves else Devices(actual)
-        self.counts.append((step, len(Devices(asked)), len(Devices(known)), len(packed)))
+        self.counts.append((step, len(Devices(asked)), len(Devices(known)), len(Devices(actual))))
 
 
 def share_freed(counts):
@@ -130,6 +133,7 @@ def print_row(name, counts, totals):
     later = [count for count in counts if count[0] > DAY]
     means = " | ".join(f"{sum(column) / len(later):.1f}" for column in list(zip(*later, strict=True))[1:])
     figures = " | ".join(str(totals[key]) for key in ("pods", "resizes", "no room", "saved", "refused"))
+    figures += f" | {totals['steps short'] / HOUR:.0f}"
     print(f"| {name} | {means} | {share_freed(later):.1%} | {share_freed(counts):.1%} | {figures} |", flush=True)
     return share_freed(later)
 
@@ -139,12 +143,13 @@ def main():
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--no-moves", action="store_true", help="leave pods where they were placed")
+    parser.add_argument("--min-hours", type=float, default=RULES.least_hours, help="as for aliquot rightsize")
     options = parser.parse_args()
     print("| Seed | GPUs as asked | Foreseen | Right-sized | Freed, days 2 to 7 | Whole week ", end="")
-    print("| Pods | Resizes | Not made | Saved by an undo | Refused |\n" + "|---" * 11 + "|")
+    print("| Pods | Resizes | Not made | Saved by an undo | Refused | Pod-hours short |\n" + "|---" * 12 + "|")
     weeks = []
     for seed in range(options.first_seed, options.first_seed + options.seeds):
-        weeks.append(Week(seed, moves=not options.no_moves).run())
+        weeks.append(Week(seed, moves=not options.no_moves, least_hours=options.min_hours).run())
         print_row(seed, weeks[-1].counts, weeks[-1].totals)
     all_counts = [count for week in weeks for count in week.counts]
     freed = print_row("All", all_counts, sum((week.totals for week in weeks), Counter()))

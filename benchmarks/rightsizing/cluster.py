@@ -82,10 +82,12 @@ class Cluster:
         limits = {"nvidia.com/gpu": 1}
         if workload.cores < 100:
             limits |= {"nvidia.com/gpumem": workload.memory_mib, "nvidia.com/gpucores": workload.cores}
+        container = {"name": "main", "image": life.image, "resources": {"limits": limits}}
+        restart_policy = "Never" if workload.kind == "short-lived" else "Always"
         metadata = {"name": life.name, "namespace": "ml", "uid": life.name, "creationTimestamp": _stamp(now)}
         raw = {
             "metadata": metadata | {"annotations": {MODE_ANNOTATION: "auto"}},
-            "spec": {"containers": [{"name": "main", "image": life.image, "resources": {"limits": limits}}]},
+            "spec": {"containers": [container], "restartPolicy": restart_policy},
             "status": {"phase": "Running"},
         }
         right_size(raw, "ml", READER, self._cuts)

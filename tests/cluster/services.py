@@ -10,6 +10,7 @@ from tests.cluster.control_plane import CERT, PORT, write_json
 from tests.cluster.daemon import Daemon
 from tests.cluster.sandbox import WORK
 
+API_ADDRESS = "10.98.0.1"  # of the Service `kubernetes`. It is the sandbox's own, and pods can reach it.
 CONTROLLERS = "daemonset,deployment,replicaset,endpointslice,garbagecollector,root-ca-cert-publisher"
 
 
@@ -21,7 +22,7 @@ def start():
     addresses = {"type": "host-local", "subnet": "10.97.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}
     bridge = {"type": "bridge", "bridge": "pods", "isGateway": True, "ipam": addresses}
     write_json("cni/bridge.conflist", {"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]})
-    forward("10.98.0.1", lambda: ("127.0.0.1", PORT))
+    forward(API_ADDRESS, lambda: ("127.0.0.1", PORT))
 
 
 def serve(admin, namespace, name, port):

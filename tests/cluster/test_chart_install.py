@@ -29,6 +29,7 @@ from tests.cluster.ascend_node import DRIVER_LIBRARY
 from tests.cluster.cluster import PODS
 from tests.cluster.control_plane import RefusedError, kubectl, write_json
 from tests.cluster.daemon import Daemon
+from tests.cluster.over_asker import AUTO, backfilled
 from tests.cluster.sandbox import WORK
 from tests.cluster.worker import NODE
 from tests.helpers import ROOT, aliquot, eventually, gpu, npu, pod
@@ -295,6 +296,32 @@ def test_device_pods_get_an_emptydir_only_while_an_agents_pod_lacks_the_charts_m
     eventually(lambda: not gets_an_emptydir())
 
 
+def test_right_sizing_cuts_a_running_pod_and_a_new_one_and_then_stays_installed(release, tmp_path):
+    device = release.device("nvidia")
+    limits, annotations = gpu(mem=20480, cores=45), AUTO | {"nvidia.com/use-gpuuuid": device["id"]}
+    release.create("serve-0", limits, annotations=annotations)
+    prometheus, address = backfilled(tmp_path, device, host=services.API_ADDRESS)
+
+    def memory_at_admission():
+        manifest = release.runnable(pod(limits, name="serve-1", annotations=annotations))
+        stored = release.admin.post(f"{PODS}?dryRun=All", manifest)
+        return stored["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpumem"]
+
+    try:
+        values = (f"prometheusUrl=http://{address}", "enabled=true", "window=3h", "minHours=1", "interval=2s")
+        helm("upgrade", "aliquot", CHART, "--reuse-values", *(f"--set=rightsize.{value}" for value in values))
+        eventually(lambda: release.grant("serve-0")[0]["memory_mib"] == 3840, 120)
+        eventually(lambda: memory_at_admission() == "3840")
+    finally:
+        prometheus.stop()
+        release.delete("serve-0")
+    controller = own_pods(release)["rightsize"]
+    log = kubectl("logs", "-n", NAMESPACE, controller["metadata"]["name"])
+    assert controller["spec"]["serviceAccountName"] == "aliquot-rightsize"
+    assert "default/serve/main: cut to 3840 MiB and 45%" in log
+    assert not re.search("Traceback|forbidden", log)
+
+
 def enforce_as_aks_does(cluster):
     """Its admissions enforcer adds to each webhook's selector, and so becomes that field's manager."""
     configuration = cluster.admin.get(certificates.WEBHOOKS)
@@ -316,6 +343,7 @@ def test_an_upgrade_replaces_our_pods_and_leaves_jobs_and_the_certificate_alone(
     assert all(own_pods(release)[part]["metadata"]["uid"] != before[part]["metadata"]["uid"] for part in PARTS[:2])
     assert release.admin.get(SECRET)["data"] == secret
     assert (ON_NODE / LIMITER).stat().st_ino != limiter
+    assert "default/serve/main" in kubectl("get", "-n", NAMESPACE, "configmap/aliquot-rightsize", "-o", "json")
     assert running_jobs(release) == jobs
 
 

@@ -2,8 +2,6 @@
 
 import json
 import signal
-import subprocess
-import time
 
 import pytest
 
@@ -11,32 +9,10 @@ from tests.cluster.cluster import PODS
 from tests.cluster.control_plane import Client, RefusedError, kubeconfig, kubectl
 from tests.cluster.daemon import Daemon
 from tests.cluster.holder import start_holder
-from tests.cluster.prometheus import written
-from tests.exporter import free_port
+from tests.cluster.over_asker import AUTO, backfilled
 from tests.helpers import ALIQUOT, aliquot, eventually, gpu, pod
 
 EVENTS = "/api/v1/namespaces/default/events"
-AUTO = {"aliquot.io/right-size": "auto"}
-MIB = 2**20
-
-
-def backfilled(folder, device):
-    """Return a Prometheus by which serve-0 has used 3000 of its 20480 MiB, and 40 of its 45%, and its address."""
-    labels = {"UUID": device["id"], "modelName": "A100", "namespace": "default", "pod": "serve-0", "container": "main"}
-    figures = {"memory_limit_bytes": 20480 * MIB, "memory_used_bytes": 3000 * MIB}
-    figures |= {"compute_limit_ratio": 0.45, "compute_used_ratio": 0.4}
-    now = int(time.time())
-    lines = []
-    for family, value in figures.items():
-        series = written(f"aliquot_slice_{family}", labels).replace(", ", ",")
-        lines += [f"{series} {value} {moment}" for moment in range(now - 7200, now, 30)]
-    (folder / "use.txt").write_text("\n".join([*lines, "# EOF\n"]))
-    (folder / "config.yaml").write_text("{}")
-    backfill = "promtool tsdb create-blocks-from --max-block-duration=1000h openmetrics use.txt data"
-    subprocess.run(backfill.split(), cwd=folder, check=True, capture_output=True)
-    address = f"127.0.0.1:{free_port()}"
-    flags = (f"--config.file={folder}/config.yaml", f"--storage.tsdb.path={folder}/data")
-    return Daemon("prometheus-rightsize", "prometheus", *flags, f"--web.listen-address={address}"), address
 
 
 @pytest.fixture

@@ -27,8 +27,8 @@ MIB = 2**20
 WINDOW_S = 8 * 3600
 
 
-def node(kind="nvidia", count=4, resizes=True, **fields):
-    made = node_object("n", kind, count, **fields)
+def node(kind="nvidia", count=4, resizes=True, name="n", **fields):
+    made = node_object(name, kind, count, **fields)
     inventory = json.loads(made.metadata.annotations[INVENTORY_ANNOTATION]) | {"resizes": resizes}
     return replace(made, metadata=replace(made.metadata, annotations={INVENTORY_ANNOTATION: json.dumps(inventory)}))
 
@@ -53,6 +53,7 @@ class Site(ResizingWorld):
     """Advice needs an hour here. Its GPUs have 16000 MiB."""
 
     url = "http://prometheus.test"
+    least_hours = 1
 
     def __init__(self, *nodes, model="GPU"):
         super().__init__(*nodes or [node()])
@@ -113,7 +114,7 @@ class Site(ResizingWorld):
         evidence = History(self, WINDOW_S).read(self.store, self.time) if self.is_prometheus_up else None
         for _ in range(12):
             views = [view(self.watched(each), self.reader) for each in self.pods.values()]
-            rules = Rules(self.reader.config, least_hours=1)
+            rules = Rules(self.reader.config, least_hours=self.least_hours)
             decisions = decide(self.store, views, evidence, rules, WINDOW_S, self.time)
             self.store = msgspec.json.decode(msgspec.json.encode(decisions.store), type=Store)
             self.cuts.adopt(self.store)

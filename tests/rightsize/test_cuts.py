@@ -2,10 +2,12 @@
 
 import pytest
 
-from aliquot.kube.objects.right_sizing import NOTES_ANNOTATION, Store
+from aliquot.kube.objects.right_sizing import NOTES_ANNOTATION, Store, Workload
+from aliquot.kube.webhook.right_sizing import PublishedCuts
 from aliquot.monitor.advice.rules import Rules
 from aliquot.podspec.claims import RECORD_ANNOTATION, ClaimedSlice, encode_record
 from aliquot.podspec.elastic import CEILING_ANNOTATION, CUT_ANNOTATION
+from aliquot.podspec.pod_requests import PodReader
 from aliquot.podspec.resizable import RESIZABLE_ANNOTATION
 from aliquot.podspec.right_sizing import MODE_ANNOTATION
 from aliquot.rightsize import registry
@@ -15,7 +17,8 @@ from aliquot.rightsize.members import WatchedPod, view
 from aliquot.support.documents import convert
 from aliquot.vendors.nvidia.mig_cards import KNOWN_CARDS
 from tests.helpers import gpu, npu
-from tests.rightsize.site import WINDOW_S, Site, asker, node
+from tests.planning import config_from
+from tests.rightsize.site import WINDOW_S, Site, asker, node, review
 
 OWN = (8000, 0)
 CUT = (2560, 0)  # 2000 MiB and a fifth, rounded up
@@ -215,6 +218,39 @@ def test_a_cron_job_is_cut_after_three_whole_runs_though_none_is_running():
     assert site.start(asker("nightly-29451999-x7k2p")) == CUT
 
 
+def test_a_service_is_watched_for_the_full_time_however_many_of_its_pods_have_ended():
+    def replica(letter):
+        manifest = asker(f"web-5d8f7c9b6d-q4z8{letter}")
+        manifest["spec"]["restartPolicy"] = "Always"
+        return manifest
+
+    site = Site()
+    site.least_hours = 3
+    for letter in "bcd":
+        site.start(replica(letter))
+        site.wait(25)
+        site.stop(f"web-5d8f7c9b6d-q4z8{letter}")
+        site.wait(20)
+    assert site.start(replica("f")) == OWN
+    site.wait(120)
+    assert site.size("web-5d8f7c9b6d-q4z8f") == CUT
+
+
+def test_a_soft_slice_that_names_no_mode_is_not_rounded_up_again():
+    site = Site(node("Ascend910B2", soft=True, whole_only=True), model="910B2-Ascend-V1")
+    site.reader = PodReader(config_from({"vnpus": {"hamiVnpuMode": "hami-core"}}))
+    site.restart()
+    soft = {"limits": npu("910B2", memory=30000), "mode": "initial"}
+    site.start(asker(**soft), holds=14000)
+    site.wait(70)
+    assert (site.size(), site.start(asker("web-1", **soft))) == ((32768, 0), (16896, 0))
+
+    admitted, _ = review(asker("web-2", **soft), site.cuts, site.reader)
+    assert review(admitted, site.cuts, site.reader)[0] == admitted
+    copied, _ = review(admitted, PublishedCuts(), site.reader)
+    assert copied == review(asker("web-2", **soft), PublishedCuts(), site.reader)[0]
+
+
 def test_a_soft_slice_takes_any_size():
     site = Site(node("Ascend910B2", soft=True, whole_only=True), model="910B2-Ascend-V1")
     soft = {"limits": npu("910B2", memory=32768, core=50), "annotations": {"huawei.com/vnpu-mode": "hami-core"}}
@@ -241,6 +277,20 @@ def test_a_gangs_members_are_cut_alike_and_undone_alike():
     assert site.allocate("train-master-0", 4000)
     site.act()
     assert {site.size(name) for name in site.pods} == {OWN}
+
+
+@pytest.mark.parametrize(
+    ("masters", "workers", "size"),
+    [(None, "slowdown=200", (4864, 60)), ("max-memory=3000", None, (8000, 60))],
+    ids=["cap", "memory"],
+)
+def test_a_gang_gives_no_member_a_cap_that_slows_it_or_a_size_out_of_its_bounds(masters, workers, size):
+    site = Site()
+    limits = gpu(mem=8000, cores=60)
+    site.start(gang("train-master-0", limits=limits, bounds=masters), holds=2000, busy=8)
+    site.start(gang("train-worker-0", limits=limits, bounds=workers), holds=4000, busy=2)
+    site.wait(70)
+    assert site.size("train-master-0") == site.size("train-worker-0") == size
 
 
 def test_a_gang_with_a_member_that_stays_out_is_not_cut():
@@ -287,6 +337,24 @@ def test_one_namespace_cannot_fill_the_store(monkeypatch):
     assert sorted(site.size(name) for name in site.pods) == [CUT, CUT, CUT, OWN]
     assert site.size("z-0") == CUT
     assert set(site.events_of_controller()) == {("c-0", "NotRightSized")}
+
+
+def test_nor_can_it_with_gangs_that_have_long_names():
+    def workload(namespace, number, peers=()):
+        return Workload(f"{namespace}/w{number}/main", "v", "auto", first_seen=len(namespace), last_seen=0, peers=peers)
+
+    stored = [workload("a", number, peers=("p" * 390,) * 8) for number in range(200)]
+    stored += [workload(f"team{team}", number) for team in range(5) for number in range(200)]
+    kept = registry.updated(stored, [], 0, WINDOW_S).values()
+    assert sum(each.namespace != "a" for each in kept) == 1000
+
+
+def test_the_store_and_the_notes_can_be_read_after_2038():
+    site = Site()
+    site.time += 2**31
+    site.start(asker())
+    site.wait(70)
+    assert site.size() == site.start(asker("web-1")) == CUT
 
 
 @pytest.mark.parametrize(

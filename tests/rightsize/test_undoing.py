@@ -111,6 +111,17 @@ def test_with_no_room_it_asks_again_less_and_less_often_and_takes_what_there_is(
     assert site.size() == (8000, 60)
 
 
+def test_on_a_device_too_small_for_its_own_size_a_pod_still_gets_what_it_needs():
+    site = Site(node(count=1), node(count=1, name="small", memory_mib=6000))
+    site.start(asker())
+    site.wait(70)
+    site.start(asker("web-1", annotations={"nvidia.com/use-gpuuuid": "small/0"}))
+    site.crash("web-1")
+    site.act()
+    assert (site.size("web-0"), site.size("web-1")) == (OWN, CUT)
+    assert site.allocate("web-1", 4000)
+
+
 @pytest.mark.parametrize("name", ["web-0", "web-1"], ids=["running", "admitted"])
 def test_an_owners_own_resize_stands(name):
     site = watched()

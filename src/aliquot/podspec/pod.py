@@ -144,6 +144,7 @@ class PodSpec(ApiObject, frozen=True):
     init_containers: tuple[Container, ...] = ()
     node_name: str = ""
     scheduler_name: str = ""
+    restart_policy: str = ""
     runtime_class_name: str = ""
     priority: int = 0
     priority_class_name: str = ""

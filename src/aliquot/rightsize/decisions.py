@@ -98,11 +98,24 @@ def _alike_in_gangs(found: Mapping[str, Recommendation]) -> dict[str, Recommenda
             alike[key] = Recommendation(replace(workload, cut=None), "keep", why)
             continue
         cuts.append(workload.cut)
-        size = _largest([cut.size for cut in cuts])
+        size = _enough_for_all([cut.size for cut in cuts], workload)
+        most_mib = min(each.bounds.max_memory or size.memory_mib for each in (workload, *peers) if each)
+        if size.memory_mib > most_mib:
+            why = "another member of its gang needs more than the max-memory of one."
+            alike[key] = Recommendation(replace(workload, cut=None), "keep", why)
+            continue
         written = _largest([cut.written or cut.size for cut in cuts]) if workload.cut.written else None
         cut = replace(workload.cut, size=size, written=written)
         alike[key] = recommendation._replace(workload=replace(workload, cut=cut))
     return alike
+
+
+def _enough_for_all(sizes: Sequence[Amount], workload: Workload) -> Amount:
+    """A member that could do with no cap may need more than another's low one, so then they all keep their own."""
+    largest = _largest(sizes)
+    if largest.cores and workload.asked and not all(size.cores for size in sizes):
+        return replace(largest, cores=workload.asked.cores)
+    return largest
 
 
 def _largest(amounts: Sequence[Amount]) -> Amount:
@@ -162,7 +175,7 @@ def _pod_events(view: PodView, found: Mapping[str, Recommendation]) -> Iterator[
             yield Event(pod, "RightSized", f"{member.holder} asked for {note.asked}, and was admitted with {size}.")
         is_left_out = member.policy and member.is_live and not member.is_elastic and member.key not in found
         if is_left_out:
-            why = f"the store is full, or has {registry.MOST_IN_A_NAMESPACE} workloads of this namespace. Opt some out."
+            why = "the store is full, or this namespace has its share of it. Opt some workloads out."
             yield Event(pod, "NotRightSized", why, is_warning=True)
 
 

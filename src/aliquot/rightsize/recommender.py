@@ -193,6 +193,9 @@ def _first_cut(
     own_size = [run for run in runs if run.began >= undoing.at and _has_size(run.first_use(), asked)]
     if workload.is_soft:
         own_size = [_as_soft(run) for run in own_size]
+    if workload.is_service:
+        # Its pods end because they are replaced or scaled down, which says nothing of the rest of its day.
+        own_size = [run._replace(ending="unknown") for run in own_size]
     # Where two variants take turns, a run whose pod is forgotten may be either's. So it counts only against a cut.
     own_pods = _own_pods(workload, relatives)
     surely_own = [run for run in own_size if pod_digest(run.instance) in own_pods] if relatives.others else own_size

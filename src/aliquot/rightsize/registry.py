@@ -14,6 +14,7 @@ from aliquot.rightsize.members import Member
 MOST_IN_A_NAMESPACE = 200
 MOST_BYTES = 900_000  # A ConfigMap holds 1 MiB.
 
+_MOST_BYTES_IN_A_NAMESPACE = MOST_BYTES // 5  # A gang with long names takes several times the usual.
 _BYTES_TO_GROW = 500  # what a workload may yet gain: a cut, an undoing and its pods
 _REMEMBERED_PODS = 12
 _POD_DIGEST_LENGTH = 8
@@ -80,6 +81,7 @@ def _seen(workload: Workload, members: Sequence[Member], now: int) -> Workload:
         cut=workload.cut if policy and bounds == workload.bounds else None,
         asked=workload.asked or (placed.asked if placed else None),
         is_soft=placed.slices[0].mode == "soft" if placed else workload.is_soft,
+        is_service=newest.pod.spec.restart_policy == "Always",
         last_seen=now if now - workload.last_seen > _SEEN_STEP_S else workload.last_seen,
         pods=tuple((earlier_names + names)[-_REMEMBERED_PODS:]),
     )
@@ -112,11 +114,15 @@ def _within_limits(workloads: dict[str, Workload], with_pods: Mapping[str, objec
 
     kept = {}
     counts: Counter[str] = Counter()
+    bytes_by_namespace: Counter[str] = Counter()
     total_bytes = 0
     for workload in sorted(workloads.values(), key=rank):
         size = len(msgspec.json.encode(replace(workload, cut=None, undoing=None, pods=()))) + _BYTES_TO_GROW
-        if counts[workload.namespace] < MOST_IN_A_NAMESPACE and total_bytes + size <= MOST_BYTES:
+        namespace = workload.namespace
+        is_within_share = bytes_by_namespace[namespace] + size <= _MOST_BYTES_IN_A_NAMESPACE
+        if counts[namespace] < MOST_IN_A_NAMESPACE and is_within_share and total_bytes + size <= MOST_BYTES:
             kept[workload.key] = workload
-            counts[workload.namespace] += 1
+            counts[namespace] += 1
+            bytes_by_namespace[namespace] += size
             total_bytes += size
     return kept

@@ -75,7 +75,9 @@ def _settled(member: Member, note: Note | None, target: Target | None) -> Note |
     if note.request:
         answer = record_of(member.pod).answer
         refusal = answer.refusal if answer and answer.request == note.request else None
-        is_fixed = refusal is not None and refusal.cause == "impossible"
+        # Its device may be smaller than the size that it was cut from, and can still give it more at its limit.
+        was_to_grow = note.memory_mib > size.memory_mib
+        is_fixed = refusal is not None and refusal.cause == "impossible" and not was_to_grow
         note = replace(note, request=None, is_fixed=is_fixed, refusals=note.refusals + 1 if refusal else 0)
     note = replace(note, memory_mib=size.memory_mib)
     # The pod's own spec has the cut size if it was cut at admission, so only the note says what it asked for.

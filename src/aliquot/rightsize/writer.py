@@ -11,6 +11,7 @@ from aliquot.kube.objects.right_sizing import STORE_KEY, STORE_NAME, Store, Stor
 from aliquot.podspec.pod import ApiObject, Metadata
 from aliquot.rightsize.decisions import Event
 from aliquot.rightsize.updater import Patch
+from aliquot.support.errors import AliquotError
 
 _COMPONENT = "aliquot-rightsize"
 _LONGEST_MESSAGE = 1000
@@ -37,8 +38,16 @@ class Writer:
         if version := loaded.metadata.resource_version:
             body = {"metadata": {"resourceVersion": version}, "data": data}
             await self._api.patch(f"{path}/{STORE_NAME}", body, ApiObject)
-        else:
+            return
+        try:
             await self._api.post(path, {"metadata": {"name": STORE_NAME}, "data": data})
+        except ApiError as error:
+            if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+                raise
+            raise AliquotError(
+                f"ConfigMap {self._namespace}/{STORE_NAME} is missing, so no pod is resized. Upgrade the chart, "
+                "apply `aliquot manifest rightsize`, or give the right --aliquot-namespace."
+            ) from None
 
     async def patch(self, patch: Patch) -> bool:
         """Return False if the pod has changed since it was read, or has gone."""

@@ -25,6 +25,8 @@ NOTES_ANNOTATION = "aliquot.io/right-sized"
 _MOST_CONTAINERS = 64
 _DIGEST_LENGTH = 12
 
+Time = Annotated[int, Meta(ge=0, le=2**53)]  # in seconds since 1970
+
 
 class Amount(Struct, frozen=True):
     """Of each of a container's devices."""
@@ -38,7 +40,7 @@ class Amount(Struct, frozen=True):
 
 class Cut(Struct, frozen=True, omit_defaults=True):
     size: Amount
-    since: Natural  # Times are in seconds since 1970.
+    since: Time
     # For a template or a MIG instance, the request that is rounded up to that size. With 0 cores it names none.
     written: Amount | None = None
 
@@ -46,7 +48,7 @@ class Cut(Struct, frozen=True, omit_defaults=True):
 class Undoing(Struct, frozen=True, omit_defaults=True):
     """What the cuts that were undone have taught."""
 
-    at: Natural
+    at: Time
     count: Natural
     why: str
     too_small_mib: Natural = 0
@@ -59,12 +61,13 @@ class Workload(Struct, frozen=True, omit_defaults=True):
     name: str  # NAMESPACE/NAME/CONTAINER
     variant: str
     mode: Mode | None  # None: its pods have opted out
-    first_seen: Natural
-    last_seen: Natural
-    evidence_from: Natural = 0
+    first_seen: Time
+    last_seen: Time
+    evidence_from: Time = 0
     bounds: Bounds = Bounds()
     asked: Amount | None = None
     is_soft: bool = False
+    is_service: bool = False  # Its pods run until they are deleted.
     cut: Cut | None = None
     undoing: Undoing | None = None
     reported: Amount | None = None  # the last suggestion that had an event
@@ -82,7 +85,7 @@ class Workload(Struct, frozen=True, omit_defaults=True):
 
 class Store(Struct, frozen=True):
     version: Literal[1] = 1
-    valid_until: Natural = 0  # After this, no new pod is cut.
+    valid_until: Time = 0  # After this, no new pod is cut.
     workloads: tuple[Workload, ...] = ()
 
 
@@ -103,11 +106,12 @@ class StoreObject(ApiObject, frozen=True):
             ) from None
 
 
-class Admission(Struct, frozen=True):
+class Admission(Struct, frozen=True, omit_defaults=True):
     """How the webhook changed a container's limits."""
 
     own_limits: Annotated[dict[str, str], Meta(max_length=_MOST_CONTAINERS)]
     cut_request: Label  # the digest of what it wrote in their place
+    has_named_mode: bool = False  # It also added the annotation that asks for a soft slice.
 
 
 class Note(Struct, frozen=True, omit_defaults=True):
@@ -115,7 +119,7 @@ class Note(Struct, frozen=True, omit_defaults=True):
 
     asked: Amount
     own_request: Label  # its digest
-    at: Natural  # of the last change
+    at: Time  # of the last change
     memory_mib: Natural  # what that change was to leave it with, or what it kept if that was refused
     admission: Admission | None = None
     is_announced: bool = True
