@@ -74,8 +74,8 @@ def release(installed):
     for daemon in (installed.kube_scheduler, installed.scheduler, installed.agent):
         daemon.stop(signal.SIGTERM)
     roles = [f"{kind}/aliquot-{part}" for kind in ("clusterrole", "clusterrolebinding") for part in PARTS]
-    names = ("grants", "variables", "claims", "autoscaling")
-    policies = [f"validatingadmissionpolicy{b}/aliquot-{n}" for b in ("", "binding") for n in names]
+    every_policy = kubectl("get", "validatingadmissionpolicies,validatingadmissionpolicybindings", "-o", "name")
+    policies = [name for name in every_policy.split() if "/aliquot-" in name]
     kubectl("delete", "--ignore-not-found", "-n", "aliquot-system", "configmap,role,rolebinding", "aliquot-autoscaling")
     kubectl("delete", "--ignore-not-found", "mutatingwebhookconfiguration/aliquot", *roles, *policies)
     node = {"labels": {"accelerator": "huawei-Ascend"}, "annotations": {"aliquot.io/devices": None}}
