@@ -75,6 +75,16 @@ rtError_t aclmdlRICaptureTaskUpdateEnd(rtStream_t stream)
     return make_idle(NULL);
 }
 
+rtError_t aclrtSetDeviceWithoutTsdVXX(int32_t device)
+{
+    return aclrtSetDeviceImpl(device);
+}
+
+rtError_t aclrtResetDeviceWithoutTsdVXX(int32_t device)
+{
+    return aclrtResetDeviceImpl(device);
+}
+
 rtError_t aclrtMemAllocManaged(void **out, uint64_t bytes, uint32_t flags)
 {
     return aclrtMallocAlign32Impl(out, bytes, RT_MEM_MALLOC_HUGE_ONLY);

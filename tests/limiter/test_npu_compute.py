@@ -136,6 +136,17 @@ def test_the_rarer_ways_to_allocate_and_to_ask_for_sizes_follow_the_slice(fuller
     assert (small_total + huge_total, small_free + huge_free) == (2048 * 2**20, process("free_mib()") * 2**20)
 
 
+@pytest.mark.simulator_only
+@pytest.mark.slow
+def test_memory_stays_charged_while_a_chip_is_open_without_its_task_daemon(fuller_job):
+    process = fuller_job.process()
+    assert process("fits(made, cann.aclrtMallocAlign32, size(1000), 0)")
+    assert process("cann.aclrtSetDeviceWithoutTsdVXX(0), cann.aclrtResetDevice(0)") == [0, 0]
+    assert fuller_job.held_mib() >= 1000
+    assert process("cann.aclrtResetDeviceWithoutTsdVXX(0)") == 0
+    assert fuller_job.held_mib() == 0
+
+
 @on(CANN_9_2, slow=[CANN_9_1])
 def test_capture_is_undisturbed_while_other_work_is_being_metered(any_lab, tmp_path):
     """The captured launches would take ten minutes to pay for."""
