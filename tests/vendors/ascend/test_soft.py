@@ -81,7 +81,7 @@ def test_a_chip_takes_slices_until_its_memory_or_compute_runs_out():
     ("manifest", "nodes", "status", "says"),
     [
         (soft(memory=100), node(chips("910B3")), "pending", "0 are in soft mode. The node needs hami-vnpu-core: true"),
-        (pod(npu("910B3", memory=100)), SOFT_NODE, "pending", f"add the annotation {MODE}: hami-core"),
+        (pod(npu("910B3", memory=100), "pod", {MODE: "template"}), SOFT_NODE, "pending", f"{MODE}: hami-core"),
         (soft(memory=65537), SOFT_NODE, "refused", "one Ascend910B3 has 65536"),
         (soft(core=101), SOFT_NODE, "refused", "Write a percentage"),
         (pod(npu("910B3") | gpu(), annotations=SOFT), SOFT_NODE, "refused", "Put them in two containers"),
@@ -98,12 +98,33 @@ def test_a_whole_chip_and_soft_slices_exclude_each_other():
     assert where(plan([small, whole], SOFT_NODE)) == ["n-0/0", "pending"]
 
 
-def test_where_every_node_is_soft_a_pod_with_no_mode_gets_a_templates_memory_as_under_hami():
-    asks = npu("910B3", memory=4096)
-    pods = [pod(asks, "unsaid"), pod(asks, "template", {MODE: "template"}), pod(npu("910B3"), "whole")]
-    unsaid, template, whole = plan(pods, node(chips("910B3", 2)), config=ALL_SOFT, policy="binpack")
-    assert (sizes(unsaid), template["status"], sizes(whole)) == ([(16384, 0, None)], "pending", [(65536, 100, None)])
-    assert "For exactly 4096 MiB, add the annotation" in unsaid["warnings"][0]
+@pytest.mark.parametrize(("config", "mode"), [(ALL_SOFT, {}), (None, {"mode": "soft"})])
+@pytest.mark.parametrize(
+    ("count", "written", "expected"),
+    [
+        (1, {"memory": 17408}, [(17408, 0, None)]),
+        (1, {"memory": 40000, "core": 30}, [(40000, 30, None)]),  # more than any template has
+        (1, {"core": 30}, [(65536, 30, None)]),
+        (2, {"memory": 4096}, [(4096, 0, None)] * 2),
+        (1, {}, [(65536, 100, None)]),
+        (1, {"memory": 0}, [(65536, 100, None)]),
+        (1, {"memory": 65536, "core": 100}, [(65536, 100, None)]),
+    ],
+)
+def test_where_every_chip_is_soft_a_pod_needs_no_annotation(config, mode, count, written, expected):
+    manifest = pod(npu("910B3", count, **written))
+    nodes = node(chips("910B3", 2, **mode))
+    assert sizes(plan([manifest], nodes, config=config)[0]) == expected
+    mutate_pod(manifest, PodReader(ALL_SOFT))
+    assert sizes(plan([manifest], nodes, config=config)[0]) == expected
+
+
+def test_where_only_some_nodes_are_soft_a_pod_with_no_annotation_needs_a_template():
+    asks = pod(npu("910B3", memory=17408))
+    (planned,) = plan([asks], SOFT_NODE, node(chips("910B3"), name="templates"))
+    assert sizes(planned) == [(32768, 50, "vir10_3c_32g")]
+    one_soft_node = config_from({"nodes": [{"name": "n", "hami-vnpu-core": True}]})
+    assert where(plan([asks], SOFT_NODE, config=one_soft_node)) == ["pending"]
 
 
 @pytest.mark.parametrize(

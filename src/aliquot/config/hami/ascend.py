@@ -1,9 +1,12 @@
 """What the sections `vnpus` and `nodes` change."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from aliquot.config.config import Config
 from aliquot.config.hami.schema import ChipEntry, ConfigFile, TemplateEntry, VnpusSection
+from aliquot.model.device import Device
 from aliquot.model.kind import Offer, Resources
 from aliquot.support.errors import InputError, located
 from aliquot.vendors.ascend.catalog import CHIPS, EXTRA_CHIPS, Chip, Template
@@ -59,6 +62,22 @@ def with_default_mode(config: Config) -> Config:
     """Let pods that name no mode have soft slices, if no node makes templates."""
     if not all(offer.soft_chips for offer in (config.offer, *config.node_offers.values())):
         return config
+    return _soft_by_default(config)
+
+
+def with_mode_of(devices: Iterable[Device], config: Config) -> Config:
+    """Take an imagined cluster whose chips are all soft for one that has `hamiVnpuCore: true`.
+
+    A configuration that makes some node soft has said how the cluster is set up, and is kept.
+    """
+    chips = [device for device in devices if isinstance(config.kinds[device.kind], ChipKind)]
+    is_configured = any(offer.soft_chips for offer in (config.offer, *config.node_offers.values()))
+    if is_configured or not chips or not all(chip.soft for chip in chips):
+        return config
+    return _soft_by_default(config)
+
+
+def _soft_by_default(config: Config) -> Config:
     kinds = dict(config.kinds)
     for word, kind in config.kinds.items():
         if isinstance(kind, ChipKind):

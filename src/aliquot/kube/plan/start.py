@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from aliquot.config.hami.ascend import with_mode_of
 from aliquot.kube.objects.held import checked_grants
 from aliquot.kube.objects.quotas import QuotaObject, account_of, read_limits
 from aliquot.kube.plan.inputs import Inputs
@@ -41,6 +42,9 @@ class Start:
         """Add what the files have. A nodes file's entry takes the place of a saved node of the same name."""
         by_name = {each.node.name: each for each in described}
         saved = [node for name, node in inputs.nodes.items() if name not in by_name]
+        if not inputs.nodes:
+            devices = [device for each in by_name.values() for device in each.node.devices]
+            self.reader = PodReader(with_mode_of(devices, self.reader.config))
         self.add_nodes([*read_saved_nodes(saved, self.reader.config, self.notes), *by_name.values()])
         self.add_quotas(inputs.quotas)
         self._add_pods(inputs.saved_pods.values())

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from aliquot.model.request import Mode, Request
 from aliquot.support.errors import InputError
-from aliquot.vendors.ascend.annotations import NPU_MODE, SOFT
+from aliquot.vendors.ascend.annotations import NPU_MODE
 from aliquot.vendors.ascend.catalog import Chip, Template
 from aliquot.vendors.ascend.kinds import ChipKind
 from aliquot.vendors.base import Rounded, Written
@@ -19,15 +19,13 @@ def round_npu(kind: ChipKind, written: Mapping[str, Written], mode: Mode | None,
     memory = written.get("memory")
     cores = written.get("cores")
     _check_sizes(kind.chip, memory, cores)
-    if mode == "soft":
+    is_soft_by_default = mode is None and kind.soft_by_default
+    if mode == "soft" or (is_soft_by_default and _asks_for_part(kind.chip, memory, cores)):
         return _soft_slices(kind, count, memory, cores, warnings)
 
-    template = _template_for(kind.chip, memory, cores, warnings)
+    template = None if is_soft_by_default else _template_for(kind.chip, memory, cores, warnings)
     if template is None:
         return _whole_chips(kind, count, memory, cores, warnings)
-
-    if mode is None and kind.soft_by_default:
-        return _soft_slices(kind, count, _as_large_as(template, kind, memory, warnings), cores, warnings)
 
     if count.value != 1:
         size_name = written["memory" if memory else "cores"].name
@@ -63,14 +61,10 @@ def _soft_slices(
     return Rounded(request, figures)
 
 
-def _as_large_as(template: Template, kind: ChipKind, memory: Written | None, warnings: list[str]) -> Written:
-    """HAMi rounds a pod that names no mode up to a template, also on a soft node, and the pod may count on that."""
-    if memory and 0 < memory.value < template.memory_mib:
-        warnings.append(
-            f"it gets a soft slice of {template.memory_mib} MiB, as large as a template. "
-            f"For exactly {memory.value} MiB, add the annotation {NPU_MODE}: {SOFT}."
-        )
-    return Written(kind.resources.memory, template.memory_mib)
+def _asks_for_part(chip: Chip, memory: Written | None, cores: Written | None) -> bool:
+    if memory and 0 < memory.value < chip.allocatable_mib:
+        return True
+    return cores is not None and 0 < cores.value < 100
 
 
 def _check_sizes(chip: Chip, memory: Written | None, cores: Written | None) -> None:
