@@ -15,7 +15,7 @@ from tests.cluster.worker import NODE
 def kill_the_leader(run):
     old = run.until(run.replicas.leader)
     with run.replicas.down(old, killed=old.parts):
-        return _failover(run, old)
+        return _failover(run, old)[0]
 
 
 def freeze_the_leader(run):
@@ -81,33 +81,67 @@ def lose_replies(run):
 
 
 def _failover(run, old):
+    """Returns the proof, and when the Lease was seen to have moved."""
     began, last = time.monotonic(), revision()
     run.until(lambda: run.replicas.holder() not in (old, None))
     moved = time.monotonic()
     first_s = run.first_bind(moved) - began
     with run.history.lock:
         inherited = sum(run.audit.bound[name] <= last for name in run.audit.holders())
-    return f"the Lease moved after {moved - began:.1f} s; first bind after {first_s:.1f} s; {inherited} pods inherited"
+    proof = f"the Lease moved after {moved - began:.1f} s; first bind after {first_s:.1f} s; {inherited} pods inherited"
+    return proof, moved
 
 
 def _depose(run, how):
     proxy = run.cluster.proxy
-    run.until(run.replicas.leader)
-    proxy.stalled_steps, proxy.on_step = [], "stall"
-    run.until(lambda: proxy.stalled_steps)
+    _stall_steps(run)
     old = _stall_binds(run)
     with run.replicas.down(old, **how(old)):
         proxy.stalling, proxy.on_step = False, None
-        # A write to a pod that has gone would be refused whatever the new leader did.
-        names = [path.split("/")[-2] for path, *_ in proxy.stalled_binds]
-        names += [path.split("/")[-1] for path, *_ in proxy.stalled_steps]
+        # A bind of a pod that has gone would be refused whatever the new leader did.
+        names = (path.split("/")[-2] for path, *_ in proxy.stalled_binds)
         run.churn.kept |= {name for name in names if not has_kubelet(run.audit.jobs[name])}
-        proof = _failover(run, old)
+        proof, moved = _failover(run, old)
         binds, steps = _deliver(run), [_deliver_step(*step) for step in proxy.stalled_steps]
+    run.owners.spared = frozenset()
+    if names := _not_voided(run, moved):
+        run.problems.append(f"a deposed leader could still have resized {names} when its successor first gave room")
     for sort, outcomes in (("bind", binds), ("resize", steps)):
         if "accepted" in outcomes:
             run.problems.append(f"a deposed leader's {sort} was accepted after its successor had begun to decide")
     return f"{proof}; its binds, delivered then: {_counted(binds)}; its resizes: {_counted(steps)}"
+
+
+def _stall_steps(run):
+    """Returns once the leader has a resize in flight, of a pod that nobody else is about to change."""
+    proxy = run.cluster.proxy
+
+    def has_one():
+        names = {path.split("/")[-1] for path, *_ in proxy.stalled_steps}
+        run.owners.spared = names = frozenset(name for name in names if not has_kubelet(run.audit.jobs[name]))
+        run.churn.kept |= names
+        return names - run.audit.removed
+
+    run.until(run.replicas.leader)
+    proxy.stalled_steps, proxy.on_step = [], "stall"
+    run.until(has_one)
+
+
+def _not_voided(run, moved):
+    """The pods with a stalled step that were unchanged when the new leader first bound or resized another.
+
+    Delivering a step afterwards seldom shows that, since the new leader soon serves the request itself.
+    """
+    audit = run.audit
+    with run.history.lock:
+        states = [state for pod in audit.sizes.values() for state in pod.states if state.at > moved]
+        first = min(state.revision for state in states if state.step or state.revision in audit.bound.values())
+        names = set()
+        for path, _, body in run.cluster.proxy.stalled_steps:
+            name, version = path.split("/")[-1], int(json.loads(body)["metadata"]["resourceVersion"])
+            if not any(version < each <= first for each in run.history.revisions[name]):
+                names.add(name)
+    return sorted(names)
 
 
 def _stall_binds(run):

@@ -5,6 +5,7 @@ import json
 import threading
 import time
 from base64 import b64decode, b64encode
+from collections import defaultdict
 
 from benchmarks.faults.audit.replay import Change
 from benchmarks.faults.tenants import NAMESPACES
@@ -47,9 +48,9 @@ class History:
     def __init__(self, audit):
         self.lock = threading.Lock()  # over the audit
         self.binds_at = []
+        self.revisions = defaultdict(list)  # by pod
         self._audit = audit
         self._latest = {}
-        self._seen = set()
         self._open = True
         stream = _etcd("watch", {"create_request": KEYS | {"start_revision": revision() + 1}})
         threading.Thread(target=self._follow, args=(stream,), daemon=True).start()
@@ -59,11 +60,11 @@ class History:
 
     def has_seen(self, name):
         with self.lock:
-            return name in self._seen
+            return name in self.revisions
 
     def has_gone(self, name):
         with self.lock:
-            return name in self._seen and name not in self._latest
+            return name in self.revisions and name not in self._latest
 
     def is_current(self):
         stored = {_name(item): int(item["mod_revision"]) for item in _listing().get("kvs", ()) if _name(item)}
@@ -107,7 +108,7 @@ class History:
     def _record_pod(self, item, pod):
         change = Change(int(item["mod_revision"]), time.monotonic(), _name(item), int(item.get("version", 0)), pod)
         self._audit.replay(change)
-        self._seen.add(change.name)
+        self.revisions[change.name].append(change.revision)
         if self._audit.bound.get(change.name) == change.revision:
             self.binds_at.append(change.at)
         if pod:

@@ -21,12 +21,8 @@ def unjust_recalls(audit):
             yield f"guaranteed pod harmed: {name} was evicted for a loan, and had none"
         elif not _is_wanted(audit, name, since, at):
             yield f"needless victim: the borrower {name} was evicted, and nobody wanted its memory"
-        elif not (states[-1].step or audit.was_failing(since, at) or _has_yielded(states)):
+        elif not (states[-1].step or audit.was_failing(since, at) or any(state.takes_back for state in states)):
             yield f"needless victim: the borrower {name} was evicted without being asked to give back"
-
-
-def _has_yielded(states):
-    return any(state.step and state.step.yielding for state in states)
 
 
 def _is_wanted(audit, victim, since, at):

@@ -44,6 +44,11 @@ class State(NamedTuple):
     def borrows(self):
         return any(size.limit_mib > size.guaranteed_mib for size in self.set_aside)
 
+    @property
+    def takes_back(self):
+        """Whether its step asks for a loan back. One that only tries the limiter out is yielding too."""
+        return bool(self.step and self.step.yielding and self.step.sizes != self.granted)
+
     def allows(self, sizes):
         return sizes == self.granted or self.is_outcome(sizes)
 
@@ -247,7 +252,7 @@ def _changes(before, granted):
         "cut undone": not is_requested and more_mib > 0,
         "lent": not more_mib and new.limit_mib > old.limit_mib,
         "given back": not more_mib and new.limit_mib < old.limit_mib,
-        "held on to": before.step.yielding and new.limit_mib > new.guaranteed_mib,
+        "held on to": before.takes_back and new.limit_mib > new.guaranteed_mib,
     }
     return [sort for sort, applies in sorts.items() if applies]
 

@@ -22,6 +22,7 @@ class Owners:
 
     def __init__(self, run, seed):
         self._run, self._audit, self._programs, self._seed = run, run.audit, run.programs, seed
+        self.spared = frozenset()  # pods that do nothing for now
         self._due = {}  # pod, to when it next acts
         self._randoms = {}  # by pod
         self._calls = {}  # pod, to the call that is being made about it
@@ -68,6 +69,7 @@ class Owners:
         with self._run.history.lock:
             live = [name for name in self._audit.room.holdings if is_live(self._audit.pods[name])]
             due = [name for name in live if self._due.get(name, 0) < now and name not in self._calls]
+            due = [name for name in due if name not in self.spared]
             views = [_View(self._audit, name, idle[name], self._random(name)) for name in due if name in idle]
             fixed = [name for name in due if self._audit.cuts[name]]
         for view in views:
