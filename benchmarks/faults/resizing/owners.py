@@ -48,7 +48,7 @@ class Owners:
         with self._turn:
             return not self._calls and self._programs.is_idle()
 
-    def ask(self, name, *requests):
+    def _ask(self, name, *requests):
         """Write each request on the pod in turn, with no wait for an answer. None withdraws the one before."""
         path = f"/api/v1/namespaces/{self._audit.jobs[name].namespace}/pods/{name}"
         for sizes in requests:
@@ -72,19 +72,21 @@ class Owners:
             due = [name for name in due if name not in self.spared]
             views = [_View(self._audit, name, idle[name], self._random(name)) for name in due if name in idle]
             fixed = [name for name in due if self._audit.cuts[name]]
-        for view in views:
+        for view in [view for view in views if view.is_running]:
             is_first = view.name not in self._due
             self._due[view.name] = now + view.random.uniform(*self._run.size.whim_s)
-            if view.can_be_recalled and view.random.random() < _RIVAL_SHARE:
+            if view.over_quota() and not self._audit.resizes["refused: over quota"]:
+                self._begin_asking(view, _past_quota)  # Few pods can, and even a short run must have one.
+            elif view.can_be_recalled and view.random.random() < _RIVAL_SHARE:
                 self._send_rival(view)
             elif is_first or view.random.random() < 0.5:
                 self._programs.order(view.name, _next_holding(view, is_first))
             else:
-                self._calls[view.name] = self._pool.submit(self.ask, view.name, *self._next_requests(view))
+                self._begin_asking(view, next(self._requests))
         for name in fixed:
             self._due[name] = float("inf")
             if self._random(name).random() < _FIXED_SHARE:
-                self._calls[name] = self._pool.submit(self.ask, name, {"memory_mib": _LEAST_MIB})
+                self._calls[name] = self._pool.submit(self._ask, name, {"memory_mib": _LEAST_MIB})
 
     def _send_rival(self, view):
         """Have a new pod ask for a borrower's memory, which every other borrower frees first.
@@ -99,11 +101,8 @@ class Owners:
         job = Job(view.job.pool, (Ask("nvidia", 1, memory_mib),), only=view.device_id, program=True)
         self._run.churn.add(f"{view.job.pool}-rival-{number}", job)
 
-    def _next_requests(self, view):
-        """A pod that can pass its quota tries to, until one has been refused for that."""
-        if view.over_quota() and not self._audit.resizes["refused: over quota"]:
-            return _past_quota(view)
-        return next(self._requests)(view)
+    def _begin_asking(self, view, requests):
+        self._calls[view.name] = self._pool.submit(self._ask, view.name, *requests(view))
 
     def _random(self, name):
         return self._randoms.setdefault(name, Random(f"{self._seed} {name} acts"))
@@ -115,6 +114,7 @@ class _View:
     def __init__(self, audit, name, held_mib, random):
         self.name, self.held_mib, self.random = name, held_mib, random
         self.job = job = audit.jobs[name]
+        self.is_running = audit.pods[name]["status"]["phase"] == "Running"
         self.limit_mib, self.guaranteed_mib, self.cores = audit.sizes[name].now.granted[0]
         device = audit.devices_of(name)[0]
         self.device_id, self.device = device.id, CAPACITY[device.model]
