@@ -104,7 +104,7 @@ def story():
 
 def test_a_history_that_keeps_the_rules_passes_and_is_counted(story):
     fixed = story.running(4000, 50)
-    elastic = story.borrower(2000, 20000)
+    elastic = story.borrower(2000, 19000)
     story.resize(fixed, 4500, 20)
     waiting = story.create(Ask("nvidia", 1, 15000))
     story.give_back(elastic, 2000, 9000)
@@ -165,9 +165,9 @@ def test_nobody_is_bound_grown_or_lent_to_before_lent_memory_is_back():
     def borrow(story, name):
         story.begin(name, 5000, 1000, wish=story.wish(name))
 
-    for take in (lambda story, _: story.gpu(1000), grow, borrow):
+    for take in (lambda story, _: story.gpu(1), grow, borrow):
         story = Resizes()
-        name, elastic = story.running(4000, ceiling_mib=9000), story.borrower(2000, 20000)
+        name, elastic = story.running(4000, ceiling_mib=9000), story.borrower(2000, 19552)
         story.begin(elastic, 2000, yielding=True)
         take(story, name)
         assert story.found() == ["lent twice"]
@@ -219,6 +219,17 @@ def test_no_size_changes_unasked(story, step):
     name = story.running(4000, ceiling_mib=9000, cut_from_mib=6000)
     story.begin(name, **step(story, name))
     assert story.found() == ["unasked change"]
+
+
+def test_a_step_that_changes_nothing_is_no_request_to_give_back(story):
+    name = story.borrower(2000, 9000)
+    story.create(Ask("nvidia", 1, 20000))
+    story.begin(name, 9000, 7000, yielding=True)
+    story.report(name)
+    story.finish(name)
+    assert story.found() == []
+    story.recall(name)
+    assert story.found() == ["needless victim"]
 
 
 def test_a_slice_that_cannot_be_resized_gets_no_step(story):
@@ -295,7 +306,7 @@ def test_the_drivers_own_memory_excuses_a_refusal_only_if_none_of_it_was_lent(st
     name = story.running(4576)
     story.borrower(2000, 20000) if is_lent else story.running(20000)
     story.allocate(name, 4576, has_fitted=False)
-    assert story.found() == (["guaranteed pod harmed"] if is_lent else [])
+    assert story.found() == (["lent twice", "guaranteed pod harmed"] if is_lent else [])
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,19 @@
 """Replays every version of every pod, and finds what must hold at each."""
 
-import json
 from collections import Counter, defaultdict
 from math import inf
 from typing import NamedTuple
 
-from benchmarks.faults.audit import mig
 from benchmarks.faults.audit.claims import Claims
-from benchmarks.faults.audit.devices import CAPACITY, charge, cut, total, within
+from benchmarks.faults.audit.devices import cut
 from benchmarks.faults.audit.dra_node import DraNode
 from benchmarks.faults.audit.gangs import Gang
+from benchmarks.faults.audit.grants import read_placement
 from benchmarks.faults.audit.in_force import InForce
 from benchmarks.faults.audit.recalls import is_recall
 from benchmarks.faults.audit.room import Room, accepts
 from benchmarks.faults.audit.sizes import PodSizes
-from benchmarks.faults.audit.tenancy import ROUNDING
+from benchmarks.faults.audit.sums import LimitSums, guarantee_faults, resized
 from benchmarks.faults.audit.waiting import WAITS_FOR
 
 LAG_S = 15  # how old a state the scheduler may act on, when nothing is failing
@@ -40,10 +39,6 @@ def is_live(pod):
 
 def _has_condition(pod, name):
     return any(each["type"] == name and each["status"] == "True" for each in pod["status"].get("conditions", ()))
-
-
-def _pieces(grants, ask):
-    return json.loads(grants.get(f"grant.aliquot.io/{ask.container}", '{"devices": []}'))["devices"]
 
 
 class Audit:
@@ -83,7 +78,7 @@ class Audit:
         self._ran = set()
         self._failed = {}
         self._nodes = {}  # by bound pod
-        self._limits = defaultdict(dict)  # device, to pod, to the MiB that its limits may allow, loans included
+        self._limits = LimitSums(self.room)
         self._version = {}
         self.revision = 0
 
@@ -186,12 +181,12 @@ class Audit:
 
     def _note_grants(self, change):
         name, node = change.name, change.pod["spec"].get("nodeName")
-        annotations = change.pod["metadata"].get("annotations", {})
-        grants = {key: text for key, text in annotations.items() if key.startswith("grant.aliquot.io/")}
         if node and name not in self.bound:
             self.bound[name], self._nodes[name] = self.revision, node
             self.sizes[name] = PodSizes(name, self.jobs[name], change, self.resizes)
-            self._hold(name, *self._placed(name, node, grants), change.at)
+            placed, instances, faults = read_placement(self.sizes[name], node, self.devices)
+            self.violations += faults
+            self._hold(name, placed, instances, change.at)
             if self.dra_node:
                 self._note_hand_off(name, node)
         elif node and node != self._nodes[name]:
@@ -208,94 +203,30 @@ class Audit:
             self.on_dra_nodes.add(name)
         self.violations += self.claims.bind(name, self.pods[name], self.jobs[name], uses_dra)
 
-    def _placed(self, name, node, grants):
-        """Return a pod's (ask, device) pairs, and its (device, MIG instance) pairs."""
-        job, placed, instances = self.jobs[name], [], set()
-        granted = {ask: _pieces(grants, ask) for ask in job.asks}
-        of_apps = [piece for ask in job.asks if not ask.init for piece in granted[ask]]
-        for ask, pieces in granted.items():
-            answers = [piece for piece in pieces if self._answers(piece, job, ask, node, of_apps)]
-            devices = {self.devices[node, piece["id"]]: piece for piece in answers}
-            if not len(pieces) == len(devices) == ask.count:
-                self.violations.append(f"wrong grant: {name} on {node} asked for {ask} and got {pieces}")
-            placed += [(ask, device) for device in devices]
-            for device, piece in devices.items():
-                if device.is_mig:
-                    instances.add((device, mig.Instance(piece["template"], piece["start"])))
-        return placed, frozenset(instances)
-
-    def _answers(self, piece, job, ask, node, of_apps):
-        device = self.devices.get((node, piece["id"]))
-        if device is None or not accepts(job, device) or device.is_mig != ("start" in piece):
-            return False
-        if device.is_mig and ask.init and piece in of_apps:  # An init container may borrow a larger instance.
-            return mig.is_enough(piece["template"], ask)
-        template, use = cut(ask, device)
-        if device.kind == "nvidia" and piece.get("cores", 0) != use.cores:
-            return False
-        is_as_asked = (piece.get("template"), piece["memory_mib"]) == (template, use.memory_mib)
-        return is_as_asked and not piece.get("borrowed_mib")
-
     def _hold(self, name, placed, instances, at):
         job, where = self.jobs[name], f"at revision {self.revision}"
         self.room.hold(name, job, placed, instances)
         self.cuts[name] = {cut(ask, device)[0] for ask, device in placed} - {None}
         self.shares[name] = self.room.holdings[name].cost["share"]
         self._note_team_use(job, at)
-        self._check_guarantees(name)
-        self._set_limits(name, placed)
+        self.violations += guarantee_faults(self.room, name, self.revision)
+        self.violations += self._limits.count(name, placed, self.revision)
         if job.gang and self.gangs[job.gang].complete_until < self.horizon(at):
             self.violations.append(f"bound early: {name} {where}, while its gang lacked members")
 
     def _resize(self, name, before, at):
         """Count a pod by the sizes that are now set aside for it."""
-        job, pod, old = self.jobs[name], self.sizes[name], self.room.holdings[name]
-        sizes = dict(zip(pod.device_ids, pod.now.set_aside, strict=True))
-
-        def placed(memory):
-            for ask, device in old.placed:
-                if ask.container == pod.container:
-                    size = sizes[device.id]
-                    ask = ask._replace(memory_mib=getattr(size, memory), cores=size.cores, percentage=0)
-                yield ask, device
-
-        self.room.hold(name, job, list(placed("guaranteed_mib")))
+        job, pod, placed = self.jobs[name], self.sizes[name], self.room.holdings[name].placed
+        self.room.hold(name, job, resized(placed, pod, "guaranteed_mib"))
         self._note_team_use(job, at)
         after = pod.now.set_aside
         if after[0].guaranteed_mib > before[0].guaranteed_mib or after[0].cores > before[0].cores:
-            self._check_guarantees(name)
-        self._set_limits(name, list(placed("limit_mib")))
-
-    def _set_limits(self, name, placed):
-        """Where nothing is lent, the guarantees have been checked already."""
-        for device, use in charge(placed).items():
-            limits = self._limits[device]
-            has_grown = use.memory_mib > limits.get(name, 0)
-            limits[name] = use.memory_mib
-            is_lent = sum(limits.values()) > total(self.room.held[device].values()).memory_mib
-            if has_grown and is_lent and sum(limits.values()) > CAPACITY[device.model].memory_mib:
-                self.violations.append(
-                    f"lent twice: {name} got memory of {device.id} at revision {self.revision}, beside {limits}"
-                )
-
-    def _check_guarantees(self, name):
-        job, where = self.jobs[name], f"at revision {self.revision}"
-        for device in {device for _, device in self.room.holdings[name].placed}:
-            holders = self.room.held[device]
-            if device.is_mig:
-                if not mig.is_legal(self.room.layout(device)):
-                    self.violations.append(f"illegal layout: {device.id} {where} has {self.room.layout(device)}")
-            elif not within(total(holders.values()), device):
-                self.violations.append(f"overcommitted: {device.id} {where}, by {holders}")
-        for limit in self.tenancy.limits_on(job):
-            spent = self.room.spent(limit.namespaces, limit.kind, limit.measure)
-            if spent > limit.most + ROUNDING:
-                self.violations.append(f"past a {limit.sort}: {name} brings {limit}, to {spent:g} {where}")
+            self.violations += guarantee_faults(self.room, name, self.revision)
+        self.violations += self._limits.count(name, resized(placed, pod, "limit_mib"), self.revision)
 
     def _release(self, name, at):
         job = self.jobs[name]
-        for _, device in self.room.holdings[name].placed:
-            self._limits[device].pop(name, None)
+        self._limits.release(name)
         self.released[name] = self.revision
         self.sizes[name].stop_asking(at)
         self.room.release(name)
