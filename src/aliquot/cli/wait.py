@@ -14,7 +14,8 @@ def command(jobs: tuple[int, ...]) -> None:
     """Wait for a job to end, and exit with its status.
 
     Given several, it waits for all, and exits with the first status that is not 0. A job that was ended for its time
-    has 124, and one that was skipped or lost has 125. One that was cancelled has 143 if its program exited with 0.
+    has 124, one that was evicted has 123, and one that was skipped or lost has 125. One that was cancelled has 143 if
+    its program exited with 0.
 
     \b
     Example:

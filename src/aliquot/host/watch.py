@@ -18,13 +18,14 @@ from aliquot.host.job import Job
 from aliquot.host.ledger.ledger import Ledger
 from aliquot.host.machine import Machine
 from aliquot.host.meter import JobMeter
-from aliquot.host.stopping import STEP_S, Stopper, out_of_time
+from aliquot.host.stopping import GRACE_S, STEP_S, Stopper, out_of_time
 from aliquot.host.usage import Reading, measure
 from aliquot.model.use import USE_VERSION, JobUse
 from aliquot.support.text import duration_text
 
 _LONGEST_WARNING_S = 300
 _IDLE_INTERVAL_S = 1  # A reading covers at least the last second, so no work falls between two of them.
+_EVICTION_POLL_S = 0.25
 
 
 class IdleTimer:
@@ -69,6 +70,7 @@ class JobWatch:
         )
         self._idle_timer = IdleTimer(idle_timeout_s, time.monotonic()) if idle_timeout_s else None
         self._stopper: Stopper | None = None
+        self._awaits_eviction = job.is_elastic
         self._interval_s = _IDLE_INTERVAL_S
         self._read_at = time.monotonic() + self._interval_s
 
@@ -88,7 +90,11 @@ class JobWatch:
         if self._stopper:
             self._stopper.step()
             return STEP_S
-        return max(0, self._read_at - time.monotonic())
+        pause_s = max(0, self._read_at - time.monotonic())
+        if self._awaits_eviction:
+            self._announce_eviction()
+            return min(pause_s, _EVICTION_POLL_S)
+        return pause_s
 
     def look_in_background(self) -> None:
         """On a thread, so that a driver that hangs keeps no signal from the job."""
@@ -136,6 +142,15 @@ class JobWatch:
         may_need_one = self.job.is_elastic or self._folder.resize_lock.is_marked()
         if may_need_one and not self._has_keeper():
             wake_steward(self.job, os.environ)
+
+    def _announce_eviction(self) -> None:
+        """Say why the job has been signalled, while it still has time to save its work."""
+        stop, exit, _ = self._folder.outcome()
+        if stop is None:
+            return
+        self._awaits_eviction = False
+        if stop.reason == "evicted" and exit is None:
+            self._say(f"job {self.job.id} is being evicted, and has {GRACE_S} s to exit: {stop.note}.")
 
     def _has_keeper(self) -> bool:
         keeper = self._folder.keeper_pid()

@@ -30,6 +30,31 @@ def test_a_job_borrows_up_to_its_ceiling_and_is_evicted_for_a_guaranteed_one(mac
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("is_detached", [False, True])
+def test_a_borrower_is_told_of_its_eviction_while_it_can_still_save_its_work(machine, is_detached):
+    script = python("""
+        import signal, time
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        start()
+        while not fits(lambda: allocate(60000)):
+            time.sleep(0.1)
+        tell(1)
+        time.sleep(600)
+    """)
+    notice = "job 1 is being evicted, and has 10 s to exit: it had borrowed memory beyond its 8192 MiB, and job 2"
+    if is_detached:
+        machine.detach(ELASTIC, *script)
+        machine.hear(1, "1\n")
+        machine.start("--memory 40Gi", "true")
+        machine.hear(1, notice)
+    else:
+        borrower = machine.start(ELASTIC, *script)
+        assert borrower.hear() == 1
+        machine.start("--memory 40Gi", "true")
+        assert notice in borrower.stderr.readline()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("has_service", [False, True])
 def test_idle_loans_go_to_whoever_needs_them(machine, has_service):
     if has_service:
