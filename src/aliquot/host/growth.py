@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from aliquot.host.fitting import as_allocation, devices_held
+from aliquot.host.fitting import as_allocation, devices_held, slices_for
 from aliquot.host.job import Job
-from aliquot.host.queue import Plan
+from aliquot.host.queue import Plan, Reservation
+from aliquot.model.fit_failure import DeviceFitFailure
 from aliquot.model.grant import Slice
 from aliquot.model.resize import Refusal
 from aliquot.placement.growth import why_cannot_grow
@@ -50,7 +51,16 @@ def _why_reserved(plan: Plan, job: Job, new: Sequence[Slice]) -> Refusal | None:
     grown_ids = {old.id for old, piece in pairs if piece.guaranteed_mib > old.guaranteed_mib or piece.cores > old.cores}
     for reservation in plan.reservations:
         is_gone_by_then = job.latest_end <= reservation.expected_at
-        if grown_ids & reservation.device_ids and not is_gone_by_then:
+        if grown_ids & reservation.device_ids and not (is_gone_by_then or _must_end_first(plan, job, reservation)):
             message = f"the free room is reserved for job {reservation.job.id}, which waits in the queue."
             return Refusal("no-room", f"{message} Try again once that has started.")
     return None
+
+
+def _must_end_first(plan: Plan, job: Job, reservation: Reservation) -> bool:
+    """Return whether the waiting job can't start beside this one even as it is. Then growth delays it no further."""
+    alone = plan.without_jobs.without()
+    alone.add(as_allocation([piece.guaranteed() for piece in job.slices]))
+    waiting = reservation.job
+    device_ids = reservation.device_ids.union(piece.id for piece in job.slices) & waiting.candidates
+    return isinstance(slices_for(alone, waiting.request, device_ids), DeviceFitFailure)

@@ -155,10 +155,19 @@ def test_growth_keeps_to_other_programs_memory_and_to_the_users_limit():
 
 def test_reserved_room_goes_only_to_a_job_that_ends_before_it_is_needed():
     queue = Queue()
-    lasting, brief = queue.submit(1, 60), queue.submit(1, 10, time_s=60)
-    queue.submit(2, 100)
-    assert "reserved for job 3" in refusal(queue, lasting, memory_mib=61)[1]
-    assert refusal(queue, brief, memory_mib=40) is None
+    lasting, brief = queue.submit(1, 40), queue.submit(1, 10, time_s=60)
+    queue.submit(1, 30)
+    queue.submit(2, 60)
+    assert "reserved for job 4" in refusal(queue, lasting, memory_mib=41)[1]
+    assert refusal(queue, brief, memory_mib=30) is None
+
+
+def test_a_job_may_grow_past_a_waiting_one_that_needs_its_end_anyway():
+    queue = Queue()
+    in_the_way, beside = queue.submit(1, 41), queue.submit(1, 10)
+    queue.submit(2, 60)
+    assert refusal(queue, in_the_way, memory_mib=90) is None
+    assert "reserved for job 3" in refusal(queue, beside, memory_mib=11)[1]
 
 
 class Machine:
