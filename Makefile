@@ -42,12 +42,13 @@ build/image.tar: Dockerfile .dockerignore constraints.txt pyproject.toml tests/c
 CLUSTER_TESTS = $(BIN)/python -m tests.cluster.sandbox $(BIN)/pytest -p no:cacheprovider
 REST = $(addprefix tests/cluster/test_, advice.py alerts.py autoscaling.py borrowing.py dashboard_filters.py dashboards.py flow.py flow_site.py gang_kinds.py gangs.py lab_endurance.py migration.py offline.py page.py selftest.py slurm_jobs.py teams.py third_vendor.py waiting.py failover.py faults.py)
 DRA = $(sort $(wildcard tests/cluster/test_dra*.py))
+RESIZING = $(addprefix tests/cluster/test_, driver_limits.py lab_resize.py resize.py rightsize.py)
 cluster-chosen:
 	$(CLUSTER_TESTS) tests/cluster $(ARGS)
 cluster-sharing:
-	$(CLUSTER_TESTS) tests/cluster $(addprefix --ignore=, $(REST) $(DRA))
+	$(CLUSTER_TESTS) tests/cluster $(addprefix --ignore=, $(REST) $(DRA) $(RESIZING))
 cluster-dra:
-	$(CLUSTER_TESTS) $(DRA)
+	$(CLUSTER_TESTS) $(DRA) $(RESIZING)
 cluster-rest:
 	$(CLUSTER_TESTS) $(REST)
 
