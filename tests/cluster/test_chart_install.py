@@ -316,10 +316,10 @@ def test_right_sizing_cuts_a_running_pod_and_a_new_one_and_then_stays_installed(
         prometheus.stop()
         release.delete("serve-0")
     controller = own_pods(release)["rightsize"]
-    log = kubectl("logs", "-n", NAMESPACE, controller["metadata"]["name"])
+    logs = ("logs", "-n", NAMESPACE, controller["metadata"]["name"])
     assert controller["spec"]["serviceAccountName"] == "aliquot-rightsize"
-    assert "default/serve/main: cut to 3840 MiB and 45%" in log
-    assert not re.search("Traceback|forbidden", log)
+    eventually(lambda: "default/serve/main: cut to 3840 MiB and 45%" in kubectl(*logs))
+    assert not re.search("Traceback|forbidden", kubectl(*logs))
 
 
 def enforce_as_aks_does(cluster):
