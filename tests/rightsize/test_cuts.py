@@ -3,7 +3,6 @@
 import pytest
 
 from aliquot.kube.objects.right_sizing import NOTES_ANNOTATION, Store, Workload
-from aliquot.kube.webhook.right_sizing import PublishedCuts
 from aliquot.monitor.advice.rules import Rules
 from aliquot.podspec.claims import RECORD_ANNOTATION, ClaimedSlice, encode_record
 from aliquot.podspec.elastic import CEILING_ANNOTATION, CUT_ANNOTATION
@@ -18,7 +17,7 @@ from aliquot.support.documents import convert
 from aliquot.vendors.nvidia.mig_cards import KNOWN_CARDS
 from tests.helpers import gpu, npu
 from tests.planning import config_from
-from tests.rightsize.site import WINDOW_S, Site, asker, node, review
+from tests.rightsize.site import WINDOW_S, Site, asker, node
 
 OWN = (8000, 0)
 CUT = (2560, 0)  # 2000 MiB and a fifth, rounded up
@@ -236,19 +235,14 @@ def test_a_service_is_watched_for_the_full_time_however_many_of_its_pods_have_en
     assert site.size("web-5d8f7c9b6d-q4z8f") == CUT
 
 
-def test_a_soft_slice_that_names_no_mode_is_not_rounded_up_again():
+def test_a_soft_slice_that_names_no_mode_is_cut_to_any_size_where_every_chip_is_soft():
     site = Site(node("Ascend910B2", soft=True, whole_only=True), model="910B2-Ascend-V1")
     site.reader = PodReader(config_from({"vnpus": {"hamiVnpuMode": "hami-core"}}))
     site.restart()
     soft = {"limits": npu("910B2", memory=30000), "mode": "initial"}
     site.start(asker(**soft), holds=14000)
     site.wait(70)
-    assert (site.size(), site.start(asker("web-1", **soft))) == ((32768, 0), (16896, 0))
-
-    admitted, _ = review(asker("web-2", **soft), site.cuts, site.reader)
-    assert review(admitted, site.cuts, site.reader)[0] == admitted
-    copied, _ = review(admitted, PublishedCuts(), site.reader)
-    assert copied == review(asker("web-2", **soft), PublishedCuts(), site.reader)[0]
+    assert (site.size(), site.start(asker("web-1", **soft))) == ((30000, 0), (16896, 0))
 
 
 def test_a_soft_slice_takes_any_size():

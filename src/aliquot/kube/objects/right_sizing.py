@@ -106,12 +106,11 @@ class StoreObject(ApiObject, frozen=True):
             ) from None
 
 
-class Admission(Struct, frozen=True, omit_defaults=True):
+class Admission(Struct, frozen=True):
     """How the webhook changed a container's limits."""
 
     own_limits: Annotated[dict[str, str], Meta(max_length=_MOST_CONTAINERS)]
     cut_request: Label  # the digest of what it wrote in their place
-    has_named_mode: bool = False  # It also added the annotation that asks for a soft slice.
 
 
 class Note(Struct, frozen=True, omit_defaults=True):

@@ -14,7 +14,7 @@ from aliquot.kube.objects import right_sizing
 from aliquot.kube.objects.right_sizing import NOTES_ANNOTATION, Admission, Note, Notes, Store, StoreObject, Workload
 from aliquot.kube.webhook.mutation import Json
 from aliquot.kube.webhook.old_agents import ask_for_namespace
-from aliquot.model.request import ContainerRequest, Request
+from aliquot.model.request import Request
 from aliquot.model.resize import Size
 from aliquot.podspec import elastic
 from aliquot.podspec.claims import is_claimed
@@ -80,31 +80,25 @@ def right_size(raw: Json, namespace: str, reader: PodReader, cuts: PublishedCuts
         return [f"it is not right-sized without the annotation {MODE_ANNOTATION}."] if is_attempt else []
     requests = _requests(pod, reader)
     try:
-        chosen = dict(_choose(pod, namespace, requests, reader, cuts))
+        chosen = dict(_choose(pod, namespace, requests, cuts))
     except InputError as error:
         return [f"it is not right-sized: {error}"]
 
     notes = {name: _cut(_container(raw, name), requests[name], workload, reader) for name, workload in chosen.items()}
     if not notes:
         return []
-    added = {key: text for name in notes for key, text in _mode_to_name(pod, requests[name], reader).items()}
-    raw["metadata"]["annotations"] |= added
     for name, request in _requests(convert(raw, Pod), reader).items():
         if admission := name in notes and notes[name].admission:
-            admission = replace(admission, cut_request=right_sizing.request_digest(request), has_named_mode=bool(added))
+            admission = replace(admission, cut_request=right_sizing.request_digest(request))
             notes[name] = replace(notes[name], admission=admission, memory_mib=request.memory_mib or 0)
     _annotate(raw, notes)
     return [f'container "{name}" is right-sized to {each.cut.size}.' for name, each in chosen.items() if each.cut]
 
 
-def _askers(pod: Pod, reader: PodReader) -> tuple[ContainerRequest, ...]:
-    job_request = reader.read(pod).job_request
-    return job_request.containers if job_request else ()
-
-
 def _requests(pod: Pod, reader: PodReader) -> dict[str, Request]:
     """Return the request of each lasting container that asks for one kind of device."""
-    askers = _askers(pod, reader)
+    job_request = reader.read(pod).job_request
+    askers = job_request.containers if job_request else ()
     names = [asker.container for asker in askers]
     init_names = {container.name for container, role in pod.spec.in_start_order() if role == "init"}
     return {
@@ -115,7 +109,7 @@ def _requests(pod: Pod, reader: PodReader) -> dict[str, Request]:
 
 
 def _choose(
-    pod: Pod, namespace: str, requests: dict[str, Request], reader: PodReader, cuts: PublishedCuts
+    pod: Pod, namespace: str, requests: dict[str, Request], cuts: PublishedCuts
 ) -> Iterator[tuple[str, Workload]]:
     annotations = pod.metadata.annotations
     for container, _ in pod.spec.in_start_order():
@@ -125,21 +119,11 @@ def _choose(
         is_elastic = elastic.loan_ceiling_mib(annotations, container.name) > 0
         if policy is None or policy.mode == "report" or is_elastic or asks_kai_for_a_gpu(pod):
             continue
-        # A mode is named for the whole pod, so it would change what its other containers get.
-        if _mode_to_name(pod, requests[container.name], reader) and len(_askers(pod, reader)) > 1:
-            continue
         name = workload_name(namespace, likely_name(pod.metadata), container.name)
         variant = right_sizing.variant_of(right_sizing.request_digest(requests[container.name]), [container.image])
         workload = cuts.of(right_sizing.workload_key(name, variant))
         if workload and workload.asked and workload.bounds == policy.bounds:
             yield container.name, workload
-
-
-def _mode_to_name(pod: Pod, request: Request, reader: PodReader) -> dict[str, str]:
-    """Return the annotations without which a soft slice would be rounded up to a template's size again."""
-    vendor = reader.config.vendor_of(request.kind)
-    is_soft_by_default = request.mode == "soft" and vendor.asked_mode(pod.metadata.annotations) is None
-    return vendor.mode_annotations("soft") if is_soft_by_default else {}
 
 
 def _cut(container: Json, request: Request, workload: Workload, reader: PodReader) -> Note:
@@ -186,9 +170,6 @@ def _restore(raw: Json, reader: PodReader) -> None:
             _take_limits(container, reader)
             ours = {key: value for key, value in admission.own_limits.items() if reader.names.is_ours(key)}
             container["resources"]["limits"] |= ours
-        if admission and admission.has_named_mode and request.mode == "soft":
-            for key in reader.config.vendor_of(request.kind).mode_annotations("soft"):
-                annotations.pop(key, None)
 
 
 def _take_limits(container: Json, reader: PodReader) -> dict[str, str]:
