@@ -48,7 +48,7 @@ class Owners:
         with self._turn:
             return not self._calls and self._programs.is_idle()
 
-    def _ask(self, name, *requests):
+    def ask(self, name, *requests):
         """Write each request on the pod in turn, with no wait for an answer. None withdraws the one before."""
         path = f"/api/v1/namespaces/{self._audit.jobs[name].namespace}/pods/{name}"
         for sizes in requests:
@@ -86,7 +86,7 @@ class Owners:
         for name in fixed:
             self._due[name] = float("inf")
             if self._random(name).random() < _FIXED_SHARE:
-                self._calls[name] = self._pool.submit(self._ask, name, {"memory_mib": _LEAST_MIB})
+                self._calls[name] = self._pool.submit(self.ask, name, {"memory_mib": _LEAST_MIB})
 
     def _send_rival(self, view):
         """Have a new pod ask for a borrower's memory, which every other borrower frees first.
@@ -102,7 +102,7 @@ class Owners:
         self._run.churn.add(f"{view.job.pool}-rival-{number}", job)
 
     def _begin_asking(self, view, requests):
-        self._calls[view.name] = self._pool.submit(self._ask, view.name, *requests(view))
+        self._calls[view.name] = self._pool.submit(self.ask, view.name, *requests(view))
 
     def _random(self, name):
         return self._randoms.setdefault(name, Random(f"{self._seed} {name} acts"))

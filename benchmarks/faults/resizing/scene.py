@@ -45,8 +45,17 @@ class Scene:
             borrowers = {name: (priority, _GUARANTEED_MIB, held_mib) for name, (priority, held_mib) in plan.items()}
             with self._run.history.lock:
                 self._run.problems += judge_recall(self._device, borrowers, claim_mib, plan.keys() & audit.evicted)
-        self._delete([*plan, owner] if is_set else plan)
+            self._delete(plan)
+            self._pass_on(owner, claim_mib, f"heir-{number}")
+        self._delete(list(audit.pods))
         self._settles(_WHEN, "pods left", lambda: list(audit.pods))
+
+    def _pass_on(self, owner, owner_mib, heir):
+        """The owner withdraws a growth, and shrinks. If any of that room stays reserved, the heir never starts."""
+        self._hold(owner, _GUARANTEED_MIB)
+        self._run.owners.ask(owner, {"memory_mib": owner_mib + 1000}, None, {"memory_mib": _GUARANTEED_MIB})
+        self._create({heir: self._job(CAPACITY[self._device.model].memory_mib - _GUARANTEED_MIB)})
+        self._settles(_WHEN, "leaked room", lambda: {heir} - self._audit.bound.keys())
 
     def _job(self, memory_mib, priority=0, ceiling_mib=0):
         asks = (Ask("nvidia", 1, memory_mib),)
