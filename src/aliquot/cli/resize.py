@@ -119,7 +119,7 @@ def _device(piece: "Slice") -> dict[str, object]:
         "memory_mib": piece.memory_mib,
         "cores": piece.cores,
         "guaranteed_memory_mib": piece.guaranteed_mib,
-        "memory_ceiling_mib": piece.ceiling_mib or None,
+        "memory_ceiling_mib": piece.usable_ceiling_mib,
     }
 
 

@@ -128,7 +128,7 @@ def _device(piece: Slice, reading: Reading) -> dict[str, Any]:
         "memory_mib": piece.memory_mib,
         "cores": piece.cores,
         "guaranteed_memory_mib": piece.guaranteed_mib,
-        "memory_ceiling_mib": piece.ceiling_mib or None,
+        "memory_ceiling_mib": piece.usable_ceiling_mib,
         "used_memory_mib": reading.memory_mib,
         "peak_memory_mib": reading.peak_memory_mib,
         "used_cores": reading.cores,

@@ -46,6 +46,11 @@ class Slice(Struct, frozen=True, omit_defaults=True):
     def guaranteed_mib(self) -> int:
         return self.memory_mib - self.borrowed_mib
 
+    @property
+    def usable_ceiling_mib(self) -> int | None:
+        """The ceiling, if the job can borrow. One that a resize has outgrown is kept, and holds again after a cut."""
+        return self.ceiling_mib if self.ceiling_mib > self.guaranteed_mib else None
+
     def guaranteed(self) -> "Slice":
         """Return the slice that placement and quotas count."""
         if not (self.ceiling_mib or self.borrowed_mib or self.resizable):

@@ -11,9 +11,11 @@ import pytest
 
 from aliquot.cli import completers
 from aliquot.cli.main import main
+from aliquot.cli.resize import _device
 from aliquot.host.owners import RunJobs
 from aliquot.host.resizing.command import _reserve
-from aliquot.model.resize import Refusal, Size
+from aliquot.model.grant import Slice
+from aliquot.model.resize import Refusal, Size, resized
 from tests.helpers import eventually
 from tests.host.resizing.sizes import GIB, HOLDER, agreed_size, frees, gets, holder, resize, start_service, steward_of
 from tests.lab import ALIQUOT
@@ -94,6 +96,15 @@ def test_of_two_resizes_at_once_only_those_that_fit_hold(machine):
     assert sorted(command.wait(120) for command in commands) == [0, 0, 75]
     sizes = [eventually(lambda job_id=job_id: agreed_size(machine, job_id)) for job_id in (1, 2)]
     assert sizes in ([(50 * GIB, 40), (10 * GIB, 0)], [(10 * GIB, 40), (50 * GIB, 0)])
+
+
+def test_a_ceiling_is_shown_only_while_it_is_above_the_guarantee():
+    slices = (Slice("0", "nvidia", 0, 40, 0, ceiling_mib=40, borrowed_mib=32),)
+    shown = []
+    for memory_mib in (20, 40, 50, 10):
+        slices = resized(slices, Size(memory_mib=memory_mib))
+        shown.append(_device(slices[0])["memory_ceiling_mib"])
+    assert shown == [40, None, None, 40]
 
 
 @pytest.mark.slow

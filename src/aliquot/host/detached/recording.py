@@ -67,6 +67,6 @@ def _unsampled_use(job: Job, machine: Machine) -> JobUse:
             memory_known_s=seconds if peak_mib else 0,
             peak_memory_mib=peak_mib,
             is_peak_exact=peak_mib is not None,
-            ceiling_mib=piece.ceiling_mib or None,
+            ceiling_mib=piece.usable_ceiling_mib,
         )
     return JobUse(USE_VERSION, user_name(job.uid), job.name, began, result.status, uses)
