@@ -75,7 +75,7 @@ def command(
     """
     from aliquot.cli.serving import serve
     from aliquot.kube.agent.agent import Agent
-    from aliquot.kube.agent.resizing.cgroups import CGROUP_DIR
+    from aliquot.kube.agent.resizing.cgroups import cgroup_root
     from aliquot.kube.agent.settings import AgentSettings
     from aliquot.kube.client.api import connect
     from aliquot.support.native import LIMITER, NATIVE_DIR
@@ -91,7 +91,7 @@ def command(
         host_root=host_root.absolute(),
         kubelet_dir=(kubelet_dir or plugin_dir.absolute().parent).absolute(),
         cdi_dir=cdi_dir.absolute(),
-        cgroup_dir=(cgroup_dir or host_root / CGROUP_DIR).absolute(),
+        cgroup_dir=(cgroup_dir or cgroup_root(host_root)).absolute(),
         driver_limits=driver_limits,
     )
 

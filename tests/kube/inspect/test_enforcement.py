@@ -56,6 +56,11 @@ def test_each_slice_has_its_enforcer():
         assert enforcers(node(driver_limit=since)) == expected | {"backed": "limiter"}
 
 
+def test_a_limit_that_the_driver_would_not_lower_is_not_said_to_enforce_the_slice():
+    stuck = limited(bound("cut", fraction("GPU-1")), main=DriverLimit({"GPU-1": 60000}, problem="Invalid Argument"))
+    assert slices(describe(look([node()], [stuck]), READER))["cut"].enforced_by == "limiter"
+
+
 def test_a_loan_a_ceiling_and_a_resize_under_way_are_shown(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     piece = replace(fraction("GPU-1"), borrowed_mib=2048, ceiling_mib=40960)

@@ -10,6 +10,7 @@ import pynvml
 from aliquot.drivers.base import CgroupLimiter
 from aliquot.drivers.nvidia import nvml_raw
 from aliquot.drivers.nvidia.nvml import Nvml, driver_error
+from aliquot.drivers.versions import is_older
 from aliquot.support.quantity import MIB
 
 FIRST_DRIVER = 615
@@ -37,10 +38,9 @@ class NvidiaCgroupLimiter(CgroupLimiter):
         self._nvml = nvml
 
     def why_unavailable(self) -> str | None:
-        # A call with no arguments does nothing, and fails in another way where the function exists.
-        if nvml_raw.function(_GET)(None, None) != pynvml.NVML_ERROR_FUNCTION_NOT_FOUND:
-            return None
         version, _ = self._nvml.versions()
+        if hasattr(pynvml.nvmlLib, _SET) and not is_older(version, str(FIRST_DRIVER)):
+            return None
         return f"NVIDIA's driver {version} has no memory limit for a cgroup, which came with {FIRST_DRIVER}"
 
     def limit(self, device_id: str, cgroup: Path, memory_mib: int) -> None:

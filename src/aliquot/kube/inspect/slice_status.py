@@ -82,7 +82,7 @@ def _slices_of(
                 config.vendor_of(piece.kind),
                 piece,
                 device_mib[piece.id],
-                has_driver_limit=bool(limits) and all(piece.id in limit.limits_mib for limit in limits),
+                has_driver_limit=bool(limits) and all(_holds(limit, piece) for limit in limits),
             )
             status = SliceStatus(
                 namespace=pod.metadata.namespace,
@@ -97,12 +97,17 @@ def _slices_of(
                 mode=piece.mode,
                 guaranteed_mib=piece.guaranteed_mib,
                 borrowed_mib=piece.borrowed_mib,
-                ceiling_mib=piece.ceiling_mib or None,
+                ceiling_mib=piece.usable_ceiling_mib,
                 resizing_to=_next_size(pod, grant.container, piece),
                 enforced_by="hami" if enforced_by == "limiter" and not own_grants else enforced_by,
                 driver_limit_problem=next((limit.problem for limit in limits if limit.problem), None),
             )
             yield piece.id, status
+
+
+def _holds(limit: DriverLimit, piece: Slice) -> bool:
+    """After a problem, what is left may be the limit of a much larger size."""
+    return piece.id in limit.limits_mib and limit.problem is None
 
 
 def _next_size(pod: Pod, holder: str, piece: Slice) -> NextSize | None:

@@ -2,8 +2,9 @@
 
 import pytest
 
-from aliquot.kube.agent.resizing.cgroups import container_cgroups
+from aliquot.kube.agent.resizing.cgroups import CGROUP_DIR, cgroup_root, container_cgroups
 from aliquot.kube.agent.resizing.driver_limits import MARGIN_MIB
+from aliquot.kube.dra.hardware import DriverHungError
 from aliquot.kube.objects.driver_limits import DRIVER_LIMITS_ANNOTATION, DriverLimit, read_driver_limits
 from tests.kube.agent.resizing.node import GPU, sized, until
 from tests.kube.owners.bound_pods import bound
@@ -57,6 +58,46 @@ async def test_a_failure_is_reported_and_stops_only_growth_that_the_driver_would
         assert "the driver's own limit can't be raised: no" in (await node.resize("train", 3000)).message
         assert node.limits("train") == sized(2000)
         assert await node.resize("train", 500) is None
+
+
+async def test_growth_is_refused_while_an_earlier_agents_limit_cant_be_raised(node):
+    node.driver.absence = None
+    node.add("train", 1000)
+    node.start("train")
+    async with node.agent():
+        await until(lambda: reported(node, "train"))
+    node.driver.failure = "no"
+    for _ in range(2):
+        async with node.agent():
+            assert "the driver's own limit can't be raised: no" in (await node.resize("train", 3000)).message
+    assert node.limits("train") in (None, sized(1000))
+
+
+async def test_a_call_that_took_effect_after_it_was_given_up_leaves_no_limit_too_low(node):
+    node.driver.absence = None
+    node.add("train", 4000)
+    cgroup = node.start("train")
+
+    def lower_late(memory_mib):
+        if memory_mib < 4000:
+            node.driver.limits_mib[cgroup] = memory_mib
+            raise DriverHungError("the driver has stopped answering")
+
+    node.driver.on_limit = lower_late
+    async with node.agent():
+        await until(lambda: reported(node, "train"))
+        for memory_mib in (1000, 4000):
+            assert await node.resize("train", memory_mib) is None
+        assert node.driver.limits_mib == {cgroup: 4000 + MARGIN_MIB}
+
+
+def test_the_usual_path_to_the_cgroups_is_taken_only_if_it_leads_to_the_nodes(tmp_path):
+    host, privileged, confined = (tmp_path / name for name in ("host", "privileged", "confined"))
+    for root in (host, confined):
+        (root / CGROUP_DIR).mkdir(parents=True)
+    privileged.symlink_to(host)
+    found = [cgroup_root(host, own) for own in (privileged, confined, tmp_path / "absent")]
+    assert found == [root / CGROUP_DIR for root in (privileged, host, host)]
 
 
 async def test_nothing_is_set_or_written_where_it_is_not_in_use(node):

@@ -24,6 +24,17 @@ class ContainerName(NamedTuple):
     name: str
 
 
+def cgroup_root(host_root: Path, own_root: Path = Path("/")) -> Path:
+    """Return the top of the node's cgroups, by the usual path if that leads there too, as in a privileged container.
+
+    NVIDIA documents its calls only for that path, and they write there, while the node's root is mounted read-only.
+    """
+    with suppress(OSError):
+        if (own_root / CGROUP_DIR).samefile(host_root / CGROUP_DIR):
+            return own_root / CGROUP_DIR
+    return host_root / CGROUP_DIR
+
+
 def why_unlimitable(limiters: Iterable[CgroupLimiter], root: Path) -> str | None:
     """Return why the drivers can't limit the cgroups under this root, or None if they can. Raise DriverError."""
     for limiter in limiters:

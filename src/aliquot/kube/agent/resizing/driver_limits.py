@@ -17,7 +17,7 @@ from aliquot.kube.agent.resizing import cgroups
 from aliquot.kube.agent.resizing.cgroups import ContainerName
 from aliquot.kube.agent.resizing.sizes import PodSizes
 from aliquot.kube.agent.settings import AgentSettings
-from aliquot.kube.dra.hardware import Hardware
+from aliquot.kube.dra.hardware import DriverHungError, Hardware
 from aliquot.kube.objects.driver_limits import DriverLimit, read_driver_limits, written_driver_limits
 from aliquot.model.device import DriverLimitUse
 from aliquot.model.resize import Refusal
@@ -126,8 +126,10 @@ class PodDriverLimits:
 
     def __init__(self, node: DriverLimits, pod: Pod) -> None:
         self._node = node
-        self._limits_mib: dict[Path, dict[str, int]] = {}  # that this run has set, by cgroup and the device's id
+        self._limits_mib: dict[Path, dict[str, int]] = {}  # the least that each may be, by cgroup and the device's id
+        self._confirmed: set[tuple[Path, str]] = set()  # those of them that the driver last said it had set
         self._reports = read_driver_limits(pod.metadata.annotations)  # A container that has stopped keeps its last.
+        self._inherited = dict(self._reports)  # An earlier run's limits stay with the containers that still run.
         self._has_reported = False
 
     def annotations(self) -> dict[str, str]:
@@ -138,11 +140,12 @@ class PodDriverLimits:
         obstacle = None
         limits_mib = {}
         for container, wanted_mib in self._wanted(pod, sizes).items():
+            inherited = self._inherited.pop(container, DriverLimit())
             for cgroup in await self._node.cgroups_of(ContainerName(pod.metadata.uid, container)):
                 if cgroup is None:
                     self._report(pod, container, DriverLimit(problem="the container's cgroup was not found"))
                     continue
-                have_mib = limits_mib[cgroup] = self._limits_mib.get(cgroup, {})
+                have_mib = limits_mib[cgroup] = self._limits_mib.get(cgroup, dict(inherited.limits_mib))
                 problem = await self._set(cgroup, have_mib, wanted_mib)
                 if not cgroup.exists():
                     continue
@@ -150,6 +153,7 @@ class PodDriverLimits:
                 if any(have_mib.get(id, memory_mib) < memory_mib for id, memory_mib in wanted_mib.items()):
                     obstacle = Refusal("busy", f"the driver's own limit can't be raised: {problem}.")
         self._limits_mib = limits_mib
+        self._confirmed = {(cgroup, id) for cgroup, id in self._confirmed if cgroup in limits_mib}
         return obstacle
 
     def _wanted(self, pod: Pod, sizes: PodSizes) -> dict[str, dict[str, int]]:
@@ -172,12 +176,16 @@ class PodDriverLimits:
         """Update `have_mib` with what is set, and return the driver's reason if something isn't."""
         problem = None
         for device_id, memory_mib in wanted_mib.items():
-            if have_mib.get(device_id) == memory_mib:
+            if have_mib.get(device_id) == memory_mib and (cgroup, device_id) in self._confirmed:
                 continue
             try:
                 await self._node.limit(device_id, cgroup, memory_mib)
                 have_mib[device_id] = memory_mib
+                self._confirmed.add((cgroup, device_id))
             except DriverError as error:
+                if isinstance(error, DriverHungError):  # The call may still take effect.
+                    have_mib[device_id] = min(have_mib.get(device_id, memory_mib), memory_mib)
+                    self._confirmed.discard((cgroup, device_id))
                 problem = str(error)[:300]
         return problem
 
