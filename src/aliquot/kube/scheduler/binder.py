@@ -138,8 +138,9 @@ class Binder:
         cache = self._cycle.cache
         if cache.may_be_bound(uid) and not is_binding:
             return  # An earlier bind has the room, and `begin_bind` refuses.
-        while (assumed := cache.assumed_pod(uid)) and (allocation := assumed.allocation):
-            if cache.resizer.loans.is_clear(allocation):
+        while assumed := cache.assumed_pod(uid):
+            allocation = assumed.allocation
+            if allocation is None or cache.resizer.loans.is_clear(allocation):
                 return
             if time.monotonic() > give_up_at:
                 if is_binding:
