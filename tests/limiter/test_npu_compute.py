@@ -41,6 +41,28 @@ ways = {
     "offline model": lambda: cann.rtModelExecuteSync(model, for_offline_models, 0, -1),
 }
 """
+WAITS = """
+import os, time
+os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])  # The meter's thread will share this CPU.
+kernel, stream, event = burn_kernel(), new_stream(), made(cann.aclrtCreateEventExWithFlag, 8)
+status = ctypes.c_int()
+def poll(query, handle, finished):
+    while query(handle, byref(status)) or status.value != finished:
+        pass
+waits = {
+    "device": cann.aclrtSynchronizeDevice,
+    "stream": lambda: cann.aclrtSynchronizeStream(stream),
+    "event": lambda: cann.aclrtRecordEvent(event, stream) or cann.aclrtSynchronizeEvent(event),
+    "polled stream": lambda: poll(cann.aclrtStreamQuery, stream, 0),
+    "polled event": lambda: cann.aclrtRecordEvent(event, stream) or poll(cann.aclrtQueryEventStatus, event, 1),
+}
+def seconds_for(wait, count, each_ns):
+    arguments = kernel, 1, byref(c_uint64(each_ns)), c_size_t(8), stream
+    began = time.monotonic()
+    for _ in range(count):
+        assert not (cann.aclrtLaunchKernel(*arguments) or wait())
+    return time.monotonic() - began
+"""
 
 
 def job_with_board(lab, folder):
@@ -49,15 +71,15 @@ def job_with_board(lab, folder):
     return ResizableJob(lab, folder)
 
 
+def used_ns(job):
+    return sum(each.used_ns for each in read_metered([job.folder / BOARD_FILE], job.slices[0].id).values())
+
+
 def assert_metered(job, process, launch):
     """Whatever is metered is also admitted, and so held back under a cap."""
-
-    def used_ns():
-        return sum(each.used_ns for each in read_metered([job.folder / BOARD_FILE], job.slices[0].id).values())
-
-    before_ns = used_ns()
+    before_ns = used_ns(job)
     try:
-        eventually(lambda: process(f"share_of(lambda: {launch}, 2)") and used_ns() > before_ns + 10_000_000)
+        eventually(lambda: process(f"share_of(lambda: {launch}, 2)") and used_ns(job) > before_ns + 10_000_000)
     except AssertionError:
         pytest.fail(f"{launch} is not metered")
 
@@ -174,6 +196,23 @@ def test_launches_are_held_to_the_cap_and_no_lower(any_lab, tmp_path):
     process("share_of(lambda: burn(EACH_NS), 20)")
     assert process("share_of(lambda: burn(EACH_NS), 60)") < 0.55
     eventually(lambda: process("share_of(lambda: burn(EACH_NS), 40)") > 0.25)
+
+
+@on(slow=[CANN_9_2])
+def test_a_job_that_waits_for_each_brief_kernel_keeps_to_its_cap(any_lab, tmp_path):
+    """The meter's looks take the CPU, and the kernel ends meanwhile."""
+    count, each_ns = 5000, 15_000
+    new_board(tmp_path / "board")
+    job = ResizableJob(any_lab, tmp_path, cores=15)
+    process = job.process()
+    process.run(WAITS)
+    seconds = []
+    for wait in process("list(waits)"):
+        before_ns = used_ns(job)
+        seconds.append(process(f"seconds_for(waits[{wait!r}], {count}, {each_ns})"))
+        least_ns = before_ns + 0.85 * count * each_ns
+        eventually(lambda least_ns=least_ns: used_ns(job) > least_ns)
+    assert len(seconds) * count * each_ns / 1e9 / sum(seconds) < 0.19
 
 
 @on(CANN_9_2)

@@ -72,6 +72,7 @@ void forget_npu_pools(const struct slice *slice);
 bool charge_for_opening(const struct slice *slice);
 void settle_npu_overhead(const struct slice *slice);
 void settle_before_allocating(const struct slice *slice, uint64_t bytes);
+void settle_after_synchronizing(void);
 void forget_npu_overhead(const struct slice *slice);
 void npu_overhead_after_fork(void);
 

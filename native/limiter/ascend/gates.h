@@ -12,7 +12,7 @@
 
 #include "ascend_limiter.h"
 
-enum duty { OPENING = 1, CHARGING = 2, SETTLING = 4, LAUNCHING = 8, WATCHING_STREAMS = 16 };
+enum duty { OPENING = 1, CHARGING = 2, SETTLING = 4, LAUNCHING = 8, WATCHING_STREAMS = 16, WAITING = 32 };
 
 struct gate {
     void *_Atomic target; /* first, for the assembly below */

@@ -1,6 +1,6 @@
 /* Overhead is memory that the runtime takes for a process unasked: its queues, kernels' code and models' tables. It is
  * DCMI's figure for the process, less all else that the process is charged for. Without DCMI it goes uncounted. */
-#include "gates.h"
+#include "ascend_limiter.h"
 
 #define INTERVAL_NS SECOND
 
@@ -76,29 +76,11 @@ void npu_overhead_after_fork(void)
 }
 
 /* Pools give memory back here. And a program that has stopped allocating still comes by. */
-static rtError_t after_synchronizing(rtError_t result)
+void settle_after_synchronizing(void)
 {
-    const struct slice *slice = result == RT_ERROR_NONE ? current_npu_slice() : NULL;
+    const struct slice *slice = current_npu_slice();
     if (slice && is_due(slice))
         settle_npu_overhead(slice);
     else if (slice)
         settle_npu_pools(slice);
-    return result;
 }
-
-#define SYNCHRONIZES(name, parameters, arguments)                                                                      \
-    HOOK(SETTLING, name, parameters, arguments)                                                                        \
-    {                                                                                                                  \
-        return after_synchronizing(ORIGINAL(name) arguments);                                                          \
-    }
-
-SYNCHRONIZES(rtDeviceSynchronize, (void), ())
-SYNCHRONIZES(rtDeviceSynchronizeWithTimeout, (int32_t timeout_ms), (timeout_ms))
-SYNCHRONIZES(rtStreamSynchronize, (rtStream_t stream), (stream))
-SYNCHRONIZES(rtStreamSynchronizeWithTimeout, (rtStream_t stream, int32_t timeout_ms), (stream, timeout_ms))
-SYNCHRONIZES(rtsDeviceSynchronize, (int32_t timeout_ms), (timeout_ms))
-SYNCHRONIZES(rtsStreamSynchronize, (rtStream_t stream, int32_t timeout_ms), (stream, timeout_ms))
-SYNCHRONIZES(aclrtSynchronizeDevice, (void), ())
-SYNCHRONIZES(aclrtSynchronizeDeviceWithTimeout, (int32_t timeout_ms), (timeout_ms))
-SYNCHRONIZES(aclrtSynchronizeStream, (aclrtStream stream), (stream))
-SYNCHRONIZES(aclrtSynchronizeStreamWithTimeout, (aclrtStream stream, int32_t timeout_ms), (stream, timeout_ms))

@@ -84,6 +84,6 @@ void *ascend_hook_for(const char *name, void **original)
     *original = gate->original;
     if (!gate->original || npus_are_left_alone())
         return NULL;
-    bool is_for_compute = gate->duty == LAUNCHING || gate->duty == WATCHING_STREAMS;
+    bool is_for_compute = gate->duty & (LAUNCHING | WATCHING_STREAMS | WAITING);
     return !is_for_compute || grant()->is_soft ? gate->hook : NULL;
 }

@@ -206,6 +206,7 @@ int after_launch(struct launch launch, int result)
         stream->launched++;
         stream->last_kernel = launch.kernel;
         note_launch(stream->meter, stream->launched_at);
+        expect_wait(&stream->meter->waits, stream->launched_at);
         if (launch.needs_mark || !can_be_queried(stream))
             mark_stream(stream);
     }

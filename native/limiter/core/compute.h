@@ -3,6 +3,7 @@
  *   admission.c  decides, in the program's own thread, when a launch may go ahead
  *   streams.c    follows which launches have finished, without disturbing the program
  *   meter.c      a thread that looks about once a millisecond whether the process has work, and charges the job
+ *   waits.c      makes up for brief work that those looks miss
  *   budget.c     the job's credit, and when it is throttled for lack of it
  *   caps.c       follows a cap that is changed while the job runs
  *   timetable.c  the instants at which every job, on every node, stops and resumes
@@ -71,6 +72,18 @@ struct stall_history {
     int evidence;         /* that the process has peers */
 };
 
+/* The program's waits for its newest launch, and how they compare with the looks. */
+struct waits {
+    uint64_t launched_at, looked_at;
+    uint64_t previous_ns; /* from a launch to the end of its wait, the last time that no look came between */
+    bool was_prompt;      /* The last wait directly followed the call before it. */
+    uint64_t ended_at;    /* when a call that waits last returned */
+    bool is_over;         /* The program has seen the work end. */
+    uint64_t timed_ns;    /* work that waits have shown since the last look */
+    uint64_t seen_ns;     /* work that looks have shown since that launch, and that offsets no wait yet */
+    uint64_t surplus_ns;  /* what looks have shown beyond the waits */
+};
+
 /* One process on one GPU. */
 struct meter {
     const struct slice *slice;
@@ -92,6 +105,7 @@ struct meter {
     uint64_t late_at; /* when a look last came long after the one before */
     struct stall stall;
     struct stall_history history;
+    struct waits waits;
 };
 
 /* admission.c */
@@ -135,6 +149,14 @@ struct meter *meter_of(const struct slice *slice);
 /* Returns false if there is no thread to do the metering, as at exit. */
 bool wake_meter(void);
 void forget_old_cap(const struct slice *slice);
+
+/* waits.c */
+#define BRIEF_NS (200 * US) /* Looks may miss much of a kernel that is shorter. */
+void expect_wait(struct waits *waits, uint64_t now);
+/* For hooks, and not under METER_LOCK. The call has just returned, and `is_over` if it found the work finished. */
+void note_wait(const struct slice *slice, uint64_t began_at, bool is_over);
+/* Takes what this look found, and returns the work since the last one that is still to be charged. */
+uint64_t work_missed_by_looks(struct waits *waits, uint64_t busy_ns, uint64_t now);
 
 /* caps.c */
 /* It needs no lock. */

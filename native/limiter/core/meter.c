@@ -189,7 +189,7 @@ static bool looks_may_miss_work(struct meter *meter, uint64_t elapsed_ns, uint64
     if (elapsed_ns > LATE_LOOK_NS)
         meter->late_at = now;
     bool is_frozen_at_times = meter->late_at && now < meter->late_at + SECOND;
-    return is_frozen_at_times || meter->launch_ns < 200 * US;
+    return is_frozen_at_times || meter->launch_ns < BRIEF_NS;
 }
 
 static enum pace tick(struct meter *meter, uint64_t elapsed_ns)
@@ -199,10 +199,15 @@ static enum pace tick(struct meter *meter, uint64_t elapsed_ns)
     struct report report = report_of(meter, elapsed_ns, now);
     uint64_t busy_ns = report.is_busy ? elapsed_ns : 0;
     bool may_miss_work = looks_may_miss_work(meter, elapsed_ns, now);
+    uint64_t missed_ns = work_missed_by_looks(&meter->waits, busy_ns, now);
 
     unlock(METER_LOCK);
     struct census census;
     exchange_posts(meter->slice, report, now, &census);
+    /* A job that keeps others waiting pays for its gaps already, and so for what only looks like one. */
+    bool pays_for_gaps = report.claim_until && census.other_job_yields && !census.has_rival;
+    if (!pays_for_gaps)
+        busy_ns += missed_ns;
     struct share share = {.used_ns = busy_ns / (1 + census.busy)};
     if (is_capped(meter->slice))
         share = vendor()->share_of(meter->slice, busy_ns, may_miss_work, &census, now);
