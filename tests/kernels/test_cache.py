@@ -10,6 +10,8 @@ from aliquot.kernels import cpus
 from aliquot.kernels.on_gpu import grids, loadable
 from tests.helpers import aliquot
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
 import sys
 import numpy as np

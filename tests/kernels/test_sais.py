@@ -18,6 +18,8 @@ from examples.kernels.sais_models import (
     unidentifiable,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def run(model, **options):
     return sais(model, **{"backend": "cpu", "progress": False} | options)
@@ -42,12 +44,10 @@ def test_the_gaussian_path(model):
     assert result.schedule == pytest.approx(2 ** np.linspace(0, 1, 512) - 1, abs=0.01)
 
 
-@pytest.mark.slow
 def test_the_unidentifiable_model():
     assert_log_z(run(COINS, particles=2048), -4.97455, 0.015)
 
 
-@pytest.mark.slow
 def test_the_unidentifiable_model_with_a_sharp_likelihood():
     """The default steps are too long for a ridge this thin, so the model brings steps of its own."""
     coins = unidentifiable(10**11, 10**10)
@@ -57,7 +57,6 @@ def test_the_unidentifiable_model_with_a_sharp_likelihood():
     assert result.barrier == pytest.approx(17, abs=1.5)
 
 
-@pytest.mark.slow
 def test_a_large_model_with_data_and_a_move_of_its_own():
     """Each coordinate has a standard normal prior and one observation, so every temperature can be drawn from."""
 
@@ -76,7 +75,6 @@ def test_a_large_model_with_data_and_a_move_of_its_own():
     assert_log_z(run(model, particles=512, rounds=7), -(data**2).sum() / 4 - 20 * math.log(2), 0.03)
 
 
-@pytest.mark.slow
 def test_a_target_that_is_zero_in_places_and_one_that_is_broken():
     def log_likelihood(x, data):
         if x[0] < data:

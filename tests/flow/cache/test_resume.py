@@ -9,6 +9,8 @@ import pytest
 
 from tests.flow.project import Project
 
+pytestmark = pytest.mark.slow
+
 FLOW = """
 import json
 from lib import maths

@@ -8,6 +8,8 @@ import pytest
 
 from tests.flow.project import Project
 
+pytestmark = pytest.mark.slow
+
 CHAIN = """
 @task(outputs=["weights", "tables"])
 def make(size):
@@ -167,7 +169,6 @@ def test_one_function_in_two_places_is_two_calls(project):
     assert (project.result(), project.submitted()) == (["32", "64"], [])
 
 
-@pytest.mark.slow
 def test_arguments_that_people_pass_run_resume_and_count(project):
     project.write("flow.py", """
         import dataclasses

@@ -16,6 +16,8 @@ from aliquot.support.errors import AliquotError
 from tests.flow.environments import wheels
 from tests.helpers import ALIQUOT, aliquot, eventually
 
+pytestmark = pytest.mark.slow
+
 # A build backend that needs nothing from an index. It stalls while the file $GATE exists.
 BACKEND = """
 import os, time, zipfile
@@ -98,7 +100,6 @@ def ready(tmp_path_factory, index):
     return project, environment
 
 
-@pytest.mark.slow
 def test_an_environment_is_read_only_and_has_bytecode_and_this_aliquot(ready):
     project, environment = ready
     root = Path(environment.command[0]).parents[1]
@@ -112,7 +113,6 @@ def test_an_environment_is_read_only_and_has_bytecode_and_this_aliquot(ready):
     assert 'name = "aliquot"' not in environment.locks[0].read_text()
 
 
-@pytest.mark.slow
 def test_when_all_is_ready_no_program_runs_and_its_own_python_agrees(ready, monkeypatch):
     project, environment = ready
     again = subprocess.check_output([*environment.command, "-m", "aliquot", "env", "prepare", "--json"], cwd=project)
@@ -122,7 +122,6 @@ def test_when_all_is_ready_no_program_runs_and_its_own_python_agrees(ready, monk
     assert prepare(project) == (environment, [])
 
 
-@pytest.mark.slow
 def test_a_checkout_elsewhere_keeps_the_lock_and_the_identity(ready, index, tmp_path, monkeypatch):
     project, environment = ready
     wheels.make_wheel(index, "tiny", "2")
@@ -143,7 +142,6 @@ def test_a_checkout_elsewhere_keeps_the_lock_and_the_identity(ready, index, tmp_
     assert upgraded.identity != environment.identity
 
 
-@pytest.mark.slow
 def test_other_programs_can_use_an_environment(ready):
     project, environment = ready
     script = "import sys, tiny; print(sys.executable); sys.exit(7)"
@@ -156,7 +154,6 @@ def test_other_programs_can_use_an_environment(ready):
         assert found == environment.command[0] + "\n"
 
 
-@pytest.mark.slow
 def test_a_call_from_python_runs_in_the_projects_environment(ready):
     project, environment = ready
     (project / "script.py").write_text(
@@ -169,7 +166,6 @@ def test_a_call_from_python_runs_in_the_projects_environment(ready):
     )
 
 
-@pytest.mark.slow
 def test_a_killed_prepare_leaves_nothing_in_use_and_concurrent_ones_share_the_work(tmp_path):
     project, gate = with_local_package(tmp_path / "p"), tmp_path / "gate"
 
@@ -210,7 +206,6 @@ def test_a_failed_job_leaves_nothing_behind(tmp_path):
     assert entries(tmp_path) == []
 
 
-@pytest.mark.slow
 def test_a_local_package_is_copied_and_clean_spares_what_is_used(tmp_path):
     project = with_local_package(tmp_path / "p")
     old, _ = prepare(project, elsewhere=skipping_bytecode)
@@ -237,7 +232,6 @@ def test_a_local_package_is_copied_and_clean_spares_what_is_used(tmp_path):
     assert [os.path.exists(path) for path in (old.command[0], new.command[0], stranger)] == [False, True, True]
 
 
-@pytest.mark.slow
 def test_adding_a_package_prepares_it_or_changes_nothing(tmp_path):
     project = with_local_package(tmp_path)
     before = (make_project(project) / "pyproject.toml").read_bytes()
