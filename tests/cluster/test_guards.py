@@ -60,7 +60,7 @@ def test_a_grant_cannot_be_changed_added_or_removed(cluster, user):
     edits = [{GRANT: forged(cluster)[GRANT]}, {GPUS: "all"}, {GRANT: None}, {"npus.grant.aliquot.io/main": "0"}, None]
     for subresource in ("", "/status"):
         for annotations in edits:
-            with pytest.raises(RefusedError, match="nobody changes them"):
+            with pytest.raises(RefusedError, match="only Aliquot's scheduler sets or changes grant"):
                 user.patch(f"{PODS}/pod{subresource}", {"metadata": {"annotations": annotations}})
     user.patch(f"{PODS}/pod/ephemeralcontainers", {"metadata": {"annotations": edits[0]}})  # ignored by the server
     user.patch(f"{PODS}/pod", {"metadata": {"annotations": {"note": "other edits are fine"}}})
