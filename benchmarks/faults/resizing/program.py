@@ -40,10 +40,23 @@ class Gpu:
 
     def _held_mib(self):
         if not self._blocks:
-            free, total = ctypes.c_size_t(), ctypes.c_size_t()
-            _fits(self._cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)))
-            self._context_mib = -((free.value - total.value) // _MIB)
+            self._context_mib = -(-self._used_bytes() // _MIB)
         return self._context_mib + sum(size_mib for _, size_mib in self._blocks)
+
+    def _used_bytes(self):
+        """By NVML. CUDA's free memory would overstate it on a GPU that has less left than the slice has."""
+        raw = ctypes.create_string_buffer(16)
+        _fits(self._cuda.cuDeviceGetUuid(raw, self._number))
+        digits = raw.raw.hex()
+        uuid = f"GPU-{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        device = ctypes.c_void_p()
+        memory = (ctypes.c_uint64 * 3)()
+        assert nvml.nvmlInit_v2() == 0
+        assert nvml.nvmlDeviceGetHandleByUUID(uuid.encode(), ctypes.byref(device)) == 0
+        assert nvml.nvmlDeviceGetMemoryInfo(device, memory) == 0
+        _total, _free, used = memory
+        return used
 
 
 def _fits(status):
