@@ -67,11 +67,17 @@ def dispatcher_lends(home: Home) -> bool:
     return written[:_PID_DIGITS] == written[_PID_DIGITS:]
 
 
+def is_dispatcher_locked(home: Home) -> bool:
+    descriptor = lock_dispatcher(home)
+    if descriptor is None:
+        return True
+    os.close(descriptor)
+    return False
+
+
 def wake_dispatcher(home: Home) -> None:
     with suppress(OSError):  # The next command tries again.
-        descriptor = lock_dispatcher(home)
-        if descriptor is not None:
-            os.close(descriptor)
+        if not is_dispatcher_locked(home):
             start_dispatcher(home, os.environ)
 
 

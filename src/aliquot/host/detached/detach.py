@@ -21,7 +21,7 @@ from aliquot.host.ledger.ledger import Ledger
 from aliquot.host.machine import Machine
 from aliquot.host.request import RunOptions
 from aliquot.host.submission import busy, describe_wait, drafting, propose, refuse_inside_a_pods_slice
-from aliquot.host.upkeep import dispatcher_lends, dispatcher_of, wake_dispatcher
+from aliquot.host.upkeep import dispatcher_lends, dispatcher_of, is_dispatcher_locked, wake_dispatcher
 from aliquot.support.errors import AliquotError
 from aliquot.support.text import printable
 
@@ -81,6 +81,9 @@ def _make_way_for_a_better_dispatcher(home: Home, job: Job, say: Say) -> None:
     os.kill(pid, signal.SIGKILL)
     give_up_at = time.monotonic() + _DYING_S
     while procfs.parent(pid) is not None and time.monotonic() < give_up_at:
+        time.sleep(0.01)
+    # Its lock can outlast it, until the last of its threads has ended too.
+    while is_dispatcher_locked(home) and dispatcher_of(home) is None and time.monotonic() < give_up_at:
         time.sleep(0.01)
     wake_dispatcher(home)
 
