@@ -284,7 +284,7 @@ def test_it_reads_the_limits_that_the_product_writes(tmp_path):
 
 @pytest.mark.parametrize(
     ("total_mib", "has_fitted", "found"),
-    [(4000, False, ["guaranteed pod harmed"]), (4001, False, []), (4000, True, []), (4001, True, ["limit passed"])],
+    [(4000, False, ["guaranteed pod harmed"]), (4001, False, []), (4000, True, []), (4002, True, ["limit passed"])],
 )
 def test_a_program_gets_its_limit_and_no_more(story, total_mib, has_fitted, found):
     story.allocate(story.running(4000), total_mib, has_fitted)

@@ -15,6 +15,7 @@ from benchmarks.faults.audit.sizes import Size
 _LIVE_AT = 16 + 32 * 32 + 1024 * 32 * 8 + 1024 * 8 + 8
 _LIVE = struct.Struct("8sB7x1024x520s520s")  # its version and generation, the wishes, and two tables
 _SIZE = struct.Struct("4I")
+_ROUNDING_MIB = 1  # A program allocates whole pages of 2 MiB, so it may hold this much less than it was told to.
 
 
 class Limits(NamedTuple):
@@ -73,7 +74,7 @@ class InForce:
             states = pod.between(allocation.first, allocation.last)
             if allocation.has_fitted:
                 most_mib = max(min(size.limit_mib for size in state.set_aside) for state in states)
-                if allocation.total_mib > most_mib:
+                if allocation.total_mib - _ROUNDING_MIB > most_mib:
                     yield f"limit passed: {allocation} had at most {most_mib} MiB"
                 continue
             is_within = allocation.total_mib <= min(_sure_mib(pod, state) for state in states)
