@@ -89,7 +89,15 @@ def entry_of(folder):
     return json.loads(Path(folder, names[0]).read_text())["job"]
 
 
-def forge_folder(folder, job, version=1):
+def forge_folder(*arguments, **fields):
+    """The user's own dispatcher archives a folder that it finds half made, so this tries again."""
+    for _ in range(20):
+        with suppress(FileNotFoundError):
+            return _forge_folder(*arguments, **fields)
+    return _forge_folder(*arguments, **fields)
+
+
+def _forge_folder(folder, job, version=1):
     """Makes a job's folder that looks alive for as long as this process lives."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
