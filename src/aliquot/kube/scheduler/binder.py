@@ -155,7 +155,8 @@ class Binder:
         if start is None:
             return
         with suppress(TimeoutError):  # `begin_bind` then refuses, and kube-scheduler comes again.
-            await asyncio.wait_for(start.decided.wait(), give_up_at - time.monotonic())
+            async with asyncio.timeout(give_up_at - time.monotonic()):
+                await start.decided.wait()
         if start.failure:
             raise InputError(start.failure)
 

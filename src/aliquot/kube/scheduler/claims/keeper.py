@@ -73,7 +73,8 @@ class ClaimKeeper:
                 pod = self._claiming.pods.get(uid)
                 pause_s = await self._attempt(pod, attempts) if pod else 0
             with suppress(TimeoutError):
-                await asyncio.wait_for(attempts.is_due.wait(), pause_s)
+                async with asyncio.timeout(pause_s):
+                    await attempts.is_due.wait()
         self._await_claims(uid, frozenset())
         del self._attempts[uid]
 

@@ -59,7 +59,8 @@ class ResizeKeeper:
                 # However many pods borrow, at least half of the time is left for placing others.
                 await asyncio.sleep(max(_REST_S, time.monotonic() - now))
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(has_changed.wait(), _TICK_S)
+                    async with asyncio.timeout(_TICK_S):
+                        await has_changed.wait()
                 has_changed.clear()
 
     async def _send(self, write: Write) -> None:
